@@ -1,0 +1,49 @@
+//! What can go wrong between a rank and its launcher.
+
+use std::io;
+
+/// The result of a call to a launcher.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A failure to join a job, or to talk to its launcher.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The process is one of several, under a launcher that no client can talk to.
+    #[error(
+        "this process is part of a parallel job ({evidence}), but Mica cannot reach its launcher: \
+         {advice}. To run it as a job of its own, start it with `mica run -n 1`"
+    )]
+    UnknownLauncher {
+        /// The environment variable that shows the launcher, with its value.
+        evidence: String,
+        /// What to change.
+        advice: &'static str,
+    },
+    /// A launcher takes each process once.
+    #[error("this process has already joined its job, and a launcher lets it join only once")]
+    AlreadyJoined,
+    /// The connection broke.
+    #[error("lost the connection to the launcher, which has probably ended the job: {0}")]
+    Connection(#[from] io::Error),
+    /// The launcher's answer made no sense.
+    #[error("the launcher broke the PMI protocol: {0}")]
+    Protocol(String),
+    /// The key is too long or has a character that launchers do not carry.
+    #[error("`{0}` cannot be a key: use at most 32 letters, digits, `.`, `_` or `-`")]
+    BadKey(String),
+    /// The launcher has no such value.
+    #[error("rank {rank} has not published `{key}`; check that every rank uses the same Mica")]
+    NotPublished {
+        /// The rank that was asked about.
+        rank: u32,
+        /// The key that was asked for.
+        key: String,
+    },
+}
+
+impl From<rustix::io::Errno> for Error {
+    fn from(errno: rustix::io::Errno) -> Self {
+        Self::Connection(errno.into())
+    }
+}

@@ -1,0 +1,135 @@
+//! The side channel between a rank and `mica run`.
+//!
+//! Ranks run without it, as they do under any other launcher. With it, an error is shown once for
+//! the job, and `mica run` can ask a stuck rank what it waits for without sending it a signal.
+//! It is a packet socket: a packet from a rank is one [`Notice`], and any packet to a rank asks
+//! for a [`Notice::State`].
+
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{RecvFlags, SendFlags, SocketType, recv, send};
+use serde::{Deserialize, Serialize};
+
+use crate::inherited;
+
+/// The variable that holds the channel's descriptor.
+pub const DESCRIPTOR_VARIABLE: &str = "MICA_MONITOR_FD";
+
+/// The variable that asks ranks to send their traffic when they finish.
+pub const REPORT_VARIABLE: &str = "MICA_MONITOR_REPORT";
+
+/// The longest packet. A longer notice is not sent.
+pub const MAX_PACKET: usize = 64 * 1024;
+
+/// What a rank tells `mica run`.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Notice {
+    /// Why the rank is about to fail. Only the job's first error is shown.
+    Error(String),
+    /// Something to show once, however many ranks say it.
+    Warning(String),
+    /// What the rank waits for and what it holds, one fact to a line.
+    State(String),
+    /// What the rank sent to one peer through one component.
+    Traffic {
+        /// The receiving rank.
+        peer: u32,
+        /// The component's name.
+        component: String,
+        /// The number of messages.
+        messages: u64,
+        /// Their payload.
+        bytes: u64,
+    },
+    /// How long the rank waited in all, and how long it was in the job.
+    Time {
+        /// Time spent waiting for other ranks.
+        waiting: Duration,
+        /// Time from joining to finishing.
+        total: Duration,
+    },
+}
+
+impl Notice {
+    /// Reads a packet, or gives `None` if it is no notice.
+    pub fn parse(packet: &[u8]) -> Option<Self> {
+        postcard::from_bytes(packet).ok()
+    }
+}
+
+/// A rank's end of the channel.
+pub struct Monitor(OwnedFd);
+
+/// `mica run` has closed its end.
+#[derive(Debug)]
+pub struct Closed;
+
+static MONITOR: OnceLock<Monitor> = OnceLock::new();
+
+/// Takes the channel, if the launcher at the other end of `pmi` left one.
+pub(crate) fn adopt(pmi: BorrowedFd<'_>) {
+    let socket = inherited::take_socket(DESCRIPTOR_VARIABLE, SocketType::SEQPACKET);
+    // A launcher that was itself started by `mica run` may have passed that one's channel on.
+    let launcher = inherited::creator_of(pmi);
+    if let Some(socket) = socket.filter(|s| inherited::creator_of(s.as_fd()) == launcher) {
+        MONITOR.get_or_init(|| Monitor(socket));
+    }
+}
+
+impl Monitor {
+    /// The channel of a rank that has [connected](crate::connect) to `mica run`.
+    pub fn get() -> Option<&'static Self> {
+        MONITOR.get()
+    }
+
+    /// Whether `mica run --report` wants this rank's traffic and time.
+    pub fn wants_report(&self) -> bool {
+        std::env::var_os(REPORT_VARIABLE).is_some()
+    }
+
+    /// Sends a notice, and says whether it went.
+    pub fn send(&self, notice: &Notice) -> bool {
+        postcard::to_stdvec(notice).is_ok_and(|packet| {
+            packet.len() <= MAX_PACKET
+                && retry_on_intr(|| send(&self.0, &packet, SendFlags::NOSIGNAL)).is_ok()
+        })
+    }
+
+    /// Says, without blocking, whether `mica run` has asked for this rank's state.
+    pub fn take_request(&self) -> Result<bool, Closed> {
+        match retry_on_intr(|| recv(&self.0, &mut [0], RecvFlags::DONTWAIT)) {
+            Ok((1, _)) => Ok(true),
+            Err(Errno::AGAIN) => Ok(false),
+            _ => Err(Closed),
+        }
+    }
+}
+
+/// The descriptor is readable when [`Monitor::take_request`] has something to say.
+impl AsFd for Monitor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Shows why this rank is about to fail: once for the job under `mica run`, else on standard error.
+pub fn report_error(message: &str) {
+    report(Notice::Error, "mica", message);
+}
+
+/// Shows a warning: once for the job under `mica run`, else on standard error.
+pub fn report_warning(message: &str) {
+    report(Notice::Warning, "mica: warning", message);
+}
+
+fn report(notice: fn(String) -> Notice, label: &str, message: &str) {
+    if message.is_empty() || Monitor::get().is_some_and(|m| m.send(&notice(message.to_owned()))) {
+        return;
+    }
+    // One write, so that ranks' lines do not mix. If it fails there is nobody left to tell.
+    let _ = std::io::stderr().write_all(format!("{label}: {message}\n").as_bytes());
+}

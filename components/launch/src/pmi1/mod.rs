@@ -1,0 +1,195 @@
+//! PMI-1, the text protocol that `mica run`, Hydra and `srun --mpi=pmi2` serve on `PMI_FD`.
+
+mod connection;
+pub mod wire;
+
+use std::os::fd::{AsFd, RawFd};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use rustix::net::SocketType;
+
+use crate::{Client, Error, Launcher, NodeMap, Result, inherited, lineage, monitor, number_in};
+use connection::Connection;
+
+/// Bytes in one part of a value. In base64, after the count of parts, they stay within the 900
+/// characters that fit into Slurm's longest line.
+const PART_BYTES: usize = 666;
+
+const MAX_KEY: usize = 32;
+
+inventory::submit!(Client {
+    priority: 30,
+    connect
+});
+
+fn connect() -> Result<Option<Box<dyn Launcher>>> {
+    let (Some(rank), Some(size)) = (number_in("PMI_RANK"), number_in("PMI_SIZE")) else {
+        return Ok(None);
+    };
+    let Some(socket) = inherited::take_socket("PMI_FD", SocketType::STREAM) else {
+        return Ok(None);
+    };
+    if rank >= size {
+        let problem = format!("PMI_RANK is {rank}, but PMI_SIZE is {size}");
+        return Err(Error::Protocol(problem));
+    }
+    lineage::mark()?;
+    monitor::adopt(socket.as_fd());
+    Ok(Some(Box::new(Pmi1::start(
+        Connection::new(socket)?,
+        rank,
+        size,
+    )?)))
+}
+
+struct Pmi1 {
+    connection: Connection,
+    /// The name of the job's table of keys and values.
+    table: String,
+    rank: u32,
+    size: u32,
+    app_number: u32,
+    universe_size: Option<u32>,
+    nodes: NodeMap,
+}
+
+impl Pmi1 {
+    fn start(mut connection: Connection, rank: u32, size: u32) -> Result<Self> {
+        let greeting = "cmd=init pmi_version=1 pmi_subversion=1";
+        if !connection.ask(greeting, "response_to_init")?.succeeded() {
+            return Err(Error::Protocol("it refuses version 1.1".to_owned()));
+        }
+        let table = connection.ask("cmd=get_my_kvsname", "my_kvsname")?;
+        let app = connection.ask("cmd=get_appnum", "appnum")?;
+        let universe = connection.ask("cmd=get_universe_size", "universe_size")?;
+        let mut client = Self {
+            connection,
+            table: table.field("kvsname").unwrap_or_default().to_owned(),
+            rank,
+            size,
+            // Launchers answer -1 for what they do not know.
+            app_number: app.number("appnum").unwrap_or(0),
+            universe_size: universe.number("size"),
+            nodes: NodeMap::one_node(size),
+        };
+        let mapping = client.get(wire::MAPPING_KEY)?;
+        client.nodes = match mapping.and_then(|text| NodeMap::from_pmi(&text, size)) {
+            Some(nodes) => nodes,
+            None => client.compare_host_names()?,
+        };
+        Ok(client)
+    }
+
+    /// Finds the node map the slow way, for a placement that the launcher could not describe.
+    fn compare_host_names(&mut self) -> Result<NodeMap> {
+        const KEY: &str = "launch.host";
+        self.publish(KEY, rustix::system::uname().nodename().to_bytes())?;
+        self.begin_barrier()?;
+        self.end_barrier()?;
+        let hosts: Result<Vec<_>> = (0..self.size).map(|rank| self.fetch(rank, KEY)).collect();
+        Ok(NodeMap::from_hosts(hosts?))
+    }
+
+    fn put(&mut self, key: &str, value: &str) -> Result<()> {
+        let request = format!("cmd=put kvsname={} key={key} value={value}", self.table);
+        if !self.connection.ask(&request, "put_result")?.succeeded() {
+            return Err(Error::Protocol(format!("it refuses to store `{key}`")));
+        }
+        Ok(())
+    }
+
+    fn get(&mut self, key: &str) -> Result<Option<String>> {
+        let request = format!("cmd=get kvsname={} key={key}", self.table);
+        let reply = self.connection.ask(&request, "get_result")?;
+        let value = reply.field("value").filter(|_| reply.succeeded());
+        Ok(value.map(str::to_owned))
+    }
+
+    /// Appends one part of a value to `value`, and returns how many parts there are.
+    fn fetch_part(&mut self, rank: u32, key: &str, part: u32, value: &mut Vec<u8>) -> Result<u32> {
+        let text = self.get(&part_key(rank, key, part)?)?;
+        let text = text.ok_or_else(|| Error::NotPublished {
+            rank,
+            key: key.to_owned(),
+        })?;
+        let parts = text.split_once('.').and_then(|(parts, encoded)| {
+            BASE64.decode_vec(encoded, value).ok()?;
+            parts.parse().ok()
+        });
+        parts.ok_or_else(|| Error::Protocol(format!("rank {rank}'s `{key}` came back damaged")))
+    }
+}
+
+fn part_key(rank: u32, key: &str, part: u32) -> Result<String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if key.len() > MAX_KEY || !key.chars().all(is_plain) {
+        return Err(Error::BadKey(key.to_owned()));
+    }
+    Ok(format!("mica-{rank}-{part}-{key}"))
+}
+
+impl Launcher for Pmi1 {
+    fn name(&self) -> &'static str {
+        "pmi1"
+    }
+
+    fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    fn size(&self) -> u32 {
+        self.size
+    }
+
+    fn app_number(&self) -> u32 {
+        self.app_number
+    }
+
+    fn universe_size(&self) -> Option<u32> {
+        self.universe_size
+    }
+
+    fn nodes(&self) -> &NodeMap {
+        &self.nodes
+    }
+
+    fn publish(&mut self, key: &str, value: &[u8]) -> Result<()> {
+        let parts = value.len().div_ceil(PART_BYTES).max(1);
+        let mut chunks = value.chunks(PART_BYTES);
+        for part in 0..parts as u32 {
+            let encoded = BASE64.encode(chunks.next().unwrap_or_default());
+            let part_key = part_key(self.rank, key, part)?;
+            self.put(&part_key, &format!("{parts}.{encoded}"))?;
+        }
+        Ok(())
+    }
+
+    fn fetch(&mut self, rank: u32, key: &str) -> Result<Vec<u8>> {
+        let mut value = Vec::new();
+        let parts = self.fetch_part(rank, key, 0, &mut value)?;
+        for part in 1..parts {
+            self.fetch_part(rank, key, part, &mut value)?;
+        }
+        Ok(value)
+    }
+
+    fn begin_barrier(&mut self) -> Result<Option<RawFd>> {
+        self.connection.begin_barrier().map(Some)
+    }
+
+    fn end_barrier(&mut self) -> Result<()> {
+        self.connection.end_barrier()
+    }
+
+    fn abort(&mut self, code: i32, message: &str) {
+        monitor::report_error(message);
+        // If the launcher does not answer, the caller's exit ends the job.
+        let _ = self.connection.abort(code);
+    }
+
+    fn finalize(&mut self) -> Result<()> {
+        self.connection.ask("cmd=finalize", "finalize_ack")?;
+        Ok(())
+    }
+}
