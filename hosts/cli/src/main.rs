@@ -3,29 +3,64 @@
 //! Each subcommand is a module with a clap `Args` struct and a
 //! `fn main(args: Args) -> anyhow::Result<ExitCode>`.
 
+mod cc;
+mod prefix;
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+/// The names of MPI's usual commands, and the subcommand that each stands for.
+const ALIASES: [(&str, &str); 5] = [
+    ("mpicc", "cc"),
+    ("mpicxx", "c++"),
+    ("mpic++", "c++"),
+    ("mpirun", "run"),
+    ("mpiexec", "run"),
+];
+
 /// Runs, compiles, inspects and measures parallel jobs over interconnects chosen at run time.
 #[derive(Parser)]
-#[command(name = "mica", version)]
+#[command(name = "mica", bin_name = "mica", version)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Compiles and links a C program against Mica
+    Cc(cc::Args),
+    /// Compiles and links a C++ program against Mica
+    #[command(name = "c++")]
+    Cxx(cc::Args),
+}
 
 impl Command {
     fn execute(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Cc(args) => cc::main(&cc::C, args),
+            Self::Cxx(args) => cc::main(&cc::CXX, args),
+        }
     }
 }
 
+/// The command line, with the subcommand put in if the program was called by an alias.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = env::args_os().collect();
+    let program = arguments.first().map(Path::new);
+    let is_called = |alias| program.is_some_and(|path| path.ends_with(alias));
+    if let Some((_, subcommand)) = ALIASES.into_iter().find(|(alias, _)| is_called(*alias)) {
+        arguments.insert(1, subcommand.into());
+    }
+    arguments
+}
+
 fn main() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| error.exit());
+    let cli = Cli::parse_from(arguments());
     cli.command.execute().unwrap_or_else(|error| {
         eprintln!("mica: {error:#}");
         ExitCode::FAILURE

@@ -1,0 +1,5 @@
+//! Whole jobs, run as a user runs them. One module a topic; `support` is the harness.
+
+mod support;
+
+mod cc;
