@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# Sourced by every CI script. Stops at the first failure, and moves to the top of the repository.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+repository=$PWD
+target=${CARGO_TARGET_DIR:-$repository/target}
+
+# step TITLE: a heading in the log.
+step() { printf '\n== %s (%d s)\n' "$*" "$SECONDS"; }
+
+# need_packages NAME...: installs those of these Debian packages that are missing.
+need_packages() {
+    local name missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qqy -o DPkg::Lock::Timeout=300)
+    for name; do
+        [[ $(dpkg-query -Wf '${db:Status-Status}' "$name" 2>/dev/null) == installed ]] || missing+=("$name")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || apt=(sudo "${apt[@]}")
+    "${apt[@]}" update || true # an unrelated source may be down
+    "${apt[@]}" install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_mica: builds the program for release, and sets $mica to it.
+need_mica() {
+    cargo build --release --locked
+    # shellcheck disable=SC2034 # for the caller
+    mica=$target/release/mica
+}
+
+# need_scratch: sets $scratch to a folder outside the repository, removed when the script ends.
+need_scratch() {
+    scratch=$(mktemp -d)
+    trap 'chmod -R u+w "$scratch"; rm -rf "$scratch"' EXIT
+}
