@@ -1,0 +1,284 @@
+//! Descriptions of data in memory (MPI 5.0, chapter 5).
+//!
+//! A [`Datatype`] is [`Predefined`] or built from others by a [`Constructor`]. Building one works
+//! out its `Typemap`: its bounds, and a `Layout` from which any range of the packed bytes can be
+//! reached directly. So a message streams through fragments, in any order, with no copy of the whole.
+
+mod array;
+mod constructor;
+mod contents;
+pub(crate) mod external;
+pub(crate) mod layout;
+mod predefined;
+mod signature;
+#[cfg(test)]
+mod tests;
+mod typemap;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+pub use array::{Distribution, GridDimension, Order, SubarrayDimension};
+pub use constructor::{Block, Constructor, Field};
+pub use contents::{Combiner, Contents};
+pub use predefined::{Category, Predefined, Scalar};
+
+use crate::error::error;
+use crate::{Result, lock};
+use layout::Runs;
+use typemap::Typemap;
+
+/// Which bytes in memory make up one item of a message, and what they mean.
+///
+/// Clones are the same datatype, and compare equal.
+#[derive(Clone)]
+pub struct Datatype {
+    // The first three repeat the typemap, so that the message path follows no pointer.
+    size: usize,
+    extent: isize,
+    /// Any number of items are one run of bytes, which starts at the buffer's address.
+    dense: bool,
+    kind: Kind,
+}
+
+#[derive(Clone)]
+enum Kind {
+    Predefined(Predefined),
+    Derived(Arc<Derived>),
+}
+
+struct Derived {
+    constructor: Constructor,
+    typemap: Typemap,
+    committed: AtomicBool,
+    large_count: AtomicBool,
+    name: Mutex<String>,
+}
+
+/// The names that the program gave to predefined types, by their position in [`Predefined::ALL`].
+static RENAMED: Mutex<BTreeMap<usize, String>> = Mutex::new(BTreeMap::new());
+
+impl Datatype {
+    /// Builds a derived datatype. Each constructor also has a function of its own name.
+    pub fn new(constructor: Constructor) -> Result<Self> {
+        let typemap = constructor.typemap()?;
+        let (size, extent) = (typemap.layout.size(), typemap.extent());
+        let dense = typemap.layout.single_run() == Some(0) && extent == size as isize;
+        let derived = Derived {
+            committed: AtomicBool::new(constructor.is_born_committed()),
+            constructor,
+            typemap,
+            large_count: AtomicBool::new(false),
+            name: Mutex::default(),
+        };
+        Ok(Self {
+            size,
+            extent,
+            dense,
+            kind: Kind::Derived(Arc::new(derived)),
+        })
+    }
+
+    /// The bytes of data in one item, gaps left out.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The distance from one item of an array to the next.
+    #[inline]
+    pub fn extent(&self) -> isize {
+        self.extent
+    }
+
+    /// Where an item begins, relative to its address.
+    pub fn lower_bound(&self) -> isize {
+        self.typemap().bounds.start
+    }
+
+    /// Where an item's first byte of data lies, relative to its address.
+    pub fn true_lower_bound(&self) -> isize {
+        self.typemap().data.start
+    }
+
+    /// The distance from an item's first byte of data to just past its last.
+    pub fn true_extent(&self) -> isize {
+        self.typemap().data.len() as isize
+    }
+
+    /// Whether any number of items are one run of bytes that starts at the buffer's address.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        self.dense
+    }
+
+    /// The bytes within which the data of `count` items lies, relative to the buffer's address.
+    /// A bound that overflows saturates.
+    pub fn span(&self, count: usize) -> Range<isize> {
+        if count == 0 || self.size == 0 {
+            return 0..0;
+        }
+        let data = &self.typemap().data;
+        let last = self
+            .extent
+            .saturating_mul(isize::try_from(count - 1).unwrap_or(isize::MAX));
+        data.start.saturating_add(last.min(0))..data.end.saturating_add(last.max(0))
+    }
+
+    /// Which predefined type this is, unless it is derived.
+    #[inline]
+    pub fn predefined(&self) -> Option<Predefined> {
+        match self.kind {
+            Kind::Predefined(predefined) => Some(predefined),
+            Kind::Derived(_) => None,
+        }
+    }
+
+    /// The one predefined type that this is made of, unless it mixes several.
+    #[inline]
+    pub fn element(&self) -> Option<Predefined> {
+        self.predefined().or_else(|| self.typemap().element)
+    }
+
+    /// How a derived type was built.
+    pub fn constructor(&self) -> Option<&Constructor> {
+        self.derived().map(|derived| &derived.constructor)
+    }
+
+    /// Records that the type may be used in messages. Only the C interface asks for that.
+    pub fn commit(&self) {
+        if let Some(derived) = self.derived() {
+            derived.committed.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether the type is predefined or [committed](Self::commit).
+    #[inline]
+    pub fn is_committed(&self) -> bool {
+        self.derived()
+            .is_none_or(|derived| derived.committed.load(Ordering::Relaxed))
+    }
+
+    /// The type's name: MPI's for a predefined type and empty for another, until one is set.
+    pub fn name(&self) -> String {
+        match &self.kind {
+            Kind::Predefined(p) => lock(&RENAMED)
+                .get(&(*p as usize))
+                .map_or(p.name(), |name| name)
+                .into(),
+            Kind::Derived(derived) => lock(&derived.name).clone(),
+        }
+    }
+
+    /// Names the type.
+    pub fn set_name(&self, name: &str) {
+        match &self.kind {
+            Kind::Predefined(p) => drop(lock(&RENAMED).insert(*p as usize, name.into())),
+            Kind::Derived(derived) => *lock(&derived.name) = name.into(),
+        }
+    }
+
+    /// The type as bytes, from which another process rebuilds it with [`decode`](Self::decode).
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("every part of a datatype has a known length")
+    }
+
+    /// Rebuilds an [encoded](Self::encode) type, with the checks that its constructors make.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        postcard::from_bytes(bytes)
+            .map_err(|cause| error!(Type, "a peer's datatype is malformed: {cause}"))
+    }
+
+    /// Calls `visit` with the offset and length of each run of bytes in `count` items, in the order
+    /// in which they are packed.
+    pub fn for_each_run(&self, count: usize, mut visit: impl FnMut(isize, usize)) {
+        self.walk(0..count * self.size, &mut |runs| {
+            runs.offsets().for_each(|at| visit(at, runs.length))
+        });
+    }
+
+    /// Visits the memory that holds this range of the packed bytes of an array of items.
+    pub(crate) fn walk(&self, packed: Range<usize>, visit: &mut impl FnMut(Runs)) {
+        self.typemap()
+            .layout
+            .walk_array(0, self.extent, packed, visit);
+    }
+
+    /// The offset of the data of `count` items, if it is one run of bytes.
+    pub(crate) fn single_run(&self, count: usize) -> Option<isize> {
+        if count == 0 || self.size == 0 {
+            return Some(0);
+        }
+        let adjacent = count == 1 || self.extent == self.size as isize;
+        self.typemap().layout.single_run().filter(|_| adjacent)
+    }
+
+    #[inline]
+    fn derived(&self) -> Option<&Derived> {
+        match &self.kind {
+            Kind::Predefined(_) => None,
+            Kind::Derived(derived) => Some(derived),
+        }
+    }
+
+    fn typemap(&self) -> &Typemap {
+        static PREDEFINED: [OnceLock<Typemap>; Predefined::ALL.len()] =
+            [const { OnceLock::new() }; _];
+        match &self.kind {
+            Kind::Predefined(p) => PREDEFINED[*p as usize].get_or_init(|| Typemap::of(*p)),
+            Kind::Derived(derived) => &derived.typemap,
+        }
+    }
+}
+
+impl PartialEq for Datatype {
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.kind, &other.kind) {
+            (Kind::Predefined(a), Kind::Predefined(b)) => a == b,
+            (Kind::Derived(a), Kind::Derived(b)) => Arc::ptr_eq(a, b),
+            _ => false,
+        }
+    }
+}
+
+impl Eq for Datatype {}
+
+impl fmt::Debug for Datatype {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            Kind::Predefined(predefined) => f.write_str(predefined.name()),
+            Kind::Derived(derived) => derived.constructor.fmt(f),
+        }
+    }
+}
+
+/// A datatype travels as the way to build it, so the receiver trusts no bound that it did not work out.
+#[derive(serde::Serialize, serde::Deserialize)]
+enum Recipe<C> {
+    Predefined(Predefined),
+    Derived(C),
+}
+
+impl serde::Serialize for Datatype {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.kind {
+            Kind::Predefined(predefined) => Recipe::Predefined(*predefined),
+            Kind::Derived(derived) => Recipe::Derived(&derived.constructor),
+        }
+        .serialize(serializer)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Datatype {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Recipe::deserialize(deserializer)? {
+            Recipe::Predefined(predefined) => Ok(predefined.datatype().clone()),
+            Recipe::Derived(constructor) => {
+                Self::new(constructor).map_err(serde::de::Error::custom)
+            }
+        }
+    }
+}

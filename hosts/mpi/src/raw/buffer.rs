@@ -1,0 +1,250 @@
+//! Memory described by an address, a count and a datatype.
+
+use crate::datatype::layout::copy_runs;
+use crate::error::error;
+use crate::{Datatype, Predefined, Result};
+
+/// `count` items of `datatype` at `address`. Its *packed bytes* are their data without the gaps,
+/// which is what a message carries.
+///
+/// Making one is safe. Each `unsafe` function that takes one needs it to be *valid*: the bytes
+/// that it describes can be read, and written if the function fills them, and nothing else writes
+/// them meanwhile.
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer<'t> {
+    /// Where the first item is. It is null if the datatype holds absolute addresses.
+    pub address: *mut u8,
+    /// The number of items.
+    pub count: usize,
+    /// What an item is.
+    pub datatype: &'t Datatype,
+}
+
+/// A [`Buffer`] that owns its datatype, for an operation that outlives the call that starts it.
+#[derive(Clone, Debug)]
+pub struct Region {
+    /// Where the first item is.
+    pub address: *mut u8,
+    /// The number of items.
+    pub count: usize,
+    /// What an item is.
+    pub datatype: Datatype,
+}
+
+// SAFETY: these only describe memory; every access to it is an `unsafe` call.
+unsafe impl Send for Buffer<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer<'_> {}
+// SAFETY: as above.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// The same memory, in the form that calls take.
+    #[inline]
+    pub fn buffer(&self) -> Buffer<'_> {
+        Buffer::new(self.address, self.count, &self.datatype)
+    }
+}
+
+impl From<Buffer<'_>> for Region {
+    #[inline]
+    fn from(buffer: Buffer<'_>) -> Self {
+        Self {
+            address: buffer.address,
+            count: buffer.count,
+            datatype: buffer.datatype.clone(),
+        }
+    }
+}
+
+impl<'t> Buffer<'t> {
+    /// `count` items of `datatype` at `address`.
+    #[inline]
+    pub fn new<T>(address: *const T, count: usize, datatype: &'t Datatype) -> Self {
+        Self {
+            address: address.cast_mut().cast(),
+            count,
+            datatype,
+        }
+    }
+
+    /// `length` plain bytes.
+    #[inline]
+    pub fn bytes(address: *const u8, length: usize) -> Self {
+        Self::new(address, length, Predefined::Byte.datatype())
+    }
+
+    /// The number of packed bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.count.saturating_mul(self.datatype.size())
+    }
+
+    /// Where the packed bytes are, if they lie in memory as they are. That is never null.
+    #[inline]
+    pub fn contiguous(&self) -> Option<*mut u8> {
+        let start = match self.datatype.is_contiguous() {
+            true => self.address,
+            false => self
+                .address
+                .wrapping_offset(self.datatype.single_run(self.count)?),
+        };
+        // C passes null for an empty buffer, but not even an empty slice may be null.
+        Some(if start.is_null() {
+            std::ptr::dangling_mut()
+        } else {
+            start
+        })
+    }
+
+    /// The `count` items that start `first` extents after this buffer's address.
+    #[inline]
+    pub fn slice(&self, first: isize, count: usize) -> Self {
+        let address = self
+            .address
+            .wrapping_offset(first.wrapping_mul(self.datatype.extent()));
+        Self {
+            address,
+            count,
+            ..*self
+        }
+    }
+
+    /// Fills `packed` with the packed bytes from `offset` on.
+    ///
+    /// # Safety
+    /// The buffer is valid to read, and has that many packed bytes.
+    #[inline]
+    pub unsafe fn pack(&self, offset: usize, packed: &mut [u8]) {
+        // SAFETY: passed on from the caller.
+        unsafe { self.copy::<false>(offset, packed.as_mut_ptr(), packed.len()) }
+    }
+
+    /// Stores `packed` as the packed bytes from `offset` on.
+    ///
+    /// # Safety
+    /// The buffer is valid to write, and has that many packed bytes.
+    #[inline]
+    pub unsafe fn unpack(&self, offset: usize, packed: &[u8]) {
+        // SAFETY: passed on from the caller; unpacking only reads `packed`.
+        unsafe { self.copy::<true>(offset, packed.as_ptr().cast_mut(), packed.len()) }
+    }
+
+    unsafe fn copy<const UNPACK: bool>(&self, offset: usize, mut packed: *mut u8, length: usize) {
+        debug_assert!(offset + length <= self.size());
+        if let Some(start) = self.contiguous() {
+            let spread = start.wrapping_add(offset);
+            let (from, to) = if UNPACK {
+                (packed, spread)
+            } else {
+                (spread, packed)
+            };
+            // SAFETY: the caller vouches for `length` bytes on both sides.
+            return unsafe { std::ptr::copy(from, to, length) };
+        }
+        self.datatype.walk(offset..offset + length, &mut |runs| {
+            // SAFETY: the runs are the buffer's, and together they are `length` bytes.
+            unsafe { copy_runs::<UNPACK>(self.address, runs, packed) };
+            packed = packed.wrapping_add(runs.count * runs.length);
+        });
+    }
+
+    /// A copy of the packed bytes.
+    ///
+    /// # Safety
+    /// The buffer is valid to read.
+    pub unsafe fn to_packed(&self) -> Vec<u8> {
+        let mut packed = vec![0; self.size()];
+        // SAFETY: passed on from the caller.
+        unsafe { self.pack(0, &mut packed) };
+        packed
+    }
+
+    /// Copies the packed bytes to the start of `target`'s, as a message to oneself would.
+    ///
+    /// # Safety
+    /// This buffer is valid to read and `target` to write.
+    pub unsafe fn copy_to(&self, target: Buffer<'_>) -> Result<()> {
+        let size = self.size();
+        check_room(size, target.size())?;
+        // SAFETY: both buffers are valid, and have `size` packed bytes.
+        unsafe {
+            if let Some(packed) = self.contiguous() {
+                target.copy::<true>(0, packed, size);
+            } else if let Some(packed) = target.contiguous() {
+                self.copy::<false>(0, packed, size);
+            } else {
+                let mut piece = [0; 4096];
+                for offset in (0..size).step_by(piece.len()) {
+                    let length = piece.len().min(size - offset);
+                    self.pack(offset, &mut piece[..length]);
+                    target.unpack(offset, &piece[..length]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Packs everything into the start of `output`, and returns the bytes used (`MPI_Pack`).
+    ///
+    /// # Safety
+    /// The buffer is valid to read.
+    pub unsafe fn pack_all(&self, output: &mut [u8]) -> Result<usize> {
+        check_room(self.size(), output.len())?;
+        // SAFETY: passed on from the caller.
+        unsafe { self.pack(0, &mut output[..self.size()]) };
+        Ok(self.size())
+    }
+
+    /// Fills the buffer from the start of `input`, and returns the bytes used (`MPI_Unpack`).
+    ///
+    /// # Safety
+    /// The buffer is valid to write.
+    pub unsafe fn unpack_all(&self, input: &[u8]) -> Result<usize> {
+        check_room(self.size(), input.len())?;
+        // SAFETY: passed on from the caller.
+        unsafe { self.unpack(0, &input[..self.size()]) };
+        Ok(self.size())
+    }
+
+    /// Like [`pack_all`](Self::pack_all), in the portable `external32` representation.
+    ///
+    /// # Safety
+    /// The buffer is valid to read.
+    pub unsafe fn pack_external(&self, output: &mut [u8]) -> Result<usize> {
+        let size = self.count.saturating_mul(self.datatype.external_size());
+        check_room(size, output.len())?;
+        // SAFETY: passed on from the caller.
+        let native = unsafe { self.to_packed() };
+        self.datatype
+            .externalize(self.count, &native, &mut output[..size]);
+        Ok(size)
+    }
+
+    /// Like [`unpack_all`](Self::unpack_all), from the portable `external32` representation.
+    ///
+    /// # Safety
+    /// The buffer is valid to write.
+    pub unsafe fn unpack_external(&self, input: &[u8]) -> Result<usize> {
+        let size = self.count.saturating_mul(self.datatype.external_size());
+        check_room(size, input.len())?;
+        let mut native = vec![0; self.size()];
+        self.datatype
+            .internalize(self.count, &input[..size], &mut native);
+        // SAFETY: passed on from the caller.
+        unsafe { self.unpack(0, &native) };
+        Ok(size)
+    }
+}
+
+fn check_room(needed: usize, room: usize) -> Result<()> {
+    match needed <= room {
+        true => Ok(()),
+        false => Err(error!(
+            Truncate,
+            "the data takes {needed} bytes, but the buffer has only {room}"
+        )),
+    }
+}
