@@ -1,0 +1,5 @@
+//! Prints the coverage page.
+
+fn main() {
+    print!("{}", mica_c_description::coverage_page());
+}

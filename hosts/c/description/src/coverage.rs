@@ -1,0 +1,37 @@
+//! Generates the page that says which functions Mica implements.
+
+use crate::functions;
+
+/// The text of `docs/mpi-coverage.md`.
+pub fn coverage_page() -> String {
+    let functions = functions();
+    let missing = functions
+        .iter()
+        .filter(|function| function.implementation.is_none())
+        .count();
+    let mut page = format!(
+        "# MPI coverage\n\n\
+         Both C libraries export the {} functions below, each also under its `PMPI_` name. {} are\n\
+         implemented. The {missing} missing ones report `MPI_ERR_UNSUPPORTED_OPERATION`, with their\n\
+         name, through the error handler. [mpi.md](mpi.md) describes the libraries.\n\n\
+         This page is generated from `hosts/c/description/functions.txt`, by\n\
+         `cargo run -p mica-c-description --example coverage > docs/mpi-coverage.md`.\n",
+        functions.len(),
+        functions.len() - missing,
+    );
+    for section in functions.chunk_by(|a, b| a.section == b.section) {
+        page += &format!(
+            "\n## {}\n\n| Function | State |\n| --- | --- |\n",
+            section[0].section
+        );
+        for function in section {
+            let state = if function.implementation.is_some() {
+                "implemented"
+            } else {
+                "missing"
+            };
+            page += &format!("| `{}` | {state} |\n", function.name);
+        }
+    }
+    page
+}

@@ -1,0 +1,166 @@
+//! Reads `functions.txt`, and spells out the forms that each line stands for.
+
+use std::collections::HashMap;
+
+use crate::Kind;
+
+/// One argument of a function.
+#[derive(Clone, Copy, Debug)]
+pub struct Argument {
+    /// Empty where only the type matters.
+    pub(crate) name: &'static str,
+    pub(crate) kind: Kind,
+}
+
+impl Argument {
+    fn parse(text: &'static str) -> Self {
+        let (name, kind) = text.split_once(':').unwrap_or(("", text));
+        Self {
+            name,
+            kind: Kind::parse(kind),
+        }
+    }
+}
+
+/// The three ways to call a collective.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Form {
+    Blocking,
+    Nonblocking,
+    Persistent,
+}
+
+/// One C function, or the type of a callback.
+#[derive(Clone, Debug)]
+pub struct Function {
+    /// The name, with its `MPI_` prefix.
+    pub name: String,
+    pub(crate) arguments: Vec<Argument>,
+    /// `None` stands for an error code.
+    pub(crate) result: Option<Kind>,
+    pub(crate) section: &'static str,
+    /// The path of the Rust function below `calls`; `None` if the function is missing.
+    pub(crate) implementation: Option<String>,
+    pub(crate) collective: Option<Form>,
+}
+
+impl Function {
+    /// Declares a C function of this type under another name, without the semicolon.
+    pub fn declare(&self, name: &str) -> String {
+        let declare = |argument: &Argument| argument.kind.declare(argument.name);
+        let arguments: Vec<_> = self.arguments.iter().map(declare).collect();
+        let list = if arguments.is_empty() {
+            "void".to_owned()
+        } else {
+            arguments.join(", ")
+        };
+        let result = self.result.unwrap_or(Kind::parse("int"));
+        format!("{}({list})", result.declare(name))
+    }
+
+    fn collective_forms(self) -> Vec<Self> {
+        let form = |form, name, extra: &[&'static str]| {
+            let mut function = Self {
+                name,
+                collective: Some(form),
+                ..self.clone()
+            };
+            function
+                .arguments
+                .extend(extra.iter().copied().map(Argument::parse));
+            function
+        };
+        let nonblocking = format!("MPI_I{}", self.name["MPI_".len()..].to_lowercase());
+        let persistent = format!("{}_init", self.name);
+        vec![
+            form(Form::Blocking, self.name.clone(), &[]),
+            form(Form::Nonblocking, nonblocking, &["request:*Request"]),
+            form(
+                Form::Persistent,
+                persistent,
+                &["info:Info", "request:*Request"],
+            ),
+        ]
+    }
+
+    fn count_forms(self) -> Vec<Self> {
+        let form = |large, name| {
+            let mut function = Self {
+                name,
+                ..self.clone()
+            };
+            for argument in &mut function.arguments {
+                argument.kind = argument.kind.in_form(large);
+            }
+            function
+        };
+        let mut forms = vec![form(false, self.name.clone())];
+        if self.arguments.iter().any(|argument| argument.kind.widens()) {
+            forms.push(form(true, format!("{}_c", self.name)));
+        }
+        forms
+    }
+}
+
+/// Every function that the libraries export under an `MPI_` name.
+pub fn functions() -> Vec<Function> {
+    let forms = read()
+        .into_iter()
+        .flat_map(|(keyword, function)| match keyword {
+            Some("callback") => Vec::new(),
+            Some(_) => function.collective_forms(),
+            None => vec![function],
+        });
+    forms.flat_map(Function::count_forms).collect()
+}
+
+/// The types of the functions that a program hands to MPI.
+pub fn callbacks() -> Vec<Function> {
+    let callbacks = read()
+        .into_iter()
+        .filter(|(keyword, _)| *keyword == Some("callback"));
+    callbacks.map(|(_, function)| function).collect()
+}
+
+/// Each line's function, with the keyword that it starts with.
+fn read() -> Vec<(Option<&'static str>, Function)> {
+    let mut groups = HashMap::<&str, Vec<Argument>>::new();
+    let mut described = Vec::new();
+    for (heading, line) in crate::lines(include_str!("../functions.txt")) {
+        let (section, module) = split(heading, ": ");
+        let (line, rust_name) = split(line, " = ");
+        let (line, result) = split(line, " -> ");
+        let mut words = line.split_whitespace().peekable();
+        let keyword = words.next_if(|word| ["let", "callback", "collective"].contains(word));
+        let name = words
+            .next()
+            .expect("functions.txt: a name follows a keyword");
+        let mut arguments = Vec::new();
+        for word in words {
+            match word.strip_prefix('$') {
+                Some(group) => arguments.extend(&groups[group]),
+                None => arguments.push(Argument::parse(word)),
+            }
+        }
+        if keyword == Some("let") {
+            groups.insert(name, arguments);
+            continue;
+        }
+        let rust_name = rust_name.unwrap_or(name).to_lowercase();
+        let function = Function {
+            name: format!("MPI_{name}"),
+            arguments,
+            result: result.map(Kind::parse),
+            section,
+            implementation: module.map(|module| format!("{module}::{rust_name}")),
+            collective: None,
+        };
+        described.push((keyword, function));
+    }
+    described
+}
+
+fn split<'a>(text: &'a str, separator: &str) -> (&'a str, Option<&'a str>) {
+    text.split_once(separator)
+        .map_or((text, None), |(head, tail)| (head, Some(tail)))
+}

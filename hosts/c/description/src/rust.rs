@@ -1,0 +1,142 @@
+//! Generates the Rust side: constants, and the entry points that both libraries export.
+//!
+//! One compiled entry point serves both ABIs. A handle is an `int` in one and a pointer in the
+//! other, but Mica's handles fit in 32 bits, and on the supported platforms each argument has a
+//! register or a stack slot to itself, whose low half is read either way.
+
+use crate::functions::Form;
+use crate::{Argument, Constant, Function, Kind, constants, functions};
+
+/// A `Constant` for each constant, and lists of the datatypes and error classes.
+pub fn rust_constants() -> String {
+    let constants = constants();
+    let mut code = String::new();
+    for Constant {
+        name,
+        standard,
+        mpich,
+        ..
+    } in &constants
+    {
+        let mpich = mpich.unwrap_or(*standard);
+        code += &format!(
+            "/// `{name}` of `mpi.h`.\n\
+             pub const {name}: Constant = Constant {{ standard: {standard}, mpich: {mpich} }};\n"
+        );
+    }
+    for (list, section) in [
+        ("DATATYPES", "Datatypes"),
+        ("ERROR_CLASSES", "Error classes"),
+    ] {
+        code += &format!("/// {section}, by name.\npub const {list}: &[(&str, Constant)] = &[");
+        for Constant { name, .. } in constants.iter().filter(|each| each.section == section) {
+            code += &format!("({name:?}, {name}),");
+        }
+        code += "];\n";
+    }
+    code
+}
+
+/// The `MPI_` and `PMPI_` entry points of every function.
+pub fn rust_entry_points() -> String {
+    functions().iter().map(entry_points).collect()
+}
+
+fn entry_points(function: &Function) -> String {
+    let name = &function.name;
+    let arguments = used_arguments(function);
+    let list = |each: fn(&Argument) -> String| arguments.iter().map(each).collect::<String>();
+    let parameters = list(|argument| format!("{}: {}, ", argument.name, raw(argument.kind)));
+    let names = list(|argument| format!("{}, ", argument.name));
+    let result = match function.result {
+        Some(kind) if kind.is_handle() => "usize",
+        Some(kind) => raw(kind),
+        None => "i32",
+    };
+    let body = body(function, &arguments);
+    format!(
+        "#[unsafe(no_mangle)]\n\
+         unsafe extern \"C\" fn P{name}({parameters}) -> {result} {{ {body} }}\n\
+         #[unsafe(no_mangle)]\n\
+         unsafe extern \"C\" fn {name}({parameters}) -> {result} {{ unsafe {{ P{name}({names}) }} }}\n"
+    )
+}
+
+/// The arguments that an entry point reads. The caller cleans up, so later ones can be left out:
+/// those after `...`, and those after the communicator of a function that only fails.
+fn used_arguments(function: &Function) -> Vec<Argument> {
+    let mut arguments = function.arguments.clone();
+    arguments.retain(|argument| argument.kind.base != "...");
+    if function.implementation.is_none() {
+        let comm = arguments.iter().position(owns_errors);
+        arguments.truncate(comm.map_or(0, |position| position + 1));
+        let names = ["a", "b", "c", "d", "e", "f", "g"];
+        for (position, argument) in arguments.iter_mut().enumerate() {
+            argument.name = names[position];
+        }
+    }
+    arguments
+}
+
+/// Whether this argument's error handler hears of the call's failure.
+fn owns_errors(argument: &Argument) -> bool {
+    argument.kind.depth == 0 && ["Comm", "Win"].contains(&argument.kind.base)
+}
+
+fn body(function: &Function, arguments: &[Argument]) -> String {
+    let name = &function.name;
+    let owner = arguments.iter().find(|argument| owns_errors(argument));
+    let owner = owner.map_or("NO_OWNER", |argument| argument.name);
+    let Some(implementation) = &function.implementation else {
+        return format!("unsupported({name:?}, {:?}, {owner})", function.section);
+    };
+    let mut values: Vec<String> = arguments.iter().map(wrap).collect();
+    if let Some(form) = function.collective {
+        let extra = match form {
+            Form::Blocking => 0,
+            Form::Nonblocking => 1,
+            Form::Persistent => 2,
+        };
+        let fields = values.split_off(values.len() - extra).join(", ");
+        values.push(match form {
+            Form::Blocking => "Form::Blocking".to_owned(),
+            _ => format!("Form::{form:?}({fields})"),
+        });
+    }
+    let call = format!("calls::{implementation}({})", values.join(", "));
+    match function.result {
+        Some(_) => call,
+        None => format!("finish({call}, {name:?}, {owner})"),
+    }
+}
+
+/// The Rust type in which a value crosses the ABI.
+fn raw(kind: Kind) -> &'static str {
+    match kind.base {
+        _ if kind.depth > 0 => "*mut u8",
+        _ if kind.is_handle() => "u32",
+        "triplets" => "*mut u8",
+        "int" | "Fint" => "i32",
+        "double" => "f64",
+        _ => "i64",
+    }
+}
+
+/// Wraps a raw argument, with its name, in the type through which implementations read it.
+fn wrap(&Argument { name, kind }: &Argument) -> String {
+    let integer = match kind.base {
+        "int" | "Fint" | "triplets" => Some("Width::Int"),
+        "aint" => Some("Width::Aint"),
+        "large" => Some("Width::Count"),
+        _ => None,
+    };
+    let address = format!("unsafe {{ Address::new({name}, {name:?}) }}");
+    match (raw(kind), integer) {
+        ("u32", _) => format!("Handle::new({name}, {name:?})"),
+        ("*mut u8", Some(width)) => format!("IntPtr({address}, {width})"),
+        (_, Some(width)) => format!("Int::new({name} as i64, {width}, {name:?})"),
+        _ if kind.is_handle() => format!("HandlePtr::new({address})"),
+        _ if kind.base == "Status" => format!("StatusPtr({address})"),
+        _ => address,
+    }
+}

@@ -1,0 +1,187 @@
+//! The audit module itself; see rtld-audit(7).
+//!
+//! It is loaded into every process of a job, in a namespace of its own. It therefore uses no
+//! library at all: a second C library would cost each process half a millisecond and a megabyte.
+#![cfg_attr(module, no_std, no_builtins)]
+
+use core::ptr;
+
+/// `la_objsearch` is asking about a name as the program gave it.
+const ORIGINAL_NAME: u32 = 1;
+const OWN_SUFFIX: &[u8] = b"/libmica_redirect.so";
+const PATH_MAX: usize = 4096;
+
+const OPEN_MPI_ADVICE: &[u8] = b"mica: this program was built for Open MPI's own ABI, which Mica \
+    does not provide.\nmica: Rebuild it with `mica cc` or `mica c++`, or use a build for MPICH or \
+    Intel MPI.\n";
+
+/// The folder of Mica's libraries, followed by the name of the last one asked for. The loader
+/// holds its lock while it calls this module and uses the answer.
+static mut PATH: [u8; PATH_MAX] = [0; PATH_MAX];
+static mut FOLDER_LENGTH: usize = 0;
+
+#[derive(Debug, PartialEq)]
+enum Verdict {
+    Keep,
+    Replace(&'static [u8]),
+    OpenMpi,
+}
+
+fn judge(path: &[u8]) -> Verdict {
+    let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or(path);
+    let is = |soname| after(name, soname).is_some_and(|rest| matches!(rest, [] | [b'.', ..]));
+    // Programs that open `libmpi.so` go on to ask it which ABI it has.
+    let bare = |soname| after(name, soname).is_some_and(<[u8]>::is_empty);
+    if is(b"libmpi.so.12") || is(b"libmpich.so.12") || bare(b"libmpi.so") || bare(b"libmpich.so") {
+        Verdict::Replace(b"/libmpi.so.12\0")
+    } else if is(b"libmpi_abi.so.1") || bare(b"libmpi_abi.so") {
+        Verdict::Replace(b"/libmpi_abi.so.1\0")
+    } else if is(b"libmpi.so.40") || is(b"libmpi.so.20") {
+        Verdict::OpenMpi
+    } else {
+        Verdict::Keep
+    }
+}
+
+/// `strip_prefix`, which would call the C library's `memcmp`.
+fn after<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
+    let (head, rest) = text.split_at_checked(prefix.len())?;
+    head.iter().zip(prefix).all(|(a, b)| a == b).then_some(rest)
+}
+
+/// This module's folder, if `variable` is the `LD_AUDIT` that names it.
+fn own_folder(variable: &[u8]) -> Option<&[u8]> {
+    after(variable, b"LD_AUDIT=")?
+        .split(|byte| *byte == b':')
+        .find_map(|path| {
+            let (folder, suffix) =
+                path.split_at_checked(path.len().checked_sub(OWN_SUFFIX.len())?)?;
+            after(suffix, OWN_SUFFIX).map(|_| folder)
+        })
+}
+
+/// # Safety
+/// `text` is a C string that outlives the result.
+unsafe fn bytes<'a>(text: *const u8) -> &'a [u8] {
+    let mut length = 0;
+    // SAFETY: the loop stops at the terminator. A volatile read keeps it from becoming `strlen`.
+    unsafe {
+        while text.add(length).read_volatile() != 0 {
+            length += 1;
+        }
+        core::slice::from_raw_parts(text, length)
+    }
+}
+
+/// Writes `text` into [`PATH`] from `start`, unless it does not fit.
+fn write_path(start: usize, text: &[u8]) -> Option<*const u8> {
+    let path = (&raw mut PATH).cast::<u8>();
+    (start + text.len() <= PATH_MAX).then(|| {
+        for (offset, byte) in text.iter().enumerate() {
+            // SAFETY: within `PATH`, under the loader's lock. Volatile, so as not to be `memcpy`.
+            unsafe { path.add(start + offset).write_volatile(*byte) };
+        }
+        path.cast_const()
+    })
+}
+
+fn print(text: &[u8]) {
+    // SAFETY: the `write` system call on standard error, which only reads `text`.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        core::arch::asm!("syscall", inout("rax") 1 => _, in("rdi") 2_usize,
+            in("rsi") text.as_ptr(), in("rdx") text.len(), out("rcx") _, out("r11") _);
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!("svc 0", in("x8") 64_usize, inout("x0") 2_usize => _,
+            in("x1") text.as_ptr(), in("x2") text.len());
+    }
+}
+
+/// glibc passes a constructor the arguments of `main`, the environment among them.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: unsafe extern "C" fn(i32, *const *const u8, *const *const u8) = find_folder;
+
+unsafe extern "C" fn find_folder(_: i32, _: *const *const u8, mut variables: *const *const u8) {
+    // SAFETY: the environment is a list of C strings that ends in null, and no thread runs yet.
+    unsafe {
+        while !(*variables).is_null() {
+            if let Some(folder) = own_folder(bytes(*variables))
+                && write_path(0, folder).is_some()
+            {
+                FOLDER_LENGTH = folder.len();
+            }
+            variables = variables.add(1);
+        }
+    }
+}
+
+/// Accepts the loader's version of the interface: the one call used here is the same in all.
+#[unsafe(no_mangle)]
+extern "C" fn la_version(version: u32) -> u32 {
+    version
+}
+
+/// Answers which file to load for `name`; null makes the search fail.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn la_objsearch(name: *const u8, _: *mut usize, stage: u32) -> *const u8 {
+    if stage != ORIGINAL_NAME {
+        return name;
+    }
+    // SAFETY: the loader passes a C string, and only the constructor writes the length.
+    let (wanted, folder_length) = unsafe { (bytes(name), FOLDER_LENGTH) };
+    match judge(wanted) {
+        Verdict::Keep => name,
+        Verdict::Replace(library) => write_path(folder_length, library).unwrap_or(ptr::null()),
+        Verdict::OpenMpi => {
+            print(OPEN_MPI_ADVICE);
+            ptr::null()
+        }
+    }
+}
+
+/// Nothing above can panic, but a library without `std` must name a handler.
+#[cfg(module)]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_mpi_libraries_are_redirected() {
+        let mpich = Verdict::Replace(b"/libmpi.so.12\0");
+        for name in [
+            "libmpi.so.12",
+            "/opt/lib/libmpi.so.12.6.2",
+            "libmpich.so.12",
+            "libmpi.so",
+        ] {
+            assert_eq!(judge(name.as_bytes()), mpich, "{name}");
+        }
+        assert_eq!(
+            judge(b"libmpi_abi.so.1"),
+            Verdict::Replace(b"/libmpi_abi.so.1\0")
+        );
+        assert_eq!(judge(b"/usr/lib/libmpi.so.40"), Verdict::OpenMpi);
+        for name in [
+            "",
+            "libmpi.so.120",
+            "libmpicxx.so.12",
+            "mylibmpi.so.12",
+            "libmpi.so/x",
+        ] {
+            assert_eq!(judge(name.as_bytes()), Verdict::Keep, "{name}");
+        }
+    }
+
+    #[test]
+    fn the_folder_is_found_among_other_modules() {
+        let variable = format!("LD_AUDIT=a.so:/opt/mica/lib/{}:/b.so", crate::FILE_NAME);
+        assert_eq!(own_folder(variable.as_bytes()), Some(&b"/opt/mica/lib"[..]));
+        assert_eq!(own_folder(b"OTHER=/lib/libmica_redirect.so"), None);
+    }
+}

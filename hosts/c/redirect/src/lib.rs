@@ -1,0 +1,16 @@
+//! A module for the dynamic loader's audit interface that puts prebuilt programs on Mica.
+//!
+//! A program's RPATH beats `LD_LIBRARY_PATH`, and preloading one of Mica's libraries would capture
+//! calls meant for the other ABI. With this module in `LD_AUDIT`, the loader asks it about every
+//! library by name, whoever wants it and however it would have been found.
+
+// The build script compiles this file alone. Here it is seen by the formatter and the linter.
+#[cfg(test)]
+#[allow(unused_attributes)]
+mod audit;
+
+/// The module's file name. It lies beside Mica's C libraries, and finds them from its own path.
+pub const FILE_NAME: &str = "libmica_redirect.so";
+
+/// The compiled module.
+pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/audit.so"));
