@@ -1,1 +1,62 @@
-//! The interfaces that components implement.
+//! The interfaces that Mica's components implement, and all that a plugin depends on.
+//!
+//! A *framework* is an interface: [`btl`], [`mtl`], [`av`] or [`fifo`]. A *component* implements
+//! one as a plain Rust trait and names itself with that framework's export macro. Opening a
+//! component yields *modules*, the objects that do the work.
+//!
+//! Components own no threads, take no locks and never block. The [`Host`] calls them one at a
+//! time, and sleeps on the descriptors and deadlines that they put in a [`WaitSet`].
+
+#[cfg(not(all(
+    target_os = "linux",
+    target_endian = "little",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+)))]
+compile_error!("Mica runs on 64-bit little-endian Linux, on x86-64 and aarch64");
+
+// Lets `derive(Params)` name this crate from inside it.
+extern crate self as mica_framework;
+
+pub mod abi;
+pub mod av;
+pub mod btl;
+mod buffer;
+mod counter;
+mod error;
+mod export;
+pub mod fifo;
+mod host;
+mod memory;
+pub mod mtl;
+mod operation;
+pub mod params;
+mod peer;
+pub mod pool;
+mod wait;
+
+pub use abi::Component;
+pub use counter::Counter;
+pub use error::{Context, Error, ErrorKind, Result};
+pub use export::{Builtin, builtins};
+pub use host::{Btls, Components, Host, Job, JobInfo, Mac};
+pub use memory::{MemoryKind, ReadRegion, SharedMemory, Span, WriteRegion};
+pub use mica_framework_derive::Params;
+pub use params::{Capacity, Params, Size, Value};
+pub use peer::{Peer, PeerId, PeerMap};
+pub use tracing;
+pub use wait::{WaitSet, Watch};
+
+/// What the macros expand to. Not for direct use.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::export::{joined, joined_len};
+    pub use {abi_stable, inventory};
+}
+
+/// What every component needs; each framework's prelude includes it.
+pub mod prelude {
+    pub use crate::{
+        Capacity, Context, Counter, Error, ErrorKind, Host, Params, Peer, PeerId, PeerMap, Result,
+        Size, WaitSet, tracing,
+    };
+}

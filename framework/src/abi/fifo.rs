@@ -1,0 +1,142 @@
+//! The fifo interface across the ABI.
+
+use abi_stable::sabi_trait::TD_Opaque;
+use abi_stable::std_types::{RBox, RSlice};
+use abi_stable::{StableAbi, sabi_trait};
+
+use super::edge::Edge;
+use crate::PeerId;
+use crate::btl::{Header, Inbox};
+use crate::fifo::{Armed, Drained, Pushed, Reader, Writer};
+
+#[sabi_trait]
+pub trait RawWriter: Send {
+    fn max_payload(&self) -> usize;
+    fn push(&mut self, header: Header, payload: RSlice<'_, u8>) -> Pushed;
+    fn arm(&mut self) -> Armed;
+    fn disarm(&mut self);
+    #[sabi(last_prefix_field)]
+    fn close(&mut self) -> bool;
+}
+
+impl<T: Writer> RawWriter for Edge<T> {
+    fn max_payload(&self) -> usize {
+        self.ask(T::max_payload).unwrap_or(0)
+    }
+
+    #[inline]
+    fn push(&mut self, header: Header, payload: RSlice<'_, u8>) -> Pushed {
+        self.call(|writer| writer.push(header, payload.as_slice()))
+            .unwrap_or(Pushed::Closed)
+    }
+
+    fn arm(&mut self) -> Armed {
+        self.call(T::arm).unwrap_or(Armed::Closed)
+    }
+
+    fn disarm(&mut self) {
+        self.call(T::disarm);
+    }
+
+    fn close(&mut self) -> bool {
+        self.call(T::close).unwrap_or(true)
+    }
+}
+
+#[sabi_trait]
+pub trait RawReader: Send {
+    fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Drained;
+    fn arm(&mut self) -> Armed;
+    fn disarm(&mut self);
+    #[sabi(last_prefix_field)]
+    fn close(&mut self) -> bool;
+}
+
+impl<T: Reader> RawReader for Edge<T> {
+    #[inline]
+    fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
+        let broken = Drained {
+            entries: 0,
+            wake_peer: false,
+            corrupt: true,
+        };
+        self.call(|reader| reader.drain(from, inbox))
+            .unwrap_or(broken)
+    }
+
+    fn arm(&mut self) -> Armed {
+        self.call(T::arm).unwrap_or(Armed::Closed)
+    }
+
+    fn disarm(&mut self) {
+        self.call(T::disarm);
+    }
+
+    fn close(&mut self) -> bool {
+        self.call(T::close).unwrap_or(true)
+    }
+}
+
+/// A fifo's writing end, as a btl sees it. [`Writer`] documents the methods.
+#[repr(transparent)]
+#[derive(StableAbi)]
+pub struct WriterModule(RawWriter_TO<'static, RBox<()>>);
+
+#[allow(missing_docs)]
+impl WriterModule {
+    /// Wraps a writing end.
+    pub fn new(writer: impl Writer) -> Self {
+        Self(RawWriter_TO::from_value(Edge::new(writer), TD_Opaque))
+    }
+
+    pub fn max_payload(&self) -> usize {
+        self.0.max_payload()
+    }
+
+    #[inline]
+    pub fn push(&mut self, header: Header, payload: &[u8]) -> Pushed {
+        self.0.push(header, payload.into())
+    }
+
+    pub fn arm(&mut self) -> Armed {
+        self.0.arm()
+    }
+
+    pub fn disarm(&mut self) {
+        self.0.disarm();
+    }
+
+    pub fn close(&mut self) -> bool {
+        self.0.close()
+    }
+}
+
+/// A fifo's reading end, as a btl sees it. [`Reader`] documents the methods.
+#[repr(transparent)]
+#[derive(StableAbi)]
+pub struct ReaderModule(RawReader_TO<'static, RBox<()>>);
+
+#[allow(missing_docs)]
+impl ReaderModule {
+    /// Wraps a reading end.
+    pub fn new(reader: impl Reader) -> Self {
+        Self(RawReader_TO::from_value(Edge::new(reader), TD_Opaque))
+    }
+
+    #[inline]
+    pub fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
+        self.0.drain(from, inbox)
+    }
+
+    pub fn arm(&mut self) -> Armed {
+        self.0.arm()
+    }
+
+    pub fn disarm(&mut self) {
+        self.0.disarm();
+    }
+
+    pub fn close(&mut self) -> bool {
+        self.0.close()
+    }
+}

@@ -1,0 +1,187 @@
+//! The host's services across the ABI.
+
+use std::sync::Arc;
+
+use abi_stable::sabi_trait::TD_Opaque;
+use abi_stable::std_types::{RArc, ROption, RResult, RSlice, RString, RVec, Tuple2};
+use abi_stable::{StableAbi, sabi_trait};
+
+use super::av::RawOptions;
+use super::edge::caught;
+use crate::fifo::{ReaderModule, WriterModule};
+use crate::{
+    Btls, Components, Error, Job, JobInfo, Mac, Peer, PeerId, ReadRegion, Result, WriteRegion, av,
+    btl,
+};
+
+#[sabi_trait]
+pub trait RawHost: Send + Sync + Clone {
+    fn peer(&self, peer: PeerId) -> RResult<Peer, Error>;
+    fn identify(&self, name: u64) -> ROption<PeerId>;
+    fn mac(&self, message: RSlice<'_, u8>, mac: &mut Mac);
+    fn open_btls(&self) -> RResult<Tuple2<RVec<btl::Module>, RString>, Error>;
+    fn open_av(&self, options: RawOptions<'_>) -> RResult<av::Module, Error>;
+    fn open_fifo_writer(
+        &self,
+        entries: WriteRegion,
+        credits: ReadRegion,
+    ) -> RResult<WriterModule, Error>;
+    #[sabi(last_prefix_field)]
+    fn open_fifo_reader(
+        &self,
+        entries: ReadRegion,
+        credits: WriteRegion,
+    ) -> RResult<ReaderModule, Error>;
+}
+
+#[derive(Clone)]
+struct Services {
+    job: Arc<dyn Job>,
+    components: Arc<dyn Components>,
+}
+
+impl Services {
+    fn host(&self) -> Host {
+        Host::new(self.job.clone(), self.components.clone())
+    }
+}
+
+impl RawHost for Services {
+    fn peer(&self, peer: PeerId) -> RResult<Peer, Error> {
+        caught(|| self.job.peer(peer)).into()
+    }
+
+    fn identify(&self, name: u64) -> ROption<PeerId> {
+        caught(|| Ok(self.job.identify(name))).ok().flatten().into()
+    }
+
+    fn mac(&self, message: RSlice<'_, u8>, mac: &mut Mac) {
+        *mac = self.job.mac(&message);
+    }
+
+    fn open_btls(&self) -> RResult<Tuple2<RVec<btl::Module>, RString>, Error> {
+        let btls = caught(|| self.components.open_btls(&self.host()));
+        btls.map(|btls| Tuple2(btls.modules.into(), btls.passed_over.into()))
+            .into()
+    }
+
+    fn open_av(&self, options: RawOptions<'_>) -> RResult<av::Module, Error> {
+        caught(|| self.components.open_av(&self.host(), &options.into())).into()
+    }
+
+    fn open_fifo_writer(
+        &self,
+        entries: WriteRegion,
+        credits: ReadRegion,
+    ) -> RResult<WriterModule, Error> {
+        caught(|| self.components.open_fifo_writer(entries, credits)).into()
+    }
+
+    fn open_fifo_reader(
+        &self,
+        entries: ReadRegion,
+        credits: WriteRegion,
+    ) -> RResult<ReaderModule, Error> {
+        caught(|| self.components.open_fifo_reader(entries, credits)).into()
+    }
+}
+
+/// What a component gets from the process that loaded it. Keep a clone for later.
+#[repr(C)]
+#[derive(Clone, StableAbi)]
+pub struct Host {
+    services: RawHost_TO<'static, RArc<()>>,
+    job: JobInfo,
+}
+
+impl Host {
+    /// Joins a host's two halves.
+    pub fn new(job: Arc<dyn Job>, components: Arc<dyn Components>) -> Self {
+        let info = job.info();
+        let services = RawHost_TO::from_ptr(RArc::new(Services { job, components }), TD_Opaque);
+        Self {
+            services,
+            job: info,
+        }
+    }
+
+    /// This process's place in its job.
+    pub fn job(&self) -> &JobInfo {
+        &self.job
+    }
+
+    /// What is known of a peer. This may ask the launcher, so call it once for a peer, and not in
+    /// `open`.
+    pub fn peer(&self, peer: PeerId) -> Result<Peer> {
+        self.services.peer(peer).into()
+    }
+
+    /// The peer that calls itself `name`, if the job can have one. Check its proof first.
+    pub fn identify(&self, name: u64) -> Option<PeerId> {
+        self.services.identify(name).into()
+    }
+
+    /// A code that only the job's members can compute. The secret is not known yet in `open`.
+    pub fn mac(&self, message: &[u8]) -> Mac {
+        let mut mac = Mac::default();
+        self.services.mac(message.into(), &mut mac);
+        mac
+    }
+
+    /// Proves to the peer named `to` that this process is in the job. `purpose` keeps protocols
+    /// apart; `counter` keeps a proof from being used twice, if the receiver looks at it.
+    pub fn proof(&self, purpose: [u8; 8], to: u64, counter: u64) -> Mac {
+        self.mac_over(purpose, self.job.name, to, counter)
+    }
+
+    /// Whether `proof` is what [`proof`](Self::proof) gave the peer named `from`.
+    pub fn verify(&self, purpose: [u8; 8], from: u64, counter: u64, proof: Mac) -> bool {
+        let expected = self.mac_over(purpose, from, self.job.name, counter);
+        // As one integer, so that the time taken does not tell how many bytes were right.
+        u128::from_le_bytes(expected) ^ u128::from_le_bytes(proof) == 0
+    }
+
+    fn mac_over(&self, purpose: [u8; 8], from: u64, to: u64, counter: u64) -> Mac {
+        self.mac(
+            [
+                purpose,
+                from.to_le_bytes(),
+                to.to_le_bytes(),
+                counter.to_le_bytes(),
+            ]
+            .as_flattened(),
+        )
+    }
+
+    /// Opens the selected btls, for an mtl that runs over them.
+    pub fn open_btls(&self) -> Result<Btls> {
+        let Tuple2(modules, passed_over) = self.services.open_btls().into_result()?;
+        Ok(Btls {
+            modules: modules.into(),
+            passed_over: passed_over.into(),
+        })
+    }
+
+    /// Opens a vector of the selected av.
+    pub fn open_av(&self, options: &av::Options) -> Result<av::Module> {
+        self.services.open_av(options.into()).into()
+    }
+
+    /// Opens the writing end of a queue of the selected fifo.
+    pub fn open_fifo_writer(
+        &self,
+        entries: WriteRegion,
+        credits: ReadRegion,
+    ) -> Result<WriterModule> {
+        self.services.open_fifo_writer(entries, credits).into()
+    }
+
+    /// Opens the reading end of a queue of the selected fifo.
+    pub fn open_fifo_reader(
+        &self,
+        entries: ReadRegion,
+        credits: WriteRegion,
+    ) -> Result<ReaderModule> {
+        self.services.open_fifo_reader(entries, credits).into()
+    }
+}

@@ -1,0 +1,102 @@
+//! Forwards a plugin's `tracing` events to the host, as each has a `tracing` of its own.
+
+use std::fmt::{self, Write};
+use std::panic::catch_unwind;
+
+use abi_stable::StableAbi;
+use abi_stable::std_types::RStr;
+use tracing::field::Field;
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Metadata, Subscriber, span};
+
+/// From least to most verbose. Across the ABI a level is its place here, from 1.
+const LEVELS: [Level; 5] = [
+    Level::ERROR,
+    Level::WARN,
+    Level::INFO,
+    Level::DEBUG,
+    Level::TRACE,
+];
+
+fn place(filter: LevelFilter) -> u8 {
+    LEVELS.iter().filter(|&&level| level <= filter).count() as u8
+}
+
+/// The plugin's subscriber.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+pub struct Forwarder {
+    most_verbose: u8,
+    emit: extern "C" fn(u8, RStr<'_>, RStr<'_>),
+}
+
+impl Forwarder {
+    /// Runs in the host.
+    pub(super) fn new(filter: LevelFilter) -> Self {
+        Self {
+            most_verbose: place(filter),
+            emit,
+        }
+    }
+
+    /// Runs in the plugin.
+    pub(super) extern "C" fn install(self) {
+        // Loading a plugin twice is the only way to fail, and leaves the first forwarder at work.
+        let _ = tracing::subscriber::set_global_default(self);
+    }
+}
+
+impl Subscriber for Forwarder {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.is_event() && place((*metadata.level()).into()) <= self.most_verbose
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        let mut text = String::new();
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            let _ = match field.name() {
+                "message" => write!(text, " {value:?}"),
+                name => write!(text, " {name}={value:?}"),
+            };
+        });
+        let metadata = event.metadata();
+        (self.emit)(
+            place((*metadata.level()).into()),
+            metadata.target().into(),
+            text.trim().into(),
+        );
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}
+
+/// Repeats a plugin's event in the host, with the target `mca_<framework>`.
+extern "C" fn emit(level: u8, origin: RStr<'_>, text: RStr<'_>) {
+    // An event's target and level must be constants.
+    macro_rules! emit_as {
+        ($target:literal, $name:expr) => {
+            match level {
+                1 => tracing::error!(target: $target, "{}: {text}", $name),
+                2 => tracing::warn!(target: $target, "{}: {text}", $name),
+                3 => tracing::info!(target: $target, "{}: {text}", $name),
+                4 => tracing::debug!(target: $target, "{}: {text}", $name),
+                _ => tracing::trace!(target: $target, "{}: {text}", $name),
+            }
+        };
+    }
+    let library = origin.as_str().split("::").next().unwrap_or_default();
+    let _ = catch_unwind(
+        || match library.trim_start_matches("mca_").split_once('_') {
+            Some(("mtl", name)) => emit_as!("mca_mtl", name),
+            Some(("av", name)) => emit_as!("mca_av", name),
+            Some(("fifo", name)) => emit_as!("mca_fifo", name),
+            _ => emit_as!("mca_btl", library.trim_start_matches("mca_btl_")),
+        },
+    );
+}

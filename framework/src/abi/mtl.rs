@@ -1,0 +1,269 @@
+//! The mtl interface across the ABI.
+
+use abi_stable::sabi_trait::TD_Opaque;
+use abi_stable::std_types::{RBox, RErr, ROk, ROption, RResult, RSlice, RString, RVec};
+use abi_stable::{StableAbi, sabi_trait};
+
+use super::edge::Edge;
+use crate::mtl::{Caps, Envelope, Found, Incoming, Mtl, OperationId, Outgoing};
+use crate::{Counter, Error, PeerId, Result, Span, WaitSet};
+
+#[sabi_trait]
+pub trait RawMtl: Send {
+    fn caps(&self) -> Caps;
+    fn address(&self) -> RVec<u8>;
+    fn try_send(&mut self, to: &Envelope, message: RSlice<'_, u8>) -> bool;
+    fn send(&mut self, send: Outgoing);
+    fn receive(&mut self, receive: Incoming);
+    fn probe(&mut self, pattern: &Envelope, claim: bool) -> RResult<ROption<Found>, Error>;
+    fn receive_claimed(&mut self, claim: u64, receive: Incoming);
+    fn cancel(&mut self, operation: OperationId, envelope: &Envelope);
+    fn progress(&mut self) -> RResult<usize, Error>;
+    fn before_sleep(&mut self, wait: &mut WaitSet);
+    fn after_sleep(&mut self);
+    fn is_busy(&self) -> bool;
+    #[sabi(last_prefix_field)]
+    fn describe(&self) -> RString;
+
+    fn flush(&mut self) -> bool {
+        true
+    }
+    fn add_peer(&mut self, _peer: PeerId) -> RResult<(), Error> {
+        ROk(())
+    }
+    fn remove_peer(&mut self, _peer: PeerId) {}
+    fn expose(&mut self, _memory: Span) -> RResult<RVec<u8>, Error> {
+        RErr(Error::unsupported("exposing memory"))
+    }
+    fn conceal(&mut self, _key: RSlice<'_, u8>) {}
+    fn put(&mut self, send: Outgoing, _key: RSlice<'_, u8>, _offset: u64) {
+        send.fail(Error::unsupported("put"));
+    }
+    fn get(&mut self, receive: Incoming, _key: RSlice<'_, u8>, _offset: u64) {
+        receive.fail(Error::unsupported("get"));
+    }
+    fn unmatched(&self, _most: usize) -> RVec<Found> {
+        RVec::new()
+    }
+    fn counters(&self) -> RVec<Counter> {
+        RVec::new()
+    }
+}
+
+impl<T: Mtl> RawMtl for Edge<T> {
+    fn caps(&self) -> Caps {
+        self.ask(T::caps).unwrap_or_default()
+    }
+
+    fn address(&self) -> RVec<u8> {
+        self.ask(T::address).unwrap_or_default().into()
+    }
+
+    #[inline]
+    fn try_send(&mut self, to: &Envelope, message: RSlice<'_, u8>) -> bool {
+        self.call(|mtl| mtl.try_send(to, message.as_slice()))
+            .unwrap_or(false)
+    }
+
+    #[inline]
+    fn send(&mut self, send: Outgoing) {
+        self.hand_over(send, T::send, Outgoing::fail);
+    }
+
+    #[inline]
+    fn receive(&mut self, receive: Incoming) {
+        self.hand_over(receive, T::receive, Incoming::fail);
+    }
+
+    fn probe(&mut self, pattern: &Envelope, claim: bool) -> RResult<ROption<Found>, Error> {
+        self.try_call(|mtl| mtl.probe(pattern, claim).map(Into::into))
+    }
+
+    fn receive_claimed(&mut self, claim: u64, receive: Incoming) {
+        self.hand_over(
+            receive,
+            |mtl, receive| mtl.receive_claimed(claim, receive),
+            Incoming::fail,
+        );
+    }
+
+    fn cancel(&mut self, operation: OperationId, envelope: &Envelope) {
+        self.call(|mtl| mtl.cancel(operation, envelope));
+    }
+
+    #[inline]
+    fn progress(&mut self) -> RResult<usize, Error> {
+        self.vital_call(T::progress)
+    }
+
+    fn before_sleep(&mut self, wait: &mut WaitSet) {
+        // Closing has failed every operation, so whoever waits has something to look at.
+        self.call(|mtl| mtl.before_sleep(wait))
+            .unwrap_or_else(|| wait.poll());
+    }
+
+    fn after_sleep(&mut self) {
+        self.call(T::after_sleep);
+    }
+
+    #[inline]
+    fn is_busy(&self) -> bool {
+        self.ask(T::is_busy).unwrap_or(false)
+    }
+
+    fn describe(&self) -> RString {
+        self.ask(T::describe).unwrap_or_default().into()
+    }
+
+    fn flush(&mut self) -> bool {
+        self.call(T::flush).unwrap_or(true)
+    }
+
+    fn add_peer(&mut self, peer: PeerId) -> RResult<(), Error> {
+        self.try_call(|mtl| mtl.add_peer(peer))
+    }
+
+    fn remove_peer(&mut self, peer: PeerId) {
+        self.call(|mtl| mtl.remove_peer(peer));
+    }
+
+    fn expose(&mut self, memory: Span) -> RResult<RVec<u8>, Error> {
+        self.try_call(|mtl| mtl.expose(memory).map(Into::into))
+    }
+
+    fn conceal(&mut self, key: RSlice<'_, u8>) {
+        self.call(|mtl| mtl.conceal(&key));
+    }
+
+    fn put(&mut self, send: Outgoing, key: RSlice<'_, u8>, offset: u64) {
+        self.hand_over(
+            send,
+            |mtl, send| mtl.put(send, &key, offset),
+            Outgoing::fail,
+        );
+    }
+
+    fn get(&mut self, receive: Incoming, key: RSlice<'_, u8>, offset: u64) {
+        self.hand_over(
+            receive,
+            |mtl, receive| mtl.get(receive, &key, offset),
+            Incoming::fail,
+        );
+    }
+
+    fn unmatched(&self, most: usize) -> RVec<Found> {
+        self.ask(|mtl| mtl.unmatched(most))
+            .unwrap_or_default()
+            .into()
+    }
+
+    fn counters(&self) -> RVec<Counter> {
+        self.ask(T::counters).unwrap_or_default().into()
+    }
+}
+
+/// An open mtl, as the host sees it. [`Mtl`] documents the methods.
+#[repr(transparent)]
+#[derive(StableAbi)]
+pub struct Module(RawMtl_TO<'static, RBox<()>>);
+
+#[allow(missing_docs)]
+impl Module {
+    /// Wraps an open mtl.
+    pub fn new(mtl: impl Mtl) -> Self {
+        Self(RawMtl_TO::from_value(Edge::new(mtl), TD_Opaque))
+    }
+
+    pub fn caps(&self) -> Caps {
+        self.0.caps()
+    }
+
+    pub fn address(&self) -> Vec<u8> {
+        self.0.address().into()
+    }
+
+    #[inline]
+    pub fn try_send(&mut self, to: &Envelope, message: &[u8]) -> bool {
+        self.0.try_send(to, message.into())
+    }
+
+    #[inline]
+    pub fn send(&mut self, send: Outgoing) {
+        self.0.send(send);
+    }
+
+    #[inline]
+    pub fn receive(&mut self, receive: Incoming) {
+        self.0.receive(receive);
+    }
+
+    pub fn probe(&mut self, pattern: &Envelope, claim: bool) -> Result<Option<Found>> {
+        self.0.probe(pattern, claim).map(Into::into).into()
+    }
+
+    pub fn receive_claimed(&mut self, claim: u64, receive: Incoming) {
+        self.0.receive_claimed(claim, receive);
+    }
+
+    pub fn cancel(&mut self, operation: OperationId, envelope: &Envelope) {
+        self.0.cancel(operation, envelope);
+    }
+
+    #[inline]
+    pub fn progress(&mut self) -> Result<usize> {
+        self.0.progress().into()
+    }
+
+    pub fn before_sleep(&mut self, wait: &mut WaitSet) {
+        self.0.before_sleep(wait);
+    }
+
+    pub fn after_sleep(&mut self) {
+        self.0.after_sleep();
+    }
+
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.0.is_busy()
+    }
+
+    pub fn describe(&self) -> String {
+        self.0.describe().into()
+    }
+
+    pub fn flush(&mut self) -> bool {
+        self.0.flush()
+    }
+
+    pub fn add_peer(&mut self, peer: PeerId) -> Result<()> {
+        self.0.add_peer(peer).into()
+    }
+
+    pub fn remove_peer(&mut self, peer: PeerId) {
+        self.0.remove_peer(peer);
+    }
+
+    pub fn expose(&mut self, memory: Span) -> Result<Vec<u8>> {
+        self.0.expose(memory).map(Into::into).into()
+    }
+
+    pub fn conceal(&mut self, key: &[u8]) {
+        self.0.conceal(key.into());
+    }
+
+    pub fn put(&mut self, send: Outgoing, key: &[u8], offset: u64) {
+        self.0.put(send, key.into(), offset);
+    }
+
+    pub fn get(&mut self, receive: Incoming, key: &[u8], offset: u64) {
+        self.0.get(receive, key.into(), offset);
+    }
+
+    pub fn unmatched(&self, most: usize) -> Vec<Found> {
+        self.0.unmatched(most).into()
+    }
+
+    pub fn counters(&self) -> Vec<Counter> {
+        self.0.counters().into()
+    }
+}

@@ -1,0 +1,85 @@
+//! The address vector: peers' addresses to compact handles, and back.
+//!
+//! A btl opens one with [`Host::open_av`] and keeps handles where it would keep addresses. All
+//! addresses in a vector have the same length. A vector can be layered on another by storing the
+//! lower one's handles, as bytes, in its addresses.
+
+use abi_stable::StableAbi;
+
+pub use crate::abi::av::Module;
+use crate::{Host, Params, Result};
+
+/// Everything that an av's author needs.
+pub mod prelude {
+    pub use super::{Av, Handle, Options};
+    pub use crate::prelude::*;
+}
+
+/// Stands for an address, until that has been removed as often as it was inserted.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, StableAbi)]
+pub struct Handle(pub u64);
+
+/// What the user of a vector asks for.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Says what the vector is for. Processes that share a vector give the same name.
+    pub name: String,
+    /// The length of every address, in bytes.
+    pub address_len: usize,
+    /// How many addresses to expect; 0 for the default. The vector grows past it.
+    pub capacity: usize,
+    /// Whether [`Av::find`] will be used, so that its index is worth building from the start.
+    pub reverse: bool,
+    /// Attach to a vector that another process on this host fills. Not every av can.
+    pub read_only: bool,
+}
+
+impl Options {
+    /// A vector of one's own, for addresses of `address_len` bytes.
+    pub fn new(name: &str, address_len: usize) -> Self {
+        Self {
+            name: name.to_owned(),
+            address_len,
+            ..Self::default()
+        }
+    }
+}
+
+/// One way to store addresses. See the [module's documentation](self).
+pub trait Av: Send + Sized + 'static {
+    /// The component's parameters.
+    type Params: Params;
+
+    /// Makes a vector.
+    fn open(params: &Self::Params, host: &Host, options: &Options) -> Result<Self>;
+
+    /// Adds an address. A repeated insert gives the same handle, and is counted.
+    fn insert(&mut self, address: &[u8]) -> Result<Handle>;
+
+    /// Undoes one insert. An unknown handle is an error.
+    fn remove(&mut self, handle: Handle) -> Result<()>;
+
+    /// The address that a handle stands for.
+    fn address(&self, handle: Handle) -> Option<&[u8]>;
+
+    /// The handle of an address.
+    fn find(&mut self, address: &[u8]) -> Option<Handle>;
+
+    /// Adds every address, or after an error none of them.
+    fn insert_many(&mut self, addresses: &[&[u8]]) -> Result<Vec<Handle>> {
+        let mut handles = Vec::with_capacity(addresses.len());
+        for address in addresses {
+            match self.insert(address) {
+                Ok(handle) => handles.push(handle),
+                Err(error) => {
+                    handles
+                        .into_iter()
+                        .try_for_each(|handle| self.remove(handle))?;
+                    return Err(error);
+                }
+            }
+        }
+        Ok(handles)
+    }
+}

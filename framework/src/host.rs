@@ -1,0 +1,88 @@
+//! What a component gets from the process that loaded it.
+
+use abi_stable::StableAbi;
+
+pub use crate::abi::host::Host;
+use crate::{Peer, PeerId, ReadRegion, Result, WriteRegion, av, btl, fifo};
+
+/// A message authentication code under the job's secret.
+pub type Mac = [u8; 16];
+
+/// This process's place in its job.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, StableAbi)]
+pub struct JobInfo {
+    /// This process, as a peer of itself.
+    pub me: PeerId,
+    /// What this process calls itself on the wire. Under a launcher it is the rank.
+    pub name: u64,
+    /// The number of ranks.
+    pub size: u32,
+    /// The number of hosts.
+    pub hosts: u32,
+    /// This host's index among them.
+    pub host_index: u32,
+    /// The number of ranks on this host.
+    pub local_size: u32,
+    /// This rank's index among them.
+    pub local_rank: u32,
+    /// True without a launcher: peers come and go, on any host, and the counts above are all 1.
+    pub is_open: bool,
+}
+
+impl JobInfo {
+    /// Rank `rank` of `size`, all on one host.
+    pub fn on_one_host(rank: u32, size: u32) -> Self {
+        Self {
+            me: PeerId(rank),
+            name: rank.into(),
+            size,
+            hosts: 1,
+            host_index: 0,
+            local_size: size,
+            local_rank: rank,
+            is_open: false,
+        }
+    }
+
+    /// Whether a peer may be on another host. If not, listen on loopback only.
+    pub fn spans_hosts(&self) -> bool {
+        self.is_open || self.hosts > 1
+    }
+}
+
+/// The half of a [`Host`] that knows the peers. Hosts implement it, and its methods are documented
+/// on `Host`.
+#[allow(missing_docs)]
+pub trait Job: Send + Sync {
+    fn info(&self) -> JobInfo;
+    fn peer(&self, peer: PeerId) -> Result<Peer>;
+    fn identify(&self, name: u64) -> Option<PeerId>;
+    fn mac(&self, message: &[u8]) -> Mac;
+}
+
+/// The half of a [`Host`] that opens the selected components. The registry implements it, and its
+/// methods are documented on `Host`.
+#[allow(missing_docs)]
+pub trait Components: Send + Sync {
+    fn open_btls(&self, host: &Host) -> Result<Btls>;
+    fn open_av(&self, host: &Host, options: &av::Options) -> Result<av::Module>;
+    fn open_fifo_writer(
+        &self,
+        entries: WriteRegion,
+        credits: ReadRegion,
+    ) -> Result<fifo::WriterModule>;
+    fn open_fifo_reader(
+        &self,
+        entries: ReadRegion,
+        credits: WriteRegion,
+    ) -> Result<fifo::ReaderModule>;
+}
+
+/// The btls that were selected for a job.
+pub struct Btls {
+    /// Their modules, each component's in the order in which it opened them.
+    pub modules: Vec<btl::Module>,
+    /// Why each other btl is not among them, for the error when a peer has no route.
+    pub passed_over: String,
+}

@@ -1,0 +1,304 @@
+//! Memory that is shared with another process or a device, behind checked accessors.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{ptr, slice};
+
+use abi_stable::StableAbi;
+use abi_stable::std_types::RArc;
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+use crate::{Context, Error, Result};
+
+/// Where a buffer lies.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
+pub struct MemoryKind(u32);
+
+impl MemoryKind {
+    /// Ordinary memory, which the CPU can read and write.
+    pub const HOST: Self = Self(0);
+}
+
+/// A stretch of the caller's memory, for a device or the kernel to read or write.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, StableAbi)]
+pub struct Span {
+    address: usize,
+    len: usize,
+    kind: MemoryKind,
+}
+
+impl Span {
+    /// # Safety
+    /// The memory must stay valid for as long as a registration or a transfer uses the span.
+    pub unsafe fn new(start: *const u8, len: usize) -> Self {
+        Self {
+            address: start.expose_provenance(),
+            len,
+            kind: MemoryKind::HOST,
+        }
+    }
+
+    /// The first byte's address.
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    /// The number of bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Where the memory lies.
+    pub fn kind(&self) -> MemoryKind {
+        self.kind
+    }
+
+    /// The `len` bytes from `offset`. Panics if they do not lie inside.
+    pub fn part(&self, offset: usize, len: usize) -> Self {
+        assert!(
+            offset <= self.len && len <= self.len - offset,
+            "outside the span"
+        );
+        Self {
+            address: self.address + offset,
+            len,
+            kind: self.kind,
+        }
+    }
+}
+
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct Mapping {
+    address: usize,
+    len: usize,
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: `SharedMemory::map` made this mapping, and each region of it holds a reference.
+        let _ = unsafe { mm::munmap(ptr::with_exposed_provenance_mut(self.address), self.len) };
+    }
+}
+
+/// A shared mapping. It lasts until its last clone and region are dropped.
+#[derive(Clone)]
+pub struct SharedMemory(RArc<Mapping>);
+
+impl SharedMemory {
+    /// Anonymous, zeroed memory, and the descriptor by which another process can
+    /// [`attach`](Self::attach) to it. `name` shows only in `/proc`.
+    pub fn create(name: &str, len: usize) -> Result<(Self, OwnedFd)> {
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let fd = fs::memfd_create(name, flags).context("memfd_create")?;
+        fs::ftruncate(&fd, len as u64).context("sizing shared memory")?;
+        fs::fcntl_add_seals(&fd, SealFlags::SHRINK).context("sealing shared memory")?;
+        Ok((Self::map(&fd, 0, len)?, fd))
+    }
+
+    /// Maps the whole of what another process made with [`create`](Self::create).
+    pub fn attach(fd: impl AsFd) -> Result<Self> {
+        // Memory that could shrink would let its maker end this process with SIGBUS.
+        if !fs::fcntl_get_seals(&fd).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) {
+            return Err(Error::invalid("the descriptor is not sealed shared memory"));
+        }
+        let len = fs::fstat(&fd).context("fstat")?.st_size;
+        Self::map(fd, 0, len as usize)
+    }
+
+    /// Maps `len` bytes of a file, such as a device's window, from a page-aligned `offset`.
+    pub fn map(fd: impl AsFd, offset: u64, len: usize) -> Result<Self> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so no existing mapping is replaced.
+        let start = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, fd, offset) };
+        let address = start.context("mapping shared memory")?.expose_provenance();
+        Ok(Self(RArc::new(Mapping { address, len })))
+    }
+
+    /// The number of bytes.
+    pub fn size(&self) -> usize {
+        self.0.len
+    }
+
+    /// The words of the whole mapping, for flags that several processes update.
+    #[inline]
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is page-aligned, outlives `self`, and any bits are a valid word.
+        unsafe {
+            slice::from_raw_parts(ptr::with_exposed_provenance(self.0.address), self.0.len / 8)
+        }
+    }
+
+    /// A part that this side only reads. `offset` is a multiple of 64.
+    pub fn read_region(&self, offset: usize, len: usize) -> Result<ReadRegion> {
+        self.region(offset, len).map(ReadRegion)
+    }
+
+    /// A part that this side only writes. `offset` is a multiple of 64.
+    pub fn write_region(&self, offset: usize, len: usize) -> Result<WriteRegion> {
+        self.region(offset, len).map(WriteRegion)
+    }
+
+    fn region(&self, offset: usize, len: usize) -> Result<Region> {
+        let size = self.size();
+        if !offset.is_multiple_of(64) || offset > size || len > size - offset {
+            return Err(Error::invalid(format_args!(
+                "{len} bytes at offset {offset} are not an aligned part of {size} bytes of shared memory"
+            )));
+        }
+        Ok(Region {
+            address: self.0.address + offset,
+            len,
+            mapping: self.0.clone(),
+        })
+    }
+}
+
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct Region {
+    address: usize,
+    len: usize,
+    mapping: RArc<Mapping>,
+}
+
+impl Region {
+    #[inline]
+    fn at(&self, offset: usize, len: usize) -> *mut u8 {
+        assert!(
+            offset <= self.len && len <= self.len - offset,
+            "outside the region"
+        );
+        ptr::with_exposed_provenance_mut(self.address + offset)
+    }
+
+    #[inline]
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(
+            offset.is_multiple_of(8),
+            "a word's offset is a multiple of 8"
+        );
+        // SAFETY: the word is aligned and inside the mapping, which `self` keeps alive.
+        unsafe { AtomicU64::from_ptr(self.at(offset, 8).cast()) }
+    }
+}
+
+/// Shared memory that this side reads and the other side writes. Offsets are in bytes, and one
+/// that lies outside panics.
+#[repr(transparent)]
+#[derive(StableAbi)]
+pub struct ReadRegion(Region);
+
+impl ReadRegion {
+    /// The number of bytes.
+    pub fn size(&self) -> usize {
+        self.0.len
+    }
+
+    /// Reads a word, and with it all that the other side wrote before storing it.
+    #[inline]
+    pub fn load(&self, offset: usize) -> u64 {
+        self.0.word(offset).load(Ordering::Acquire)
+    }
+
+    /// Bytes that the other side has published, and leaves alone until told that they were read.
+    #[inline]
+    pub fn bytes(&self, offset: usize, len: usize) -> &[u8] {
+        // SAFETY: the bytes lie inside the mapping, which `self` keeps alive. As with any shared
+        // mapping, only the protocol between the two sides keeps them from changing meanwhile.
+        unsafe { slice::from_raw_parts(self.0.at(offset, len), len) }
+    }
+}
+
+/// Shared memory that this side writes and the other side reads. It cannot be read from here,
+/// as it may lie across a link on which reads are very slow.
+#[repr(transparent)]
+#[derive(StableAbi)]
+pub struct WriteRegion(Region);
+
+impl WriteRegion {
+    /// The number of bytes.
+    pub fn size(&self) -> usize {
+        self.0.len
+    }
+
+    /// Writes a word, which publishes all earlier writes.
+    #[inline]
+    pub fn store(&mut self, offset: usize, value: u64) {
+        self.0.word(offset).store(value, Ordering::Release);
+    }
+
+    /// Writes bytes, which a later [`store`](Self::store) publishes.
+    #[inline]
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        let target = self.0.at(offset, bytes.len());
+        // SAFETY: the target lies inside the mapping, which `self` keeps alive.
+        unsafe { copy(bytes, target) };
+    }
+
+    /// Sets every byte to zero.
+    pub fn clear(&mut self) {
+        // SAFETY: the region lies inside the mapping, which `self` keeps alive.
+        unsafe { self.0.at(0, self.0.len).write_bytes(0, self.0.len) };
+    }
+}
+
+/// `memcpy`, with one or two words copied in line: the call costs more than they do.
+///
+/// # Safety
+/// `target` must be valid for `source.len()` bytes, which do not overlap `source`.
+#[inline]
+pub(crate) unsafe fn copy(source: &[u8], target: *mut u8) {
+    let (from, len) = (source.as_ptr(), source.len());
+    // SAFETY: both stretches are `len` bytes long, by the caller's promise.
+    unsafe {
+        if (8..=16).contains(&len) {
+            ptr::copy_nonoverlapping(from, target, 8);
+            ptr::copy_nonoverlapping(from.add(len - 8), target.add(len - 8), 8);
+        } else if len > 0 {
+            ptr::copy_nonoverlapping(from, target, len);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_mapping_sees_every_length_written() {
+        let (memory, fd) = SharedMemory::create("test", 4096).unwrap();
+        let mut writer = memory.write_region(64, 128).unwrap();
+        let reader = SharedMemory::attach(fd)
+            .unwrap()
+            .read_region(64, 128)
+            .unwrap();
+        for len in 0..64 {
+            let bytes: Vec<u8> = (1..=len).collect();
+            writer.clear();
+            writer.write(3, &bytes);
+            assert_eq!(
+                reader.bytes(3, bytes.len() + 1),
+                [&bytes[..], &[0]].concat()
+            );
+        }
+    }
+
+    #[test]
+    fn regions_outside_and_unsealed_files_are_refused() {
+        let (memory, _) = SharedMemory::create("test", 4096).unwrap();
+        assert!(memory.read_region(4032, 65).is_err());
+        assert!(memory.read_region(64, usize::MAX).is_err());
+        assert!(memory.write_region(8, 8).is_err());
+        let unsealed = fs::memfd_create("test", MemfdFlags::CLOEXEC).unwrap();
+        assert!(SharedMemory::attach(unsealed).is_err());
+    }
+}

@@ -1,0 +1,227 @@
+//! The matching transport layer: whole messages, matched by context, source and tag.
+//!
+//! # Life cycle
+//!
+//! 1. [`Mtl::open`] makes the job's one module, and the host publishes its
+//!    [`address`](Mtl::address). It learns a peer's address from [`Host::peer`], on first use.
+//! 2. Each send or receive arrives as a handle, an [`Outgoing`] or an [`Incoming`], which the mtl
+//!    keeps until it completes or fails it. Messages to the process itself come this way too.
+//! 3. [`progress`](Mtl::progress), [`before_sleep`](Mtl::before_sleep) and
+//!    [`after_sleep`](Mtl::after_sleep) are as for a [btl](crate::btl).
+//! 4. Dropping the module fails every handle that it holds.
+//!
+//! # Order
+//!
+//! Two messages from one sender that fit the same receive are matched in the order sent. Two
+//! receives that fit the same message are matched in the order posted.
+//!
+//! Handler messages, which one-sided calls need, take no interface of their own: the host keeps a
+//! receive posted on a context that it reserves, and drives it while the program computes.
+
+use abi_stable::StableAbi;
+
+pub use crate::abi::mtl::Module;
+pub use crate::buffer::{Buffer, Cursor};
+pub use crate::operation::{Incoming, Operation, OperationId, Outgoing};
+use crate::{Counter, Error, Host, Params, PeerId, Result, Span, WaitSet};
+
+/// Everything that an mtl's author needs.
+pub mod prelude {
+    pub use super::{
+        ANY_TAG, Caps, Envelope, Found, Incoming, Mtl, OperationId, Outgoing, SendMode,
+    };
+    pub use crate::prelude::*;
+}
+
+/// The wildcard tag. A message's own tag is never negative.
+pub const ANY_TAG: i32 = -1;
+
+/// A send's destination, or a receive's pattern, in which the peer and the tag may be wildcards.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, StableAbi)]
+pub struct Envelope {
+    /// Keeps communicators apart.
+    pub context: u32,
+    /// The other side.
+    pub peer: PeerId,
+    /// The program's own label.
+    pub tag: i32,
+}
+
+impl Envelope {
+    /// Whether this pattern fits a message whose `peer` is its source.
+    pub fn matches(&self, message: &Envelope) -> bool {
+        self.context == message.context
+            && (self.peer == PeerId::ANY || self.peer == message.peer)
+            && (self.tag == ANY_TAG || self.tag == message.tag)
+    }
+}
+
+/// When a send completes.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
+pub enum SendMode {
+    /// Once its buffer is free.
+    Standard,
+    /// Not before a receive has matched it.
+    Synchronous,
+}
+
+/// What a completed operation moved.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
+pub struct Status {
+    /// The other side.
+    pub source: PeerId,
+    /// The message's tag.
+    pub tag: i32,
+    /// The number of bytes.
+    pub len: usize,
+    /// Whether it was cancelled, and so moved nothing.
+    pub cancelled: bool,
+}
+
+impl Status {
+    /// No message.
+    pub const EMPTY: Self = Self {
+        source: PeerId::ANY,
+        tag: ANY_TAG,
+        len: 0,
+        cancelled: false,
+    };
+}
+
+/// A message that has arrived and that no receive has matched.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
+pub struct Found {
+    /// Its context, source and tag.
+    pub envelope: Envelope,
+    /// The number of bytes.
+    pub len: usize,
+    /// If it was claimed, what names it to [`Mtl::receive_claimed`].
+    pub claim: u64,
+}
+
+/// An mtl's limits.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, StableAbi)]
+pub struct Caps {
+    /// The largest tag; at least 32,767.
+    pub max_tag: i32,
+    /// The largest context; at least 4,095.
+    pub max_context: u32,
+}
+
+impl Default for Caps {
+    fn default() -> Self {
+        Self {
+            max_tag: i32::MAX,
+            max_context: u32::MAX,
+        }
+    }
+}
+
+/// One way to match and move messages. See the [module's documentation](self).
+pub trait Mtl: Send + Sized + 'static {
+    /// The component's parameters.
+    type Params: Params;
+
+    /// Makes the module. Answer [`Error::unavailable`] where this machine lacks what it needs.
+    fn open(params: &Self::Params, host: &Host) -> Result<Self>;
+
+    /// The module's limits, which the host keeps to. It is asked once.
+    fn caps(&self) -> Caps {
+        Caps::default()
+    }
+
+    /// What a peer needs to reach this module.
+    fn address(&self) -> Vec<u8>;
+
+    /// Sends a whole standard-mode message now, if that is cheap. After `false`, which is always a
+    /// valid answer, the host calls [`send`](Self::send).
+    fn try_send(&mut self, _to: &Envelope, _message: &[u8]) -> bool {
+        false
+    }
+
+    /// Starts a send. It is never refused: queue it, or fail it.
+    fn send(&mut self, send: Outgoing);
+
+    /// Posts a receive.
+    fn receive(&mut self, receive: Incoming);
+
+    /// The message that a receive with this pattern would match now. With `claim`, nothing but
+    /// [`receive_claimed`](Self::receive_claimed) can match it afterwards.
+    fn probe(&mut self, pattern: &Envelope, claim: bool) -> Result<Option<Found>>;
+
+    /// Receives the message whose [`Found::claim`] is given.
+    fn receive_claimed(&mut self, claim: u64, receive: Incoming);
+
+    /// Cancels the operation, which was started with `envelope`, unless it has matched already.
+    fn cancel(&mut self, operation: OperationId, envelope: &Envelope);
+
+    /// Does the work that is ready, and returns how many things happened. An error closes the
+    /// module; the loss of one peer fails only the operations that involve it.
+    fn progress(&mut self) -> Result<usize>;
+
+    /// Says what should end the coming sleep. Other calls may come before `after_sleep`.
+    fn before_sleep(&mut self, wait: &mut WaitSet);
+
+    /// The sleep has ended.
+    fn after_sleep(&mut self) {}
+
+    /// Whether it needs `progress` while the program is outside Mica: it holds an operation, or
+    /// has queues or timers running. Keep it cheap.
+    fn is_busy(&self) -> bool {
+        true
+    }
+
+    /// What the module runs on, in a few words for `mica info`.
+    fn describe(&self) -> String {
+        String::new()
+    }
+
+    /// What it has sent.
+    fn counters(&self) -> Vec<Counter> {
+        Vec::new()
+    }
+
+    /// Up to `most` of the messages that no receive has matched, oldest first, for a hang report.
+    fn unmatched(&self, _most: usize) -> Vec<Found> {
+        Vec::new()
+    }
+
+    /// Whether every completed send would arrive even if the module closed now. The host repeats
+    /// it, with `progress`, before closing.
+    fn flush(&mut self) -> bool {
+        true
+    }
+
+    /// Without a launcher: `peer`'s address is known now. Connect, so that its loss is noticed.
+    fn add_peer(&mut self, _peer: PeerId) -> Result<()> {
+        Ok(())
+    }
+
+    /// Without a launcher: fail what involves `peer`, and refuse its messages until it is added
+    /// again.
+    fn remove_peer(&mut self, _peer: PeerId) {}
+
+    /// Opens memory to peers' [`put`](Self::put) and [`get`](Self::get), and returns their key.
+    fn expose(&mut self, _memory: Span) -> Result<Vec<u8>> {
+        Err(Error::unsupported("exposing memory"))
+    }
+
+    /// Undoes [`expose`](Self::expose).
+    fn conceal(&mut self, _key: &[u8]) {}
+
+    /// Writes to the memory that the envelope's peer has exposed, and completes once the bytes are
+    /// there. Failing it as unsupported makes the host use messages.
+    fn put(&mut self, send: Outgoing, _key: &[u8], _offset: u64) {
+        send.fail(Error::unsupported("put"));
+    }
+
+    /// Fills the whole buffer from exposed memory; otherwise like [`put`](Self::put).
+    fn get(&mut self, receive: Incoming, _key: &[u8], _offset: u64) {
+        receive.fail(Error::unsupported("get"));
+    }
+}

@@ -1,0 +1,341 @@
+//! One send or receive in flight.
+//!
+//! The caller owns the [`Operation`], so nothing is allocated. The mtl gets the only handle to it,
+//! an [`Outgoing`] or an [`Incoming`], and completing consumes that handle: safe code cannot touch
+//! a buffer that has been given back.
+
+use std::cell::UnsafeCell;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+use std::slice;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use abi_stable::StableAbi;
+use abi_stable::std_types::ROption::{self, RNone, RSome};
+
+use crate::buffer::Buffer;
+use crate::mtl::{Envelope, SendMode, Status};
+use crate::{Error, ErrorKind, PeerId, Result, Span, abi};
+
+/// The state of one send or receive. A new one counts as done, and a done one can be used again.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct Operation {
+    /// While this is false, `state` belongs to the handle.
+    done: AtomicBool,
+    state: UnsafeCell<State>,
+}
+
+#[repr(C)]
+#[derive(StableAbi)]
+struct State {
+    buffer: Buffer,
+    envelope: Envelope,
+    mode: SendMode,
+    status: Status,
+    error: ROption<Error>,
+}
+
+// SAFETY: `done` hands `state` back and forth; only the unsafe `start_*` write it when done.
+unsafe impl Sync for Operation {}
+
+/// Tells operations apart, for [`Mtl::cancel`](crate::mtl::Mtl::cancel).
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, StableAbi)]
+pub struct OperationId(usize);
+
+impl Default for Operation {
+    #[inline]
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Operation {
+    /// An operation that has not been started.
+    #[inline]
+    pub const fn new() -> Self {
+        let state = State {
+            buffer: Buffer::EMPTY,
+            envelope: Envelope {
+                context: 0,
+                peer: PeerId::ANY,
+                tag: 0,
+            },
+            mode: SendMode::Standard,
+            status: Status::EMPTY,
+            error: RNone,
+        };
+        Self {
+            done: AtomicBool::new(true),
+            state: UnsafeCell::new(state),
+        }
+    }
+
+    /// Begins a send, and returns the mtl's handle to it.
+    ///
+    /// # Safety
+    /// `self` must be done, and not in use by another thread. Until it is done again it must stay
+    /// where it is, and the buffer must stay valid and unchanged.
+    #[inline]
+    pub unsafe fn start_send(&self, to: Envelope, buffer: Buffer, mode: SendMode) -> Outgoing {
+        // SAFETY: passed on to the caller.
+        Outgoing(unsafe { self.start(to, buffer, mode) })
+    }
+
+    /// Begins a receive, and returns the mtl's handle to it.
+    ///
+    /// # Safety
+    /// As for [`start_send`](Self::start_send), and nothing else may read the buffer meanwhile.
+    #[inline]
+    pub unsafe fn start_receive(&self, from: Envelope, buffer: Buffer) -> Incoming {
+        // SAFETY: passed on to the caller.
+        Incoming(unsafe { self.start(from, buffer, SendMode::Standard) })
+    }
+
+    #[inline]
+    unsafe fn start(&self, envelope: Envelope, buffer: Buffer, mode: SendMode) -> Handle {
+        debug_assert!(self.is_done());
+        // SAFETY: the operation is done and unshared, so there is no other reference to `state`.
+        let state = unsafe { &mut *self.state.get() };
+        (state.buffer, state.envelope, state.mode, state.error) = (buffer, envelope, mode, RNone);
+        self.done.store(false, Ordering::Relaxed);
+        Handle(NonNull::from(self))
+    }
+
+    /// Whether the buffer is the caller's again.
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        self.done.load(Ordering::Acquire)
+    }
+
+    /// The operation's identity, which is its address.
+    pub fn id(&self) -> OperationId {
+        OperationId(std::ptr::from_ref(self).addr())
+    }
+
+    /// The destination or the pattern that it was started with.
+    pub fn envelope(&self) -> Envelope {
+        // SAFETY: only `start` writes the envelope, and it excludes other threads.
+        unsafe { (*self.state.get()).envelope }
+    }
+
+    /// What was moved, which a truncated receive has too. Panics unless the operation is done.
+    #[inline]
+    pub fn status(&self) -> Status {
+        self.finished().status
+    }
+
+    /// How it ended. Panics unless the operation is done.
+    #[inline]
+    pub fn outcome(&self) -> Result<Status> {
+        let state = self.finished();
+        match &state.error {
+            RNone => Ok(state.status),
+            RSome(error) => Err(error.clone()),
+        }
+    }
+
+    #[inline]
+    fn finished(&self) -> &State {
+        assert!(self.is_done(), "the operation is still in flight");
+        // SAFETY: it is done, so no handle exists.
+        unsafe { &*self.state.get() }
+    }
+}
+
+#[repr(transparent)]
+#[derive(StableAbi)]
+pub struct Handle(NonNull<Operation>);
+
+// SAFETY: the handle is the only way to the state, and the buffer was given up with it.
+unsafe impl Send for Handle {}
+
+impl Handle {
+    #[inline]
+    fn state(&self) -> &State {
+        // SAFETY: the operation stays in place until this handle completes it.
+        unsafe { &*self.0.as_ref().state.get() }
+    }
+
+    /// # Safety
+    /// The handle must not be used again: the operation's owner may free it at once.
+    #[inline]
+    unsafe fn publish(&self, status: Status, error: Option<Error>) {
+        let operation = self.0.as_ptr();
+        // SAFETY: the state is this handle's until the store, which comes last.
+        unsafe {
+            let state = (*operation).state.get();
+            (*state).status = status;
+            if let Some(error) = error {
+                (*state).error = RSome(error);
+            }
+            (*operation).done.store(true, Ordering::Release);
+        }
+    }
+
+    #[inline]
+    fn finish(self, status: Status, error: Option<Error>) {
+        // SAFETY: the handle is consumed, and not dropped.
+        unsafe { ManuallyDrop::new(self).publish(status, error) };
+    }
+
+    fn nothing_moved(&self) -> Status {
+        let Envelope { peer, tag, .. } = self.state().envelope;
+        Status {
+            source: peer,
+            tag,
+            ..Status::EMPTY
+        }
+    }
+}
+
+/// An mtl that closes or panics thereby fails all that it holds, and nobody waits for ever.
+impl Drop for Handle {
+    #[cold]
+    fn drop(&mut self) {
+        // SAFETY: this is the handle's last use.
+        unsafe { self.publish(self.nothing_moved(), Some(abi::closing_cause())) };
+    }
+}
+
+/// A send that the mtl has yet to complete. Dropping it fails the send.
+#[repr(transparent)]
+#[derive(StableAbi)]
+pub struct Outgoing(Handle);
+
+/// A receive that the mtl has yet to complete. Dropping it fails the receive.
+#[repr(transparent)]
+#[derive(StableAbi)]
+pub struct Incoming(Handle);
+
+macro_rules! common_methods {
+    () => {
+        /// The identity by which it may be cancelled.
+        #[inline]
+        pub fn id(&self) -> OperationId {
+            OperationId(self.0.0.addr().get())
+        }
+
+        /// A send's destination, or a receive's pattern.
+        #[inline]
+        pub fn envelope(&self) -> Envelope {
+            self.0.state().envelope
+        }
+
+        /// The size of the caller's buffer, in bytes.
+        #[inline]
+        pub fn size(&self) -> usize {
+            self.0.state().buffer.len()
+        }
+
+        /// The buffer for a device to use, if it is contiguous.
+        ///
+        /// # Safety
+        /// Every use of the span must end before this handle completes or is dropped.
+        pub unsafe fn span(&self) -> Option<Span> {
+            // SAFETY: the buffer is valid for as long as the handle; the rest is the caller's.
+            unsafe { self.0.state().buffer.span() }
+        }
+
+        /// Completes it with an error.
+        pub fn fail(self, error: Error) {
+            let status = self.0.nothing_moved();
+            self.0.finish(status, Some(error));
+        }
+
+        /// Completes it as cancelled: no message has moved or will.
+        pub fn cancelled(self) {
+            let status = Status {
+                cancelled: true,
+                ..self.0.nothing_moved()
+            };
+            self.0.finish(status, None);
+        }
+    };
+}
+
+impl Outgoing {
+    common_methods!();
+
+    /// When the send may complete.
+    #[inline]
+    pub fn mode(&self) -> SendMode {
+        self.0.state().mode
+    }
+
+    /// The whole message, if it is contiguous.
+    #[inline]
+    pub fn bytes(&self) -> Option<&[u8]> {
+        let buffer = &self.0.state().buffer;
+        // SAFETY: the buffer is valid and unchanged for as long as the handle.
+        buffer
+            .start()
+            .map(|start| unsafe { slice::from_raw_parts(start, buffer.len()) })
+    }
+
+    /// Copies the message's bytes from `offset`. Panics if they do not lie inside it.
+    pub fn read(&self, offset: usize, into: &mut [u8]) {
+        // SAFETY: the buffer is valid for as long as the handle.
+        unsafe { self.0.state().buffer.read(offset, into) };
+    }
+
+    /// Gives the buffer back to the caller.
+    #[inline]
+    pub fn complete(self) {
+        let status = Status {
+            len: self.size(),
+            ..self.0.nothing_moved()
+        };
+        self.0.finish(status, None);
+    }
+}
+
+impl Incoming {
+    common_methods!();
+
+    /// The whole buffer, if it is contiguous. Its bytes may be uninitialised: only write them.
+    #[inline]
+    pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        let buffer = &self.0.state().buffer;
+        // SAFETY: the buffer is valid, and the handle's alone, for as long as the handle.
+        buffer
+            .start()
+            .map(|start| unsafe { slice::from_raw_parts_mut(start, buffer.len()) })
+    }
+
+    /// Stores the message's bytes from `offset`. Those past the end of the buffer are left out.
+    #[inline]
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        if let Some(room) = self.size().checked_sub(offset) {
+            // SAFETY: the buffer is valid, and the handle's alone, for as long as the handle.
+            unsafe {
+                self.0
+                    .state()
+                    .buffer
+                    .write(offset, &bytes[..bytes.len().min(room)])
+            };
+        }
+    }
+
+    /// Ends the receive of a message of `len` bytes: as an error, if the buffer is shorter.
+    #[inline]
+    pub fn complete(self, source: PeerId, tag: i32, len: usize) {
+        let room = self.size();
+        let status = Status {
+            source,
+            tag,
+            len: len.min(room),
+            cancelled: false,
+        };
+        self.0
+            .finish(status, (len > room).then(|| truncated(len, room)));
+    }
+}
+
+#[cold]
+fn truncated(len: usize, room: usize) -> Error {
+    let message =
+        format!("a message of {len} bytes does not fit the receive buffer of {room} bytes");
+    Error::new(ErrorKind::Truncated, message)
+}
