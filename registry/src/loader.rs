@@ -1,0 +1,198 @@
+//! Loads and opens the components that the ranking calls for.
+
+use std::sync::OnceLock;
+
+use dashmap::DashMap;
+use mica_framework::fifo::{ReaderModule, WriterModule};
+use mica_framework::{
+    Btls, Component, Components, Host, JobInfo, ReadRegion, Value, WriteRegion, abi, av, mtl,
+};
+
+use crate::catalog::{Candidate, Catalog};
+use crate::ranking::{Ranking, Standing, Verdict};
+use crate::{Error, Framework, Location, Result, log};
+
+/// The catalog, and the tables of what has been loaded and chosen from it. Components come back
+/// for avs and fifos at any time, from any thread.
+pub(crate) struct Loader {
+    pub catalog: Catalog,
+    /// The outcome of each framework's first ranking.
+    pub standings: DashMap<Framework, Vec<Standing>>,
+    loaded: DashMap<(Framework, String), Component>,
+    fifo: OnceLock<Result<(Component, Vec<Value>)>>,
+}
+
+/// A small table of few shards. The default number is found by reading the cgroup's files.
+pub(crate) fn shared_table<K: Eq + std::hash::Hash, V>() -> DashMap<K, V> {
+    DashMap::with_shard_amount(2)
+}
+
+impl Loader {
+    pub fn new(catalog: Catalog) -> Self {
+        Self {
+            catalog,
+            standings: shared_table(),
+            loaded: shared_table(),
+            fifo: OnceLock::new(),
+        }
+    }
+
+    /// The job's mtl, and its name.
+    pub fn open_mtl(&self, host: &Host) -> Result<(mtl::Module, &str)> {
+        self.open_best(Framework::Mtl, *host.job(), |component, values| {
+            let module = component.open_mtl(&values, host)?;
+            Ok((module.describe(), module))
+        })
+    }
+
+    /// Ranks a framework whose choice does not depend on opening anything.
+    pub fn load_best(&self, framework: Framework, job: JobInfo) -> Result<(Component, Vec<Value>)> {
+        let loaded = |component, values| Ok((String::new(), (component, values)));
+        Ok(self.open_best(framework, job, loaded)?.0)
+    }
+
+    /// Both ends of a fifo must be of one kind, so no failure to open one leads to another kind.
+    fn fifo(&self) -> mica_framework::Result<&(Component, Vec<Value>)> {
+        let load = || self.load_best(Framework::Fifo, JobInfo::on_one_host(0, 1));
+        self.fifo.get_or_init(load).as_ref().map_err(fatal)
+    }
+
+    /// Opens the one component that a job uses of a framework. `open` also says what it runs on.
+    fn open_best<T>(
+        &self,
+        framework: Framework,
+        job: JobInfo,
+        mut open: impl FnMut(Component, Vec<Value>) -> mica_framework::Result<(String, T)>,
+    ) -> Result<(T, &str)> {
+        let mut best = None;
+        self.rank(framework, job, |candidate, component, values| {
+            let (detail, opened) = open(component, values)?;
+            best = Some((opened, candidate.manifest.name.as_str()));
+            Ok(detail)
+        })?;
+        Ok(best.expect("a ranking that chooses nothing is an error"))
+    }
+
+    /// Walks a framework's components, loading those that the job needs. Returns who lost and why.
+    fn rank<'a>(
+        &'a self,
+        framework: Framework,
+        job: JobInfo,
+        mut open: impl FnMut(&'a Candidate, Component, Vec<Value>) -> mica_framework::Result<String>,
+    ) -> Result<String> {
+        let mut ranking = Ranking::new(&self.catalog, framework, job);
+        let outcome = ranking.walk(|candidate, is_requested| {
+            open(
+                candidate,
+                self.load(candidate)?,
+                candidate.values(is_requested),
+            )
+        });
+        let losers = ranking.losers();
+        self.standings.entry(framework).or_insert_with(|| {
+            let verbosity = self.catalog.verbosity(framework);
+            log::announce(framework, verbosity, &ranking.standings);
+            ranking.standings
+        });
+        outcome.map(|()| losers)
+    }
+
+    fn load(&self, candidate: &Candidate) -> mica_framework::Result<Component> {
+        let framework = candidate.manifest.framework;
+        let load = || match &candidate.location {
+            Location::BuiltIn(component) => Ok(component()),
+            Location::File(path) => {
+                let filter = log::filter(self.catalog.verbosity(framework));
+                // SAFETY: the file lies on the search path, whose plugins the user trusts, and
+                // its extents were checked when its manifest was read.
+                unsafe { abi::load(path, filter) }.map_err(|cause| {
+                    let (path, cause) = (path.clone(), cause.to_string());
+                    mica_framework::Error::failed(Error::BadPlugin { path, cause })
+                })
+            }
+        };
+        let entry = (self.loaded).entry((framework, candidate.manifest.name.clone()));
+        entry.or_try_insert_with(load).map(|component| *component)
+    }
+
+    /// One line for each component that failed, or that was asked for and cannot run.
+    pub fn disappointments(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for framework in Framework::ALL {
+            let Some(standings) = self.standings.get(&framework) else {
+                continue;
+            };
+            let has_list = self.catalog.filter(framework).asked().is_some();
+            for Standing { name, verdict } in standings.iter() {
+                match verdict {
+                    Verdict::Chosen(_) | Verdict::PassedOver(_) => {}
+                    Verdict::Unavailable(_) if !has_list => {}
+                    Verdict::Unavailable(_) | Verdict::Failed(_) => lines.push(format!(
+                        "the job goes on without {framework} {name}, which {verdict}"
+                    )),
+                }
+            }
+        }
+        lines
+    }
+}
+
+impl Components for Loader {
+    fn open_btls(&self, host: &Host) -> mica_framework::Result<Btls> {
+        let mut modules = Vec::new();
+        let losers = self.rank(
+            Framework::Btl,
+            *host.job(),
+            |candidate, component, values| {
+                let (name, exclusivity) = (&candidate.manifest.name, candidate.priority().into());
+                let opened = component.open_btl(name, exclusivity, &values, host)?;
+                if opened.is_empty() {
+                    return Err(mica_framework::Error::unavailable(
+                        "it found nothing to run on",
+                    ));
+                }
+                let details: Vec<_> = opened.iter().map(|module| module.describe()).collect();
+                modules.extend(opened);
+                Ok(details.join("; "))
+            },
+        );
+        let passed_over = losers.map_err(|error| fatal(&error))?;
+        Ok(Btls {
+            modules,
+            passed_over,
+        })
+    }
+
+    fn open_av(&self, host: &Host, options: &av::Options) -> mica_framework::Result<av::Module> {
+        let open = |component: Component, values: Vec<Value>| {
+            Ok((String::new(), component.open_av(&values, host, options)?))
+        };
+        let best = self.open_best(Framework::Av, *host.job(), open);
+        best.map(|(module, _)| module)
+            .map_err(|error| fatal(&error))
+    }
+
+    fn open_fifo_writer(
+        &self,
+        entries: WriteRegion,
+        credits: ReadRegion,
+    ) -> mica_framework::Result<WriterModule> {
+        let (component, values) = self.fifo()?;
+        component.open_fifo_writer(values, entries, credits)
+    }
+
+    fn open_fifo_reader(
+        &self,
+        entries: ReadRegion,
+        credits: WriteRegion,
+    ) -> mica_framework::Result<ReaderModule> {
+        let (component, values) = self.fifo()?;
+        component.open_fifo_reader(values, entries, credits)
+    }
+}
+
+/// The kind that stops the job once the calling component passes it up, where any other would let
+/// the ranking go on to that component's rivals.
+fn fatal(error: &Error) -> mica_framework::Error {
+    mica_framework::Error::invalid(error)
+}

@@ -1,0 +1,133 @@
+//! `<framework>_base_verbose`: what components' `tracing` events become.
+//!
+//! A host that has a subscriber gets the events. Without one, a verbosity above 0 installs a
+//! subscriber that writes to standard error. Otherwise nothing is installed, as the process is
+//! the host's; only warnings from opening are caught, to be shown once for the job.
+
+use std::fmt::{self, Write as _};
+use std::io::Write as _;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc::{self, Sender};
+
+use tracing::field::Field;
+use tracing::level_filters::LevelFilter;
+use tracing::subscriber::NoSubscriber;
+use tracing::{Event, Metadata, Subscriber, span};
+
+use crate::{Framework, Standing, Verdict};
+
+/// The verbosity from which the chosen components are named.
+const NAME_CHOSEN: i64 = 10;
+/// The verbosity from which the others are named too, with the reason.
+const NAME_LOSERS: i64 = 20;
+
+/// The rank in front of each line; like standard error, it belongs to the process.
+static RANK: AtomicU32 = AtomicU32::new(0);
+
+/// The most detailed events that a verbosity lets through.
+pub(crate) fn filter(verbosity: i64) -> LevelFilter {
+    match verbosity {
+        ..0 => LevelFilter::OFF,
+        0..30 => LevelFilter::WARN,
+        30..60 => LevelFilter::INFO,
+        60..80 => LevelFilter::DEBUG,
+        80.. => LevelFilter::TRACE,
+    }
+}
+
+/// Sets logging up and runs `open`. Also returns the warnings that nobody else would have heard.
+pub(crate) fn during<T>(
+    rank: u32,
+    verbosities: [(Framework, i64); 4],
+    open: impl FnOnce() -> T,
+) -> (T, Vec<String>) {
+    RANK.store(rank, Ordering::Relaxed);
+    let mut log = Log {
+        verbosities,
+        collector: None,
+    };
+    if !tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
+        return (open(), Vec::new());
+    }
+    if verbosities.iter().any(|&(_, verbosity)| verbosity > 0) {
+        // If another thread has just installed a subscriber, that one gets the events.
+        let _ = tracing::subscriber::set_global_default(log);
+        return (open(), Vec::new());
+    }
+    let (collector, warnings) = mpsc::channel();
+    log.collector = Some(collector);
+    let opened = tracing::subscriber::with_default(log, open);
+    (opened, warnings.try_iter().collect())
+}
+
+/// Names a framework's components on standard error, whatever subscriber there is.
+pub(crate) fn announce(framework: Framework, verbosity: i64, standings: &[Standing]) {
+    for Standing { name, verdict } in standings {
+        let threshold = match verdict {
+            Verdict::Chosen(_) => NAME_CHOSEN,
+            _ => NAME_LOSERS,
+        };
+        if verbosity >= threshold {
+            print(format_args!("{framework} {name}: {verdict}"));
+        }
+    }
+}
+
+/// Writes one line at once, so that the ranks' lines do not mix.
+pub(crate) fn print(line: impl fmt::Display) {
+    let line = format!("mica[{}]: {line}\n", RANK.load(Ordering::Relaxed));
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+struct Log {
+    verbosities: [(Framework, i64); 4],
+    /// Takes the events in place of standard error.
+    collector: Option<Sender<String>>,
+}
+
+/// The framework in a target such as `mca_btl_tcp::link`. The hosts' events count as the mtl's.
+fn framework_of(target: &str) -> Option<Framework> {
+    let mut words = target.split(['_', ':']);
+    match words.next()? {
+        "mca" => Framework::from_name(words.next()?),
+        "mica" => Some(Framework::Mtl),
+        _ => None,
+    }
+}
+
+impl Subscriber for Log {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        let framework = framework_of(metadata.target());
+        let admits = |&(one, verbosity): &(Framework, i64)| {
+            Some(one) == framework && *metadata.level() <= filter(verbosity)
+        };
+        metadata.is_event() && self.verbosities.iter().any(admits)
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        (self.verbosities.iter().map(|&(_, level)| filter(level))).max()
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        let framework = framework_of(event.metadata().target());
+        let mut line = framework.map_or("", Framework::name).to_owned();
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            let _ = match field.name() {
+                "message" => write!(line, " {value:?}"),
+                name => write!(line, " {name}={value:?}"),
+            };
+        });
+        match &self.collector {
+            Some(collector) => drop(collector.send(line)),
+            None => print(line),
+        }
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}

@@ -1,0 +1,187 @@
+//! Every value that any source gives, in order of strength.
+
+use std::path::{Path, PathBuf};
+
+use super::file::ParameterFile;
+use super::source::{Line, Source};
+use super::{open_mpi, own};
+use crate::environment::Environment;
+use crate::settings::Flags;
+use crate::{Error, Result, Settings};
+
+/// One value for one key, not yet checked.
+#[derive(Debug, Clone)]
+pub(crate) struct Assignment {
+    pub key: String,
+    pub text: String,
+    pub source: Source,
+}
+
+impl Assignment {
+    /// The error for this value, given what its parameter takes.
+    pub fn refused(&self, allowed: impl Into<String>) -> Error {
+        Error::BadValue {
+            key: self.key.clone(),
+            value: self.text.clone(),
+            origin: self.source.clone(),
+            allowed: allowed.into(),
+        }
+    }
+}
+
+/// The assignments of all sources, the strongest first: the first one for a key is its value.
+#[derive(Debug, Default)]
+pub(crate) struct Assignments(Vec<Assignment>);
+
+impl Assignments {
+    pub fn gather(
+        settings: &Settings,
+        environment: &Environment,
+        prefix: Option<&Path>,
+    ) -> Result<Self> {
+        let site = |name: &str| prefix.map(|prefix| prefix.join("etc").join(name));
+        let launcher = Flags::of_launcher(environment)?;
+        let mut all = Self::default();
+
+        if let Some(path) = site("mca-params-override.toml").filter(|path| path.exists()) {
+            all.add_file(&path, Source::Override)?;
+        }
+        for flags in [&settings.flags, &launcher] {
+            flags.refuse_contradictions()?;
+            all.add_pairs(&flags.mca, Source::CommandLine);
+        }
+        all.add_pairs(&settings.code, Source::Code);
+        for family in ["MICA_MCA_", "OMPI_MCA_"] {
+            for (key, text) in environment.under(family) {
+                all.add(key, &text, Source::Environment(format!("{family}{key}")));
+            }
+        }
+        for files in [&settings.flags.tune, &launcher.tune, &settings.files] {
+            for path in files.iter().rev() {
+                all.add_file(path, Source::File)?;
+            }
+        }
+        let standard_files: Vec<PathBuf> = match all.find(own::PARAM_FILES) {
+            Some(list) => (list.text.split(',').map(str::trim))
+                .map(|path| environment.expand_home(path).into())
+                .filter(|path| !["", "none"].map(Path::new).contains(&Path::new(path)))
+                .collect(),
+            None => [environment.user_file(), site("mca-params.toml")]
+                .into_iter()
+                .flatten()
+                .filter(|path| path.exists())
+                .collect(),
+        };
+        for path in standard_files {
+            all.add_file(&path, Source::File)?;
+        }
+        Ok(all)
+    }
+
+    /// The assignment that gives `key` its value.
+    pub fn find(&self, key: &str) -> Option<&Assignment> {
+        self.0.iter().find(|assignment| assignment.key == key)
+    }
+
+    /// Whether `key` has a value from a stronger place than `other` has.
+    pub fn outranks(&self, key: &str, other: &str) -> bool {
+        match (self.find(key), self.find(other)) {
+            (Some(_), None) => true,
+            (Some(first), Some(second)) if !first.source.is_beside(&second.source) => {
+                let strongest = self.iter().find(|one| one.key == key || one.key == other);
+                strongest.is_some_and(|one| one.key == key)
+            }
+            _ => false,
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Assignment> {
+        self.0.iter()
+    }
+
+    /// Moves keys from under an alias, such as `btl_vader_`, to under the component's own name.
+    pub fn rename_prefix(&mut self, alias: &str, name: &str) {
+        for assignment in &mut self.0 {
+            if let Some(rest) = assignment.key.strip_prefix(alias) {
+                assignment.key = format!("{name}{rest}");
+            }
+        }
+    }
+
+    /// One warning for each value of a user's that the site's override file cancels.
+    pub fn overridden(&self) -> impl Iterator<Item = String> {
+        let is_forced = |one: &&Assignment| matches!(one.source, Source::Override(_));
+        self.iter().take_while(is_forced).filter_map(move |forced| {
+            let lost = (self.iter().skip_while(is_forced)).find(|one| one.key == forced.key)?;
+            let is_sites_own = match (&forced.source, &lost.source) {
+                (Source::Override(ours), Source::File(theirs)) => {
+                    ours.path.parent() == theirs.path.parent()
+                }
+                _ => false,
+            };
+            (lost.text != forced.text && !is_sites_own).then(|| {
+                format!(
+                    "{} = {:?}, from {}, is ignored: the site's {} sets it to {:?}",
+                    lost.key, lost.text, lost.source, forced.source, forced.text
+                )
+            })
+        })
+    }
+
+    fn add(&mut self, key: &str, text: &str, source: Source) {
+        let (key, text) = open_mpi::translate(normal_key(key), text.trim());
+        self.0.push(Assignment { key, text, source });
+    }
+
+    fn add_pairs(&mut self, pairs: &[(String, String)], source: Source) {
+        for (key, text) in pairs.iter().rev() {
+            self.add(key, text, source.clone());
+        }
+    }
+
+    fn add_file(&mut self, path: &Path, source: fn(Line) -> Source) -> Result<()> {
+        for entry in ParameterFile::read(path)?.entries.iter().rev() {
+            let line = Line {
+                path: path.to_owned(),
+                number: entry.line,
+            };
+            self.add(&entry.key, &entry.text, source(line));
+        }
+        Ok(())
+    }
+}
+
+impl Source {
+    /// Whether two values were given together: on one command line, or in one file.
+    fn is_beside(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Environment(_), Self::Environment(_)) => true,
+            (Self::File(a), Self::File(b)) | (Self::Override(a), Self::Override(b)) => {
+                a.path == b.path
+            }
+            _ => self == other,
+        }
+    }
+}
+
+impl Flags {
+    fn refuse_contradictions(&self) -> Result<()> {
+        let mut seen = std::collections::BTreeMap::new();
+        for (key, second) in &self.mca {
+            if let Some(first) = seen.insert(normal_key(key), second)
+                && first != second
+            {
+                return Err(Error::GivenTwice {
+                    key: normal_key(key),
+                    first: first.clone(),
+                    second: second.clone(),
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn normal_key(key: &str) -> String {
+    key.trim().to_ascii_lowercase()
+}

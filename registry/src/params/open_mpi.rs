@@ -1,0 +1,55 @@
+//! Names from Open MPI job scripts that no Mica component declares.
+
+/// Keys that are accepted and have no effect here. One that ends in `_` stands for its family.
+/// A parameter that a component declares under such a name works as usual.
+const WITHOUT_EFFECT: &str = "\
+    accelerator_ bml_ coll_adapt_ coll_base_ coll_basic_ coll_cuda_ coll_fca_ coll_han_ \
+    coll_hcoll_ coll_inter_ coll_libnbc_ coll_ml_ coll_sm_ coll_sync_ coll_tuned_ coll_ucc_ \
+    common_ errmgr_ ess_ fbtl_ fcoll_ fs_ grpcomm_ hook_ hwloc_ io_ iof_ memory_ mpool_ \
+    odls_ ompi_ oob_ op_ opal_ orte_ osc_ oshmem_ part_ patcher_ plm_ pmix_ pml_ prte_ ras_ \
+    rcache_ reachable_ regx_ rmaps_ rml_ routed_ rtc_ schizo_ sharedfp_ shmem_ smsc_ spml_ \
+    state_ threads_ topo_ \
+    btl_ofi_ btl_openib_ btl_portals4_ btl_smcuda_ btl_uct_ btl_ugni_ btl_usnic_ \
+    mtl_mxm_ mtl_portals4_ mtl_psm_ mtl_psm2_ \
+    btl_base_warn_component_unused btl_base_warn_peer_error \
+    btl_sm_backing_directory btl_sm_segment_size \
+    coll cpu_type initial_wdir num_procs mca_base_env_list mca_base_env_list_delimiter \
+    mpi_abort_print_stack mpi_cuda_support mpi_leave_pinned mpi_leave_pinned_pipeline \
+    mpi_oversubscribe mpi_paffinity_alone mpi_param_check mpi_preconnect_all \
+    mpi_preconnect_mpi mpi_show_handle_leaks mpi_warn_on_fork";
+
+/// Whether old scripts set this key for a part of Open MPI that Mica does not have.
+pub(crate) fn is_without_effect(key: &str) -> bool {
+    WITHOUT_EFFECT
+        .split_whitespace()
+        .any(|known| match known.strip_suffix('_') {
+            Some(family) => key == family || key.starts_with(known),
+            None => key == known,
+        })
+}
+
+/// Rewrites a synonym as the key and value that mean the same to Mica.
+pub(crate) fn translate(key: String, text: &str) -> (String, String) {
+    let lower = text.to_ascii_lowercase().replace(' ', "");
+    let (key, text) = match (key.as_str(), lower.as_str()) {
+        ("mca_component_path", _) => (super::own::COMPONENT_PATH, text),
+        ("mca_param_files", _) => (super::own::PARAM_FILES, text),
+        (super::own::SHOW_LOAD_ERRORS, "all") => (&*key, "true"),
+        (super::own::SHOW_LOAD_ERRORS, "none") => (&*key, "false"),
+        _ => (&*key, text),
+    };
+    (key.to_owned(), text.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_family_covers_its_own_name_and_no_longer_word() {
+        assert!(is_without_effect("osc"));
+        assert!(is_without_effect("osc_ucx_priority"));
+        assert!(!is_without_effect("oscar"));
+        assert!(!is_without_effect("btl_tcp_lnks"));
+    }
+}

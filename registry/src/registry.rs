@@ -1,0 +1,170 @@
+//! The registry as a host sees it.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use dashmap::DashMap;
+use mica_framework::{Host, Job, Params, mtl};
+use serde::Deserialize;
+
+use crate::catalog::{Candidate, Catalog};
+use crate::loader::{Loader, shared_table};
+use crate::params::Owner;
+use crate::{
+    Declaration, Error, Framework, Parameter, Result, Settings, SkippedFile, Standing, log,
+    warnings,
+};
+
+/// The components that a process can use, and the values of all parameters.
+pub struct Registry {
+    loader: Arc<Loader>,
+    /// What the host has declared through [`values_of`](Self::values_of), by full name.
+    host_parameters: DashMap<String, Parameter>,
+    warnings_from_opening: OnceLock<Vec<String>>,
+}
+
+/// The mtl that was chosen for a job.
+pub struct Selection {
+    /// The open module, which has opened the btls if it runs over them.
+    pub mtl: mtl::Module,
+    /// The choices that all ranks must share, such as `mtl soft, fifo blocking`.
+    pub summary: String,
+}
+
+impl Registry {
+    /// Reads every source of parameters and every plugin's manifest, and checks the values and
+    /// the selection lists. No plugin's code runs. `install_prefix` holds `lib/mica` and `etc`.
+    pub fn new(settings: &Settings, install_prefix: Option<&Path>) -> Result<Self> {
+        Ok(Self {
+            loader: Arc::new(Loader::new(Catalog::new(settings, install_prefix)?)),
+            host_parameters: shared_table(),
+            warnings_from_opening: OnceLock::new(),
+        })
+    }
+
+    /// The host's own parameters, each named `<prefix>_<field>`.
+    pub fn values_of<P: Params>(&self, prefix: &str) -> Result<P> {
+        #[derive(Deserialize)]
+        struct Declarations {
+            #[serde(default)]
+            param: Vec<Declaration>,
+        }
+        let faulty = |cause: String| Error::BadDeclaration {
+            owner: format!("{prefix}_*"),
+            cause,
+        };
+        let declarations: Declarations =
+            toml::from_str(P::DECLARATIONS).map_err(|error| faulty(error.to_string()))?;
+        let (framework, component) = prefix.split_once('_').unwrap_or((prefix, "base"));
+        let mut values = Vec::new();
+        for declaration in declarations.param {
+            let name = format!("{prefix}_{}", declaration.name);
+            let owner = Owner::new(framework, component);
+            let parameter = (self.catalog().resolver).named(name.clone(), owner, declaration)?;
+            values.push(parameter.value.clone());
+            self.host_parameters.insert(name, parameter);
+        }
+        P::from_values(&mut values.into_iter()).map_err(|error| faulty(error.to_string()))
+    }
+
+    /// Loads and opens the best mtl for `job`, and through it whatever that runs on.
+    pub fn open_mtl(&self, job: Arc<dyn Job>) -> Result<Selection> {
+        let host = self.host(job);
+        let verbosities = Framework::ALL.map(|one| (one, self.catalog().verbosity(one)));
+        let rank = host.job().me.0;
+        let (opened, warnings) = log::during(rank, verbosities, || self.loader.open_mtl(&host));
+        self.warnings_from_opening.get_or_init(|| warnings);
+        if rank == 0 {
+            let shown = warnings::shown_parameters(self.catalog(), &self.parameters());
+            shown.iter().for_each(log::print);
+        }
+        let (mtl, name) = opened?;
+        Ok(Selection {
+            mtl,
+            summary: format!("mtl {name}{}", self.fifo_summary()),
+        })
+    }
+
+    /// What a component of `job` gets: the way to the selected btls, av and fifo.
+    pub fn host(&self, job: Arc<dyn Job>) -> Host {
+        Host::new(job, self.loader.clone())
+    }
+
+    /// What the user should hear once for the job. Ask after [`values_of`](Self::values_of) and
+    /// [`open_mtl`](Self::open_mtl): the first makes keys known, and the second may add to it.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut all = warnings::collect(self.catalog(), &self.parameters());
+        all.extend(self.loader.disappointments());
+        all.extend(
+            self.warnings_from_opening
+                .get()
+                .into_iter()
+                .flatten()
+                .cloned(),
+        );
+        all
+    }
+
+    /// The text that the strongest source gives for `key`, whether or not anything declares it.
+    pub fn text_of(&self, key: &str) -> Option<&str> {
+        Some(&self.catalog().resolver.assignments.find(key)?.text)
+    }
+
+    /// Every declared parameter: the registry's, the components', then the host's.
+    pub fn parameters(&self) -> Vec<Parameter> {
+        let mut of_host: Vec<_> = self.host_parameters.iter().map(|one| one.clone()).collect();
+        of_host.sort_by(|a, b| a.name.cmp(&b.name));
+        self.catalog()
+            .parameters()
+            .cloned()
+            .chain(of_host)
+            .collect()
+    }
+
+    /// A framework's components, the highest priority first.
+    pub fn candidates(&self, framework: Framework) -> impl Iterator<Item = &Candidate> {
+        self.catalog().candidates(framework)
+    }
+
+    /// How a framework's components have fared in `host`'s job; nothing for btls that no mtl has
+    /// opened. For an av or a fifo that none has needed yet, this loads the one that would serve.
+    pub fn standings(&self, framework: Framework, host: &Host) -> Result<Vec<Standing>> {
+        let standings = &self.loader.standings;
+        if matches!(framework, Framework::Av | Framework::Fifo)
+            && !standings.contains_key(&framework)
+        {
+            self.loader.load_best(framework, *host.job())?;
+        }
+        let recorded = standings.get(&framework).map(|all| all.clone());
+        Ok(recorded.unwrap_or_default())
+    }
+
+    /// The files with a plugin's name that are broken, or hidden by another component.
+    pub fn skipped_files(&self) -> &[SkippedFile] {
+        &self.catalog().skipped
+    }
+
+    /// The folders in which plugins are sought, in order.
+    pub fn search_path(&self) -> &[PathBuf] {
+        &self.catalog().search_path
+    }
+
+    fn catalog(&self) -> &Catalog {
+        &self.loader.catalog
+    }
+
+    /// The fifo that would serve and its parameters, found without loading it.
+    fn fifo_summary(&self) -> String {
+        let filter = self.catalog().filter(Framework::Fifo);
+        let is_admitted = |one: &&Candidate| filter.bars(one.manifest.names()).is_none();
+        let Some(fifo) = self.candidates(Framework::Fifo).find(is_admitted) else {
+            return String::new();
+        };
+        let values = (fifo.parameters.iter()).map(|one| format!(", {} {}", one.name, one.text()));
+        format!(
+            ", fifo {}{}",
+            fifo.manifest.name,
+            values.collect::<String>()
+        )
+    }
+}

@@ -1,0 +1,165 @@
+//! What a host application or a command line says about parameters.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::environment::Environment;
+use crate::params::file::ParameterFile;
+use crate::{Error, Result};
+
+/// The variable in which `mica run` hands its `--mca` and `--tune` flags to the ranks.
+/// `MICA_MCA_*` would not do: the flags rank above and below those.
+pub(crate) const HANDOVER: &str = "MICA_RUN_FLAGS";
+
+/// Mica's flags, for a host application to flatten into its own `clap` parser.
+///
+/// ```
+/// use clap::Parser;
+/// use mica_registry::{McaArgs, Settings};
+///
+/// #[derive(Parser)]
+/// struct Solver {
+///     #[command(flatten)]
+///     mica: McaArgs,
+/// }
+///
+/// let solver = Solver::parse_from(["solver", "--mca", "btl", "tcp,pcie"]);
+/// let settings = Settings::from(solver.mica);
+/// ```
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct McaArgs {
+    /// Set a parameter, such as `--mca btl tcp,pcie`; `mica info` lists them
+    #[arg(long, num_args = 2, value_names = ["KEY", "VALUE"], allow_negative_numbers = true)]
+    mca: Vec<String>,
+
+    /// Read parameters from these files, in TOML or in Open MPI's syntax
+    #[arg(long, value_name = "FILE", value_delimiter = ',')]
+    tune: Vec<PathBuf>,
+}
+
+/// The values and files of one command line, in the order given.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Flags {
+    pub mca: Vec<(String, String)>,
+    pub tune: Vec<PathBuf>,
+}
+
+/// The parameters that a host chooses. The registry adds the environment and the standard files.
+///
+/// ```
+/// let settings = mica_registry::Settings::default()
+///     .file("solver.toml")
+///     .set("btl", "tcp")
+///     .set("btl_tcp_links", 2);
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    pub(crate) flags: Flags,
+    pub(crate) code: Vec<(String, String)>,
+    pub(crate) files: Vec<PathBuf>,
+    environment: Option<Environment>,
+}
+
+impl Settings {
+    /// Sets a parameter. This outranks the environment and yields to `--mca`; a later call wins.
+    #[must_use]
+    pub fn set(mut self, key: impl Into<String>, value: impl ToString) -> Self {
+        self.code.push((key.into(), value.to_string()));
+        self
+    }
+
+    /// Adds a parameter file. It outranks the user's file and yields to `--tune`; a later one wins.
+    #[must_use]
+    pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.files.push(path.into());
+        self
+    }
+
+    /// Adds one `--mca key value`, for a host that parses its command line without [`McaArgs`].
+    #[must_use]
+    pub fn command_line(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.flags.mca.push((key.into(), value.into()));
+        self
+    }
+
+    /// Adds one `--tune file`, for a host that parses its command line without [`McaArgs`].
+    #[must_use]
+    pub fn tune(mut self, path: impl Into<PathBuf>) -> Self {
+        self.flags.tune.push(path.into());
+        self
+    }
+
+    /// Reads these variables in place of the process's own. Without `HOME` or the `XDG_*`
+    /// variables among them, the user's file and plugins are left out too.
+    #[must_use]
+    pub fn environment(mut self, variables: &[(&str, &str)]) -> Self {
+        self.environment = Some(variables.iter().copied().collect());
+        self
+    }
+
+    /// The variables that give a started rank these settings, with the rank of `--mca` and
+    /// `--tune`. The `-x VAR=value` lines of the files are among them.
+    pub fn rank_environment(&self) -> Result<Vec<(String, String)>> {
+        let mut flags = Flags::default();
+        let mut variables = Vec::new();
+        for path in self.files.iter().chain(&self.flags.tune) {
+            variables.extend(ParameterFile::read(path)?.exports);
+            // Ranks may start in another folder.
+            flags
+                .tune
+                .push(std::path::absolute(path).map_err(handover)?);
+        }
+        flags.mca.clone_from(&self.flags.mca);
+        for (key, value) in self.code.iter().rev() {
+            if !flags.mca.iter().any(|(given, _)| given == key) {
+                flags.mca.push((key.clone(), value.clone()));
+            }
+        }
+        if !flags.mca.is_empty() || !flags.tune.is_empty() {
+            let text = toml::to_string(&flags).map_err(handover)?;
+            variables.push((HANDOVER.to_owned(), text));
+        }
+        Ok(variables)
+    }
+
+    pub(crate) fn variables(&self) -> Environment {
+        self.environment
+            .clone()
+            .unwrap_or_else(Environment::of_process)
+    }
+}
+
+impl Flags {
+    /// The flags of the `mica run` that started this process, if one did.
+    pub fn of_launcher(environment: &Environment) -> Result<Self> {
+        match environment.get(HANDOVER) {
+            Some(text) => toml::from_str(&text).map_err(|error| handover(error.message())),
+            None => Ok(Self::default()),
+        }
+    }
+}
+
+fn handover(cause: impl ToString) -> Error {
+    Error::Handover(cause.to_string())
+}
+
+impl From<McaArgs> for Settings {
+    fn from(args: McaArgs) -> Self {
+        let (pairs, _) = args.mca.as_chunks();
+        Self {
+            flags: Flags {
+                mca: pairs.iter().cloned().map(Into::into).collect(),
+                tune: args.tune,
+            },
+            ..Self::default()
+        }
+    }
+}
+
+impl From<&McaArgs> for Settings {
+    fn from(args: &McaArgs) -> Self {
+        args.clone().into()
+    }
+}

@@ -1,0 +1,89 @@
+//! What a user should hear about settings that do not stop the job.
+
+use std::collections::HashSet;
+
+use mica_framework::Value;
+
+use crate::Source;
+use crate::catalog::Catalog;
+use crate::filter::Filter;
+use crate::params::{Parameter, nearest, open_mpi, own};
+
+/// More than this many unknown keys means the wrong file, and a longer list would not help.
+const MAX_UNKNOWN_KEYS: usize = 20;
+
+/// All warnings, given every parameter that is declared.
+pub(crate) fn collect(catalog: &Catalog, parameters: &[Parameter]) -> Vec<String> {
+    let mut warnings = unknown_keys(catalog, parameters);
+    warnings.extend(catalog.resolver.assignments.overridden());
+    warnings.extend(absent_pml(catalog));
+    if catalog.own_value(own::SHOW_LOAD_ERRORS) == Some(&Value::Bool(true)) {
+        warnings.extend(broken_files(catalog));
+    }
+    warnings
+}
+
+fn unknown_keys(catalog: &Catalog, parameters: &[Parameter]) -> Vec<String> {
+    let names = || parameters.iter().map(|parameter| parameter.name.as_str());
+    let is_of_broken_file = |key: &str| {
+        (catalog.skipped.iter().filter(|file| file.error().is_some()))
+            .any(|file| key.starts_with(&format!("{}_{}_", file.framework, file.name)))
+    };
+    let mut seen: HashSet<&str> = names().collect();
+    let mut unknown = (catalog.resolver.assignments.iter())
+        .filter(|given| seen.insert(&given.key))
+        .filter(|given| !open_mpi::is_without_effect(&given.key) && !is_of_broken_file(&given.key));
+    let mut warnings: Vec<String> = (unknown.by_ref().take(MAX_UNKNOWN_KEYS))
+        .map(|given| {
+            format!(
+                "unknown parameter {}, from {}, is ignored; the nearest name is {}",
+                given.key.escape_debug(),
+                given.source,
+                nearest(&given.key, names()).unwrap_or_default()
+            )
+        })
+        .collect();
+    if let more @ 1.. = unknown.count() {
+        warnings.push(format!("{more} more unknown parameters are ignored"));
+    }
+    warnings
+}
+
+fn absent_pml(catalog: &Catalog) -> Option<String> {
+    let filter = Filter::parse(catalog.resolver.assignments.find("pml")).ok()?;
+    let list = filter.asked()?;
+    let absent = (list.names.iter()).find(|name| !["ob1", "cm"].contains(&name.as_str()))?;
+    Some(format!(
+        "pml {absent}, from {}, is absent from Mica, which uses its own components instead",
+        list.source
+    ))
+}
+
+/// A file that the job's selection rules out is none of its business.
+fn broken_files(catalog: &Catalog) -> impl Iterator<Item = String> {
+    catalog.skipped.iter().filter_map(|file| {
+        let filter = catalog.filter(file.framework);
+        let is_wanted = filter.bars([file.name.as_str()].into_iter()).is_none();
+        let error = file.error().filter(|_| is_wanted)?;
+        Some(format!("{error}; the job goes on without that file"))
+    })
+}
+
+/// The lines that `mpi_show_mca_params` asks for.
+pub(crate) fn shown_parameters(catalog: &Catalog, parameters: &[Parameter]) -> Vec<String> {
+    let Some(Value::List(kinds)) = catalog.own_value(own::SHOW_PARAMS) else {
+        return Vec::new();
+    };
+    let is_shown = |parameter: &&Parameter| {
+        let kind = match parameter.source {
+            Source::Default => "default",
+            Source::File(_) | Source::Override(_) => "file",
+            Source::Code => "api",
+            Source::CommandLine | Source::Environment(_) => "enviro",
+        };
+        kinds.iter().any(|one| one == kind || one == "all")
+    };
+    (parameters.iter().filter(is_shown))
+        .map(|one| format!("{} = {} ({})", one.name, one.text(), one.source))
+        .collect()
+}
