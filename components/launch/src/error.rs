@@ -29,6 +29,23 @@ pub enum Error {
     /// The launcher's answer made no sense.
     #[error("the launcher broke the PMI protocol: {0}")]
     Protocol(String),
+    /// The launcher speaks PMIx, whose library is not there.
+    #[error(
+        "the launcher speaks PMIx, but its library cannot be loaded: {0}. Install it (Debian: \
+         libpmix2), name its file in MICA_PMIX_LIBRARY, or use `srun --mpi=pmi2`"
+    )]
+    NoPmix(#[from] libloading::Error),
+    /// A call to the PMIx library failed.
+    #[error(
+        "{call} failed with {status}. If the job is not being ended, check that the PMIx library \
+         suits the launcher; MICA_PMIX_LIBRARY names another"
+    )]
+    Pmix {
+        /// The function.
+        call: &'static str,
+        /// The library's name for the error.
+        status: String,
+    },
     /// The key is too long or has a character that launchers do not carry.
     #[error("`{0}` cannot be a key: use at most 32 letters, digits, `.`, `_` or `-`")]
     BadKey(String),

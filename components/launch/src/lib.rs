@@ -13,16 +13,22 @@
 mod alone;
 mod error;
 mod inherited;
+pub mod lifeline;
 mod lineage;
 pub mod monitor;
 mod node_map;
 pub mod pmi1;
+mod pmix;
 
 use std::cmp::Reverse;
 use std::os::fd::RawFd;
 
 pub use error::{Error, Result};
 pub use node_map::NodeMap;
+
+/// The variable in which `mica run` tells a rank which of the job's programs it runs, when it has
+/// handed the job to a launcher that sees only one.
+pub const APP_NUMBER_VARIABLE: &str = "MICA_RUN_APP_NUMBER";
 
 /// A rank's connection to whatever started the job.
 pub trait Launcher: Send {
@@ -103,4 +109,18 @@ pub fn connect() -> Result<Box<dyn Launcher>> {
 /// The number in an environment variable, if it holds one.
 fn number_in(variable: &str) -> Option<u32> {
     std::env::var(variable).ok()?.trim().parse().ok()
+}
+
+/// The number of this rank's program, given what the launcher takes it to be.
+fn app_number(from_launcher: Option<u32>) -> u32 {
+    number_in(APP_NUMBER_VARIABLE).or(from_launcher).unwrap_or(0)
+}
+
+/// Refuses a key that some launcher would not carry.
+fn check_key(key: &str) -> Result<()> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if key.len() > 32 || !key.chars().all(is_plain) {
+        return Err(Error::BadKey(key.to_owned()));
+    }
+    Ok(())
 }

@@ -9,14 +9,12 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use rustix::net::SocketType;
 
-use crate::{Client, Error, Launcher, NodeMap, Result, inherited, lineage, monitor, number_in};
+use crate::{Client, Error, Launcher, NodeMap, Result, inherited, lifeline, lineage, monitor, number_in};
 use connection::Connection;
 
 /// Bytes in one part of a value. In base64, after the count of parts, they stay within the 900
 /// characters that fit into Slurm's longest line.
 const PART_BYTES: usize = 666;
-
-const MAX_KEY: usize = 32;
 
 inventory::submit!(Client {
     priority: 30,
@@ -36,6 +34,7 @@ fn connect() -> Result<Option<Box<dyn Launcher>>> {
     }
     lineage::mark()?;
     monitor::adopt(socket.as_fd());
+    lifeline::tie_stray_rank()?;
     Ok(Some(Box::new(Pmi1::start(
         Connection::new(socket)?,
         rank,
@@ -69,7 +68,7 @@ impl Pmi1 {
             rank,
             size,
             // Launchers answer -1 for what they do not know.
-            app_number: app.number("appnum").unwrap_or(0),
+            app_number: crate::app_number(app.number("appnum")),
             universe_size: universe.number("size"),
             nodes: NodeMap::one_node(size),
         };
@@ -122,10 +121,7 @@ impl Pmi1 {
 }
 
 fn part_key(rank: u32, key: &str, part: u32) -> Result<String> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    if key.len() > MAX_KEY || !key.chars().all(is_plain) {
-        return Err(Error::BadKey(key.to_owned()));
-    }
+    crate::check_key(key)?;
     Ok(format!("mica-{rank}-{part}-{key}"))
 }
 

@@ -1,0 +1,143 @@
+//! PMIx, which `srun --mpi=pmix` and Open MPI's launchers serve, through the system's `libpmix`.
+
+mod library;
+
+use std::ffi::CStr;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::{AsRawFd, RawFd};
+
+use crate::{Client, Error, Launcher, NodeMap, Result, lineage, monitor};
+use library::{Search, Session, Value, WHOLE_JOB, own_key};
+
+inventory::submit!(Client {
+    priority: 10,
+    connect
+});
+
+fn connect() -> Result<Option<Box<dyn Launcher>>> {
+    if std::env::var_os("PMIX_NAMESPACE").is_none() {
+        return Ok(None);
+    }
+    lineage::mark()?;
+    Ok(Some(Box::new(Pmix::start(Session::start()?)?)))
+}
+
+struct Pmix {
+    session: Session,
+    size: u32,
+    app_number: u32,
+    universe_size: Option<u32>,
+    nodes: NodeMap,
+    /// Carries the status of the barrier that is under way, when that ends.
+    barrier: Option<PipeReader>,
+}
+
+impl Pmix {
+    fn start(session: Session) -> Result<Self> {
+        let size = required(&session, WHOLE_JOB, c"pmix.job.size")?;
+        Ok(Self {
+            size,
+            app_number: crate::app_number(number(&session, session.rank(), c"pmix.appnum")?),
+            universe_size: number(&session, WHOLE_JOB, c"pmix.univ.size")?,
+            nodes: node_map(&session, size)?,
+            session,
+            barrier: None,
+        })
+    }
+}
+
+fn number(session: &Session, rank: u32, key: &CStr) -> Result<Option<u32>> {
+    match session.get(rank, key, Search::Here)? {
+        Some(Value::Number(number)) => Ok(Some(number)),
+        _ => Ok(None),
+    }
+}
+
+fn required(session: &Session, rank: u32, key: &CStr) -> Result<u32> {
+    number(session, rank, key)?.ok_or_else(|| Error::Protocol(format!("it gives no {key:?}")))
+}
+
+/// Tries the descriptions that are the same size for any job, before it asks about each rank.
+fn node_map(session: &Session, size: u32) -> Result<NodeMap> {
+    if number(session, WHOLE_JOB, c"pmix.local.size")? == Some(size) {
+        return Ok(NodeMap::one_node(size));
+    }
+    if let Some(Value::Text(text)) = session.get(WHOLE_JOB, c"pmix.anlmap", Search::Here)?
+        && let Some(nodes) = NodeMap::from_pmi(&text, size)
+    {
+        return Ok(nodes);
+    }
+    let nodes = (0..size).map(|rank| required(session, rank, c"pmix.nodeid"));
+    Ok(NodeMap::from_hosts(nodes.collect::<Result<Vec<_>>>()?))
+}
+
+impl Launcher for Pmix {
+    fn name(&self) -> &'static str {
+        "pmix"
+    }
+
+    fn rank(&self) -> u32 {
+        self.session.rank()
+    }
+
+    fn size(&self) -> u32 {
+        self.size
+    }
+
+    fn app_number(&self) -> u32 {
+        self.app_number
+    }
+
+    fn universe_size(&self) -> Option<u32> {
+        self.universe_size
+    }
+
+    fn nodes(&self) -> &NodeMap {
+        &self.nodes
+    }
+
+    fn publish(&mut self, key: &str, value: &[u8]) -> Result<()> {
+        self.session.put(&own_key(key)?, value)
+    }
+
+    fn fetch(&mut self, rank: u32, key: &str) -> Result<Vec<u8>> {
+        match self.session.get(rank, &own_key(key)?, Search::Everywhere)? {
+            Some(Value::Bytes(bytes)) => Ok(bytes),
+            _ => Err(Error::NotPublished {
+                rank,
+                key: key.to_owned(),
+            }),
+        }
+    }
+
+    fn begin_barrier(&mut self) -> Result<Option<RawFd>> {
+        let (ended, mut end) = io::pipe()?;
+        // A second reader keeps the write from raising SIGPIPE if this client is dropped first.
+        let spare = ended.try_clone()?;
+        self.session.begin_fence(
+            Box::new(move |status| {
+                // If this fails, the reader finds the pipe closed.
+                let _ = end.write_all(&status.to_ne_bytes());
+                drop(spare);
+            }),
+        )?;
+        Ok(Some(self.barrier.insert(ended).as_raw_fd()))
+    }
+
+    fn end_barrier(&mut self) -> Result<()> {
+        let mut status = [0; 4];
+        if let Some(mut ended) = self.barrier.take() {
+            ended.read_exact(&mut status)?;
+        }
+        self.session.check("PMIx_Fence", i32::from_ne_bytes(status))
+    }
+
+    fn abort(&mut self, code: i32, message: &str) {
+        monitor::report_error(message);
+        self.session.abort(code);
+    }
+
+    fn finalize(&mut self) -> Result<()> {
+        self.session.finalize()
+    }
+}
