@@ -113,7 +113,9 @@ fn number_in(variable: &str) -> Option<u32> {
 
 /// The number of this rank's program, given what the launcher takes it to be.
 fn app_number(from_launcher: Option<u32>) -> u32 {
-    number_in(APP_NUMBER_VARIABLE).or(from_launcher).unwrap_or(0)
+    number_in(APP_NUMBER_VARIABLE)
+        .or(from_launcher)
+        .unwrap_or(0)
 }
 
 /// Refuses a key that some launcher would not carry.

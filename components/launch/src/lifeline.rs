@@ -64,7 +64,8 @@ pub(crate) fn tie_stray_rank() -> io::Result<()> {
         return Ok(());
     };
     // SAFETY: these requests only read, and fail on a number that is not open.
-    let [signal, owner] = [F_GETSIG, libc::F_GETOWN].map(|it| unsafe { libc::fcntl(inherited, it) });
+    let [signal, owner] =
+        [F_GETSIG, libc::F_GETOWN].map(|it| unsafe { libc::fcntl(inherited, it) });
     if signal == libc::SIGKILL && owner != -rustix::process::getpgrp().as_raw_pid() {
         let read_end = reopen(inherited)?;
         tie(READ_END.get_or_init(|| read_end), Victim::Process)?;

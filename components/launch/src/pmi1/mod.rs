@@ -9,7 +9,9 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use rustix::net::SocketType;
 
-use crate::{Client, Error, Launcher, NodeMap, Result, inherited, lifeline, lineage, monitor, number_in};
+use crate::{
+    Client, Error, Launcher, NodeMap, Result, inherited, lifeline, lineage, monitor, number_in,
+};
 use connection::Connection;
 
 /// Bytes in one part of a value. In base64, after the count of parts, they stay within the 900

@@ -91,8 +91,21 @@ struct Calls {
     abort: unsafe extern "C" fn(c_int, *const c_char, *const Process, usize) -> c_int,
     put: unsafe extern "C" fn(u8, *const c_char, *const RawValue) -> c_int,
     commit: unsafe extern "C" fn() -> c_int,
-    fence: unsafe extern "C" fn(*const Process, usize, *const Info, usize, Callback, *mut c_void) -> c_int,
-    get: unsafe extern "C" fn(*const Process, *const c_char, *const Info, usize, *mut *mut RawValue) -> c_int,
+    fence: unsafe extern "C" fn(
+        *const Process,
+        usize,
+        *const Info,
+        usize,
+        Callback,
+        *mut c_void,
+    ) -> c_int,
+    get: unsafe extern "C" fn(
+        *const Process,
+        *const c_char,
+        *const Info,
+        usize,
+        *mut *mut RawValue,
+    ) -> c_int,
     error_string: unsafe extern "C" fn(c_int) -> *const c_char,
 }
 
@@ -156,7 +169,9 @@ impl Session {
             data: [bytes.as_ptr().expose_provenance(), bytes.len(), 0],
         };
         // SAFETY: it copies the key and the bytes before it returns.
-        self.check("PMIx_Put", unsafe { (self.calls.put)(SCOPE_GLOBAL, key.as_ptr(), &value) })
+        self.check("PMIx_Put", unsafe {
+            (self.calls.put)(SCOPE_GLOBAL, key.as_ptr(), &value)
+        })
     }
 
     /// The value of `key` for `rank`, if there is one of a kind that Mica uses.
@@ -173,7 +188,9 @@ impl Session {
             self.check("PMIx_Get", status)?;
         }
         // SAFETY: a value that it gives is ours to free.
-        Ok((status == SUCCESS && !found.is_null()).then(|| unsafe { take(found) }).flatten())
+        Ok((status == SUCCESS && !found.is_null())
+            .then(|| unsafe { take(found) })
+            .flatten())
     }
 
     /// Enters a barrier, which also spreads what has been put.
@@ -181,7 +198,8 @@ impl Session {
     pub fn begin_fence(&self, on_end: OnFence) -> Result<()> {
         extern "C" fn ended(status: c_int, on_end: *mut c_void) {
             // SAFETY: this is the box from below, and is called once for it.
-            unsafe { Box::from_raw(on_end.cast::<OnFence>()) }(status);
+            let on_end = unsafe { Box::from_raw(on_end.cast::<OnFence>()) };
+            on_end(status);
         }
 
         // SAFETY: it takes no arguments.
@@ -203,7 +221,9 @@ impl Session {
 
     pub fn finalize(&self) -> Result<()> {
         // SAFETY: it takes an empty list.
-        self.check("PMIx_Finalize", unsafe { (self.calls.finalize)(ptr::null(), 0) })
+        self.check("PMIx_Finalize", unsafe {
+            (self.calls.finalize)(ptr::null(), 0)
+        })
     }
 
     pub fn check(&self, call: &'static str, status: c_int) -> Result<()> {
@@ -234,11 +254,13 @@ unsafe fn take(raw: *mut RawValue) -> Option<Value> {
         let payload = || data.cast::<*mut u8>().read();
         let value = match (*raw).kind {
             TYPE_UINT32 => Some(Value::Number(data.cast::<u32>().read())),
-            TYPE_STRING if !payload().is_null() => {
-                Some(Value::Text(CStr::from_ptr(payload().cast()).to_string_lossy().into()))
-            }
+            TYPE_STRING if !payload().is_null() => Some(Value::Text(
+                CStr::from_ptr(payload().cast()).to_string_lossy().into(),
+            )),
             TYPE_BYTES if payload().is_null() => Some(Value::Bytes(Vec::new())),
-            TYPE_BYTES => Some(Value::Bytes(slice::from_raw_parts(payload(), (*data)[1]).to_vec())),
+            TYPE_BYTES => Some(Value::Bytes(
+                slice::from_raw_parts(payload(), (*data)[1]).to_vec(),
+            )),
             _ => None,
         };
         if matches!((*raw).kind, TYPE_STRING | TYPE_BYTES) {

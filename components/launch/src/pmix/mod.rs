@@ -114,13 +114,11 @@ impl Launcher for Pmix {
         let (ended, mut end) = io::pipe()?;
         // A second reader keeps the write from raising SIGPIPE if this client is dropped first.
         let spare = ended.try_clone()?;
-        self.session.begin_fence(
-            Box::new(move |status| {
-                // If this fails, the reader finds the pipe closed.
-                let _ = end.write_all(&status.to_ne_bytes());
-                drop(spare);
-            }),
-        )?;
+        self.session.begin_fence(Box::new(move |status| {
+            // If this fails, the reader finds the pipe closed.
+            let _ = end.write_all(&status.to_ne_bytes());
+            drop(spare);
+        }))?;
         Ok(Some(self.barrier.insert(ended).as_raw_fd()))
     }
 
