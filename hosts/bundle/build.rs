@@ -27,10 +27,8 @@ fn main() -> Result<()> {
     }
 
     let etc = workspace.root().join("etc");
-    if etc.is_dir() {
-        watch(&etc);
-        stage.add(&etc, Path::new("etc"))?;
-    }
+    watch(&etc);
+    stage.add(&etc, Path::new("etc"))?;
 
     println!("cargo::metadata=prefix={}", stage.prefix().display());
     stage.finish("None")

@@ -4,6 +4,7 @@
 //! `fn main(args: Args) -> anyhow::Result<ExitCode>`.
 
 mod cc;
+mod install;
 mod prefix;
 
 use std::env;
@@ -37,6 +38,8 @@ enum Command {
     /// Compiles and links a C++ program against Mica
     #[command(name = "c++")]
     Cxx(cc::Args),
+    /// Lays out a site install, with mpicc, mpirun, headers, libraries and plugins
+    Install(install::Args),
 }
 
 impl Command {
@@ -44,6 +47,7 @@ impl Command {
         match self {
             Self::Cc(args) => cc::main(&cc::C, args),
             Self::Cxx(args) => cc::main(&cc::CXX, args),
+            Self::Install(args) => install::main(args),
         }
     }
 }

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+/// The C libraries and their header, on top of the standard plugins.
 #[cfg(feature = "bundled")]
-static BUNDLE: mica_bundle::Bundle = {
+pub static BUNDLE: mica_bundle::Bundle = {
     #[allow(unused_imports, reason = "under clippy the bundle has no entries")]
     use mica_bundle::{Bundle, Entry};
     include!(concat!(env!("OUT_DIR"), "/bundle.rs"))
