@@ -3,3 +3,4 @@
 mod support;
 
 mod cc;
+mod run;

@@ -6,6 +6,7 @@
 mod cc;
 mod install;
 mod prefix;
+mod run;
 
 use std::env;
 use std::ffi::OsString;
@@ -33,6 +34,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Starts a parallel job, with mpirun's flags
+    Run(Box<run::Args>),
     /// Compiles and links a C program against Mica
     Cc(cc::Args),
     /// Compiles and links a C++ program against Mica
@@ -45,6 +48,7 @@ enum Command {
 impl Command {
     fn execute(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Run(args) => run::main(*args),
             Self::Cc(args) => cc::main(&cc::C, args),
             Self::Cxx(args) => cc::main(&cc::CXX, args),
             Self::Install(args) => install::main(args),
@@ -64,7 +68,14 @@ fn arguments() -> Vec<OsString> {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse_from(arguments());
+    let cli = match arguments().as_slice() {
+        [program, subcommand, words @ ..] if subcommand == "run" => {
+            let start = [program.clone(), subcommand.clone()];
+            Cli::try_parse_from(start.into_iter().chain(run::normalize(words)))
+                .unwrap_or_else(|error| run::refuse_usage(&error))
+        }
+        arguments => Cli::parse_from(arguments),
+    };
     cli.command.execute().unwrap_or_else(|error| {
         eprintln!("mica: {error:#}");
         ExitCode::FAILURE

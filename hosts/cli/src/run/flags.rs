@@ -1,0 +1,151 @@
+//! The flags of `mica run`, which are `mpirun`'s.
+
+use std::ffi::OsString;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use clap::{ArgAction, Parser};
+use mica_registry::McaArgs;
+
+use super::output::Style;
+use super::placement::{Binding, Mapping};
+
+/// The command line of `mica run`, once [`normalize`](super::normalize) has been over it.
+#[derive(clap::Args)]
+#[command(
+    args_override_self = true,
+    version,
+    display_name = "mica",
+    after_help = "Several programs in one job:  mica run -n 1 ./master : -n 3 ./worker"
+)]
+pub struct Args {
+    #[command(flatten)]
+    pub(super) first: ProgramFlags,
+
+    #[command(flatten)]
+    pub(super) mca: McaArgs,
+
+    #[command(flatten)]
+    pub(super) job: JobFlags,
+}
+
+/// What is said of one program of the job.
+#[derive(Parser)]
+#[command(no_binary_name = true, args_override_self = true, about = None, long_about = None)]
+pub(super) struct ProgramFlags {
+    /// Number of ranks [default: one for each core, or for each slot of the hosts]
+    #[arg(short = 'n', long = "np", short_alias = 'c', value_name = "N")]
+    pub ranks: Option<NonZeroU32>,
+
+    /// Set a variable in the ranks of this and all later programs; `-x VAR` passes one on
+    #[arg(short = 'x', value_name = "VAR[=VALUE]")]
+    pub exports: Vec<OsString>,
+
+    /// MPICH's form of `-x VAR=VALUE`
+    #[arg(
+        long,
+        alias = "genv",
+        num_args = 2,
+        allow_hyphen_values = true,
+        hide = true
+    )]
+    pub env: Vec<OsString>,
+
+    /// The ranks' working directory
+    #[arg(long, alias = "wd", value_name = "DIR")]
+    pub wdir: Option<PathBuf>,
+
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+}
+
+/// What is said of the whole job.
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub(super) struct JobFlags {
+    /// Run on these hosts, such as `a:2,b`; a host without a number has one slot
+    #[arg(
+        short = 'H',
+        long,
+        alias = "hosts",
+        value_name = "LIST",
+        value_delimiter = ','
+    )]
+    pub host: Vec<String>,
+
+    /// Run on the hosts in this file, whose lines are `name slots=N`
+    #[arg(long, alias = "machinefile", short_alias = 'f', value_name = "FILE")]
+    pub hostfile: Option<PathBuf>,
+
+    /// Ranks on each host
+    #[arg(short = 'N', long, alias = "ppn", value_name = "K")]
+    pub npernode: Option<NonZeroU32>,
+
+    /// Deal ranks out by slot, hwthread, core, numa, package, node or ppr:K:node; add :PE=n for n cores each
+    #[arg(long, value_name = "POLICY")]
+    pub map_by: Option<Mapping>,
+
+    /// Pin each rank to its hwthread, core, numa or package [default: none]
+    #[arg(long, value_name = "LEVEL")]
+    pub bind_to: Option<Binding>,
+
+    /// Count hardware threads as cores
+    #[arg(long)]
+    pub use_hwthread_cpus: bool,
+
+    /// Say which processors each rank is pinned to
+    #[arg(long)]
+    pub report_bindings: bool,
+
+    /// Start each line with its rank, as `--output tag` does
+    #[arg(long, alias = "prepend-rank", short_alias = 'l')]
+    pub tag_output: bool,
+
+    /// Any of tag, timestamp, merge-stderr-to-stdout and file=NAME[:nocopy]
+    #[arg(long, value_name = "LIST")]
+    pub output: Option<Style>,
+
+    /// The rank that gets standard input, or `none`
+    #[arg(long, value_name = "RANK", default_value = "0", value_parser = parse_reader)]
+    pub stdin: Reader,
+
+    /// End the job after this many seconds, with a report of what each rank waits for
+    #[arg(long, value_name = "SECONDS", env = "MPIEXEC_TIMEOUT")]
+    pub timeout: Option<u32>,
+
+    /// End with a table of the messages between ranks and of the time spent waiting
+    #[arg(long)]
+    pub report: bool,
+
+    /// Accepted for old scripts: more ranks than cores, and running as root, need no flag
+    #[arg(long, visible_alias = "allow-run-as-root", action = ArgAction::Count)]
+    oversubscribe: u8,
+
+    /// Settings of Open MPI's own launcher, which have no effect.
+    #[arg(
+        long,
+        alias = "pmixmca",
+        num_args = 2,
+        allow_hyphen_values = true,
+        hide = true
+    )]
+    prtemca: Vec<OsString>,
+
+    /// Marks the copy that a cluster's launcher starts for each of this many ranks.
+    #[arg(long, hide = true)]
+    pub rank_of: Option<u32>,
+}
+
+/// The rank that reads standard input, if any does.
+#[derive(Clone, Copy)]
+pub(super) struct Reader(pub Option<u32>);
+
+fn parse_reader(text: &str) -> Result<Reader, &'static str> {
+    if text.eq_ignore_ascii_case("none") {
+        return Ok(Reader(None));
+    }
+    let rank = text.parse().or(Err("give a rank or `none`"))?;
+    Ok(Reader(Some(rank)))
+}

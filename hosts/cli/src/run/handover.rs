@@ -1,0 +1,250 @@
+//! Hands a job that spans hosts to Slurm, Hydra or Open MPI's launcher.
+//!
+//! The launcher is told only how many processes to start, and where. Each is `mica run` again,
+//! with the same command line and the flag `--rank-of`, and turns itself into its rank. So
+//! settings, variables, directories, binding and several programs mean the same under all of them.
+
+use std::convert::Infallible;
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Error, Result};
+use rustix::thread::sched_setaffinity;
+
+use super::hosts::{Host, Hosts, is_in_slurm_allocation, slurm_counts};
+use super::job::{Job, Local, find_program};
+use super::outcome::Refusal;
+use super::placement;
+
+/// Replaces this process with a launcher that runs the job. It returns only to say why not.
+pub(super) fn start_launcher(job: &Job) -> Error {
+    let Err(error) = try_start_launcher(job);
+    error
+}
+
+fn try_start_launcher(job: &Job) -> Result<Infallible> {
+    let style = job.flags.output.clone().unwrap_or_default();
+    if job.flags.report || style.needs_our_relay() {
+        eprintln!(
+            "mica: warning: across hosts, `--report` and all of `--output` but `tag` have no effect"
+        );
+    }
+    let mut launcher = choose_launcher(job, job.flags.tag_output || style.tag)?;
+    let words = crate::arguments().into_iter().skip(2);
+    launcher.arg(env::current_exe()?).arg("run");
+    launcher.arg(format!("--rank-of={}", job.size)).args(words);
+    let error = launcher.exec();
+    Err(error).with_context(|| format!("cannot start {}", launcher.get_program().display()))
+}
+
+fn choose_launcher(job: &Job, tag: bool) -> Result<Command, Refusal> {
+    let find = |name| find_program(name, &env::var_os("PATH").unwrap_or_default());
+    let listed = match &job.hosts {
+        Hosts::Listed(hosts) => Some(deal(job, hosts)),
+        _ => None,
+    };
+    if let Some(srun) = find("srun").filter(|_| is_in_slurm_allocation()) {
+        return Ok(slurm(srun, job, listed.as_deref(), tag));
+    }
+    let Some(hosts) = listed else {
+        return Err(Refusal::program(
+            "this is a Slurm allocation, but `srun` is not on the PATH; install Slurm's client \
+             programs, or add `--host localhost` to run on this host alone",
+        ));
+    };
+    if let Some(mpiexec) = find("mpiexec.hydra") {
+        return Ok(hydra(mpiexec, job, &hosts, tag));
+    }
+    if let Some(prterun) = find("prterun") {
+        return Ok(prrte(prterun, job, &hosts, tag));
+    }
+    Err(Refusal::program(
+        "a job on other hosts needs a launcher that reaches them, and the PATH has none; install \
+         MPICH's `mpiexec.hydra` (Debian: mpich) or Open MPI 5's `prterun`, or run inside a Slurm \
+         allocation",
+    ))
+}
+
+/// The hosts that get ranks, each with how many it gets for its `slots`.
+fn deal(job: &Job, hosts: &[Host]) -> Vec<Host> {
+    let fixed = job.placement.ranks_per_host();
+    let by_host = job.placement.is_by_host().then_some(1);
+    let turn = |host: &Host| u64::from(fixed.or(by_host).unwrap_or(host.slots));
+    let round: u64 = hosts.iter().map(turn).sum();
+    let (rounds, mut left) = (u64::from(job.size) / round, u64::from(job.size) % round);
+    let dealt = hosts.iter().map(|host| {
+        let extra = left.min(turn(host));
+        left -= extra;
+        Host {
+            name: host.name.clone(),
+            slots: (rounds * turn(host) + extra) as u32,
+        }
+    });
+    dealt.filter(|host| host.slots > 0).collect()
+}
+
+fn host_list(hosts: &[Host], slots: impl Fn(&Host) -> u32) -> String {
+    let entries = hosts.iter().map(|it| format!("{}:{}", it.name, slots(it)));
+    entries.collect::<Vec<_>>().join(",")
+}
+
+fn slurm(srun: PathBuf, job: &Job, listed: Option<&[Host]>, tag: bool) -> Command {
+    let mut command = Command::new(srun);
+    command.args(["--mpi=pmi2", "--kill-on-bad-exit=1", "--export=ALL"]);
+    command.arg(format!("--ntasks={}", job.size));
+    let reader = job.flags.stdin.0.map(|rank| rank.to_string());
+    command.arg(format!("--input={}", reader.as_deref().unwrap_or("none")));
+    command.args(tag.then_some("--label"));
+    command.args(
+        job.flags
+            .timeout
+            .map(|it| format!("--time={}", it.div_ceil(60))),
+    );
+    command.args(
+        job.placement
+            .cores_per_rank()
+            .map(|it| format!("--cpus-per-task={it}")),
+    );
+    // A step that this process is part of would otherwise keep the new one waiting for ever.
+    command.args(env::var_os("SLURM_STEP_ID").and(Some("--overlap")));
+
+    let is_by_host = job.placement.is_by_host();
+    if let Some(hosts) = listed {
+        let names: Vec<&str> = match is_by_host {
+            true => hosts
+                .iter()
+                .cycle()
+                .take(job.size as usize)
+                .map(|it| &*it.name)
+                .collect(),
+            false => hosts
+                .iter()
+                .flat_map(|it| vec![&*it.name; it.slots as usize])
+                .collect(),
+        };
+        command.args(["--distribution=arbitrary", "--overcommit"]);
+        command.arg(format!("--nodelist={}", names.join(",")));
+        // With a list of its own, `srun` must not inherit the allocation's count of nodes.
+        command
+            .env_remove("SLURM_NNODES")
+            .env_remove("SLURM_JOB_NUM_NODES");
+    } else if let Hosts::Slurm(slots) = &job.hosts {
+        let fixed = job.placement.ranks_per_host();
+        let nodes = job
+            .size
+            .div_ceil(fixed.unwrap_or(1))
+            .min(slots.len() as u32);
+        command.arg(format!("--nodes={nodes}"));
+        command.args(fixed.map(|ranks| format!("--ntasks-per-node={ranks}")));
+        command.args(is_by_host.then_some("--distribution=cyclic"));
+        command.args((job.size > slots.iter().sum()).then_some("--overcommit"));
+    }
+    command
+}
+
+fn hydra(mpiexec: PathBuf, job: &Job, hosts: &[Host], tag: bool) -> Command {
+    let mut command = Command::new(mpiexec);
+    let is_by_host = job.placement.is_by_host();
+    command.arg("-hosts");
+    command.arg(host_list(
+        hosts,
+        |host| if is_by_host { 1 } else { host.slots },
+    ));
+    command.args(tag.then_some("-prepend-rank"));
+    command.args(["-n", &job.size.to_string()]);
+    command.envs(
+        job.flags
+            .timeout
+            .map(|it| ("MPIEXEC_TIMEOUT", it.to_string())),
+    );
+    if job.flags.stdin.0 != Some(0) {
+        command.stdin(Stdio::null());
+    }
+    if job.flags.stdin.0 > Some(0) {
+        eprintln!("mica: warning: Hydra gives standard input to rank 0 only, so no rank gets it");
+    }
+    command
+}
+
+fn prrte(prterun: PathBuf, job: &Job, hosts: &[Host], tag: bool) -> Command {
+    let mut command = Command::new(prterun);
+    // As Open MPI, it tells each process its place on its host.
+    command.args(["--personality", "ompi", "--allow-run-as-root"]);
+    command.args(["--host", &host_list(hosts, |host| host.slots)]);
+    let level = if job.placement.is_by_host() {
+        "node"
+    } else {
+        "slot"
+    };
+    command.args(["--map-by", level, "--bind-to", "none"]);
+    command.args(["-n", &job.size.to_string()]);
+    let reader = job.flags.stdin.0.map(|rank| rank.to_string());
+    command.args(["--stdin", reader.as_deref().unwrap_or("none")]);
+    if tag {
+        command.args(["--output", "tag"]);
+    }
+    if let Some(seconds) = job.flags.timeout {
+        command.args(["--timeout", &seconds.to_string()]);
+    }
+    // Unlike the other two, it passes on only the variables that it is told to.
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for name in names.filter(|name| job.passes_on(name)) {
+        command.args(["-x", &name]);
+    }
+    command
+}
+
+/// Replaces this process, which a launcher has started, with its rank's program.
+pub(super) fn become_rank(job: &Job) -> Error {
+    let Err(error) = try_become_rank(job);
+    error
+}
+
+fn try_become_rank(job: &Job) -> Result<Infallible> {
+    let (rank, local) = place_from_launcher()
+        .filter(|&(rank, _)| rank < job.size)
+        .context("`--rank-of` is for the processes that `mica run` has a launcher start")?;
+    let processors = job.placement.processors_of(local.rank);
+    if job.flags.report_bindings {
+        eprintln!("{}", placement::describe(rank, processors.as_deref()));
+    }
+    if let Some(processors) = processors {
+        sched_setaffinity(None, &placement::mask(&processors))?;
+    }
+    let mut command = job.command(rank, local)?;
+    command.env(
+        mica_launch::APP_NUMBER_VARIABLE,
+        job.app_number(rank).to_string(),
+    );
+    Err(job.cannot_start(rank, &command.exec()).into())
+}
+
+/// This process's rank and its place on its host.
+fn place_from_launcher() -> Option<(u32, Local)> {
+    let number = |name: &str| env::var(name).ok()?.parse::<u32>().ok();
+    let place = |rank, local_rank, size: Option<u32>| {
+        let local = Local {
+            rank: number(local_rank)?,
+            size: size?,
+        };
+        Some((number(rank)?, local))
+    };
+    let slurm_tasks = || {
+        let tasks = slurm_counts("SLURM_STEP_TASKS_PER_NODE")?;
+        tasks.get(number("SLURM_NODEID")? as usize).copied()
+    };
+    let open_mpi_tasks = number("OMPI_COMM_WORLD_LOCAL_SIZE");
+    place("PMI_RANK", "SLURM_LOCALID", slurm_tasks())
+        .or(place(
+            "PMI_RANK",
+            "MPI_LOCALRANKID",
+            number("MPI_LOCALNRANKS"),
+        ))
+        .or(place(
+            "PMIX_RANK",
+            "OMPI_COMM_WORLD_LOCAL_RANK",
+            open_mpi_tasks,
+        ))
+}

@@ -1,0 +1,66 @@
+//! `mica run`: starts a job's ranks on this host, or hands the job to a cluster's launcher.
+//!
+//! The command line ([`flags`], [`spelling`]) becomes a [`Job`]. If its [`hosts`] are not just this
+//! one, [`handover`] replaces this process with the launcher that is there. Otherwise the
+//! [`supervisor`] starts the ranks ([`spawn`]), serves them PMI-1 ([`pmi_server`]), relays their
+//! [`output`] and ends them all when one fails.
+
+mod family;
+mod flags;
+mod handover;
+mod hang_report;
+mod hosts;
+mod input;
+mod job;
+mod notices;
+mod outcome;
+mod output;
+mod placement;
+mod pmi_server;
+mod rank;
+mod signals;
+mod spawn;
+mod spelling;
+mod supervisor;
+mod topology;
+mod traffic_report;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+pub use flags::Args;
+use job::Job;
+use outcome::Refusal;
+pub use spelling::normalize;
+
+/// Prints clap's help or complaint, and exits as `mpirun` would.
+pub fn refuse_usage(error: &clap::Error) -> ! {
+    if !error.use_stderr() {
+        error.exit();
+    }
+    // There is nowhere to say that standard error has failed.
+    let _ = error.print();
+    std::process::exit(outcome::USAGE_STATUS.into())
+}
+
+/// Runs the job that `args` describe, and gives its exit status.
+pub fn main(args: Args) -> Result<ExitCode> {
+    let status = run(args).or_else(|error| {
+        let refusal: Refusal = error.downcast()?;
+        eprintln!("mica: {refusal}");
+        anyhow::Ok(refusal.status)
+    })?;
+    Ok(ExitCode::from(status))
+}
+
+fn run(args: Args) -> Result<u8> {
+    let job = Job::new(args)?;
+    if job.flags.rank_of.is_some() {
+        return Err(handover::become_rank(&job));
+    }
+    if !job.hosts.is_only_this_one() {
+        return Err(handover::start_launcher(&job));
+    }
+    supervisor::run(&job)
+}

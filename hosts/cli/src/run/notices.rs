@@ -1,0 +1,46 @@
+//! What ranks say on their [monitor](mica_launch::monitor) channels, boiled down for the job.
+
+use std::collections::HashSet;
+
+use mica_launch::monitor::Notice;
+
+use super::hang_report::Inquiry;
+use super::traffic_report::{Amount, TrafficReport};
+
+#[derive(Default)]
+pub(super) struct Notices {
+    /// The question that ranks are now answering, if any.
+    pub inquiry: Option<Inquiry>,
+    pub traffic: TrafficReport,
+    has_shown_error: bool,
+    shown_warnings: HashSet<String>,
+}
+
+impl Notices {
+    /// Files a notice, and gives what the user is to see of it now.
+    pub fn hear(&mut self, rank: u32, notice: Notice) -> Option<String> {
+        match notice {
+            // Later errors are the first again, or follow from it.
+            Notice::Error(message) => {
+                let is_first = !std::mem::replace(&mut self.has_shown_error, true);
+                return is_first.then(|| format!("mica: rank {rank}: {message}"));
+            }
+            Notice::Warning(message) => {
+                let text = format!("mica: warning: {message}");
+                return self.shown_warnings.insert(message).then_some(text);
+            }
+            Notice::State(state) => self.inquiry.as_mut()?.hear(rank, state),
+            Notice::Traffic {
+                peer,
+                component,
+                messages,
+                bytes,
+            } => {
+                let amount = Amount { messages, bytes };
+                self.traffic.add_traffic(rank, peer, component, amount);
+            }
+            Notice::Time { waiting, total } => self.traffic.add_time(rank, waiting, total),
+        }
+        None
+    }
+}

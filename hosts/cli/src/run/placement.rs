@@ -1,0 +1,248 @@
+//! `--map-by` and `--bind-to`: which processors each rank of a host gets.
+
+use std::cell::LazyCell;
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::thread::CpuSet;
+
+use super::flags::JobFlags;
+use super::topology::{self, Level, Processor};
+
+/// The value of `--bind-to`: the group that a rank is pinned to, if any.
+#[derive(Clone, Copy)]
+pub(super) struct Binding(Option<Level>);
+
+impl FromStr for Binding {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        // After a colon come `overload-allowed` and `if-supported`, which always hold.
+        let text = text.trim().to_lowercase();
+        match text.split(':').next().unwrap_or_default() {
+            "none" | "" => Ok(Self(None)),
+            name => Level::named(name)
+                .map(|level| Self(Some(level)))
+                .context("choose none, hwthread, core, numa or package"),
+        }
+    }
+}
+
+/// The value of `--map-by`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Mapping {
+    /// The groups that ranks are dealt to. Without one, ranks fill slots in order.
+    level: Option<Level>,
+    /// `ppr:K`: ranks that go to a group before the next gets any.
+    ranks_each: Option<NonZeroU32>,
+    /// `PE=n`: cores for each rank.
+    cores_each: Option<NonZeroU32>,
+    /// `hwtcpus`: threads count as cores.
+    counts_threads: bool,
+}
+
+impl FromStr for Mapping {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let count = |text: &str| {
+            text.parse()
+                .map_err(|_| anyhow!("`{text}` is no count above 0"))
+        };
+        let text = text.trim().to_lowercase();
+        let mut words = text.split([':', ',']);
+        let mut mapping = Self::default();
+        while let Some(word) = words.next() {
+            match (word, word.strip_prefix("pe=")) {
+                (_, Some(cores)) => mapping.cores_each = Some(count(cores)?),
+                ("ppr", _) => mapping.ranks_each = Some(count(words.next().unwrap_or_default())?),
+                ("hwtcpus", _) => mapping.counts_threads = true,
+                ("" | "slot" | "oversubscribe", _) => {}
+                _ => match Level::named(word) {
+                    Some(level) => mapping.level = Some(level),
+                    None => bail!(
+                        "`{word}` is not known; choose slot, hwthread, core, numa, package, node \
+                         or ppr:K:node, and add :PE=n or :oversubscribe"
+                    ),
+                },
+            }
+        }
+        if mapping.ranks_each.is_some() && mapping.level.is_none() {
+            bail!("say what has that many ranks, as in ppr:2:node");
+        }
+        Ok(mapping)
+    }
+}
+
+/// Where the ranks of a host go.
+pub(super) struct Placement {
+    mapping: Mapping,
+    binding: Option<Level>,
+    /// What counts as one slot: a core or a hardware thread.
+    slot: Level,
+    /// Read only if needed: on a large host that takes milliseconds.
+    processors: LazyCell<Vec<Processor>>,
+}
+
+impl Placement {
+    /// `old_binding` is the parameter that stood for `--bind-to` in Open MPI 4.
+    pub fn new(flags: &JobFlags, old_binding: Option<&str>) -> Result<Self> {
+        let mut mapping = flags.map_by.unwrap_or_default();
+        mapping.counts_threads |= flags.use_hwthread_cpus;
+        if flags.npernode.is_some() {
+            (mapping.level, mapping.ranks_each) = (Some(Level::Host), flags.npernode);
+        }
+        let old_binding = old_binding.filter(|text| !text.is_empty()).map(|text| {
+            let binding = text.parse();
+            binding.with_context(|| format!("hwloc_base_binding_policy cannot be `{text}`"))
+        });
+        let binding = flags.bind_to.map(Ok).or(old_binding).transpose()?;
+        Ok(Self::over(mapping, binding, topology::read))
+    }
+
+    fn over(mapping: Mapping, binding: Option<Binding>, read: fn() -> Vec<Processor>) -> Self {
+        let slot = match mapping.counts_threads || mapping.level == Some(Level::Thread) {
+            true => Level::Thread,
+            false => Level::Core,
+        };
+        Self {
+            mapping,
+            // To ask for cores for each rank is to ask for binding.
+            binding: binding.map_or(mapping.cores_each.and(Some(slot)), |it| it.0),
+            slot,
+            processors: LazyCell::new(read),
+        }
+    }
+
+    /// Whether consecutive ranks go to different hosts.
+    pub fn is_by_host(&self) -> bool {
+        self.mapping.level == Some(Level::Host) && self.mapping.ranks_each.is_none()
+    }
+
+    /// The number of ranks that each host is to have, if the user has fixed it.
+    pub fn ranks_per_host(&self) -> Option<u32> {
+        let (ranks_each, level) = self.mapping.ranks_each.zip(self.mapping.level)?;
+        let groups = topology::groups(&self.processors, level).len() as u32;
+        Some(ranks_each.get().saturating_mul(groups))
+    }
+
+    /// The number of cores that each rank is to have, if the user has fixed it.
+    pub fn cores_per_rank(&self) -> Option<u32> {
+        self.mapping.cores_each.map(NonZeroU32::get)
+    }
+
+    /// The number of ranks that this host has cores for, within its quota of processor time.
+    pub fn slots(&self) -> u32 {
+        let cores = topology::groups(&self.processors, self.slot).len();
+        let quota = std::thread::available_parallelism().map_or(cores, usize::from);
+        (cores.min(quota) as u32 / self.cores_per_rank().unwrap_or(1)).max(1)
+    }
+
+    /// The processors that the host's rank number `local_rank` is pinned to, if it is.
+    pub fn processors_of(&self, local_rank: u32) -> Option<Vec<usize>> {
+        let binding = self.binding?;
+        let cores_each = self.cores_per_rank().unwrap_or(1) as usize;
+        let ranks_each = self.mapping.ranks_each.map_or(1, NonZeroU32::get) as usize;
+        let dealt_to = match self.mapping.level {
+            Some(Level::Thread | Level::Core) if self.mapping.ranks_each.is_none() => Level::Host,
+            level => level.unwrap_or(Level::Host),
+        };
+
+        let groups = topology::groups(&self.processors, dealt_to);
+        let (turn, within_turn) = (
+            local_rank as usize / ranks_each,
+            local_rank as usize % ranks_each,
+        );
+        let slots = topology::groups(&groups[turn % groups.len()], self.slot);
+        let earlier_ranks = turn / groups.len() * ranks_each + within_turn;
+        let own_slots = slots
+            .iter()
+            .cycle()
+            .skip(earlier_ranks * cores_each % slots.len());
+        let own_groups: Vec<_> = own_slots
+            .take(cores_each.min(slots.len()))
+            .map(|slot| slot[0].group(binding))
+            .collect();
+        let processors = self.processors.iter();
+        let own = processors.filter(|it| own_groups.contains(&it.group(binding)));
+        Some(own.map(|it| it.number).collect())
+    }
+}
+
+/// The affinity mask of these processors.
+pub(super) fn mask(processors: &[usize]) -> CpuSet {
+    let mut mask = CpuSet::new();
+    processors.iter().for_each(|&number| mask.set(number));
+    mask
+}
+
+/// The line that `--report-bindings` prints for a rank.
+pub(super) fn describe(rank: u32, processors: Option<&[usize]>) -> String {
+    let host = super::hosts::this_host();
+    match processors {
+        Some(processors) => {
+            format!("mica: rank {rank} on {host} is bound to processors {processors:?}")
+        }
+        None => format!("mica: rank {rank} on {host} is not bound"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Two packages of two cores of two threads; thread `n` shares a core with thread `n + 4`.
+    fn machine() -> Vec<Processor> {
+        let processor = |number: usize| Processor {
+            number,
+            core: number % 4,
+            numa: number % 4 / 2,
+            package: number % 4 / 2,
+        };
+        (0..8).map(processor).collect()
+    }
+
+    #[test]
+    fn ranks_get_the_processors_that_mpirun_would_give() {
+        let cases = [
+            ("slot", None, "[None, None, None]"),
+            ("core", Some("core"), "[[0, 4], [1, 5], [2, 6]]"),
+            ("hwthread", Some("hwthread"), "[[0], [4], [1]]"),
+            ("socket", Some("CORE"), "[[0, 4], [2, 6], [1, 5]]"),
+            (
+                "ppr:1:numa",
+                Some("numa"),
+                "[[0, 1, 4, 5], [2, 3, 6, 7], [0, 1, 4, 5]]",
+            ),
+            ("ppr:2:package", Some("hwthread"), "[[0], [1], [2]]"),
+            (
+                "slot:PE=2",
+                None,
+                "[[0, 1, 4, 5], [2, 3, 6, 7], [0, 1, 4, 5]]",
+            ),
+            (
+                "node:PE=2:oversubscribe",
+                Some("none"),
+                "[None, None, None]",
+            ),
+        ];
+        for (mapping, binding, expected) in cases {
+            let binding = binding.map(|text| text.parse().unwrap());
+            let placement = Placement::over(mapping.parse().unwrap(), binding, machine);
+            let got = format!("{:?}", [0, 1, 2].map(|rank| placement.processors_of(rank)));
+            assert_eq!(
+                got.replace("Some(", "").replace(')', ""),
+                expected,
+                "{mapping}"
+            );
+        }
+    }
+
+    #[test]
+    fn mappings_that_make_no_sense_are_refused() {
+        for text in ["rack", "ppr:0:node", "ppr:2", "core:PE=x"] {
+            assert!(text.parse::<Mapping>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Turns the command lines that `mpirun` takes into ones that `clap` takes.
+
+use std::ffi::{OsStr, OsString};
+
+use clap::{Arg, Command, CommandFactory};
+
+use super::flags::{Args, ProgramFlags};
+
+/// The word between two programs of one job.
+pub(super) const SEPARATOR: &str = ":";
+
+/// Rewrites the words after `mica run`.
+///
+/// Long flags get their second dash (`-np`, `-bind-to`), and flags of the whole job move to the
+/// front from whichever program they stand before. A program's own arguments are left alone.
+pub fn normalize(words: &[OsString]) -> Vec<OsString> {
+    let mut all_flags = <Args as clap::Args>::augment_args(Command::new("run"));
+    all_flags.build();
+    let program_flags = ProgramFlags::command();
+    let is_program_flag = |flag: &Arg| {
+        let mut known = program_flags.get_arguments();
+        known.any(|it| it.get_id() == flag.get_id())
+    };
+
+    let (mut job, mut programs) = (Vec::new(), Vec::new());
+    let mut words = words.iter().cloned();
+    while let Some(word) = words.next() {
+        if let Some((flag, spelled, values)) = recognize(&all_flags, &word) {
+            let list = match is_program_flag(flag) {
+                true => &mut programs,
+                false => &mut job,
+            };
+            list.push(spelled);
+            list.extend(words.by_ref().take(values));
+            continue;
+        }
+        // The program, or a flag for clap to refuse.
+        programs.push(word);
+        for word in words.by_ref() {
+            programs.push(word);
+            if programs.last().is_some_and(|word| word == SEPARATOR) {
+                break;
+            }
+        }
+    }
+    job.extend(programs);
+    job
+}
+
+/// The flag that `word` names, its spelling for clap, and how many more words belong to it.
+fn recognize<'a>(flags: &'a Command, word: &OsStr) -> Option<(&'a Arg, OsString, usize)> {
+    // Not an alias, which clap would suggest for every unknown flag that has an `n`.
+    let word = if word == "--n" {
+        OsStr::new("-n")
+    } else {
+        word
+    };
+    let text = word.to_string_lossy();
+    let name = text.strip_prefix("--").or(text.strip_prefix('-'))?;
+    let values = |flag: &Arg, has_one_attached: bool| {
+        let count = flag.get_num_args().map_or(0, |range| range.min_values());
+        count.saturating_sub(has_one_attached.into())
+    };
+
+    let long = name.split('=').next()?;
+    let has_long = |flag: &&Arg| {
+        flag.get_long() == Some(long) || flag.get_all_aliases().is_some_and(|it| it.contains(&long))
+    };
+    if let Some(flag) = flags.get_arguments().find(has_long) {
+        let mut spelled = OsString::from(if text.starts_with("--") { "" } else { "-" });
+        spelled.push(word);
+        return Some((flag, spelled, values(flag, long != name)));
+    }
+
+    let mut letters = text.chars().skip(1);
+    let short = letters.next()?;
+    let has_short = |flag: &&Arg| {
+        let aliases = flag.get_all_short_aliases().unwrap_or_default();
+        flag.get_short() == Some(short) || aliases.contains(&short)
+    };
+    let flag = flags.get_arguments().find(has_short)?;
+    Some((flag, word.into(), values(flag, letters.next().is_some())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn normalized(line: &str) -> String {
+        let words: Vec<_> = line.split(' ').map(OsString::from).collect();
+        let words = normalize(&words).join(OsStr::new(" "));
+        words.into_string().unwrap()
+    }
+
+    #[test]
+    fn long_flags_get_their_second_dash() {
+        assert_eq!(
+            normalized("-mca btl tcp -bind-to=core -np 2 -n4 -x A=1 ./a -np 3"),
+            "--mca btl tcp --bind-to=core --np 2 -n4 -x A=1 ./a -np 3"
+        );
+    }
+
+    #[test]
+    fn flags_of_the_job_move_to_the_front() {
+        assert_eq!(
+            normalized("-np 1 ./a --tag-output : -mca btl sm -wdir /x ./b"),
+            "--mca btl sm --np 1 ./a --tag-output : --wdir /x ./b"
+        );
+    }
+}
