@@ -42,6 +42,7 @@ pub use environment::user_plugin_folder;
 pub use error::{Error, Result};
 pub use manifest::{Framework, Manifest, Reach};
 pub use params::declaration::{Declaration, Kind};
+pub use params::number::{format_size, parse_integer};
 pub use params::source::{Line, Source};
 pub use params::{Owner, Parameter};
 pub use ranking::{Standing, Verdict};

@@ -3,7 +3,7 @@
 pub(crate) mod assignments;
 pub(crate) mod declaration;
 pub(crate) mod file;
-mod number;
+pub(crate) mod number;
 pub(crate) mod open_mpi;
 pub(crate) mod own;
 pub(crate) mod source;

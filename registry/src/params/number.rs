@@ -9,7 +9,7 @@ const UNITS: [(char, &str, u32); 4] = [
 
 /// Reads decimal, `0x` hex or leading-`0` octal, with an optional unit. `k`, `kb` and `KiB` are
 /// all 1024, as in Open MPI. A fraction needs a unit and must come to a whole number.
-pub(crate) fn parse_integer(text: &str) -> Option<i64> {
+pub fn parse_integer(text: &str) -> Option<i64> {
     let text = text.trim().to_ascii_lowercase();
     let (sign, unsigned) = match text.strip_prefix('-') {
         Some(rest) => (-1, rest),
@@ -55,7 +55,7 @@ fn parse_digits(digits: &str, radix: u32) -> Option<i128> {
 }
 
 /// Writes a size exactly, in the largest unit that divides it.
-pub(crate) fn format_size(bytes: i64) -> String {
+pub fn format_size(bytes: i64) -> String {
     UNITS
         .iter()
         .find(|(_, _, shift)| bytes != 0 && bytes % (1 << shift) == 0)
