@@ -1,0 +1,261 @@
+//! An engine without a launcher, whose peers come and go.
+//!
+//! Each process draws a random name. One that restarts has a new name, so nothing that was meant
+//! for its former self can reach it.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use base64::Engine as _;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use mica_framework::{Context, Job, JobInfo, Mac, Peer};
+use mica_registry::{Registry, Settings};
+use serde::{Deserialize, Serialize};
+
+use crate::card::{self, Card, Secret};
+use crate::messages::finalized;
+use crate::patience::Crowding;
+use crate::{Engine, Error, ErrorKind, JoinError, PeerId, Peers, Result};
+
+const SCHEME: &str = "mica:";
+const SHORTEST_SECRET: usize = 16;
+/// How long closing waits for peers to confirm what was sent to them.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// What an address's text holds.
+#[derive(Serialize, Deserialize)]
+struct Address {
+    name: u64,
+    /// Equal for processes that can share memory and local sockets.
+    machine: Mac,
+    card: Vec<u8>,
+    /// Over the rest, so that a damaged address or another secret is noticed at once.
+    seal: Mac,
+}
+
+/// The processes that this one has heard of. Its own [`PeerId`] is 0.
+pub struct Members {
+    name: u64,
+    machine: Mac,
+    secret: Secret,
+    card: OnceLock<Card>,
+    table: Mutex<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    ids: HashMap<u64, PeerId>,
+    /// A peer may send before it is added here, and then has an id but no entry.
+    added: HashMap<PeerId, Peer>,
+}
+
+impl Table {
+    fn id_of(&mut self, name: u64) -> PeerId {
+        let next = PeerId(self.ids.len() as u32);
+        *self.ids.entry(name).or_insert(next)
+    }
+}
+
+impl Members {
+    fn new(secret: &[u8]) -> Result<Self> {
+        if secret.len() < SHORTEST_SECRET {
+            return Err(Error::invalid(format_args!(
+                "the secret has {} bytes, and needs at least {SHORTEST_SECRET}",
+                secret.len()
+            )));
+        }
+        let secret = Secret::derive(secret);
+        let boot =
+            std::fs::read("/proc/sys/kernel/random/boot_id").context("reading the boot id")?;
+        let network =
+            std::fs::metadata("/proc/self/ns/net").context("finding the network namespace")?;
+        let machine = secret.mac(&[&boot[..], &network.ino().to_le_bytes()].concat());
+        let name = u64::from_le_bytes(card::random()?);
+        Ok(Self {
+            name,
+            machine,
+            secret,
+            card: OnceLock::new(),
+            table: Mutex::default(),
+        })
+    }
+
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn card(&self) -> Result<&Card> {
+        self.card
+            .get()
+            .ok_or_else(|| Error::failed("no address is known during open"))
+    }
+
+    fn seal(&self, address: &Address) -> Mac {
+        self.secret.mac(
+            &[
+                &address.name.to_le_bytes()[..],
+                &address.machine,
+                &address.card,
+            ]
+            .concat(),
+        )
+    }
+
+    fn address(&self) -> Result<String> {
+        let card = self.card()?.to_bytes()?;
+        let mut address = Address {
+            name: self.name,
+            machine: self.machine,
+            card,
+            seal: Mac::default(),
+        };
+        address.seal = self.seal(&address);
+        let bytes = postcard::to_stdvec(&address).context("encoding an address")?;
+        Ok(format!("{SCHEME}{}", BASE64_URL_SAFE_NO_PAD.encode(bytes)))
+    }
+
+    fn add(&self, text: &str) -> Result<PeerId> {
+        let encoded = text
+            .trim_start_matches('\u{feff}')
+            .trim()
+            .strip_prefix(SCHEME);
+        let bytes = encoded.and_then(|encoded| BASE64_URL_SAFE_NO_PAD.decode(encoded).ok());
+        let address: Address = bytes
+            .and_then(|bytes| postcard::from_bytes(&bytes).ok())
+            .ok_or_else(|| {
+                Error::invalid(format_args!(
+                    "this is not a whole Mica address, which starts with \"{SCHEME}\""
+                ))
+            })?;
+        if address.seal != self.seal(&address) {
+            return Err(Error::invalid(
+                "the address is damaged, or its owner has another secret",
+            ));
+        }
+        let card = self
+            .card()?
+            .read_other(&address.card, "this endpoint", "the peer")?;
+        let mut table = self.table();
+        let id = table.id_of(address.name);
+        let peer = card.peer(
+            id,
+            address.name,
+            address.machine == self.machine,
+            &format!("peer {}", id.0),
+        );
+        table.added.insert(id, peer);
+        Ok(id)
+    }
+}
+
+impl Job for Members {
+    fn info(&self) -> JobInfo {
+        JobInfo {
+            name: self.name,
+            is_open: true,
+            ..JobInfo::on_one_host(0, 1)
+        }
+    }
+
+    fn peer(&self, peer: PeerId) -> Result<Peer> {
+        self.table().added.get(&peer).cloned().ok_or_else(|| {
+            Error::new(
+                ErrorKind::PeerUnknown,
+                format_args!("peer {} has not been added", peer.0),
+            )
+        })
+    }
+
+    fn identify(&self, name: u64) -> Option<PeerId> {
+        Some(self.table().id_of(name))
+    }
+
+    fn mac(&self, message: &[u8]) -> Mac {
+        self.secret.mac(message)
+    }
+}
+
+impl Engine {
+    /// Opens an engine with no launcher and no peers. Those that it will talk to share `secret`.
+    pub fn open(
+        settings: &Settings,
+        prefix: Option<&Path>,
+        secret: &[u8],
+    ) -> Result<Self, JoinError> {
+        let members = Arc::new(Members::new(secret)?);
+        let registry = Registry::new(settings, prefix)?;
+        let selection = registry.open_mtl(members.clone())?;
+        registry
+            .warnings()
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
+        members
+            .card
+            .get_or_init(|| Card::new(selection.summary, selection.mtl.address()));
+        members.add(&members.address()?)?;
+        Ok(Self::new(
+            selection.mtl,
+            members.info(),
+            Peers::Open(members),
+            registry,
+            Crowding::observe(1),
+        )?)
+    }
+
+    fn members(&self) -> Result<&Members> {
+        match &self.0.peers {
+            Peers::Open(members) => Ok(members),
+            Peers::Launched(_) => Err(Error::invalid("a launched job's peers are its ranks")),
+        }
+    }
+
+    /// One line of text for peers to [add](Self::add_peer). It does not hold the secret.
+    pub fn address(&self) -> Result<String> {
+        self.members()?.address()
+    }
+
+    /// Adds a peer by its [address](Self::address). The same address always gives the same id.
+    pub fn add_peer(&self, address: &str) -> Result<PeerId> {
+        let members = self.members()?;
+        let peer = members.add(address)?;
+        let connected = self
+            .with_mtl(|mtl| mtl.add_peer(peer))
+            .ok_or_else(finalized)?;
+        connected
+            .map(|()| peer)
+            .inspect_err(|_| drop(members.table().added.remove(&peer)))
+    }
+
+    /// Fails all that involves the peer, and refuses its messages unless it is added again.
+    pub fn remove_peer(&self, peer: PeerId) -> Result<()> {
+        if peer == self.0.job.me || self.members()?.table().added.remove(&peer).is_none() {
+            return Err(Error::invalid(format_args!(
+                "there is no peer {} to remove",
+                peer.0
+            )));
+        }
+        self.with_mtl(|mtl| mtl.remove_peer(peer))
+            .ok_or_else(finalized)
+    }
+
+    pub(crate) fn leave_peers(&self) -> Result<()> {
+        let is_flushed = || {
+            self.0
+                .core
+                .lock()
+                .mtl
+                .as_mut()
+                .is_none_or(|mtl| mtl.flush())
+        };
+        let confirmed = self.wait_at_most(LINGER, is_flushed);
+        self.close();
+        confirmed.then_some(()).ok_or_else(|| {
+            Error::failed(format_args!(
+                "a peer did not confirm its messages within {LINGER:?}"
+            ))
+        })
+    }
+}

@@ -1,0 +1,206 @@
+//! Joining and leaving a job that a launcher started.
+
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use mica_framework::{Context, Job, JobInfo, Mac, Peer};
+use mica_launch::{Launcher, NodeMap, monitor};
+use mica_registry::{Registry, Settings};
+
+use crate::card::{self, Card, Secret};
+use crate::patience::Crowding;
+use crate::{Engine, Error, JoinError, PeerId, Peers, Result};
+
+const CARD_KEY: &str = "mica.card";
+/// Rank 0 publishes a byte that says whether its host is crowded, then the secret.
+const JOB_KEY: &str = "mica.job";
+
+/// The job's ranks. Nothing is kept for each: an address is fetched when it is first needed.
+pub struct Ranks {
+    launcher: Mutex<Box<dyn Launcher>>,
+    nodes: NodeMap,
+    info: JobInfo,
+    card: OnceLock<Card>,
+    secret: OnceLock<Secret>,
+    is_crowded: OnceLock<bool>,
+}
+
+impl Ranks {
+    fn new(launcher: Box<dyn Launcher>) -> Self {
+        let (rank, nodes) = (launcher.rank(), launcher.nodes().clone());
+        let host_index = nodes.node_of(rank);
+        let info = JobInfo {
+            hosts: nodes.node_count(),
+            host_index,
+            local_size: nodes.ranks_on(host_index),
+            local_rank: nodes.local_rank(rank),
+            ..JobInfo::on_one_host(rank, launcher.size())
+        };
+        Self {
+            launcher: Mutex::new(launcher),
+            nodes,
+            info,
+            card: OnceLock::new(),
+            secret: OnceLock::new(),
+            is_crowded: OnceLock::new(),
+        }
+    }
+
+    fn launcher(&self) -> MutexGuard<'_, Box<dyn Launcher>> {
+        self.launcher.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Publishes this rank's card, and learns the secret, with one barrier.
+    fn exchange(&self, card: Card, crowding: &Crowding) -> Result<(), JoinError> {
+        let mut launcher = self.launcher();
+        launcher.publish(CARD_KEY, &self.card.get_or_init(|| card).to_bytes()?)?;
+        if self.info.me.0 == 0 {
+            let secret = card::random::<32>()?;
+            launcher.publish(
+                JOB_KEY,
+                &[&[crowding.is_crowded().into()], &secret[..]].concat(),
+            )?;
+        }
+        launcher.begin_barrier()?;
+        launcher.end_barrier()?;
+        let job = launcher.fetch(0, JOB_KEY)?;
+        self.is_crowded.get_or_init(|| job.first() == Some(&1));
+        self.secret.get_or_init(|| Secret::derive(&job));
+        drop(launcher);
+        // If all agree with rank 0, they agree with each other.
+        self.peer(PeerId(0))?;
+        Ok(())
+    }
+}
+
+impl Job for Ranks {
+    fn info(&self) -> JobInfo {
+        self.info
+    }
+
+    fn peer(&self, peer: PeerId) -> Result<Peer> {
+        let (PeerId(rank), size) = (peer, self.info.size);
+        let called = format!("rank {rank}");
+        let own = self
+            .card
+            .get()
+            .ok_or_else(|| Error::failed("no address is known during open"))?;
+        if rank >= size {
+            return Err(Error::invalid(format_args!(
+                "there is no {called} in a job of {size}"
+            )));
+        }
+        if peer == self.info.me {
+            return Ok(own.peer(peer, rank.into(), true, &called));
+        }
+        let bytes = self
+            .launcher()
+            .fetch(rank, CARD_KEY)
+            .context("asking the launcher for an address")?;
+        let card = own.read_other(&bytes, &format!("rank {}", self.info.me.0), &called)?;
+        Ok(card.peer(
+            peer,
+            rank.into(),
+            self.nodes.node_of(rank) == self.info.host_index,
+            &called,
+        ))
+    }
+
+    fn identify(&self, name: u64) -> Option<PeerId> {
+        (name < self.info.size.into()).then_some(PeerId(name as u32))
+    }
+
+    fn mac(&self, message: &[u8]) -> Mac {
+        match self.secret.get() {
+            Some(secret) => secret.mac(message),
+            // Asked too early. A code that matches no other is the safe answer.
+            None => card::random().unwrap_or([0xff; 16]),
+        }
+    }
+}
+
+impl Engine {
+    /// Joins the job that this process was started in, or makes it a job of one.
+    ///
+    /// `prefix` is the install whose plugins and parameter files to use.
+    pub fn join(settings: &Settings, prefix: Option<&Path>) -> Result<Self, JoinError> {
+        let ranks = Arc::new(Ranks::new(mica_launch::connect()?));
+        let registry = Registry::new(settings, prefix)?;
+        let selection = registry.open_mtl(ranks.clone())?;
+        if ranks.info.me.0 == 0 {
+            registry
+                .warnings()
+                .iter()
+                .for_each(|warning| monitor::report_warning(warning));
+        }
+        let crowding = Crowding::observe(ranks.info.local_size);
+        ranks.exchange(
+            Card::new(selection.summary, selection.mtl.address()),
+            &crowding,
+        )?;
+        Ok(Self::new(
+            selection.mtl,
+            ranks.info,
+            Peers::Launched(ranks),
+            registry,
+            crowding,
+        )?)
+    }
+
+    fn ranks(&self) -> Option<&Ranks> {
+        match &self.0.peers {
+            Peers::Launched(ranks) => Some(ranks),
+            Peers::Open(_) => None,
+        }
+    }
+
+    /// The index of the host on which a rank runs.
+    pub fn node_of(&self, peer: PeerId) -> u32 {
+        self.ranks().map_or(0, |ranks| ranks.nodes.node_of(peer.0))
+    }
+
+    /// Whether rank 0's host has more ranks than cores for them. All ranks give the same answer,
+    /// so they can choose an algorithm by it.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.ranks()
+            .is_some_and(|ranks| ranks.is_crowded.get() == Some(&true))
+    }
+
+    /// Which of the job's programs this rank runs, from 0.
+    pub fn app_number(&self) -> u32 {
+        self.ranks()
+            .map_or(0, |ranks| ranks.launcher().app_number())
+    }
+
+    /// How many ranks the job's resources could hold, if the launcher says.
+    pub fn universe_size(&self) -> Option<u32> {
+        self.ranks()?.launcher().universe_size()
+    }
+
+    /// Shows `message` and asks the launcher to end the job. The caller then exits with `code`.
+    pub fn abort(&self, code: i32, message: &str) {
+        match self.ranks() {
+            Some(ranks) if self.0.process == std::process::id() => {
+                ranks.launcher().abort(code, message)
+            }
+            _ => monitor::report_error(message),
+        }
+    }
+
+    /// A rank may need this one's help until it has finished too, so progress goes on meanwhile.
+    pub(crate) fn leave_job(&self, ranks: &Ranks) -> Result<()> {
+        let barrier = ranks.launcher().begin_barrier();
+        if let Ok(Some(fd)) = barrier {
+            // SAFETY: the launcher keeps the descriptor open until it is finalized.
+            self.wait_readable(unsafe { BorrowedFd::borrow_raw(fd) });
+        }
+        self.close();
+        let mut launcher = ranks.launcher();
+        barrier
+            .and_then(|_| launcher.end_barrier())
+            .and_then(|()| launcher.finalize())
+            .map_err(Error::failed)
+    }
+}

@@ -1,0 +1,164 @@
+//! The thread that makes progress while the program is outside Mica.
+//!
+//! It starts on first need, and then is in one of three states:
+//!
+//! - *parked*, when nothing is in flight or one of the program's threads sleeps in Mica;
+//! - *watching* the count of the program's visits, at lengthening intervals and without the lock;
+//! - *serving*, after an interval without a visit, until the next visit.
+//!
+//! So a call that leaves work behind pays a system call only if the thread is parked.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use crate::patience::Patience;
+use crate::sleep::Alarm;
+use crate::{Core, Drive, Engine};
+
+const FIRST_INTERVAL: Duration = Duration::from_micros(200);
+/// Each look interrupts a core for some microseconds, which is 0.1% of this.
+const LONGEST_INTERVAL: Duration = Duration::from_millis(8);
+
+/// The thread's state, under the engine's lock.
+#[derive(Default)]
+pub struct Service {
+    thread: Option<JoinHandle<()>>,
+    /// It is watching or serving.
+    is_engaged: bool,
+}
+
+impl Service {
+    pub fn take_thread(&mut self) -> Option<JoinHandle<()>> {
+        self.thread.take()
+    }
+}
+
+enum Next {
+    Watch,
+    Park,
+    End,
+}
+
+impl Engine {
+    /// Makes sure that work which is left behind goes on.
+    #[inline]
+    pub(crate) fn engage_service(&self, core: &mut Core) {
+        if !core.service.is_engaged && self.needs_service(core) {
+            self.call_service(core);
+        }
+    }
+
+    /// Has the thread serve now, as the program has said that it is leaving.
+    pub(crate) fn hurry_service(&self, core: &mut Core) {
+        self.0.hurry.store(true, Relaxed);
+        if core.mtl.is_some() {
+            self.call_service(core);
+        }
+    }
+
+    pub(crate) fn stop_service(&self, thread: Option<JoinHandle<()>>) {
+        self.0.hurry.store(true, Relaxed);
+        self.0.service_bell.ring();
+        if let Some(thread) =
+            thread.filter(|thread| thread.thread().id() != std::thread::current().id())
+        {
+            // It catches its tasks' panics, and one of its own has been printed already.
+            let _ = thread.join();
+        }
+    }
+
+    #[inline]
+    fn needs_service(&self, core: &Core) -> bool {
+        core.mtl
+            .as_ref()
+            .is_some_and(|mtl| mtl.is_busy() || self.0.tasks.need_service())
+    }
+
+    #[cold]
+    fn call_service(&self, core: &mut Core) {
+        core.service.is_engaged = true;
+        if core.service.thread.is_some() {
+            return self.0.service_bell.ring();
+        }
+        let engine = self.clone();
+        let builder = std::thread::Builder::new().name("mica-service".into());
+        match without_signals(|| builder.spawn(move || engine.run_service())) {
+            Ok(thread) => core.service.thread = Some(thread),
+            Err(cause) => mica_launch::monitor::report_warning(&format!(
+                "no thread could be started ({cause}), so messages move only inside calls to Mica"
+            )),
+        }
+    }
+
+    fn run_service(&self) {
+        loop {
+            self.watch();
+            match self.serve() {
+                Next::Watch => {}
+                Next::Park => self.0.service_bell.wait(None),
+                Next::End => return,
+            }
+        }
+    }
+
+    /// Returns once the program has stayed away for a whole interval.
+    fn watch(&self) {
+        let mut interval = FIRST_INTERVAL;
+        let mut seen = None;
+        while !self.0.hurry.swap(false, Relaxed) {
+            let visits = Some(self.0.visits.get());
+            if std::mem::replace(&mut seen, visits) == visits {
+                break;
+            }
+            self.0.service_bell.wait(Some(interval));
+            interval = (interval * 2).min(LONGEST_INTERVAL);
+        }
+    }
+
+    fn serve(&self) -> Next {
+        let visits = self.0.visits.get();
+        let mut patience = Patience::in_background(&self.0.crowding);
+        let mut seen = self.0.changes.get();
+        while self.0.visits.get() == visits {
+            let mut core = self.0.core.lock();
+            if core.mtl.is_none() {
+                return Next::End;
+            }
+            core.service.is_engaged = core.sleepers.is_empty() && self.needs_service(&core);
+            if !core.service.is_engaged {
+                return Next::Park;
+            }
+            self.advance(&mut core);
+            drop(core);
+            self.run_tasks(Drive::Always);
+
+            let changes = self.0.changes.get();
+            if std::mem::replace(&mut seen, changes) != changes {
+                patience.renew();
+            } else if patience.has_run_out() {
+                let mut has_closed = || self.0.core.lock().mtl.is_none();
+                self.sleep(
+                    Drive::Always,
+                    &mut has_closed,
+                    Alarm::default(),
+                    patience.next_nap(),
+                );
+            }
+        }
+        Next::Watch
+    }
+}
+
+/// A new thread inherits the mask, so the program's signals never land on it.
+fn without_signals<R>(start_thread: impl FnOnce() -> R) -> R {
+    // SAFETY: the sets are plain data that these calls fill, and the mask is put back.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&raw mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
+        let result = start_thread();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, std::ptr::null_mut());
+        result
+    }
+}

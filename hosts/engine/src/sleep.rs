@@ -1,0 +1,200 @@
+//! Sleeping on one wait set over all components.
+//!
+//! Several threads may sleep at once, each on the components' descriptors and on a bell of its
+//! own. Whoever changes anything rings every bell, so a thread never sleeps through an event that
+//! another one consumed.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mica_framework::{Context, WaitSet};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+
+use crate::{Core, Drive, Engine, Result};
+
+/// Ends one thread's sleep.
+pub struct Bell(OwnedFd);
+
+impl Bell {
+    pub fn new() -> Result<Self> {
+        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map(Self)
+            .context("eventfd")
+    }
+
+    pub fn ring(&self) {
+        // The only failure is a full counter, and then it rings already.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    fn silence(&self) {
+        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+    }
+
+    /// Sleeps until it rings, or for `timeout`.
+    pub fn wait(&self, timeout: Option<Duration>) {
+        if block(&mut [PollFd::new(&self.0, PollFlags::IN)], timeout) {
+            self.silence();
+        }
+    }
+}
+
+/// Says whether a descriptor is ready. A signal ends the sleep early, which callers allow for.
+fn block(fds: &mut [PollFd<'_>], timeout: Option<Duration>) -> bool {
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    poll(fds, timeout.as_ref()).is_ok_and(|ready| ready > 0)
+}
+
+/// What ends a wait besides the components.
+#[derive(Clone, Copy, Default)]
+pub struct Alarm<'a> {
+    pub fd: Option<BorrowedFd<'a>>,
+    pub deadline: Option<Instant>,
+}
+
+impl Alarm<'_> {
+    pub fn has_rung(&self) -> bool {
+        let is_readable = |fd| block(&mut [PollFd::new(&fd, PollFlags::IN)], Some(Duration::ZERO));
+        self.deadline
+            .is_some_and(|deadline| deadline <= Instant::now())
+            || self.fd.is_some_and(is_readable)
+    }
+}
+
+/// The threads that are asleep.
+pub struct Sleepers {
+    asleep: Vec<Arc<Bell>>,
+    spare: Vec<Arc<Bell>>,
+}
+
+impl Sleepers {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            asleep: Vec::new(),
+            spare: vec![Arc::new(Bell::new()?)],
+        })
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.asleep.is_empty()
+    }
+}
+
+impl Core {
+    #[inline]
+    pub(crate) fn wake_sleepers(&mut self) {
+        if !self.sleepers.is_empty() {
+            self.ring_bells();
+        }
+    }
+
+    #[cold]
+    fn ring_bells(&mut self) {
+        self.sleepers.asleep.drain(..).for_each(|bell| bell.ring());
+        self.end_sleep();
+    }
+
+    fn end_sleep(&mut self) {
+        if let Some(mtl) = &mut self.mtl {
+            mtl.after_sleep();
+        }
+    }
+
+    /// Without a descriptor to spare there is no bell, and the sleep is a nap.
+    fn lie_down(&mut self, wait: &mut WaitSet) -> Option<Arc<Bell>> {
+        let bell = self
+            .sleepers
+            .spare
+            .pop()
+            .or_else(|| Bell::new().ok().map(Arc::new));
+        match (&bell, &mut self.mtl) {
+            (Some(_), Some(mtl)) => mtl.before_sleep(wait),
+            _ => wait.poll(),
+        }
+        if self.wakers_are_due {
+            wait.ready();
+        }
+        self.sleepers.asleep.extend(bell.clone());
+        bell
+    }
+
+    fn get_up(&mut self, bell: Arc<Bell>) {
+        let asleep = &mut self.sleepers.asleep;
+        match asleep.iter().position(|other| Arc::ptr_eq(other, &bell)) {
+            None => bell.silence(),
+            Some(place) => {
+                asleep.swap_remove(place);
+                // While others sleep on, the components must stay armed.
+                if asleep.is_empty() {
+                    self.end_sleep();
+                }
+            }
+        }
+        self.sleepers.spare.push(bell);
+    }
+}
+
+impl Engine {
+    /// Sleeps until something may have happened, unless `condition` holds, which it then says.
+    /// `runs` names the tasks that the caller polls.
+    #[cold]
+    pub(crate) fn sleep(
+        &self,
+        runs: Drive,
+        condition: &mut dyn FnMut() -> bool,
+        alarm: Alarm<'_>,
+        nap: Duration,
+    ) -> bool {
+        let mut wait = WaitSet::default();
+        let bell = self.0.core.lock().lie_down(&mut wait);
+        // Any change from here on rings the bell, so this look cannot miss one.
+        let holds = condition();
+        let mut was_announced = false;
+        if !holds && !self.0.tasks.are_due(runs, self.0.changes.get()) {
+            if wait.is_polled() {
+                wait.within(nap);
+            }
+            if let Some(deadline) = alarm.deadline {
+                wait.within(deadline.saturating_duration_since(Instant::now()));
+            }
+            let own = bell.iter().map(|bell| bell.0.as_fd()).chain(alarm.fd);
+            was_announced = block_on_set(&wait, own);
+        }
+        if let Some(bell) = bell {
+            let mut core = self.0.core.lock();
+            core.get_up(bell);
+            if was_announced {
+                // Components look at their descriptors only when told that a sleep has ended, so
+                // end it for all.
+                core.wake_sleepers();
+            }
+        }
+        holds
+    }
+}
+
+/// Says whether one of the components' descriptors is ready.
+fn block_on_set<'a>(wait: &WaitSet, own: impl Iterator<Item = BorrowedFd<'a>>) -> bool {
+    let watched = wait.watches().iter().map(|watch| {
+        // SAFETY: the descriptor is only polled. If its module closes it meanwhile, that is a
+        // change, which ends this sleep.
+        let fd = unsafe { BorrowedFd::borrow_raw(watch.fd) };
+        PollFd::from_borrowed_fd(
+            fd,
+            if watch.writable {
+                PollFlags::OUT
+            } else {
+                PollFlags::IN
+            },
+        )
+    });
+    let mut fds: Vec<_> = watched
+        .chain(own.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)))
+        .collect();
+    block(&mut fds, wait.timeout());
+    fds[..wait.watches().len()]
+        .iter()
+        .any(|fd| !fd.revents().is_empty())
+}

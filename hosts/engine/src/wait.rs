@@ -1,0 +1,139 @@
+//! Making progress until a condition holds.
+
+use std::os::fd::BorrowedFd;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use crate::patience::Patience;
+use crate::sleep::Alarm;
+use crate::{Core, Drive, Engine, Operation, Result, Status};
+
+impl Engine {
+    /// Does the work that is ready, without waiting.
+    pub fn progress(&self) {
+        let before = self.0.changes.get();
+        self.0.tasks.make_due();
+        self.drive();
+        if self.0.changes.get() == before {
+            self.0.crowding.let_others_run();
+        }
+    }
+
+    /// Waits for an operation, and gives its outcome.
+    #[inline]
+    pub fn wait(&self, operation: &Operation) -> Result<Status> {
+        self.wait_until(|| operation.is_done());
+        operation.outcome()
+    }
+
+    /// Makes progress until `condition` holds. It is asked without the lock, and may use the
+    /// engine. If something other than an operation or a task makes it true, call
+    /// [`notify`](Self::notify).
+    #[inline]
+    pub fn wait_until(&self, mut condition: impl FnMut() -> bool) {
+        if !condition() {
+            self.keep_waiting(&mut condition, Alarm::default());
+        }
+    }
+
+    /// Like [`wait_until`](Self::wait_until), but gives up after `limit`. Says whether it held.
+    pub fn wait_at_most(&self, limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
+        let alarm = Alarm {
+            fd: None,
+            deadline: std::time::Instant::now().checked_add(limit),
+        };
+        let mut holds = condition();
+        if !holds {
+            let mut is_over = || {
+                holds = condition();
+                holds || alarm.has_rung()
+            };
+            self.keep_waiting(&mut is_over, alarm);
+        }
+        holds
+    }
+
+    /// Makes progress until `fd` can be read.
+    pub(crate) fn wait_readable(&self, fd: BorrowedFd<'_>) {
+        let alarm = Alarm {
+            fd: Some(fd),
+            deadline: None,
+        };
+        self.keep_waiting(&mut || alarm.has_rung(), alarm);
+    }
+
+    /// Runs a future that waits only for this engine's operations and tasks.
+    #[inline]
+    pub fn block_on<F: Future>(&self, future: F) -> F::Output {
+        let (mut future, mut context) = (pin!(future), Context::from_waker(Waker::noop()));
+        let mut output = Poll::Pending;
+        self.wait_until(|| {
+            output = future.as_mut().poll(&mut context);
+            output.is_ready()
+        });
+        match output {
+            Poll::Ready(output) => output,
+            Poll::Pending => unreachable!("the wait ends only when the future is ready"),
+        }
+    }
+
+    /// Makes waiting threads ask their conditions again, and tasks be polled.
+    pub fn notify(&self) {
+        self.with_mtl(|_| ());
+    }
+
+    /// `condition` is not asked again once it has held.
+    #[inline]
+    fn keep_waiting(&self, condition: &mut impl FnMut() -> bool, alarm: Alarm<'_>) {
+        let mut patience = Patience::new(&self.0.crowding);
+        let mut seen = self.0.changes.get();
+        self.0.tasks.make_due();
+        loop {
+            self.drive();
+            if condition() {
+                break;
+            }
+            let changes = self.0.changes.get();
+            if changes != seen {
+                seen = changes;
+                patience.renew();
+            } else if patience.has_run_out()
+                && self.sleep(Drive::InCalls, condition, alarm, patience.next_nap())
+            {
+                break;
+            }
+        }
+        if patience.has_slept() {
+            // The service thread stands down for a sleeper.
+            self.engage_service(&mut self.0.core.lock());
+        }
+    }
+
+    /// One round of progress on the program's own thread.
+    #[inline]
+    fn drive(&self) {
+        let mut core = self.0.core.lock();
+        self.0.visits.bump();
+        if self.advance(&mut core) {
+            self.engage_service(&mut core);
+        }
+        drop(core);
+        self.run_tasks(Drive::InCalls);
+    }
+
+    /// Lets the mtl make progress, and says whether anything happened.
+    #[inline]
+    pub(crate) fn advance(&self, core: &mut Core) -> bool {
+        let happened = match core.mtl.as_mut().map(|mtl| mtl.progress()) {
+            None => false,
+            Some(Ok(events)) => events > 0,
+            // The mtl has failed its operations with this error, which is how callers learn of it.
+            Some(Err(_)) => !std::mem::replace(&mut core.has_failed, true),
+        };
+        if happened {
+            self.changed(core);
+        }
+        happened
+    }
+}
