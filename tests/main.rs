@@ -3,4 +3,5 @@
 mod support;
 
 mod cc;
+mod launchers;
 mod run;

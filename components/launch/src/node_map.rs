@@ -90,16 +90,13 @@ impl NodeMap {
         }
     }
 
-    /// Reads PMI's `(vector,(first node,nodes,ranks on each),...)` for a job of `size` ranks.
+    /// Builds the map from a pattern of runs: first node, number of nodes, ranks on each.
     ///
-    /// Gives `None` if the text is malformed or does not number its nodes in order.
-    pub fn from_pmi(text: &str, size: u32) -> Option<Self> {
-        let triples = text.strip_prefix("(vector,(")?.strip_suffix("))")?;
+    /// Gives `None` if a run is empty or the nodes are not numbered in order.
+    pub(crate) fn from_runs(runs: &[[u32; 3]], size: u32) -> Option<Self> {
         let mut blocks: Vec<Block> = Vec::new();
         let (mut first_rank, mut nodes_seen) = (0, 0);
-        for triple in triples.split("),(") {
-            let numbers: Option<Vec<u32>> = triple.split(',').map(|n| n.parse().ok()).collect();
-            let [first_node, nodes, ranks_each] = numbers?.try_into().ok()?;
+        for &[first_node, nodes, ranks_each] in runs {
             let ranks = nodes.checked_mul(ranks_each)?;
             if ranks == 0 || ranks > MAX_RANKS - first_rank || first_node > nodes_seen {
                 return None;
@@ -113,7 +110,7 @@ impl NodeMap {
             first_rank += ranks;
             nodes_seen = nodes_seen.max(first_node + nodes);
         }
-        (1..=MAX_RANKS).contains(&size).then(|| Self {
+        (!blocks.is_empty() && (1..=MAX_RANKS).contains(&size)).then(|| Self {
             blocks: blocks.into(),
             size,
         })
@@ -181,46 +178,17 @@ fn blocks_of(nodes: &[u32]) -> Vec<Block> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
 
     /// Checks every answer of `map` against the plain list of nodes.
-    fn assert_describes(map: &NodeMap, nodes: &[u32]) {
+    pub(crate) fn assert_describes(map: &NodeMap, nodes: &[u32]) {
         let count = |ranks: &[u32], node| ranks.iter().filter(|&&n| n == node).count() as u32;
         assert_eq!(map.node_count(), nodes.iter().max().unwrap() + 1);
         for (rank, &node) in nodes.iter().enumerate() {
             assert_eq!(map.node_of(rank as u32), node, "{map:?}");
             assert_eq!(map.ranks_on(node), count(nodes, node));
             assert_eq!(map.local_rank(rank as u32), count(&nodes[..rank], node));
-        }
-    }
-
-    #[test]
-    fn reads_the_mappings_that_launchers_write() {
-        let cases: [(&str, &[u32]); 5] = [
-            ("(vector,(0,1,1))", &[0, 0, 0]),
-            ("(vector,(0,2,2))", &[0, 0, 1, 1, 0]),
-            ("(vector,(0,4,2))", &[0, 0, 1]),
-            ("(vector,(0,1,3),(1,2,1))", &[0, 0, 0, 1, 2]),
-            ("(vector,(0,2,1),(0,1,1))", &[0, 1, 0]),
-        ];
-        for (text, nodes) in cases {
-            assert_describes(&NodeMap::from_pmi(text, nodes.len() as u32).unwrap(), nodes);
-        }
-    }
-
-    #[test]
-    fn refuses_mappings_that_make_no_sense() {
-        for text in [
-            "",
-            "(vector)",
-            "(vector,(0,0,1))",
-            "(vector,(1,1,1))",
-            "(vector,(0,1))",
-            "(vector,(0,65536,65536))",
-            "(vector,(0,1,2147483647),(0,1,1))",
-        ] {
-            assert!(NodeMap::from_pmi(text, 4).is_none(), "{text}");
         }
     }
 

@@ -1,6 +1,7 @@
 //! PMI-1, the text protocol that `mica run`, Hydra and `srun --mpi=pmi2` serve on `PMI_FD`.
 
 mod connection;
+pub(crate) mod mapping;
 pub mod wire;
 
 use std::os::fd::{AsFd, RawFd};
@@ -75,7 +76,7 @@ impl Pmi1 {
             nodes: NodeMap::one_node(size),
         };
         let mapping = client.get(wire::MAPPING_KEY)?;
-        client.nodes = match mapping.and_then(|text| NodeMap::from_pmi(&text, size)) {
+        client.nodes = match mapping.and_then(|text| mapping::parse(&text, size)) {
             Some(nodes) => nodes,
             None => client.compare_host_names()?,
         };

@@ -78,10 +78,7 @@ mod tests {
             };
             assert!(!line.command().is_empty());
             let value = line.field("value").unwrap_or_default();
-            if let Some(map) = crate::NodeMap::from_pmi(value, 7) {
-                let ranks: u32 = (0..map.node_count()).map(|node| map.ranks_on(node)).sum();
-                assert_eq!(ranks, 7, "{value}");
-            }
+            assert!(!value.contains(' '), "{line:?}");
         }
     }
 }

@@ -6,6 +6,7 @@ use std::ffi::CStr;
 use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 
+use crate::pmi1::mapping;
 use crate::{Client, Error, Launcher, NodeMap, Result, lineage, monitor};
 use library::{Search, Session, Value, WHOLE_JOB, own_key};
 
@@ -63,7 +64,7 @@ fn node_map(session: &Session, size: u32) -> Result<NodeMap> {
         return Ok(NodeMap::one_node(size));
     }
     if let Some(Value::Text(text)) = session.get(WHOLE_JOB, c"pmix.anlmap", Search::Here)?
-        && let Some(nodes) = NodeMap::from_pmi(&text, size)
+        && let Some(nodes) = mapping::parse(&text, size)
     {
         return Ok(nodes);
     }

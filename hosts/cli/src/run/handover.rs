@@ -16,7 +16,7 @@ use rustix::thread::sched_setaffinity;
 use super::hosts::{Host, Hosts, is_in_slurm_allocation, slurm_counts};
 use super::job::{Job, Local, find_program};
 use super::outcome::Refusal;
-use super::placement;
+use super::{placement, spelling};
 
 /// Replaces this process with a launcher that runs the job. It returns only to say why not.
 pub(super) fn start_launcher(job: &Job) -> Error {
@@ -32,9 +32,10 @@ fn try_start_launcher(job: &Job) -> Result<Infallible> {
         );
     }
     let mut launcher = choose_launcher(job, job.flags.tag_output || style.tag)?;
-    let words = crate::arguments().into_iter().skip(2);
-    launcher.arg(env::current_exe()?).arg("run");
-    launcher.arg(format!("--rank-of={}", job.size)).args(words);
+    let mut words = vec![format!("--rank-of={}", job.size).into()];
+    words.extend(crate::arguments().into_iter().skip(2));
+    launcher.arg(env::current_exe()?);
+    launcher.args(["run", &spelling::pack(&words)]);
     let error = launcher.exec();
     Err(error).with_context(|| format!("cannot start {}", launcher.get_program().display()))
 }
@@ -58,12 +59,21 @@ fn choose_launcher(job: &Job, tag: bool) -> Result<Command, Refusal> {
         return Ok(hydra(mpiexec, job, &hosts, tag));
     }
     if let Some(prterun) = find("prterun") {
-        return Ok(prrte(prterun, job, &hosts, tag));
+        let mut command = Command::new(prterun);
+        // As Open MPI, it tells each process its place on its host.
+        command.args(["--personality", "ompi"]);
+        command.args(tag.then_some(["--output", "tag"]).into_iter().flatten());
+        return Ok(open_mpi(command, job, &hosts));
+    }
+    if let Some(orterun) = find("orterun") {
+        let mut command = Command::new(orterun);
+        command.args(tag.then_some("--tag-output"));
+        return Ok(open_mpi(command, job, &hosts));
     }
     Err(Refusal::program(
         "a job on other hosts needs a launcher that reaches them, and the PATH has none; install \
-         MPICH's `mpiexec.hydra` (Debian: mpich) or Open MPI 5's `prterun`, or run inside a Slurm \
-         allocation",
+         MPICH's `mpiexec.hydra` (Debian: mpich) or Open MPI's `prterun` or `orterun`, or run \
+         inside a Slurm allocation",
     ))
 }
 
@@ -168,10 +178,9 @@ fn hydra(mpiexec: PathBuf, job: &Job, hosts: &[Host], tag: bool) -> Command {
     command
 }
 
-fn prrte(prterun: PathBuf, job: &Job, hosts: &[Host], tag: bool) -> Command {
-    let mut command = Command::new(prterun);
-    // As Open MPI, it tells each process its place on its host.
-    command.args(["--personality", "ompi", "--allow-run-as-root"]);
+/// Adds what the launchers of Open MPI 4 and 5 have in common.
+fn open_mpi(mut command: Command, job: &Job, hosts: &[Host]) -> Command {
+    command.arg("--allow-run-as-root");
     command.args(["--host", &host_list(hosts, |host| host.slots)]);
     let level = if job.placement.is_by_host() {
         "node"
@@ -182,9 +191,6 @@ fn prrte(prterun: PathBuf, job: &Job, hosts: &[Host], tag: bool) -> Command {
     command.args(["-n", &job.size.to_string()]);
     let reader = job.flags.stdin.0.map(|rank| rank.to_string());
     command.args(["--stdin", reader.as_deref().unwrap_or("none")]);
-    if tag {
-        command.args(["--output", "tag"]);
-    }
     if let Some(seconds) = job.flags.timeout {
         command.args(["--timeout", &seconds.to_string()]);
     }

@@ -1,13 +1,32 @@
 //! Turns the command lines that `mpirun` takes into ones that `clap` takes.
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use clap::{Arg, Command, CommandFactory};
 
 use super::flags::{Args, ProgramFlags};
 
 /// The word between two programs of one job.
 pub(super) const SEPARATOR: &str = ":";
+
+/// Starts the one word that [`pack`] makes.
+const PACKED: &str = "--packed=";
+
+/// Makes a command line into one word, in which another launcher finds no `:` or `--mca` to act on.
+pub(super) fn pack(words: &[OsString]) -> String {
+    let joined = words.join(OsStr::new("\0"));
+    format!("{PACKED}{}", BASE64.encode(joined.as_bytes()))
+}
+
+fn unpack(words: &[OsString]) -> Option<Vec<OsString>> {
+    let [word] = words else { return None };
+    let joined = BASE64.decode(word.to_str()?.strip_prefix(PACKED)?).ok()?;
+    let words = joined.split(|&byte| byte == 0);
+    Some(words.map(|word| OsStr::from_bytes(word).into()).collect())
+}
 
 /// Rewrites the words after `mica run`.
 ///
@@ -23,7 +42,7 @@ pub fn normalize(words: &[OsString]) -> Vec<OsString> {
     };
 
     let (mut job, mut programs) = (Vec::new(), Vec::new());
-    let mut words = words.iter().cloned();
+    let mut words = unpack(words).unwrap_or(words.to_vec()).into_iter();
     while let Some(word) = words.next() {
         if let Some((flag, spelled, values)) = recognize(&all_flags, &word) {
             let list = match is_program_flag(flag) {

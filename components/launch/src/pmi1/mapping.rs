@@ -1,0 +1,121 @@
+//! The text in which launchers say which ranks share a host: `(vector,ITEM,...)`.
+//!
+//! | Item | Gives the next ranks to |
+//! | --- | --- |
+//! | `(first,nodes,ranks)` | each of `nodes` nodes from `first` on, `ranks` at a time |
+//! | `node` | that node, one rank |
+//! | `[ITEM,...]xN` | the items in the brackets, which are of the other two kinds, N times over |
+//!
+//! Ranks that are left over start the text again.
+
+use crate::NodeMap;
+
+/// The most runs that a text may stand for. It is at most a line long, so real ones have far fewer.
+const MAX_RUNS: usize = 1 << 16;
+
+/// Reads the placement of a job of `size` ranks, or gives `None` if the text makes no sense.
+pub(crate) fn parse(text: &str, size: u32) -> Option<NodeMap> {
+    let mut rest = text.strip_prefix("(vector,")?.strip_suffix(')')?;
+    let mut runs = Vec::new();
+    while !rest.is_empty() {
+        let (items, repeats);
+        (items, repeats, rest) = next_group(rest)?;
+        let group = parse_runs(items)?;
+        // A text that is one repeated group says no more than the group, and stays small so.
+        let repeats = if runs.is_empty() && rest.is_empty() {
+            1
+        } else {
+            repeats
+        };
+        if group.len().checked_mul(repeats)? > MAX_RUNS - runs.len() {
+            return None;
+        }
+        runs.extend(group.repeat(repeats));
+    }
+    NodeMap::from_runs(&runs, size)
+}
+
+/// Splits off the items up to the next bracket, or those within it: items, repeats, rest.
+fn next_group(text: &str) -> Option<(&str, usize, &str)> {
+    let Some(bracketed) = text.strip_prefix('[') else {
+        let (items, rest) = text.split_at(text.find('[').unwrap_or(text.len()));
+        return Some((items, 1, rest));
+    };
+    let (items, after) = bracketed.split_once("]x")?;
+    let (repeats, rest) = after.split_once(',').unwrap_or((after, ""));
+    Some((items, repeats.parse().ok()?, rest))
+}
+
+fn parse_runs(mut text: &str) -> Option<Vec<[u32; 3]>> {
+    let mut runs = Vec::new();
+    while !text.is_empty() {
+        let (item, rest) = match text.strip_prefix('(') {
+            Some(triple) => triple.split_once(')')?,
+            None => text.split_once(',').unwrap_or((text, "")),
+        };
+        let numbers: Option<Vec<u32>> = item.split(',').map(|it| it.parse().ok()).collect();
+        runs.push(match numbers?[..] {
+            [node] => [node, 1, 1],
+            [first, nodes, ranks] => [first, nodes, ranks],
+            _ => return None,
+        });
+        text = rest.strip_prefix(',').unwrap_or(rest);
+    }
+    Some(runs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node_map::tests::assert_describes;
+
+    #[test]
+    fn reads_the_mappings_that_launchers_write() {
+        let cases: [(&str, &[u32]); 8] = [
+            ("(vector,(0,1,1))", &[0, 0, 0]),
+            ("(vector,(0,2,2))", &[0, 0, 1, 1, 0]),
+            ("(vector,(0,4,2))", &[0, 0, 1]),
+            ("(vector,(0,1,3),(1,2,1))", &[0, 0, 0, 1, 2]),
+            ("(vector,(0,2,1),(0,1,1))", &[0, 1, 0]),
+            ("(vector,(0,1,2),1,0)", &[0, 0, 1, 0]),
+            ("(vector,[(0,2,1)]x2)", &[0, 1, 0, 1]),
+            ("(vector,0,[(0,1,2),1]x2,2)", &[0, 0, 0, 1, 0, 0, 1, 2]),
+        ];
+        for (text, nodes) in cases {
+            assert_describes(&parse(text, nodes.len() as u32).unwrap(), nodes);
+        }
+    }
+
+    #[test]
+    fn refuses_mappings_that_make_no_sense() {
+        for text in [
+            "",
+            "(vector,)",
+            "(vector,(0,0,1))",
+            "(vector,(1,1,1))",
+            "(vector,(0,1))",
+            "(vector,(0,65536,65536))",
+            "(vector,(0,1,2147483647),(0,1,1))",
+            "(vector,0,[0]x99999999999)",
+            "(vector,[[0]x2]x2)",
+        ] {
+            assert!(parse(text, 4).is_none(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_damaged_mapping_is_refused_or_places_every_rank() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..5000 {
+            let mut text = b"(vector,(0,2,2),[(2,1,3),1]x2,0)".to_vec();
+            for _ in 0..random.u32(1..4) {
+                let at = random.usize(8..text.len());
+                text[at] = *random.choice(b"0149()[]x,").unwrap();
+            }
+            if let Some(map) = parse(str::from_utf8(&text).unwrap(), 19) {
+                let nodes: Vec<_> = (0..19).map(|rank| map.node_of(rank)).collect();
+                assert_describes(&map, &nodes);
+            }
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! How a process finds its job: under each launcher, behind wrappers, and as a rank's child.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::support::{MICA, Namespace, Run, hydra, job, mica, need_program, skip_unpackaged};
+
+/// Swaps values of every awkward length with all ranks, and prints what the launcher has said.
+fn exchange() {
+    let value = |rank: u32, length: u32| (0..length).map(|i| (i + rank) as u8).collect::<Vec<_>>();
+    let lengths = [0, 1, 666, 667, 5000];
+    let mut launcher = mica_launch::connect().unwrap_or_else(|error| panic!("{error}"));
+    let (rank, size) = (launcher.rank(), launcher.size());
+    for length in lengths {
+        let key = format!("length.{length}");
+        launcher.publish(&key, &value(rank, length)).unwrap();
+    }
+    launcher.begin_barrier().unwrap();
+    launcher.end_barrier().unwrap();
+    // As when a rank that is finishing hears from a new peer.
+    launcher.begin_barrier().unwrap();
+    for (peer, length) in (0..size).flat_map(|peer| lengths.map(|length| (peer, length))) {
+        let fetched = launcher.fetch(peer, &format!("length.{length}")).unwrap();
+        assert_eq!(fetched, value(peer, length));
+    }
+    launcher.end_barrier().unwrap();
+    launcher.begin_barrier().unwrap();
+    launcher.end_barrier().unwrap();
+    let (name, app) = (launcher.name(), launcher.app_number());
+    let (node, nodes) = (
+        launcher.nodes().node_of(rank),
+        launcher.nodes().node_count(),
+    );
+    println!("{name}: rank {rank} of {size}, program {app}, node {node} of {nodes}");
+    launcher.finalize().unwrap();
+}
+
+/// Joins, and has a copy of itself join too.
+fn start_a_child() {
+    let mut launcher = mica_launch::connect().unwrap();
+    if env::var_os("IS_CHILD").is_some() {
+        return println!("the child's job has {} rank", launcher.size());
+    }
+    let mut child = Command::new("sh");
+    child.args(["-c", r#""$@"; true"#, "sh"]).args(env::args());
+    assert!(child.env("IS_CHILD", "1").status().unwrap().success());
+    launcher.begin_barrier().unwrap();
+    launcher.end_barrier().unwrap();
+    launcher.finalize().unwrap();
+}
+
+/// Open MPI 5's launcher, from the yardstick's peers.
+fn open_mpi() -> Option<Run> {
+    let peers = env::var_os("PEERS").map(PathBuf::from);
+    let peers = peers.or_else(|| Some(env::home_dir()?.join(".cache/mica-peers")))?;
+    let launcher = peers.join("ompi/bin/mpirun");
+    if !launcher.is_file() {
+        skip_unpackaged("Open MPI 5 is missing; the yardstick's setup installs it");
+        return None;
+    }
+    Some(Run::new(launcher).args(["--allow-run-as-root", "--oversubscribe"]))
+}
+
+/// `mica run` with Hydra as the only launcher on the PATH, starting "remote" ranks here.
+fn mica_run_over_hydra() -> Option<Run> {
+    let folder = hydra()?.parent()?.to_owned();
+    let path = format!("{}:/usr/bin:/bin", folder.display());
+    let run = mica().arg("run").limit(30).env("HYDRA_LAUNCHER", "fork");
+    Some(run.env("PATH", path).env("HYDRA_IFACE", "lo"))
+}
+
+#[test]
+fn alone_a_process_is_a_job_of_one() {
+    // A batch script has SLURM_NTASKS, and runs its commands one at a time.
+    let outcome = Run::new("env")
+        .env("SLURM_NTASKS", "8")
+        .rust(exchange)
+        .succeeds();
+    outcome.prints("none: rank 0 of 1, program 0, node 0 of 1");
+}
+
+#[test]
+fn mica_run_serves_pmi_to_several_programs() {
+    let run = job(1).rust(exchange).args([":", "-n", "2"]).rust(exchange);
+    let outcome = run.succeeds();
+    outcome.prints("pmi1: rank 0 of 3, program 0, node 0 of 1");
+    outcome.prints("pmi1: rank 2 of 3, program 1, node 0 of 1");
+}
+
+#[test]
+fn hydra_serves_pmi_and_says_who_shares_a_host() {
+    let (Some(hydra), Some(network)) = (hydra(), Namespace::new()) else {
+        return;
+    };
+    let flags = "-launcher fork -iface lo -hosts a:2,b:1 -n 4";
+    let run = Run::new(hydra).args(flags.split(' ')).rust(exchange);
+    let outcome = run.within(&network).succeeds();
+    outcome.prints("pmi1: rank 2 of 4, program 0, node 1 of 2");
+    outcome.prints("pmi1: rank 3 of 4, program 0, node 0 of 2");
+}
+
+#[test]
+fn open_mpis_launcher_serves_pmix() {
+    let (Some(run), Some(network)) = (open_mpi(), Namespace::new()) else {
+        return;
+    };
+    let run = run.args(["-n", "2"]).rust(exchange);
+    let run = run.args([":", "-n", "1"]).rust(exchange);
+    let outcome = run.within(&network).succeeds();
+    outcome.prints("pmix: rank 2 of 3, program 1, node 0 of 1");
+}
+
+#[test]
+fn a_wrapper_script_may_run_one_program_after_another() {
+    let wrapper = r#"exec 3>a 4>b 5>c 6>d 7>e 8>f 9>g; "$@" && "$@"; echo ended $?"#;
+    let run = job(2).args(["sh", "-c", wrapper, "sh"]).rust(exchange);
+    let stdout = run.succeeds().stdout;
+    assert_eq!(stdout.matches("pmi1: rank 1 of 2").count(), 2, "{stdout}");
+    assert_eq!(stdout.matches("ended 0").count(), 2, "{stdout}");
+}
+
+#[test]
+fn a_program_that_a_rank_starts_is_its_own_job() {
+    let Some(network) = Namespace::new() else {
+        return;
+    };
+    let launchers = [Some(mica().arg("run")), hydra().map(Run::new), open_mpi()];
+    for launcher in launchers.into_iter().flatten() {
+        let run = launcher.args(["-n", "2"]).rust(start_a_child);
+        let outcome = run.within(&network).succeeds();
+        let children = outcome.stdout.matches("the child's job has 1 rank");
+        assert_eq!(children.count(), 2, "{outcome}");
+    }
+}
+
+#[test]
+fn a_rank_may_start_a_whole_job() {
+    let outcome = job(2)
+        .args([MICA, "run", "-n", "3"])
+        .rust(exchange)
+        .succeeds();
+    assert_eq!(outcome.stdout.matches("rank 2 of 3").count(), 2);
+}
+
+#[test]
+fn under_a_launcher_that_cannot_be_reached_a_rank_stops_and_names_the_flag() {
+    let cases = [
+        ("SLURM_STEP_NUM_TASKS=4", "`--mpi=pmi2` or `--mpi=pmix`"),
+        ("PMI_PORT=localhost:1", "leave out `-pmi-port`"),
+        ("PMI_FD=0 PMI_RANK=0 PMI_SIZE=2", "must leave it open"),
+        ("OMPI_COMM_WORLD_SIZE=2", "Open MPI 4 or later"),
+        ("PMIX_NAMESPACE=a MICA_PMIX_LIBRARY=/missing.so", "libpmix2"),
+    ];
+    for (variables, advice) in cases {
+        let run = Run::new("env").args(variables.split(' ')).rust(exchange);
+        run.fails().complains(advice);
+    }
+}
+
+#[test]
+fn a_wrapper_that_closes_the_descriptor_does_not_make_jobs_of_one() {
+    let wrapper = r#"exec {PMI_FD}>&-; "$@""#;
+    let run = job(2).args(["bash", "-c", wrapper, "bash"]).rust(exchange);
+    run.fails().complains("must leave it open");
+}
+
+#[test]
+fn a_rank_that_never_joins_does_not_leave_the_others_waiting() {
+    let run = job(2).rust(exchange).args([":", "-n", "1", "true"]);
+    run.fails()
+        .complains("rank 2 (true) exited without calling MPI_Init");
+}
+
+#[test]
+fn a_request_that_is_not_served_ends_the_job() {
+    for request in ["echo cmd=spawn", "head -c 100000 /dev/zero"] {
+        let rank = format!("{request} >&$PMI_FD; sleep 1000");
+        let outcome = job(1).args(["bash", "-c", &rank]).fails();
+        outcome.complains("sent a PMI request that is not served");
+    }
+}
+
+#[test]
+fn a_job_for_other_hosts_is_handed_on_with_its_settings() {
+    let (Some(run), Some(network)) = (mica_run_over_hydra(), Namespace::new()) else {
+        return;
+    };
+    let report = r#"echo "$OMPI_COMM_WORLD_RANK is $OMPI_COMM_WORLD_LOCAL_RANK of \
+$OMPI_COMM_WORLD_LOCAL_SIZE with $A in $PWD"; exec "$@""#;
+    let run = run.file("hosts", "a slots=2\nb slots=2\n");
+    let run = run.args(["--hostfile", "hosts", "-x", "A=it's $A", "-n", "1"]);
+    let run = run.rust(exchange).args([":", "-n", "2", "--wdir", "/usr"]);
+    let run = run.args(["sh", "-c", report, "sh"]).rust(exchange);
+    let outcome = run.within(&network).succeeds();
+    outcome.prints("1 is 1 of 2 with it's $A in /usr");
+    outcome.prints("2 is 0 of 1 with it's $A in /usr");
+    outcome.prints("pmi1: rank 2 of 3, program 1, node 1 of 2");
+}
+
+#[test]
+fn with_no_launcher_for_other_hosts_nothing_runs() {
+    let Some(echo) = need_program("echo", "coreutils") else {
+        return;
+    };
+    let cases = [
+        (mica().args(["run", "-H", "localhost,b"]), "mpiexec.hydra"),
+        (job(2).env("SLURM_JOB_ID", "1"), "`srun` is not on the PATH"),
+        (
+            job(2).env("PBS_NODEFILE", "f").file("f", "a\nb\n"),
+            "prterun",
+        ),
+    ];
+    for (run, advice) in cases {
+        let outcome = run.env("PATH", "/missing").arg(&echo).fails();
+        assert_eq!(outcome.complains(advice).stdout, "");
+    }
+}
