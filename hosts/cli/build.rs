@@ -12,7 +12,7 @@ fn embed() -> anyhow::Result<()> {
     use std::path::Path;
 
     use anyhow::Context;
-    use mica_bundle_build::{Stage, Workspace};
+    use mica_bundle_build::{Stage, Workspace, watch};
 
     let workspace = Workspace::enclosing()?;
     let mut stage = Stage::new()?;
@@ -28,6 +28,12 @@ fn embed() -> anyhow::Result<()> {
         if let Some(generated) = generated.filter(|folder| folder.is_dir()) {
             stage.add(&generated, Path::new(""))?;
         }
+    }
+    // `mica plugin new` makes crates that depend on this copy of the framework.
+    for name in ["Cargo.toml", "Cargo.lock", "framework"] {
+        let source = workspace.root().join(name);
+        watch(&source);
+        stage.add(&source, &Path::new("share/mica/source").join(name))?;
     }
     stage.finish("Some(&mica_bundle::PLUGINS)")
 }

@@ -9,6 +9,7 @@ use crate::discovery::{self, Location, SkippedFile};
 use crate::filter::{Filter, List, SOFT};
 use crate::params::assignments::Assignments;
 use crate::params::{Owner, Parameter, Resolver, nearest, own};
+use crate::settings::Flags;
 use crate::{Error, Framework, Manifest, Result, Settings};
 
 /// A component that jobs can choose.
@@ -74,10 +75,12 @@ pub(crate) struct Catalog {
 impl Catalog {
     pub fn new(settings: &Settings, prefix: Option<&Path>) -> Result<Self> {
         let environment = settings.variables();
-        let mut assignments = Assignments::gather(settings, &environment, prefix)?;
+        let launcher = Flags::of_launcher(&environment)?;
+        let mut assignments = Assignments::gather(settings, &launcher, &environment, prefix)?;
         let component_path = assignments.find(own::COMPONENT_PATH);
         let component_path = component_path.map_or("", |given| &given.text);
-        let search_path = discovery::search_path(component_path, &environment, prefix);
+        let first = [&settings.flags.plugin_folders[..], &launcher.plugin_folders].concat();
+        let search_path = discovery::search_path(first, component_path, &environment, prefix);
         let found = discovery::search(&search_path)?;
         rename_aliases(&mut assignments, &found);
 

@@ -105,7 +105,7 @@ impl List {
     }
 }
 
-/// Whether a component may have this name: lower-case letters, digits and `_`.
+/// Whether this has the form of a name: lower-case letters, digits and `_`.
 pub(crate) fn is_name(name: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
     !name.is_empty() && name.chars().all(is_allowed)

@@ -40,7 +40,7 @@ pub use catalog::Candidate;
 pub use discovery::{Location, Skip, SkippedFile};
 pub use environment::user_plugin_folder;
 pub use error::{Error, Result};
-pub use manifest::{Framework, Manifest, Reach};
+pub use manifest::{Framework, Manifest, Reach, is_component_name};
 pub use params::declaration::{Declaration, Kind};
 pub use params::number::{format_size, parse_integer};
 pub use params::source::{Line, Source};

@@ -134,10 +134,7 @@ impl Manifest {
             ));
         }
         let manifest = Self::deserialize(toml::de::Deserializer::from(table)).map_err(damaged)?;
-        if let Some(name) = manifest
-            .names()
-            .find(|&name| !is_name(name) || name == "base")
-        {
+        if let Some(name) = manifest.names().find(|&name| !is_component_name(name)) {
             return Err(format!("{name:?} cannot be a component's name"));
         }
         for declaration in &manifest.parameters {
@@ -145,6 +142,11 @@ impl Manifest {
         }
         Ok(manifest)
     }
+}
+
+/// Whether a component may have this name. `base` stands for a whole framework in parameters.
+pub fn is_component_name(name: &str) -> bool {
+    is_name(name) && name != "base"
 }
 
 #[cfg(test)]

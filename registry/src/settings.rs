@@ -39,11 +39,12 @@ pub struct McaArgs {
     tune: Vec<PathBuf>,
 }
 
-/// The values and files of one command line, in the order given.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+/// The values, files and folders of one command line, in the order given.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Flags {
     pub mca: Vec<(String, String)>,
     pub tune: Vec<PathBuf>,
+    pub plugin_folders: Vec<PathBuf>,
 }
 
 /// The parameters that a host chooses. The registry adds the environment and the standard files.
@@ -91,6 +92,13 @@ impl Settings {
         self
     }
 
+    /// Seeks plugins in this folder before all others, for a host that ships its own.
+    #[must_use]
+    pub fn plugin_folder(mut self, path: impl Into<PathBuf>) -> Self {
+        self.flags.plugin_folders.push(path.into());
+        self
+    }
+
     /// Reads these variables in place of the process's own. Without `HOME` or the `XDG_*`
     /// variables among them, the user's file and plugins are left out too.
     #[must_use]
@@ -111,13 +119,17 @@ impl Settings {
                 .tune
                 .push(std::path::absolute(path).map_err(handover)?);
         }
+        for folder in &self.flags.plugin_folders {
+            let folder = std::path::absolute(folder).map_err(handover)?;
+            flags.plugin_folders.push(folder);
+        }
         flags.mca.clone_from(&self.flags.mca);
         for (key, value) in self.code.iter().rev() {
             if !flags.mca.iter().any(|(given, _)| given == key) {
                 flags.mca.push((key.clone(), value.clone()));
             }
         }
-        if !flags.mca.is_empty() || !flags.tune.is_empty() {
+        if flags != Flags::default() {
             let text = toml::to_string(&flags).map_err(handover)?;
             variables.push((HANDOVER.to_owned(), text));
         }
@@ -152,6 +164,7 @@ impl From<McaArgs> for Settings {
             flags: Flags {
                 mca: pairs.iter().cloned().map(Into::into).collect(),
                 tune: args.tune,
+                plugin_folders: Vec::new(),
             },
             ..Self::default()
         }

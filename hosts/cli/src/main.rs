@@ -4,7 +4,9 @@
 //! `fn main(args: Args) -> anyhow::Result<ExitCode>`.
 
 mod cc;
+mod info;
 mod install;
+mod plugin;
 mod prefix;
 mod run;
 
@@ -41,6 +43,10 @@ enum Command {
     /// Compiles and links a C++ program against Mica
     #[command(name = "c++")]
     Cxx(cc::Args),
+    /// Shows the components, which of them a job would get and why, and the parameters
+    Info(info::Args),
+    /// Writes, checks and installs plugins
+    Plugin(plugin::Args),
     /// Lays out a site install, with mpicc, mpirun, headers, libraries and plugins
     Install(install::Args),
 }
@@ -51,6 +57,8 @@ impl Command {
             Self::Run(args) => run::main(*args),
             Self::Cc(args) => cc::main(&cc::C, args),
             Self::Cxx(args) => cc::main(&cc::CXX, args),
+            Self::Info(args) => info::main(args),
+            Self::Plugin(args) => plugin::main(args),
             Self::Install(args) => install::main(args),
         }
     }

@@ -72,6 +72,7 @@ pub(crate) struct Found {
 
 /// The folders that hold plugins, the one that wins first.
 pub(crate) fn search_path(
+    first: Vec<PathBuf>,
     component_path: &str,
     environment: &Environment,
     prefix: Option<&Path>,
@@ -80,7 +81,7 @@ pub(crate) fn search_path(
     let given = (component_path.split(':').filter(|entry| !entry.is_empty()))
         .filter_map(|entry| std::path::absolute(environment.expand_home(entry)).ok());
     let install = prefix.map(|prefix| prefix.join("lib/mica"));
-    let mut folders = Vec::new();
+    let mut folders = first;
     for folder in given.chain(environment.user_plugins()).chain(install) {
         if !folders.contains(&folder) {
             folders.push(folder);

@@ -36,17 +36,17 @@ pub(crate) struct Assignments(Vec<Assignment>);
 impl Assignments {
     pub fn gather(
         settings: &Settings,
+        launcher: &Flags,
         environment: &Environment,
         prefix: Option<&Path>,
     ) -> Result<Self> {
         let site = |name: &str| prefix.map(|prefix| prefix.join("etc").join(name));
-        let launcher = Flags::of_launcher(environment)?;
         let mut all = Self::default();
 
         if let Some(path) = site("mca-params-override.toml").filter(|path| path.exists()) {
             all.add_file(&path, Source::Override)?;
         }
-        for flags in [&settings.flags, &launcher] {
+        for flags in [&settings.flags, launcher] {
             flags.refuse_contradictions()?;
             all.add_pairs(&flags.mca, Source::CommandLine);
         }

@@ -1,0 +1,60 @@
+//! `mica plugin install`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use mica_registry::{Location, Manifest, Registry, Settings};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The plugin, such as target/release/libmca_btl_demo.so
+    file: PathBuf,
+}
+
+pub fn main(Args { file }: Args) -> Result<ExitCode> {
+    let manifest = Manifest::of_plugin(&file)?;
+    let Manifest {
+        framework, name, ..
+    } = &manifest;
+    let bare = Registry::new(&Settings::default().environment(&[]), None)?;
+    ensure!(
+        !bare
+            .candidates(*framework)
+            .any(|one| one.manifest.name == *name),
+        "{framework} {name} is built into Mica, so no job would load this plugin; rename it"
+    );
+    let folder = mica_registry::user_plugin_folder()
+        .context("there is no folder for the user's plugins: set HOME or XDG_DATA_HOME")?;
+    let target = folder.join(manifest.file_name());
+    replace(&file, &folder, &target)
+        .with_context(|| format!("cannot write {}", target.display()))?;
+    println!(
+        "Installed {}.\nA job uses it with --mca {framework} {name}",
+        target.display()
+    );
+
+    // Parameters that are at fault are for `mica info` and jobs to complain of.
+    if let Ok(registry) = Registry::new(&Settings::default(), Some(&crate::prefix::locate()?))
+        && let Some(found) =
+            (registry.candidates(*framework)).find(|one| one.manifest.name == *name)
+        && matches!(&found.location, Location::File(path) if *path != target)
+    {
+        eprintln!(
+            "mica: warning: {} comes first on the search path, and hides it",
+            found.location
+        );
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Running jobs have the old file mapped, so it must be replaced and not overwritten.
+fn replace(file: &Path, folder: &Path, target: &Path) -> std::io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let draft = tempfile::NamedTempFile::new_in(folder)?;
+    fs::copy(file, &draft)?;
+    draft.as_file().sync_all()?;
+    draft.persist(target)?;
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! `mica plugin`: from nothing to an installed plugin.
+
+mod check;
+mod install;
+mod new;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use mica_registry::Framework;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Writes the crate of a small, working plugin
+    New(new::Args),
+    /// Runs the conformance suite on a plugin file, or on a component that is installed
+    Check(check::Args),
+    /// Copies a plugin to the user's folder, where every job finds it
+    Install(install::Args),
+    /// One process of one check
+    #[command(hide = true)]
+    Perform(check::Part),
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    match args.action {
+        Action::New(args) => new::main(args),
+        Action::Check(args) => check::main(args),
+        Action::Install(args) => install::main(args),
+        Action::Perform(part) => check::perform(part),
+    }
+}
+
+fn framework_parser() -> impl TypedValueParser<Value = Framework> {
+    PossibleValuesParser::new(Framework::ALL.map(Framework::name)).try_map(|name| framework(&name))
+}
+
+fn framework(name: &str) -> Result<Framework> {
+    Framework::from_name(&name.to_ascii_lowercase())
+        .with_context(|| format!("{name:?} is no framework; those are btl, mtl, av and fifo"))
+}

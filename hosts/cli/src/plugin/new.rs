@@ -1,0 +1,146 @@
+//! `mica plugin new`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use mica_registry::Framework;
+
+/// Where an install keeps the framework's source, with the workspace files that it needs.
+const SOURCE: &str = "share/mica/source";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The interface that the plugin implements
+    #[arg(value_parser = super::framework_parser(), ignore_case = true)]
+    framework: Framework,
+    /// The component's name, as in `--mca btl NAME`
+    name: String,
+    /// A new or empty folder for the crate [default: mica-FRAMEWORK-NAME]
+    dir: Option<PathBuf>,
+}
+
+/// A working component, whose names are replaced by the author's.
+struct Template {
+    code: &'static str,
+    description: &'static str,
+    dependencies: &'static str,
+}
+
+fn template(framework: Framework) -> Template {
+    match framework {
+        Framework::Btl => Template {
+            code: include_str!("templates/btl.rs"),
+            description: "Fragments over Unix sockets",
+            dependencies: "rustix = { version = \"1\", features = [\"event\", \"net\"] }\n",
+        },
+        Framework::Mtl => Template {
+            code: include_str!("templates/mtl.rs"),
+            description: "Matching in plain lists, over the btls",
+            dependencies: "postcard = { version = \"1\", default-features = false, features = [\"use-std\"] }\n",
+        },
+        Framework::Av => Template {
+            code: include_str!("templates/av.rs"),
+            description: "Addresses in two hash maps",
+            dependencies: "",
+        },
+        Framework::Fifo => Template {
+            code: include_str!("templates/fifo.rs"),
+            description: "A ring of equal slots",
+            dependencies: "",
+        },
+    }
+}
+
+pub fn main(
+    Args {
+        framework,
+        name,
+        dir,
+    }: Args,
+) -> Result<ExitCode> {
+    let name = name.to_ascii_lowercase();
+    ensure!(
+        mica_registry::is_component_name(&name),
+        "{name:?} cannot name a component: use letters, digits and _, and not \"base\""
+    );
+    let dir = dir.unwrap_or_else(|| format!("mica-{framework}-{name}").into());
+    ensure!(
+        dir.read_dir()
+            .map_or(true, |mut entries| entries.next().is_none()),
+        "{} is not empty; name a new folder",
+        dir.display()
+    );
+    let source = crate::prefix::locate()?.join(SOURCE);
+    write_crate(framework, &name, &dir, &source)?;
+
+    let library = format!("target/release/libmca_{framework}_{name}.so");
+    println!(
+        "Wrote {framework} {name} to {}. In that folder:\n\n    \
+         cargo build --release\n    \
+         mica plugin check {library}\n    \
+         mica plugin install {library}\n    \
+         mica bench --mca {framework} {name}",
+        dir.display()
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_crate(framework: Framework, name: &str, dir: &Path, source: &Path) -> Result<()> {
+    // With Mica's lock file, the first build takes the versions that Mica was tested with.
+    let lock = fs::read_to_string(source.join("Cargo.lock")).with_context(|| {
+        format!(
+            "this install lacks the framework's source, {}",
+            source.display()
+        )
+    })?;
+    let Template {
+        code,
+        description,
+        dependencies,
+    } = template(framework);
+    let framework_path = source.join("framework");
+    let framework_path = framework_path
+        .to_str()
+        .context("cargo needs the install's path to be UTF-8")?;
+    let manifest = format!(
+        r#"[package]
+name = "mca-{framework}-{name}"
+# `mica info --json` shows this as the component's summary.
+description = "{description}"
+version = "0.1.0"
+edition = "2024"
+
+[lib]
+name = "mca_{framework}_{name}"
+crate-type = ["cdylib"]
+
+[dependencies]
+# This copy came with `mica`. To build elsewhere, name Mica's repository: {{ git = "..." }}.
+mica-framework = {{ path = {} }}
+{dependencies}
+[profile.release]
+lto = "thin"
+
+# The crate stands alone, even inside another workspace's folder.
+[workspace]
+"#,
+        toml::Value::from(framework_path)
+    );
+    let code = code.replace("name = \"demo\"", &format!("name = \"{name}\""));
+    let code = code.replace("`demo`", &format!("`{name}`"));
+    let code = code.replace("_demo_", &format!("_{name}_"));
+    for (file, text) in [
+        ("Cargo.toml", manifest.as_str()),
+        ("Cargo.lock", &lock),
+        (".gitignore", "/target\n"),
+        ("src/lib.rs", &code),
+    ] {
+        let path = dir.join(file);
+        fs::create_dir_all(path.parent().unwrap_or(dir))
+            .and_then(|()| fs::write(&path, text))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! Driving a btl or an mtl as a host does: progress, then sleep.
+
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use mica_framework::WaitSet;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::outcome::{Checked, Rule, Stop};
+use crate::rig::Rig;
+
+/// Most waits end their sleeps this soon, so that a missing wake-up fails only its own check.
+const DOZE: Duration = Duration::from_millis(1);
+/// The longest nap that a host takes for a module that asks to be polled.
+const NAP: Duration = Duration::from_millis(10);
+/// Long enough for the other process to fall asleep, as a rule. If it has not, a check is merely
+/// easier to pass.
+pub(crate) const LULL: Duration = Duration::from_millis(50);
+
+/// An open module, and the ways to wait on it.
+pub(crate) trait Driver: Sized {
+    fn rig(&self) -> &Rig;
+    fn progress(&mut self) -> Checked<usize>;
+    fn before_sleep(&mut self, wait: &mut WaitSet);
+    fn after_sleep(&mut self);
+
+    /// Drives the module until `done`. Returns false if the patience runs out first.
+    fn until(&mut self, mut done: impl FnMut(&mut Self) -> bool) -> Checked<bool> {
+        let deadline = Instant::now() + self.rig().patience;
+        loop {
+            let has_left = self.rig().peer_has_left();
+            if done(self) {
+                return Ok(true);
+            } else if has_left {
+                return Err(Stop::Abandoned);
+            } else if Instant::now() > deadline {
+                return Ok(false);
+            } else if self.progress()? == 0 {
+                self.sleep(DOZE);
+            }
+        }
+    }
+
+    /// Drives the module for a while.
+    fn pass(&mut self, time: Duration) -> Checked {
+        let end = Instant::now() + time;
+        self.until(|_| Instant::now() > end).map(drop)
+    }
+
+    /// Swaps a value with the other process, and drives the module until that one is ready to.
+    fn meet<T: Serialize + DeserializeOwned>(&mut self, mine: T) -> Checked<T> {
+        if self.rig().is_alone() {
+            return Ok(mine);
+        }
+        self.rig().tell(&mine)?;
+        // The other process has deadlines of its own.
+        while !self.until(|this| this.rig().has_news())? {}
+        self.rig().hear()
+    }
+
+    /// Waits until `done`, woken by nothing but what the module asks for.
+    fn sleep_until(&mut self, awaited: &str, mut done: impl FnMut(&mut Self) -> bool) -> Checked {
+        let patience = self.rig().patience;
+        let deadline = Instant::now() + patience;
+        while !done(self) {
+            let is_in_time = Instant::now() < deadline;
+            Rule::Delivery.demand(is_in_time, format_args!("{awaited} did not come"))?;
+            let was_woken = self.progress()? > 0 || done(self) || self.sleep(patience);
+            let evidence = format_args!("nothing that `before_sleep` named woke it for {awaited}");
+            Rule::WakeUp.demand(was_woken, evidence)?;
+        }
+        Ok(())
+    }
+
+    /// Demands that a module with nothing to do does not keep its host busy.
+    fn rests(&mut self) -> Checked {
+        const MOST_ROUNDS: u32 = 500;
+        self.pass(LULL)?;
+        let (end, mut rounds) = (Instant::now() + 2 * LULL, 0);
+        while Instant::now() < end {
+            if self.progress()? == 0 {
+                self.sleep(LULL);
+            }
+            rounds += 1;
+        }
+        let evidence = format_args!(
+            "with nothing to do, it ran {rounds} times in {:?}",
+            2 * LULL
+        );
+        Rule::Rest.demand(rounds <= MOST_ROUNDS, evidence)
+    }
+
+    /// One sleep. Returns false if it was `limit` that ended it.
+    fn sleep(&mut self, limit: Duration) -> bool {
+        let mut wait = WaitSet::default();
+        self.before_sleep(&mut wait);
+        let asked = [wait.timeout(), wait.is_polled().then_some(NAP)];
+        let timeout = asked.into_iter().flatten().fold(limit, Duration::min);
+        let mut watches: Vec<_> = (wait.watches().iter())
+            .map(|watch| {
+                let events = if watch.writable {
+                    PollFlags::OUT
+                } else {
+                    PollFlags::IN
+                };
+                // SAFETY: the module keeps the descriptor open until its next call.
+                PollFd::from_borrowed_fd(unsafe { BorrowedFd::borrow_raw(watch.fd) }, events)
+            })
+            .collect();
+        let ready = poll(&mut watches, Timespec::try_from(timeout).ok().as_ref());
+        self.after_sleep();
+        ready != Ok(0) || timeout < limit
+    }
+}

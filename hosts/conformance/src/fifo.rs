@@ -1,0 +1,349 @@
+//! The checks of a fifo. One process holds both ends.
+
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Instant;
+
+use mica_framework::btl::{Header, Inbox, Receiver};
+use mica_framework::fifo::{Armed, CREDITS_SIZE, Drained, Pushed, ReaderModule, WriterModule};
+use mica_framework::{Error, PeerId, Result, SharedMemory};
+
+use crate::outcome::{Checked, Rule, Stop};
+use crate::rig::Rig;
+use crate::watchdog::watched;
+use crate::{Check, pattern};
+
+pub(crate) const SUITE: &[Check] = &[
+    Check::new("sizes", "every payload from 0 bytes to the limit", sizes),
+    Check::new(
+        "full",
+        "a full queue recovers, and keeps order as it wraps around",
+        full,
+    ),
+    Check::new("space", "regions that are too small are an error", space),
+    Check::new(
+        "wake",
+        "an armed reader and an armed writer are woken",
+        wake,
+    ),
+    Check::new("race", "two threads that sleep lose no wake-up", race),
+    Check::new("noise", "memory full of noise does no harm", noise),
+    Check::new("close", "each end learns that the other has closed", close),
+];
+
+/// The size of the entries region, as small as a btl is likely to make it.
+const ENTRIES: usize = 8 << 10;
+
+struct Writing(WriterModule);
+
+struct Reading {
+    module: ReaderModule,
+    arrived: Arrived,
+}
+
+#[derive(Default)]
+struct Arrived(Vec<(Header, Vec<u8>)>);
+
+impl Receiver for Arrived {
+    fn deliver(&mut self, _: PeerId, header: Header, payload: &[u8]) {
+        self.0.push((header, payload.to_vec()));
+    }
+
+    fn lost(&mut self, _: PeerId, _: Error) {}
+}
+
+/// Both ends over `memory`, whose start holds the credits.
+fn ends(rig: &Rig, memory: &SharedMemory, size: usize) -> Result<(Writing, Reading)> {
+    let (host, credits) = (rig.host(), CREDITS_SIZE);
+    let writer = host.open_fifo_writer(
+        memory.write_region(credits, size)?,
+        memory.read_region(0, credits)?,
+    )?;
+    let module = host.open_fifo_reader(
+        memory.read_region(credits, size)?,
+        memory.write_region(0, credits)?,
+    )?;
+    let arrived = Arrived::default();
+    Ok((Writing(writer), Reading { module, arrived }))
+}
+
+fn memory(size: usize) -> Checked<SharedMemory> {
+    let made = SharedMemory::create("check", CREDITS_SIZE + size);
+    Ok(made.map_err(Stop::trouble)?.0)
+}
+
+fn open(rig: &Rig) -> Checked<(Writing, Reading)> {
+    let memory = memory(ENTRIES)?;
+    rig.open(|| ends(rig, &memory, ENTRIES))
+}
+
+impl Writing {
+    fn push(&mut self, index: usize, len: usize) -> Checked<Pushed> {
+        let payload = pattern::bytes(index, len);
+        match watched("push", || self.0.push(pattern::header(index), &payload)) {
+            // This is also how a panic shows.
+            Pushed::Closed => {
+                Err(Rule::NoPanic.broken("`push` panicked, or takes an open reader for closed"))
+            }
+            pushed => Ok(pushed),
+        }
+    }
+
+    /// Pushes entries of `len` bytes until one is refused. Returns the lengths of those taken.
+    fn fill(&mut self, len: usize) -> Checked<Vec<usize>> {
+        let mut taken = Vec::new();
+        while self.push(taken.len(), len)? != Pushed::Full {
+            taken.push(len);
+            Rule::Room.demand(
+                taken.len() <= ENTRIES,
+                "`push` takes more than its region can hold",
+            )?;
+        }
+        let evidence = format_args!("an empty queue has no room for {len} bytes");
+        Rule::Room.demand(!taken.is_empty(), evidence)?;
+        Ok(taken)
+    }
+
+    fn arm(&mut self) -> Armed {
+        watched("arm", || self.0.arm())
+    }
+}
+
+impl Reading {
+    fn drain_once(&mut self) -> Drained {
+        let drain = |inbox: &mut Inbox<'_>| self.module.drain(PeerId(0), inbox);
+        watched("drain", || Inbox::with(&mut self.arrived, drain))
+    }
+
+    /// Reads until nothing is left. Returns whether the writer needs waking.
+    fn drain(&mut self) -> Checked<bool> {
+        let mut wake_peer = false;
+        // The limit ends a reader that never runs dry.
+        for _ in 0..ENTRIES {
+            let drained = self.drain_once();
+            Rule::Integrity.demand(
+                !drained.corrupt,
+                "`drain` panicked, or calls its writer's entries corrupt",
+            )?;
+            wake_peer |= drained.wake_peer;
+            if drained.entries == 0 {
+                break;
+            }
+        }
+        Ok(wake_peer)
+    }
+
+    /// Reads and checks entries of these lengths. Returns whether the writer needs waking.
+    fn expect(&mut self, lengths: &[usize]) -> Checked<bool> {
+        let wake_peer = self.drain()?;
+        pattern::verify_stream(lengths, &std::mem::take(&mut self.arrived.0))?;
+        Ok(wake_peer)
+    }
+
+    fn arm(&mut self) -> Armed {
+        watched("arm", || self.module.arm())
+    }
+}
+
+fn sizes(rig: &Rig) -> Checked {
+    let (mut writer, mut reader) = open(rig)?;
+    let most = writer.0.max_payload();
+    let evidence = format_args!("it claims payloads of {most} bytes in a region of {ENTRIES}");
+    Rule::Claims.demand((64..ENTRIES).contains(&most), evidence)?;
+    let lengths: Vec<_> = (0..=most).collect();
+    for &len in &lengths {
+        push_with_room(&mut writer, &mut reader, len, len)?;
+    }
+    reader.expect(&lengths).map(drop)
+}
+
+/// Pushes an entry, and lets the reader make room if that is needed.
+fn push_with_room(writer: &mut Writing, reader: &mut Reading, index: usize, len: usize) -> Checked {
+    for _ in 0..3 {
+        if writer.push(index, len)? != Pushed::Full {
+            return Ok(());
+        }
+        reader.drain()?;
+    }
+    Err(Rule::Room.broken(format_args!(
+        "a queue that was read has no room for {len} bytes"
+    )))
+}
+
+fn full(rig: &Rig) -> Checked {
+    let (mut writer, mut reader) = open(rig)?;
+    for len in pattern::mixed_lengths(100, writer.0.max_payload()) {
+        let mut lengths = writer.fill(0)?;
+        push_with_room(&mut writer, &mut reader, lengths.len(), len)?;
+        lengths.push(len);
+        reader.expect(&lengths)?;
+    }
+    Ok(())
+}
+
+fn space(rig: &Rig) -> Checked {
+    for size in (0..=1024).step_by(8).chain([3000, 1 << 20]) {
+        let memory = memory(size)?;
+        match watched("open", || ends(rig, &memory, size)) {
+            Ok((mut writer, mut reader)) => {
+                let lengths = [writer.0.max_payload(); 9];
+                for (index, &len) in lengths.iter().enumerate() {
+                    push_with_room(&mut writer, &mut reader, index, len)?;
+                }
+                reader.expect(&lengths)?;
+            }
+            refused => {
+                Rule::Opening.expect_refusal(&format!("a region of {size} bytes"), refused)?
+            }
+        }
+    }
+    Ok(())
+}
+
+fn wake(rig: &Rig) -> Checked {
+    let (mut writer, mut reader) = open(rig)?;
+    for _ in 0..3 {
+        match reader.arm() {
+            Armed::Doorbell => {}
+            Armed::Polled => return Err(Stop::skipped("it asks to be polled")),
+            other => {
+                return Err(
+                    Rule::Rest.broken(format_args!("an empty reader's `arm` says {other:?}"))
+                );
+            }
+        }
+        let wakes = writer.push(0, 8)? == Pushed::WakePeer;
+        Rule::WakeUp.demand(wakes, "`push` did not ask to wake an armed reader")?;
+        reader.module.disarm();
+        Rule::WakeUp.demand(
+            reader.arm() == Armed::Ready,
+            "`arm` lets a reader sleep on an entry",
+        )?;
+        reader.module.disarm();
+        reader.expect(&[8])?;
+
+        let lengths = writer.fill(8)?;
+        let armed = writer.arm();
+        let wakes = reader.expect(&lengths)?;
+        Rule::WakeUp.demand(
+            wakes || armed != Armed::Doorbell,
+            "`drain` did not ask to wake an armed writer",
+        )?;
+        writer.0.disarm();
+    }
+    Ok(())
+}
+
+fn race(rig: &Rig) -> Checked {
+    let (mut writer, mut reader) = open(rig)?;
+    let lengths = &pattern::mixed_lengths(20_000, writer.0.max_payload());
+    let ((wake_reader, reader_bell), (wake_writer, writer_bell)) =
+        (mpsc::channel(), mpsc::channel());
+    let patience = rig.patience;
+    let sleep = move |armed, bell: &mpsc::Receiver<()>, since: Instant| {
+        Rule::Delivery.demand(since.elapsed() < patience, "neither end gets any further")?;
+        if armed != Armed::Doorbell {
+            thread::yield_now();
+            return Ok(());
+        }
+        match bell.recv_timeout(patience) {
+            Err(RecvTimeoutError::Timeout) => {
+                Err(Rule::WakeUp.broken("both ends slept, and neither was woken"))
+            }
+            _ => Ok(()),
+        }
+    };
+    thread::scope(|scope| {
+        let pushing = scope.spawn(move || {
+            for (index, &len) in lengths.iter().enumerate() {
+                let since = Instant::now();
+                loop {
+                    match writer.push(index, len)? {
+                        Pushed::Full => sleep(writer.arm(), &writer_bell, since)?,
+                        Pushed::WakePeer => break wake_reader.send(()).unwrap_or(()),
+                        _ => break,
+                    }
+                    writer.0.disarm();
+                }
+            }
+            // The doorbell must outlive this thread, or its end would wake the reader.
+            Ok(wake_reader)
+        });
+        let mut since = Instant::now();
+        while reader.arrived.0.len() < lengths.len() {
+            let drained = reader.drain_once();
+            if drained.wake_peer {
+                let _ = wake_writer.send(());
+            }
+            if drained.entries > 0 {
+                since = Instant::now();
+            } else {
+                sleep(reader.arm(), &reader_bell, since)?;
+                reader.module.disarm();
+            }
+        }
+        pushing
+            .join()
+            .unwrap_or(Err(Stop::trouble("the writer's thread panicked")))?;
+        reader.expect(lengths).map(drop)
+    })
+}
+
+fn noise(rig: &Rig) -> Checked {
+    let mut random = fastrand::Rng::with_seed(4);
+    for shift in 0..64 {
+        let memory = memory(ENTRIES)?;
+        let (mut writer, mut reader) = rig.open(|| ends(rig, &memory, ENTRIES))?;
+        for word in memory.words() {
+            word.store(random.u64(..) >> shift, Ordering::Relaxed);
+        }
+        let _ = reader.drain_once();
+        let _ = watched("push", || writer.0.push(Header::default(), &[0; 8]));
+        let fits = reader
+            .arrived
+            .0
+            .iter()
+            .all(|(_, payload)| payload.len() <= ENTRIES);
+        Rule::Integrity.demand(fits, "it delivered a payload larger than its region")?;
+    }
+    Ok(())
+}
+
+fn close(rig: &Rig) -> Checked {
+    let (mut writer, mut reader) = open(rig)?;
+    let is_asleep = reader.arm() == Armed::Doorbell;
+    let wakes = watched("close", || writer.0.close());
+    Rule::Closing.demand(
+        wakes || !is_asleep,
+        "closing the writer does not wake the reader",
+    )?;
+
+    let (mut writer, mut reader) = open(rig)?;
+    let lengths = writer.fill(8)?;
+    watched("close", || writer.0.close());
+    Rule::Closing.demand(
+        reader.arm() != Armed::Closed,
+        "`arm` says Closed while entries are left",
+    )?;
+    reader.module.disarm();
+    reader.expect(&lengths)?;
+    Rule::Closing.demand(
+        reader.arm() == Armed::Closed,
+        "the reader does not learn of the closing",
+    )?;
+
+    let (mut writer, mut reader) = open(rig)?;
+    writer.fill(8)?;
+    let is_asleep = writer.arm() == Armed::Doorbell;
+    let wakes = watched("close", || reader.module.close());
+    Rule::Closing.demand(
+        wakes || !is_asleep,
+        "closing the reader does not wake the writer",
+    )?;
+    let pushed = watched("push", || writer.0.push(Header::default(), &[0; 8]));
+    Rule::Closing.demand(
+        pushed == Pushed::Closed,
+        "the writer does not learn of the closing",
+    )
+}

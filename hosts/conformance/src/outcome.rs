@@ -1,0 +1,150 @@
+//! The rules that components keep, and how a check ends.
+
+use std::fmt::{self, Display};
+
+use mica_framework::ErrorKind;
+use serde::{Deserialize, Serialize};
+
+/// What every component promises. When both processes of a check find a rule broken, the earlier
+/// rule in this list is taken for the cause.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "`words` states each")]
+pub enum Rule {
+    NoCrash,
+    NoPanic,
+    NoHang,
+    Opening,
+    Integrity,
+    Order,
+    Matching,
+    WakeUp,
+    Delivery,
+    Room,
+    Rest,
+    Claims,
+    Secret,
+    LostPeer,
+    Closing,
+    Handles,
+}
+
+impl Rule {
+    /// The rule's name, and what it demands.
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::NoCrash => ("no crash", "a component never ends its process"),
+            Self::NoPanic => ("no panic", "a component answers with errors, not panics"),
+            Self::NoHang => ("no hang", "no call blocks"),
+            Self::Opening => (
+                "opening",
+                "a component opens and connects, or says that it cannot run here",
+            ),
+            Self::Integrity => (
+                "integrity",
+                "what arrives is what was sent, never corrupted",
+            ),
+            Self::Order => ("order", "what one peer sends arrives in the order sent"),
+            Self::Matching => ("matching", "messages meet receives as MPI says"),
+            Self::WakeUp => ("wake-up", "a sleeping side is woken when it has work"),
+            Self::Delivery => (
+                "delivery",
+                "all that was accepted arrives, once; nothing is dropped",
+            ),
+            Self::Room => (
+                "room",
+                "a queue is bounded, and has room again once it is read",
+            ),
+            Self::Rest => ("rest", "an idle component lets its host sleep"),
+            Self::Claims => ("claims", "a component does what it says that it can"),
+            Self::Secret => ("secret", "only those who prove the job's secret get in"),
+            Self::LostPeer => ("lost peer", "a peer that has gone is reported"),
+            Self::Closing => (
+                "closing",
+                "closing tells the other side and releases everything",
+            ),
+            Self::Handles => (
+                "handles",
+                "a handle stands for its address until that is removed",
+            ),
+        }
+    }
+
+    /// Whether breaking it takes the module down, which the other process then suffers from.
+    pub(crate) fn is_fatal(self) -> bool {
+        self <= Self::NoHang
+    }
+
+    /// Ends the check: this rule is broken, as `evidence` shows.
+    pub(crate) fn broken(self, evidence: impl Display) -> Stop {
+        Stop::Ended(Outcome::Broken(self, evidence.to_string()))
+    }
+
+    /// Ends the check with `evidence` unless the rule `holds`.
+    pub(crate) fn demand(self, holds: bool, evidence: impl Display) -> Checked {
+        holds.then_some(()).ok_or_else(|| self.broken(evidence))
+    }
+
+    /// Ends the check if `call` failed, which this rule does not allow.
+    pub(crate) fn expect<T>(self, call: &str, result: mica_framework::Result<T>) -> Checked<T> {
+        result.map_err(|error| match error.kind() {
+            ErrorKind::Panicked => Self::NoPanic.broken(format_args!("`{call}` reports: {error}")),
+            _ => self.broken(format_args!("`{call}` failed: {error}")),
+        })
+    }
+
+    /// Ends the check unless `result` is an orderly error.
+    pub(crate) fn expect_refusal<T>(
+        self,
+        what: &str,
+        result: mica_framework::Result<T>,
+    ) -> Checked {
+        match result {
+            Ok(_) => Err(self.broken(format_args!("{what} was no error"))),
+            Err(error) => Self::NoPanic.demand(
+                error.kind() != ErrorKind::Panicked,
+                format_args!("at {what} it {error}"),
+            ),
+        }
+    }
+}
+
+impl Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, demand) = self.words();
+        write!(f, "\"{name}\" ({demand})")
+    }
+}
+
+/// How a check ended. Of two processes' outcomes the lesser counts.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Outcome {
+    /// The component broke this rule, as the text shows.
+    Broken(Rule, String),
+    /// The check itself could not be carried out, for this cause.
+    Trouble(String),
+    /// This machine lacks what the component needs.
+    Unavailable(String),
+    /// The component does not claim what the check tries, as the text says.
+    Skipped(String),
+    /// The component kept every rule.
+    Passed,
+}
+
+/// Why one process stops short of a check's end.
+pub(crate) enum Stop {
+    Ended(Outcome),
+    /// The other process has stopped, and knows why.
+    Abandoned,
+}
+
+pub(crate) type Checked<T = ()> = Result<T, Stop>;
+
+impl Stop {
+    pub fn skipped(reason: impl Display) -> Self {
+        Self::Ended(Outcome::Skipped(reason.to_string()))
+    }
+
+    pub fn trouble(cause: impl Display) -> Self {
+        Self::Ended(Outcome::Trouble(cause.to_string()))
+    }
+}

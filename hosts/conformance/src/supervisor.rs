@@ -1,0 +1,110 @@
+//! Starts a check's processes and learns how each ended.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::process::{Child, Command, ExitStatus};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use mica_registry::Manifest;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use rustix::process::{Signal, getpid, kill_process};
+
+use crate::{Check, Outcome, Rule};
+
+/// Marks the outcome among whatever else a process prints.
+const MARK: &str = "mica-conformance: ";
+
+/// A whole check may take this many times the patience. The processes watch themselves for hangs,
+/// so this limit is only for one that can no longer do that.
+const WAITS_IN_A_CHECK: u32 = 20;
+
+/// Tells the supervisor how this process's part ended; `None` leaves that to the other process.
+/// The process then dies at once, as a hung or half-open module must not get to run again.
+pub(crate) fn report(outcome: Option<Outcome>) -> ! {
+    let line = format!("\n{MARK}{}\n", serde_json::json!(outcome));
+    // A hung plugin may hold the lock of `io::stdout`.
+    let _ = rustix::io::write(io::stdout(), line.as_bytes());
+    let _ = kill_process(getpid(), Signal::KILL);
+    std::process::abort()
+}
+
+impl Check {
+    /// Runs the check. `command` gives, for a rank, a command that calls [`perform`](Self::perform).
+    /// Also returns what the processes printed.
+    pub fn supervise(
+        &self,
+        manifest: &Manifest,
+        patience: Duration,
+        command: impl Fn(u32) -> Command,
+    ) -> io::Result<(Outcome, String)> {
+        let (kind, flags) = (SocketType::SEQPACKET, SocketFlags::CLOEXEC);
+        let ends: [_; 2] = socketpair(AddressFamily::UNIX, kind, flags, None)?.into();
+        let mut processes = Vec::new();
+        for (rank, end) in (0..crate::processes(manifest)).zip(ends) {
+            let output = tempfile::tempfile()?;
+            let mut command = command(rank);
+            command
+                .stdout(output.try_clone()?)
+                .stderr(output.try_clone()?);
+            let child = command.stdin(end).spawn()?;
+            processes.push(Process { child, output });
+        }
+        let deadline = Instant::now() + patience * WAITS_IN_A_CHECK;
+        let (mut outcomes, mut printed) = (Vec::new(), String::new());
+        for mut process in processes {
+            outcomes.extend(process.finish(deadline, &mut printed)?);
+        }
+        let nobody_knows = || Outcome::Trouble("each process gave up on the other".into());
+        Ok((
+            outcomes.into_iter().min().unwrap_or_else(nobody_knows),
+            printed,
+        ))
+    }
+}
+
+struct Process {
+    child: Child,
+    output: File,
+}
+
+impl Process {
+    /// Waits for the outcome, and adds the process's other output to `printed`.
+    fn finish(&mut self, deadline: Instant, printed: &mut String) -> io::Result<Option<Outcome>> {
+        let status = self.wait(deadline)?;
+        let mut bytes = Vec::new();
+        self.output.rewind()?;
+        self.output.read_to_end(&mut bytes)?;
+        let mut reported = None;
+        for line in String::from_utf8_lossy(&bytes).lines() {
+            match line.strip_prefix(MARK) {
+                Some(outcome) => reported = Some(serde_json::from_str(outcome)?),
+                None if line.is_empty() => {}
+                None => printed.extend([line, "\n"]),
+            }
+        }
+        Ok(reported.unwrap_or(Some(match status {
+            Some(status) => {
+                Outcome::Broken(Rule::NoCrash, format!("its process ended with {status}"))
+            }
+            None => Outcome::Broken(Rule::NoHang, "the check did not come to an end".into()),
+        })))
+    }
+
+    fn wait(&mut self, deadline: Instant) -> io::Result<Option<ExitStatus>> {
+        loop {
+            let status = self.child.try_wait()?;
+            if status.is_some() || Instant::now() > deadline {
+                return Ok(status);
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
