@@ -1,0 +1,393 @@
+//! Established connections: which one carries a peer's fragments, and what follows when one ends.
+
+use std::io;
+use std::net::{Shutdown, SocketAddr};
+
+use mica_framework::btl::{Header, Inbox};
+use mica_framework::{Error, ErrorKind, PeerId, Result, tracing};
+use rustix::event::epoll::EventFlags;
+use socket2::Socket;
+
+use crate::dial::{Dialer, Path};
+use crate::module::Tcp;
+use crate::poller::Token;
+use crate::reader::Reader;
+use crate::wire::{Callee, Hello, Kind};
+use crate::writer::{Burst, Writer};
+
+/// What a module knows of one peer.
+#[derive(Default)]
+pub struct Remote {
+    pub name: u64,
+    pub standing: Standing,
+    pub dialer: Dialer,
+    /// The connection that takes this side's fragments.
+    pub sending: Option<usize>,
+    /// All of them. There are several after both sides dialed at once, and where several of the
+    /// peer's modules lead to this one.
+    connections: Vec<usize>,
+    /// The last serial number from each of the peer's modules.
+    serials: Vec<(u16, u64)>,
+}
+
+#[derive(Default)]
+pub enum Standing {
+    #[default]
+    Present,
+    /// To be reported as lost, once all that it sent is in.
+    Leaving(Error),
+    Lost,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    Accepted,
+    Dialed { path: usize, welcome: Header },
+}
+
+/// How far a connection is in making way for another.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    Open,
+    /// `Moved` is to be written when there is room.
+    Moving,
+    /// `Moved` is written, and the peer's is awaited.
+    Moved,
+}
+
+pub struct Connection {
+    pub socket: Socket,
+    pub reader: Reader,
+    pub writer: Writer,
+    pub burst: Burst,
+    pub stage: Stage,
+    peer: PeerId,
+    /// The index of the peer's module.
+    module: u16,
+    origin: Origin,
+    /// Epoll is watching for room to write.
+    awaits_room: bool,
+}
+
+impl Tcp {
+    pub fn remote(&mut self, peer: PeerId) -> &mut Remote {
+        self.remotes.get_or_insert_with(peer, Remote::default)
+    }
+
+    /// Lets a caller in, if its hello is genuine and new.
+    pub fn admit(&mut self, socket: Socket, hello: Hello, inbox: &mut Inbox<'_>) -> Result<()> {
+        let (name, module, serial) = (hello.name.get(), hello.module.get(), hello.serial.get());
+        let me = Callee {
+            name: self.host.job().name,
+            module: self.index,
+        };
+        let is_genuine = hello.is_genuine(&self.host, me);
+        let peer = is_genuine.then(|| self.host.identify(name)).flatten();
+        let Some(peer) = peer.filter(|&peer| self.remote(peer).take_serial(module, serial)) else {
+            tracing::info!("dropped a connection that is not from this job");
+            return Ok(());
+        };
+        self.remote(peer).name = name;
+        self.learn_path(peer, &socket, &hello)?;
+        // A module dials again only when it has given up its last connection.
+        let superseded = self.find(peer, |c| c.module == module && c.origin == Origin::Accepted);
+        let crossed = self.find(peer, |c| c.module == module && c.origin != Origin::Accepted);
+
+        let key = self.add_connection(peer, module, socket, Origin::Accepted)?;
+        self.write(key, (Kind::Welcome, hello.answer(&self.host, me)), &[]);
+        if let Some(old) = superseded {
+            self.broke(old, io::ErrorKind::ConnectionReset.into(), inbox)?;
+        }
+        if let Some(own) = crossed.filter(|_| me.name > name)
+            && self.connections[own].stage == Stage::Open
+        {
+            self.connections[own].stage = Stage::Moving;
+            self.moving.push(own);
+        }
+        self.read(key, inbox).map(drop)
+    }
+
+    /// Notes that the caller listens where it says. That also tells when a peer has ended that
+    /// this side never sent to.
+    fn learn_path(&mut self, peer: PeerId, socket: &Socket, hello: &Hello) -> Result<()> {
+        let ends = [socket.local_addr(), socket.peer_addr()].map(|at| at.ok()?.as_socket());
+        let ([Some(here), Some(mut there)], 1..) = (ends, hello.port.get()) else {
+            return Ok(());
+        };
+        there.set_port(hello.port.get());
+        let stored = mica_ip::wire::store(there);
+        if self.remote(peer).dialer.paths.is_empty() {
+            let path = Path {
+                target: self.av.insert(&stored)?,
+                source: None,
+                module: hello.module.get(),
+                is_internal: here.ip() == there.ip(),
+                is_proven: true,
+            };
+            return self.set_paths(peer, vec![path]);
+        }
+        let paths = self.remotes.get_mut(peer).map(|r| &mut r.dialer.paths);
+        for path in paths.into_iter().flatten() {
+            path.is_proven |= self.av.address(path.target) == Some(&stored);
+        }
+        Ok(())
+    }
+
+    fn find(&self, peer: PeerId, wanted: impl Fn(&Connection) -> bool) -> Option<usize> {
+        let mut keys = self.remotes.get(peer)?.connections.iter().copied();
+        keys.find(|&key| wanted(&self.connections[key]))
+    }
+
+    pub fn add_connection(
+        &mut self,
+        peer: PeerId,
+        module: u16,
+        socket: Socket,
+        origin: Origin,
+    ) -> Result<usize> {
+        let key = self.connections.vacant_key();
+        self.poller
+            .add(&socket, Token::Connection(key), EventFlags::IN)?;
+        let awaited = match origin {
+            Origin::Dialed { welcome, .. } => Some(welcome),
+            Origin::Accepted => None,
+        };
+        self.connections.insert(Connection {
+            socket,
+            reader: Reader::new(peer, awaited),
+            writer: Writer::default(),
+            burst: Burst::default(),
+            stage: Stage::Open,
+            peer,
+            module,
+            origin,
+            awaits_room: false,
+        });
+        // An attempt that has not written its hello means nothing to the peer yet.
+        self.stop_dialing(peer);
+        let remote = self.remote(peer);
+        remote.connections.push(key);
+        remote.sending.get_or_insert(key);
+        if origin == Origin::Accepted {
+            remote.dialer.succeeded();
+            if matches!(&remote.standing, Standing::Leaving(why) if why.kind() != ErrorKind::PeerLost)
+            {
+                remote.standing = Standing::Present;
+            }
+        }
+        self.pace.stir();
+        Ok(key)
+    }
+
+    /// Writes a whole frame, or none of it.
+    #[inline]
+    pub fn write(&mut self, key: usize, frame: (Kind, Header), payload: &[u8]) -> bool {
+        let Connection { socket, writer, .. } = &mut self.connections[key];
+        let is_taken = writer.write(socket, &mut self.outgoing, frame, payload);
+        self.watch_room(key);
+        is_taken
+    }
+
+    /// The socket has room again.
+    pub fn flush(&mut self, key: usize) {
+        if let Some(Connection { socket, writer, .. }) = self.connections.get_mut(key) {
+            writer.flush(socket, &mut self.outgoing);
+            self.watch_room(key);
+        }
+    }
+
+    /// Has epoll watch for room exactly while the writer waits for it.
+    #[inline]
+    fn watch_room(&mut self, key: usize) {
+        let connection = &mut self.connections[key];
+        if connection.awaits_room == connection.writer.is_blocked() {
+            return;
+        }
+        connection.awaits_room ^= true;
+        let mut interest = EventFlags::IN;
+        if connection.awaits_room {
+            interest |= EventFlags::OUT;
+            self.blocked += 1;
+        } else {
+            self.blocked -= 1;
+        }
+        let changed = self
+            .poller
+            .change(&connection.socket, Token::Connection(key), interest);
+        if let Err(error) = changed {
+            self.failure = Some(error.into());
+        }
+    }
+
+    /// Writes `Moved` on the connections that are making way, where there is room.
+    pub fn continue_moves(&mut self) {
+        let mut moving = std::mem::take(&mut self.moving);
+        moving.retain(|&key| {
+            let is_written = self.write(key, (Kind::Moved, Header::default()), &[]);
+            if is_written {
+                self.connections[key].stage = Stage::Moved;
+            }
+            !is_written
+        });
+        self.moving = moving;
+    }
+
+    /// Delivers what has arrived on a connection, and says whether anything happened.
+    #[inline]
+    pub fn read(&mut self, key: usize, inbox: &mut Inbox<'_>) -> Result<bool> {
+        let Some(Connection { socket, reader, .. }) = self.connections.get_mut(key) else {
+            return Ok(false);
+        };
+        let (was_proven, owed_ack) = (reader.is_proven(), reader.owes_ack);
+        let outcome = reader.read(&*socket, &mut self.incoming, inbox);
+        if let Ok(0) = outcome {
+            return Ok(false);
+        }
+        let (is_welcomed, last_word) = (reader.is_proven() && !was_proven, reader.last_word);
+        if reader.owes_ack {
+            self.owe_ack(key, owed_ack);
+        }
+        self.pace.arrived(key);
+        if is_welcomed {
+            self.welcomed(key);
+        }
+        match (last_word, outcome) {
+            (Some(Kind::Moved), _) => self.moved(key, inbox)?,
+            (Some(_), _) => self.left(key),
+            (None, Err(error)) => self.broke(key, error, inbox)?,
+            (None, Ok(_)) => {}
+        }
+        Ok(true)
+    }
+
+    fn welcomed(&mut self, key: usize) {
+        let Connection { peer, origin, .. } = self.connections[key];
+        let dialer = &mut self.remote(peer).dialer;
+        dialer.succeeded();
+        if let Origin::Dialed { path, .. } = origin
+            && let Some(path) = dialer.paths.get_mut(path)
+        {
+            path.is_proven = true;
+        }
+    }
+
+    /// The peer has written its last frame here, and goes on elsewhere.
+    fn moved(&mut self, key: usize, inbox: &mut Inbox<'_>) -> Result<()> {
+        let Connection { peer, stage, .. } = self.connections[key];
+        if stage != Stage::Moved {
+            if self.remote(peer).sending == Some(key) {
+                // The connection that it is moving to has broken on this side.
+                return self.broke(key, io::ErrorKind::ConnectionAborted.into(), inbox);
+            }
+            self.write(key, (Kind::Moved, Header::default()), &[]);
+        }
+        self.remove(key);
+        Ok(())
+    }
+
+    fn left(&mut self, key: usize) {
+        let peer = self.connections[key].peer;
+        self.remove(key);
+        self.give_up(peer, Error::peer_lost("it has closed its connections"));
+    }
+
+    fn broke(&mut self, key: usize, error: io::Error, inbox: &mut Inbox<'_>) -> Result<()> {
+        let Connection {
+            peer, ref reader, ..
+        } = self.connections[key];
+        let was_proven = reader.is_proven();
+        let was_sending = self.remote(peer).sending == Some(key);
+        // A failed write takes the socket's error, and leaves the reader a plain end.
+        let error = self.remove(key).unwrap_or(error);
+        let name = &self.interface().name;
+        let cause = Error::failed(match error.kind() {
+            io::ErrorKind::UnexpectedEof => format!("the connection on {name} was closed"),
+            _ => format!("the connection on {name} broke: {error}"),
+        });
+        let remote = self.remote(peer);
+        if !was_sending || matches!(remote.standing, Standing::Leaving(_) | Standing::Lost) {
+            return Ok(());
+        }
+        tracing::info!("{cause} (peer {})", peer.0);
+        inbox.interrupted(peer, cause);
+        if remote.sending.is_some() || remote.dialer.paths.is_empty() {
+            return Ok(());
+        }
+        // A peer that is stopped, as in a debugger, lets a connection time out before its welcome.
+        // Its host did answer, so that is no step toward giving up.
+        if was_proven || error.kind() == io::ErrorKind::TimedOut {
+            remote.dialer.succeeded();
+            return self.dial(peer);
+        }
+        self.dial_failed(peer, &error);
+        Ok(())
+    }
+
+    /// Closes a connection, and returns why writing to it failed, if it did.
+    fn remove(&mut self, key: usize) -> Option<io::Error> {
+        let connection = self.connections.remove(key);
+        self.poller.remove(&connection.socket);
+        // The peer must see the end even if a forked child holds the socket.
+        connection.socket.shutdown(Shutdown::Both).ok();
+        self.blocked -= usize::from(connection.awaits_room);
+        self.moving.retain(|&other| other != key);
+        let remote = self.remote(connection.peer);
+        remote.connections.retain(|&other| other != key);
+        if remote.sending == Some(key) {
+            remote.sending = remote.connections.last().copied();
+        }
+        connection.writer.close(&mut self.outgoing)
+    }
+
+    pub fn give_up(&mut self, peer: PeerId, cause: Error) {
+        self.stop_dialing(peer);
+        let remote = self.remote(peer);
+        if matches!(remote.standing, Standing::Present) {
+            remote.standing = Standing::Leaving(cause);
+            self.leaving.push(peer);
+            self.pace.hurry();
+        }
+    }
+
+    /// Reports the peers that were given up and have no connection left, and counts them.
+    pub fn report_losses(&mut self, inbox: &mut Inbox<'_>) -> usize {
+        let before = self.leaving.len();
+        self.leaving.retain(|&peer| {
+            let remote = self.remotes.get_or_insert_with(peer, Remote::default);
+            let Standing::Leaving(cause) = &remote.standing else {
+                return false;
+            };
+            if remote.connections.is_empty() {
+                inbox.lost(peer, cause.clone());
+                remote.standing = Standing::Lost;
+            }
+            !remote.connections.is_empty()
+        });
+        before - self.leaving.len()
+    }
+
+    /// Whether [`report_losses`](Self::report_losses) has something to report.
+    pub fn has_losses(&self) -> bool {
+        let is_drained = |&peer| self.find(peer, |_| true).is_none();
+        self.leaving.iter().any(is_drained)
+    }
+
+    /// The addresses of `peer` that are known to be its own.
+    pub fn proven_addresses(&self, peer: PeerId) -> Vec<SocketAddr> {
+        let paths = self.remotes.get(peer).map_or(&[][..], |r| &r.dialer.paths);
+        let proven = paths.iter().filter(|path| path.is_proven);
+        proven.map(|path| self.address_of(path.target)).collect()
+    }
+}
+
+impl Remote {
+    /// Records a hello's serial number, unless it is not the newest.
+    fn take_serial(&mut self, module: u16, serial: u64) -> bool {
+        match self.serials.iter_mut().find(|(known, _)| *known == module) {
+            Some((_, last)) if *last >= serial => return false,
+            Some((_, last)) => *last = serial,
+            None => self.serials.push((module, serial)),
+        }
+        true
+    }
+}

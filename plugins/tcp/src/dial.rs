@@ -1,0 +1,279 @@
+//! Finding a path to a peer that works, and giving up when none does.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use mica_framework::av::Handle;
+use mica_framework::{Error, PeerId, Result, tracing};
+use rustix::event::epoll::EventFlags;
+use socket2::Socket;
+use zerocopy::IntoBytes;
+
+use crate::connections::{Origin, Standing};
+use crate::module::Tcp;
+use crate::poller::Token;
+use crate::wire::{Callee, Hello};
+use crate::{socket, writer};
+
+/// Long enough for the kernel to repeat a lost SYN once. Later rounds wait longer.
+const FIRST_PATIENCE: Duration = Duration::from_millis(1500);
+/// The pause after the first round of failures. It doubles, up to 128 times this.
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+
+/// An address of one of a peer's modules.
+pub struct Path {
+    /// The address, in the module's av.
+    pub target: Handle,
+    pub source: Option<IpAddr>,
+    /// The index of the peer's module.
+    pub module: u16,
+    pub is_internal: bool,
+    /// The peer is known to have listened here, so a refusal means that it has ended.
+    pub is_proven: bool,
+}
+
+/// The search for a working path to one peer.
+#[derive(Default)]
+pub struct Dialer {
+    pub paths: Vec<Path>,
+    /// The index of the path that is being tried, or is next.
+    current: usize,
+    /// The connection that is being set up.
+    attempt: Option<Socket>,
+    /// When to give up the attempt, or to make the next.
+    due: Option<Instant>,
+    /// When the present run of failures began, and how many and how many refusals it has had.
+    trouble: Option<Trouble>,
+}
+
+struct Trouble {
+    since: Instant,
+    failures: usize,
+    refusals_in_a_row: usize,
+}
+
+impl Dialer {
+    /// Forgets past failures: the peer's host has answered.
+    pub fn succeeded(&mut self) {
+        self.trouble = None;
+    }
+
+    /// How often every path has failed.
+    fn rounds(&self) -> u32 {
+        let failures = self.trouble.as_ref().map_or(0, |trouble| trouble.failures);
+        (failures / self.paths.len()).min(7) as u32
+    }
+}
+
+impl Tcp {
+    /// Starts to dial `peer`, unless that is under way or has no use.
+    #[cold]
+    pub fn dial(&mut self, peer: PeerId) -> Result<()> {
+        let wants_dial = self.remotes.get(peer).is_some_and(|remote| {
+            matches!(remote.standing, Standing::Present)
+                && remote.dialer.due.is_none()
+                && !remote.dialer.paths.is_empty()
+        });
+        if wants_dial {
+            self.attempt(peer)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn attempt(&mut self, peer: PeerId) -> Result<()> {
+        let socket = match self.start_connecting(peer) {
+            Ok(socket) => socket,
+            Err(error) if socket::is_out_of_descriptors(&error) => {
+                return match self.door.drop_oldest(&self.poller) {
+                    true => self.attempt(peer),
+                    false => Err(self.shortage(error)),
+                };
+            }
+            Err(error) => {
+                self.dial_failed(peer, &error);
+                return Ok(());
+            }
+        };
+        self.poller
+            .add(&socket, Token::Dial(peer), EventFlags::OUT)?;
+        let most = self.config.stall_limit();
+        let dialer = &mut self.remote(peer).dialer;
+        dialer.attempt = Some(socket);
+        let patience = (FIRST_PATIENCE * (1 << dialer.rounds())).min(most);
+        self.set_due(peer, patience);
+        // Over loopback the connection is up already.
+        self.greet(peer)
+    }
+
+    fn start_connecting(&mut self, peer: PeerId) -> io::Result<Socket> {
+        let target = self.target(peer);
+        let dialer = &self.remote(peer).dialer;
+        let Path {
+            source,
+            is_internal,
+            ..
+        } = dialer.paths[dialer.current];
+        let socket = socket::open(target, &self.config, is_internal)?;
+        if let Some(source) = source {
+            socket.bind(&self.interface().socket_address(source, 0).into())?;
+        }
+        match rustix::net::connect(&socket, &target) {
+            Ok(()) | Err(rustix::io::Errno::INPROGRESS) => Ok(socket),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Writes the hello, if the attempt has got that far.
+    pub fn greet(&mut self, peer: PeerId) -> Result<()> {
+        let Some(remote) = self.remotes.get(peer) else {
+            return Ok(());
+        };
+        let Some(socket) = &remote.dialer.attempt else {
+            return Ok(());
+        };
+        let path = remote.dialer.current;
+        let callee = Callee {
+            name: remote.name,
+            module: remote.dialer.paths[path].module,
+        };
+        self.serial += 1;
+        let port = self.port_for(socket);
+        let hello = Hello::new(&self.host, callee, self.index, port, self.serial);
+        // An empty socket takes so few bytes whole, and one that is not up yet takes none.
+        match writer::send(socket, hello.as_bytes()) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(error) => self.dial_failed(peer, &error),
+            Ok(_) => {
+                let welcome = hello.answer(&self.host, callee);
+                if let Some(socket) = self.stop_dialing(peer) {
+                    let origin = Origin::Dialed { path, welcome };
+                    self.add_connection(peer, callee.module, socket, origin)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The port on which this module can be called back at the address that `socket` comes from.
+    fn port_for(&self, socket: &Socket) -> u16 {
+        let source = socket.local_addr().ok().and_then(|at| at.as_socket());
+        let is_source = |at: &SocketAddr| source.is_some_and(|source| source.ip() == at.ip());
+        self.door
+            .addresses()
+            .find(is_source)
+            .map_or(0, |at| at.port())
+    }
+
+    /// Ends the search, and returns the socket of the attempt that was under way.
+    pub fn stop_dialing(&mut self, peer: PeerId) -> Option<Socket> {
+        self.dialing.retain(|&other| other != peer);
+        let dialer = &mut self.remote(peer).dialer;
+        dialer.due = None;
+        let socket = dialer.attempt.take()?;
+        self.poller.remove(&socket);
+        Some(socket)
+    }
+
+    /// Moves on to the next path, after a pause if all have failed, or gives up.
+    pub fn dial_failed(&mut self, peer: PeerId, error: &io::Error) {
+        self.stop_dialing(peer);
+        let (target, limit) = (self.target(peer), self.config.dial_limit());
+        let interface = self.interface().name.clone();
+        let cause = format!("connecting from {interface} to {target}: {error}");
+        tracing::debug!("{cause}");
+        let dialer = &mut self.remote(peer).dialer;
+        let is_refusal = error.kind() == io::ErrorKind::ConnectionRefused;
+        if is_refusal && dialer.paths[dialer.current].is_proven {
+            let cause = format_args!("it has ended: {target} refuses connections");
+            return self.give_up(peer, Error::peer_lost(cause));
+        }
+        let trouble = dialer.trouble.get_or_insert_with(|| Trouble {
+            since: Instant::now(),
+            failures: 0,
+            refusals_in_a_row: 0,
+        });
+        trouble.failures += 1;
+        trouble.refusals_in_a_row = if is_refusal {
+            trouble.refusals_in_a_row + 1
+        } else {
+            0
+        };
+        if trouble.refusals_in_a_row >= dialer.paths.len() {
+            let cause = format_args!("{cause}; it has ended, or a firewall is in the way");
+            return self.give_up(peer, Error::unreachable(cause));
+        }
+        if trouble.since.elapsed() >= limit {
+            return self.give_up(peer, silence(&cause));
+        }
+        dialer.current = (dialer.current + 1) % dialer.paths.len();
+        let pause = match trouble.failures % dialer.paths.len() {
+            0 => FIRST_PAUSE * (1 << dialer.rounds()),
+            _ => Duration::ZERO,
+        };
+        self.set_due(peer, pause);
+    }
+
+    fn set_due(&mut self, peer: PeerId, delay: Duration) {
+        let limit = self.config.dial_limit();
+        let dialer = &mut self.remote(peer).dialer;
+        let mut due = Instant::now() + delay;
+        if let Some(trouble) = &dialer.trouble {
+            due = due.min(trouble.since + limit);
+        }
+        if dialer.due.replace(due).is_none() {
+            self.dialing.push(peer);
+        }
+        self.pace.stir();
+    }
+
+    /// The dial that needs attention first, and when.
+    pub fn next_dial(&self) -> Option<(Instant, PeerId)> {
+        let due = |&peer| Some((self.remotes.get(peer)?.dialer.due?, peer));
+        self.dialing.iter().filter_map(due).min()
+    }
+
+    /// The time that [`next_dial`](Self::next_dial) gave has come.
+    pub fn dial_is_due(&mut self, peer: PeerId) -> Result<()> {
+        if self.remote(peer).dialer.attempt.is_none() {
+            return self.attempt(peer);
+        }
+        // This process may have been stopped while the connection came up.
+        self.greet(peer)?;
+        if self.remote(peer).dialer.attempt.is_some() {
+            self.dial_failed(peer, &io::ErrorKind::TimedOut.into());
+        }
+        Ok(())
+    }
+
+    /// The address of the path that is being tried.
+    fn target(&mut self, peer: PeerId) -> SocketAddr {
+        let dialer = &self.remote(peer).dialer;
+        let handle = dialer.paths[dialer.current].target;
+        self.address_of(handle)
+    }
+
+    pub fn address_of(&self, handle: Handle) -> SocketAddr {
+        let address = self.av.address(handle).and_then(mica_ip::wire::load);
+        address.expect("a path's address stays in the av")
+    }
+
+    /// Replaces the paths to `peer`.
+    pub fn set_paths(&mut self, peer: PeerId, paths: Vec<Path>) -> Result<()> {
+        self.stop_dialing(peer);
+        let dialer = Dialer {
+            paths,
+            ..Dialer::default()
+        };
+        let old = std::mem::replace(&mut self.remote(peer).dialer, dialer).paths;
+        old.iter().try_for_each(|path| self.av.remove(path.target))
+    }
+}
+
+fn silence(cause: &str) -> Error {
+    Error::unreachable(format_args!(
+        "it does not answer ({cause}); its host or the network is down, or a firewall drops the \
+         traffic. btl_tcp_timeout sets how long to wait"
+    ))
+}

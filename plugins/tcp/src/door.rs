@@ -1,0 +1,168 @@
+//! The listeners, and the callers that have not yet proved that they are in the job.
+
+use std::io::{self, Read};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use mica_framework::{Context, Error, Result, tracing};
+use mica_ip::Interface;
+use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
+use rustix::net::{SocketFlags, accept_with};
+use slab::Slab;
+use socket2::Socket;
+
+use crate::params::Config;
+use crate::poller::{Poller, Token};
+use crate::socket;
+use crate::wire::Hello;
+
+/// Past this many strangers, the oldest makes way. A member that is dropped dials again.
+const MOST_STRANGERS: usize = 128;
+/// How long a stranger may take over its hello.
+const GRACE: Duration = Duration::from_secs(10);
+/// Callers taken from a listener in one turn, so that a flood cannot stall the job.
+const ACCEPTS_A_TURN: usize = 32;
+
+struct Stranger {
+    socket: Socket,
+    deadline: Instant,
+    hello: [u8; Hello::SIZE],
+    filled: usize,
+}
+
+/// A module's way in.
+pub struct Door {
+    listeners: Vec<(Socket, SocketAddr)>,
+    strangers: Slab<Stranger>,
+}
+
+impl Door {
+    /// Listens on each address of `interface`. `offset` is as for [`mica_ip::Config::bind`].
+    pub fn open(
+        interface: &Interface,
+        config: &Config,
+        offset: u32,
+        poller: &Poller,
+    ) -> Result<Self> {
+        let mut listeners = Vec::new();
+        for address in &interface.addresses {
+            let (ip, address) = (address.addr(), interface.socket_address(address.addr(), 0));
+            match config.ip.bind(address, offset, |at| listen(at, config)) {
+                Ok(listener) => listeners.push(listener),
+                // A new IPv6 address is unusable until its neighbors have been asked.
+                Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
+                    tracing::info!("not listening on {ip}: {error}");
+                }
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                    return Err(Error::invalid(format_args!("listening on {ip}: {error}")));
+                }
+                Err(error) => return Err(error).context(&format!("listening on {ip}")),
+            }
+        }
+        for (listener, _) in &listeners {
+            poller.add(listener, Token::Listener, EventFlags::IN)?;
+        }
+        Ok(Self {
+            listeners,
+            strangers: Slab::new(),
+        })
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        self.listeners.iter().map(|&(_, address)| address)
+    }
+
+    /// Takes in the callers that are waiting, and returns their keys. It fails only for want of
+    /// descriptors or memory.
+    pub fn accept(&mut self, poller: &Poller) -> io::Result<Vec<usize>> {
+        let mut keys = Vec::new();
+        for index in 0..self.listeners.len() {
+            for _ in 0..ACCEPTS_A_TURN {
+                let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+                let accept = || Ok(accept_with(&self.listeners[index].0, flags)?);
+                match socket::with_descriptor(accept) {
+                    Ok(socket) => keys.push(self.hold(socket.into(), poller)?),
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                    // Those just taken in may be members, so they are heard before any is dropped.
+                    Err(error) if is_shortage(&error) && !keys.is_empty() => return Ok(keys),
+                    Err(error) if is_shortage(&error) && !self.drop_oldest(poller) => {
+                        return Err(error);
+                    }
+                    // `accept` also passes on the errors of a connection that broke in the queue.
+                    Err(_) => {}
+                }
+            }
+        }
+        Ok(keys)
+    }
+
+    fn hold(&mut self, socket: Socket, poller: &Poller) -> io::Result<usize> {
+        if self.strangers.len() >= MOST_STRANGERS {
+            self.drop_oldest(poller);
+        }
+        let token = Token::Stranger(self.strangers.vacant_key());
+        poller.add(&socket, token, EventFlags::IN)?;
+        Ok(self.strangers.insert(Stranger {
+            socket,
+            deadline: Instant::now() + GRACE,
+            hello: [0; _],
+            filled: 0,
+        }))
+    }
+
+    /// Reads more of a stranger's hello, and hands the caller over once that is whole.
+    pub fn hear(&mut self, key: usize, poller: &Poller) -> Option<(Socket, Hello)> {
+        let stranger = self.strangers.get_mut(key)?;
+        match (&stranger.socket).read(&mut stranger.hello[stranger.filled..]) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
+            Ok(0) | Err(_) => {
+                self.release(key, poller);
+                None
+            }
+            Ok(count) => {
+                stranger.filled += count;
+                (stranger.filled == Hello::SIZE).then(|| {
+                    let stranger = self.release(key, poller);
+                    (stranger.socket, zerocopy::transmute!(stranger.hello))
+                })
+            }
+        }
+    }
+
+    /// When the oldest stranger's time is up.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.strangers.iter().map(|(_, held)| held.deadline).min()
+    }
+
+    /// Drops the stranger that has waited longest, if there is one.
+    pub fn drop_oldest(&mut self, poller: &Poller) -> bool {
+        let oldest = self.strangers.iter().min_by_key(|(_, held)| held.deadline);
+        let oldest = oldest.map(|(key, _)| key);
+        oldest.map(|key| self.release(key, poller)).is_some()
+    }
+
+    fn release(&mut self, key: usize, poller: &Poller) -> Stranger {
+        let stranger = self.strangers.remove(key);
+        poller.remove(&stranger.socket);
+        if self.strangers.is_empty() {
+            self.strangers.clear(); // so that `deadline` has no empty slots to pass over
+        }
+        stranger
+    }
+}
+
+fn listen(address: SocketAddr, config: &Config) -> io::Result<(Socket, SocketAddr)> {
+    let socket = socket::open(address, config, address.ip().is_loopback())?;
+    // The connections of an earlier job linger on a fixed port for a minute.
+    socket.set_reuse_address(address.port() != 0)?;
+    socket.bind(&address.into())?;
+    socket.listen(i32::MAX)?;
+    let bound = socket.local_addr()?.as_socket().unwrap_or(address);
+    Ok((socket, bound))
+}
+
+fn is_shortage(error: &io::Error) -> bool {
+    let shortages = [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM];
+    Errno::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
+}

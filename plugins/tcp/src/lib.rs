@@ -1,0 +1,35 @@
+//! The btl for TCP, with one module for each interface and link.
+//!
+//! # The life of a connection
+//!
+//! 1. The first send to a peer dials it (`dial`), and writes a hello that proves the job's secret.
+//!    Fragments follow at once. The peer's answer, a welcome, only shows that the path is right.
+//! 2. The listener holds a caller as a stranger until its hello is in (`door`). From then on the
+//!    connection carries both directions (`reader`, `writer`).
+//! 3. If both sides dialed at once, the one with the higher name retires its connection: it writes
+//!    `Moved`, waits for the same in return, and only then sends on the other. So order is kept.
+//! 4. A connection that breaks is reported as an interruption and dialed again. The mtl keeps what
+//!    is unconfirmed, so nothing is kept here. A peer is lost when it says goodbye, when its port
+//!    refuses, or when no path has answered for long.
+//!
+//! The kernel answers keep-alive probes, so a rank that computes is never taken for dead.
+
+mod connections;
+mod dial;
+mod door;
+mod module;
+mod params;
+mod poller;
+mod reader;
+mod socket;
+#[cfg(test)]
+mod tests;
+mod wire;
+mod writer;
+
+mica_framework::export_btl!(
+    module::Tcp,
+    name = "tcp",
+    exclusivity = 100,
+    reach = "network"
+);

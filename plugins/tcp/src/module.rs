@@ -1,0 +1,396 @@
+//! The module: one interface's listeners and connections, behind the `Btl` trait.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mica_framework::av;
+use mica_framework::btl::prelude::*;
+use mica_ip::{Interface, Network};
+use rustix::event::epoll::EventFlags;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use slab::Slab;
+
+use crate::connections::{Connection, Remote, Stage, Standing};
+use crate::dial::Path;
+use crate::door::Door;
+use crate::params::Config;
+use crate::poller::{Pace, Poller, Token};
+use crate::wire::Kind;
+use crate::{reader, socket, writer};
+
+/// How long a burst may pause before the reader acknowledges it. Sooner makes for small packets.
+const ACK_DELAY: Duration = Duration::from_micros(50);
+/// How long a closing module waits for its sockets to take the last bytes.
+const LINGER: Duration = Duration::from_secs(1);
+/// Mbit/s of an interface whose driver gives no speed.
+const UNKNOWN_SPEED: u32 = 1000;
+
+/// One link of one interface. The `impl` blocks in `dial` and `connections` share its fields.
+pub struct Tcp {
+    pub host: Host,
+    pub config: Config,
+    network: Arc<Network>,
+    /// Its place among this process's modules, which are ordered by interface, then link.
+    pub index: u16,
+    interface: usize,
+    link: u8,
+
+    pub av: av::Module,
+    pub door: Door,
+    pub poller: Poller,
+    pub pace: Pace,
+    pub remotes: PeerMap<Remote>,
+    pub connections: Slab<Connection>,
+    pub incoming: reader::Buffers,
+    pub outgoing: writer::Buffers,
+
+    /// Counts hellos.
+    pub serial: u64,
+    /// Counts calls of `progress`.
+    turn: u64,
+    /// How many connections wait for room.
+    pub blocked: usize,
+    /// Peers with a dial under way.
+    pub dialing: Vec<PeerId>,
+    /// Peers that are [`Standing::Leaving`].
+    pub leaving: Vec<PeerId>,
+    /// Connections that are [`Stage::Moving`].
+    pub moving: Vec<usize>,
+    /// Connections on which this side has begun a burst since the last turn.
+    bursting: Vec<usize>,
+    /// Connections whose bursts this side has to acknowledge, and when.
+    unacknowledged: Vec<usize>,
+    acknowledge_at: Instant,
+    /// What went wrong in a `send`, for `progress` to report.
+    pub failure: Option<Error>,
+}
+
+impl Btl for Tcp {
+    type Params = Config;
+
+    fn open(config: &Config, host: &Host) -> Result<Vec<Self>> {
+        let network = Arc::new(Network::discover("tcp", &config.ip, host.job())?);
+        socket::reserve_descriptors(most_sockets(host, config, &network));
+        let mut modules = Vec::new();
+        for interface in 0..network.interfaces.len() {
+            for link in 0..config.links {
+                let index = modules.len() as u16;
+                let module = Self::new(host, config, &network, (index, interface, link))?;
+                if module.door.addresses().next().is_some() {
+                    modules.push(module);
+                }
+            }
+        }
+        if modules.is_empty() {
+            return Err(Error::unavailable("no interface has a usable address"));
+        }
+        Ok(modules)
+    }
+
+    fn caps(&self) -> Caps {
+        let speed = match self.config.bandwidth {
+            0 => self.interface().speed.unwrap_or(UNKNOWN_SPEED),
+            given => given,
+        };
+        Caps {
+            eager_limit: self.config.eager_limit.0,
+            latency: self.config.latency,
+            bandwidth: speed.div_ceil(self.config.links.into()),
+            interruptible: true,
+            background: true,
+            ..Caps::send_up_to(self.config.max_send_size.0)
+        }
+    }
+
+    /// The link's number, then where the module listens.
+    fn address(&self) -> Vec<u8> {
+        [
+            vec![self.link],
+            mica_ip::wire::publish(self.door.addresses()),
+        ]
+        .concat()
+    }
+
+    fn connect(&mut self, peer: &Peer, addresses: &[&[u8]]) -> Result<()> {
+        let (mut modules, mut listeners) = (Vec::new(), Vec::new());
+        for (module, address) in (0..).zip(addresses) {
+            if let Some(published) = address.strip_prefix(&[self.link]) {
+                modules.push(module);
+                listeners.push(mica_ip::wire::parse(published)?);
+            }
+        }
+        let mut routes = self.network.routes(&listeners)?;
+        routes.retain(|route| route.interface == self.interface);
+        if routes.is_empty() {
+            let name = &self.interface().name;
+            return Err(Error::unreachable(format_args!(
+                "{name} does not lead there"
+            )));
+        }
+        let (proven, mut paths) = (self.proven_addresses(peer.id), Vec::new());
+        for route in routes {
+            let is_target = |at: &std::net::SocketAddr| at.ip() == route.target.ip();
+            let owner = listeners.iter().position(|all| all.iter().any(is_target));
+            paths.push(Path {
+                target: self.av.insert(&mica_ip::wire::store(route.target))?,
+                source: route.source,
+                module: modules[owner.unwrap_or(0)],
+                is_internal: route.is_internal,
+                is_proven: peer.is_local || proven.contains(&route.target),
+            });
+        }
+        self.remote(peer.id).name = peer.name;
+        self.set_paths(peer.id, paths)
+    }
+
+    #[inline]
+    fn send(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
+        let Some(key) = self.sending(to).or_else(|| self.open_way(to)) else {
+            return Sent::Connecting;
+        };
+        let connection = &self.connections[key];
+        let kind = connection.burst.kind(payload.len(), self.turn);
+        self.pace.sent(key);
+        if connection.stage != Stage::Open || !self.write(key, (kind, header), payload) {
+            return Sent::Full;
+        }
+        let Connection { socket, burst, .. } = &mut self.connections[key];
+        if self.config.coalesce && burst.written(socket, kind, self.turn) {
+            self.bursting.push(key);
+        }
+        Sent::Yes
+    }
+
+    #[inline]
+    fn progress(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
+        if let Some(failure) = self.failure.take() {
+            return Err(failure);
+        }
+        self.end_bursts();
+        let mut events = match self.pace.begin_turn() {
+            Some(busy) => usize::from(self.read(busy, inbox)?),
+            None => 0,
+        };
+        if self.pace.take_poll(self.blocked > 0, events > 0) {
+            events += self.poll(inbox)?;
+        }
+        if !self.unacknowledged.is_empty() && Instant::now() >= self.acknowledge_at {
+            self.acknowledge();
+        }
+        Ok(events)
+    }
+
+    fn before_sleep(&mut self, wait: &mut WaitSet) {
+        self.end_bursts();
+        self.acknowledge();
+        wait.readable(&self.poller);
+        if self.failure.is_some() || self.has_losses() {
+            wait.ready();
+        }
+        let deadlines = [self.door.deadline(), self.next_dial().map(|(due, _)| due)];
+        for deadline in deadlines.into_iter().flatten() {
+            wait.within(deadline.saturating_duration_since(Instant::now()));
+        }
+    }
+
+    fn after_sleep(&mut self) {
+        self.pace.hurry();
+    }
+
+    fn describe(&self) -> String {
+        self.interface().to_string()
+    }
+}
+
+impl Tcp {
+    fn new(
+        host: &Host,
+        config: &Config,
+        network: &Arc<Network>,
+        (index, interface, link): (u16, usize, u8),
+    ) -> Result<Self> {
+        let poller = socket::with_descriptor(Poller::new).context("epoll_create")?;
+        let offset = host.job().local_rank * u32::from(config.links) + u32::from(link);
+        Ok(Self {
+            host: host.clone(),
+            config: config.clone(),
+            network: network.clone(),
+            index,
+            interface,
+            link,
+            av: host.open_av(&av::Options::new("tcp", mica_ip::wire::STORED))?,
+            door: Door::open(&network.interfaces[interface], config, offset, &poller)?,
+            poller,
+            pace: Pace::default(),
+            remotes: PeerMap::default(),
+            connections: Slab::new(),
+            incoming: reader::Buffers::default(),
+            outgoing: writer::Buffers::new(config.max_send_size.0, config.pool),
+            serial: 0,
+            turn: 0,
+            blocked: 0,
+            dialing: Vec::new(),
+            leaving: Vec::new(),
+            moving: Vec::new(),
+            bursting: Vec::new(),
+            unacknowledged: Vec::new(),
+            acknowledge_at: Instant::now(),
+            failure: None,
+        })
+    }
+
+    pub fn interface(&self) -> &Interface {
+        &self.network.interfaces[self.interface]
+    }
+
+    #[inline]
+    fn sending(&self, to: PeerId) -> Option<usize> {
+        let remote = self.remotes.get(to)?;
+        remote
+            .sending
+            .filter(|_| matches!(remote.standing, Standing::Present))
+    }
+
+    #[cold]
+    fn open_way(&mut self, to: PeerId) -> Option<usize> {
+        if let Err(error) = self.dial(to) {
+            self.failure = Some(error);
+        }
+        self.sending(to)
+    }
+
+    /// Handles what epoll has to tell, then the deadlines.
+    fn poll(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
+        let mut events = 0;
+        self.poller.fetch().context("epoll_wait")?;
+        while let Some((token, flags)) = self.poller.next() {
+            events += 1;
+            match token {
+                Token::Listener => self.accept(inbox)?,
+                Token::Stranger(key) => self.hear(key, inbox)?,
+                Token::Dial(peer) => self.greet(peer)?,
+                Token::Connection(key) => {
+                    if flags.contains(EventFlags::OUT) {
+                        self.flush(key);
+                    }
+                    if flags != EventFlags::OUT {
+                        self.read(key, inbox)?;
+                    }
+                }
+            }
+        }
+        while self.door.deadline().is_some_and(has_come) {
+            self.door.drop_oldest(&self.poller);
+        }
+        while let Some((_, peer)) = self.next_dial().filter(|&(due, _)| has_come(due)) {
+            events += 1;
+            self.dial_is_due(peer)?;
+        }
+        if !self.moving.is_empty() {
+            self.continue_moves();
+        }
+        if self.has_losses() {
+            // The peer's last words may be on a connection that is still at the door.
+            self.accept(inbox)?;
+            events += self.report_losses(inbox);
+        }
+        Ok(events)
+    }
+
+    fn accept(&mut self, inbox: &mut Inbox<'_>) -> Result<()> {
+        let callers = self.door.accept(&self.poller);
+        let callers = callers.map_err(|error| self.shortage(error))?;
+        callers
+            .into_iter()
+            .try_for_each(|key| self.hear(key, inbox))
+    }
+
+    fn hear(&mut self, stranger: usize, inbox: &mut Inbox<'_>) -> Result<()> {
+        match self.door.hear(stranger, &self.poller) {
+            Some((socket, hello)) => self.admit(socket, hello, inbox),
+            None => Ok(()),
+        }
+    }
+
+    /// Explains why no socket could be had.
+    pub fn shortage(&self, error: io::Error) -> Error {
+        if !socket::is_out_of_descriptors(&error) {
+            return Error::from(error).within("accepting a connection");
+        }
+        let most = most_sockets(&self.host, &self.config, &self.network);
+        socket::limit_too_low(self.connections.len() as u64, most)
+    }
+
+    #[inline]
+    fn end_bursts(&mut self) {
+        self.turn += 1;
+        while let Some(key) = self.bursting.pop() {
+            if let Some(Connection { socket, burst, .. }) = self.connections.get_mut(key) {
+                burst.end(socket);
+            }
+        }
+    }
+
+    /// Part of a burst has arrived on a connection, which `is_listed` already or not.
+    pub fn owe_ack(&mut self, key: usize, is_listed: bool) {
+        if self.unacknowledged.is_empty() {
+            self.acknowledge_at = Instant::now() + ACK_DELAY;
+        }
+        if !is_listed {
+            self.unacknowledged.push(key);
+        }
+    }
+
+    /// Sends the acknowledgements that the kernel would delay for 40 ms.
+    fn acknowledge(&mut self) {
+        while let Some(key) = self.unacknowledged.pop() {
+            if let Some(Connection { socket, reader, .. }) = self.connections.get_mut(key)
+                && std::mem::take(&mut reader.owes_ack)
+            {
+                socket.set_tcp_quickack(true).ok();
+            }
+        }
+    }
+
+    /// Writes what is unsent and a goodbye, if the socket takes them by `deadline`.
+    fn say_goodbye(&mut self, key: usize, deadline: Instant) {
+        let goodbye = (Kind::Goodbye, Header::default());
+        let mut is_said = self.connections[key].stage == Stage::Moved;
+        loop {
+            self.flush(key);
+            is_said = is_said || self.write(key, goodbye, &[]);
+            let Connection { socket, writer, .. } = &self.connections[key];
+            let left = deadline.checked_duration_since(Instant::now());
+            let Some(Ok(left)) = left.filter(|_| writer.is_blocked()).map(Timespec::try_from)
+            else {
+                break;
+            };
+            poll(&mut [PollFd::new(socket, PollFlags::OUT)], Some(&left)).ok();
+        }
+        // Closing on unread bytes would reset the connection, and discard those not yet sent.
+        let socket = &self.connections[key].socket;
+        io::copy(&mut socket.take(64 << 20), &mut io::sink()).ok();
+    }
+}
+
+impl Drop for Tcp {
+    fn drop(&mut self) {
+        self.end_bursts();
+        let deadline = Instant::now() + LINGER;
+        let keys: Vec<_> = self.connections.iter().map(|(key, _)| key).collect();
+        for key in keys {
+            self.say_goodbye(key, deadline);
+        }
+    }
+}
+
+fn has_come(deadline: Instant) -> bool {
+    deadline <= Instant::now()
+}
+
+/// What all modules hold if every pair of ranks dials at the same moment.
+fn most_sockets(host: &Host, config: &Config, network: &Network) -> u64 {
+    let modules = network.interfaces.len() as u64 * u64::from(config.links);
+    modules * (2 * u64::from(host.job().size) + 2)
+}

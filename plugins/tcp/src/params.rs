@@ -1,0 +1,54 @@
+//! The parameters `btl_tcp_*`.
+
+use std::time::Duration;
+
+use mica_framework::{Params, Size, pool};
+
+#[derive(Clone, Params)]
+pub struct Config {
+    #[param(flatten)]
+    pub ip: mica_ip::Config,
+    /// Seconds within which a host that has gone silent is reported.
+    #[param(default = 60, range = 3..=86400, level = 2)]
+    pub timeout: u32,
+    /// Connections for each interface and peer; large messages are striped over them. Each takes a
+    /// port.
+    #[param(default = 1, range = 1..=16, level = 4)]
+    pub links: u8,
+    /// Largest message that is sent before its receive is posted.
+    #[param(default = "128KiB", level = 4)]
+    pub eager_limit: Size,
+    /// Largest fragment.
+    #[param(default = "256KiB", range = 64..=0x100_0000, level = 4)]
+    pub max_send_size: Size,
+    /// Size of each socket's send buffer; 0 leaves it to the kernel.
+    #[param(default = 0, range = 0..=0x4000_0000, level = 4)]
+    pub sndbuf: Size,
+    /// Size of each socket's receive buffer; 0 leaves it to the kernel.
+    #[param(default = 0, range = 0..=0x4000_0000, level = 4)]
+    pub rcvbuf: Size,
+    /// Let the kernel join small messages that are sent in a burst.
+    #[param(default = true, level = 5)]
+    pub coalesce: bool,
+    /// Microseconds of latency, for ranking among modules.
+    #[param(default = 100, range = 0..=1_000_000, level = 5)]
+    pub latency: u32,
+    /// Mbit/s of each interface, for striping; 0 asks its driver.
+    #[param(default = 0, range = 0..=100_000_000, level = 5)]
+    pub bandwidth: u32,
+    #[param(flatten)]
+    pub pool: pool::Limits,
+}
+
+/// How `timeout` is spent. The shares leave a margin for the kernel's coarse timers.
+impl Config {
+    /// How long a connection may go unacknowledged before it counts as broken.
+    pub fn stall_limit(&self) -> Duration {
+        Duration::from_secs(self.timeout.into()) / 6
+    }
+
+    /// How long dialing may fail before the peer counts as lost.
+    pub fn dial_limit(&self) -> Duration {
+        Duration::from_secs(self.timeout.into()) * 3 / 5
+    }
+}
