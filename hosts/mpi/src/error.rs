@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use mica_engine::{ErrorKind, JoinError};
+
 use crate::Status;
 
 /// The result of a call to Mica.
@@ -62,6 +64,32 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<mica_engine::Error> for Error {
+    #[cold]
+    fn from(error: mica_engine::Error) -> Self {
+        let class = match error.kind() {
+            ErrorKind::Truncated => ErrorClass::Truncate,
+            ErrorKind::PeerLost => ErrorClass::ProcAborted,
+            ErrorKind::PeerUnknown => ErrorClass::Rank,
+            ErrorKind::Unsupported => ErrorClass::UnsupportedOperation,
+            ErrorKind::Invalid => ErrorClass::Arg,
+            ErrorKind::Panicked => ErrorClass::Intern,
+            _ => ErrorClass::Other,
+        };
+        Self::new(class, error.to_string())
+    }
+}
+
+impl From<JoinError> for Error {
+    fn from(error: JoinError) -> Self {
+        match error {
+            JoinError::Other(error) => error.into(),
+            JoinError::Settings(_) => Self::new(ErrorClass::Arg, error.to_string()),
+            _ => Self::new(ErrorClass::Other, error.to_string()),
+        }
+    }
+}
 
 /// An [`Error`] of the named class, with a formatted message.
 macro_rules! error {

@@ -5,6 +5,20 @@
 
 mod attributes;
 mod buffer;
+mod buffered;
+mod persistent;
+mod point_to_point;
+mod probe;
+mod request;
+mod transfer;
 
 pub use attributes::{Attributes, Keyval};
 pub use buffer::{Buffer, Region};
+pub use buffered::SendBuffer;
+pub use mica_engine::Engine;
+pub use persistent::Persistent;
+pub use point_to_point::{SendMode, receive, send, send_receive, send_receive_replace, try_send};
+pub(crate) use probe::look;
+pub use probe::{Message, claim, probe, try_claim, try_probe};
+pub use request::{Generalized, Request};
+pub(crate) use transfer::{Transfer, until};

@@ -1,0 +1,181 @@
+//! Messages that are in flight together, held in the future that waits for them.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use arrayvec::ArrayVec;
+use mica_engine::{Engine, Operation, SendMode};
+
+use super::data::Data;
+use super::team::Team;
+use crate::Result;
+use crate::error::error;
+
+struct Message<'a> {
+    operation: Operation,
+    data: Data<'a>,
+}
+
+impl Message<'_> {
+    #[inline]
+    fn buffer(&self) -> mica_engine::Buffer {
+        match self.data.contiguous() {
+            Some(start) => mica_engine::Buffer::contiguous(start, self.data.size()),
+            None => mica_engine::Buffer::packed(&self.data, self.data.size()),
+        }
+    }
+
+    #[inline]
+    fn outcome(&self, team: &Team) -> Result<()> {
+        let (length, expected) = (self.operation.outcome()?.len, self.data.size());
+        match length == expected || team.allows_short_blocks {
+            true => Ok(()),
+            false => Err(too_short(length, expected)),
+        }
+    }
+}
+
+#[cold]
+fn too_short(length: usize, expected: usize) -> crate::Error {
+    error!(
+        Other,
+        "{length} bytes arrived where {expected} were expected: \
+         the processes disagree about a count or a datatype"
+    )
+}
+
+/// Sends and receives within a team. The first `INLINE` that need a request allocate nothing.
+///
+/// The engine points into a batch, so it is only ever a local variable that is never moved.
+pub(super) struct Batch<'a, const INLINE: usize = 16> {
+    team: &'a Team<'a>,
+    inline: ArrayVec<Message<'a>, INLINE>,
+    #[expect(clippy::vec_box, reason = "a message stays put while the list grows")]
+    more: Vec<Box<Message<'a>>>,
+}
+
+impl<'a, const INLINE: usize> Batch<'a, INLINE> {
+    #[inline]
+    pub fn new(team: &'a Team<'a>) -> Self {
+        Self {
+            team,
+            inline: ArrayVec::new(),
+            more: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn send(&mut self, data: Data<'a>, to: usize) {
+        let (engine, envelope) = (self.team.engine(), self.team.envelope_to(to));
+        if let Some(start) = data.contiguous() {
+            // SAFETY: the data is valid to read.
+            let bytes = unsafe { std::slice::from_raw_parts(start, data.size()) };
+            if engine.try_send(envelope, bytes) {
+                return;
+            }
+        }
+        let message = self.add(data);
+        // SAFETY: the message stays in place, and its data valid, until the drop has seen it end.
+        unsafe {
+            engine.start_send(
+                &message.operation,
+                envelope,
+                message.buffer(),
+                SendMode::Standard,
+            );
+        }
+    }
+
+    #[inline]
+    pub fn receive(&mut self, data: Data<'a>, from: usize) {
+        let (engine, envelope) = (self.team.engine(), self.team.envelope_from(from));
+        let message = self.add(data);
+        // SAFETY: as for a send.
+        unsafe { engine.start_receive(&message.operation, envelope, message.buffer()) };
+    }
+
+    /// Waits for every message, and gives the first error.
+    #[inline]
+    pub fn finish(&self) -> impl Future<Output = Result<()>> + Send {
+        let (mut next, mut result) = (0, Ok(()));
+        poll_fn(move |_| {
+            while let Some(message) = self.get(next) {
+                if !message.operation.is_done() {
+                    return Poll::Pending;
+                }
+                if result.is_ok() {
+                    result = message.outcome(self.team);
+                }
+                next += 1;
+            }
+            Poll::Ready(std::mem::replace(&mut result, Ok(())))
+        })
+    }
+
+    #[inline]
+    fn add(&mut self, data: Data<'a>) -> &Message<'a> {
+        let message = || Message {
+            operation: Operation::new(),
+            data,
+        };
+        if self.inline.is_full() {
+            self.more.push(Box::new(message()));
+            return &self.more[self.more.len() - 1];
+        }
+        self.inline.push(message());
+        &self.inline[self.inline.len() - 1]
+    }
+
+    #[inline]
+    fn get(&self, index: usize) -> Option<&Message<'a>> {
+        let boxed = || self.more.get(index.checked_sub(INLINE)?).map(Box::as_ref);
+        self.inline.get(index).or_else(boxed)
+    }
+}
+
+/// Messages are still in flight here only after an error, or a panic in a user's operation.
+impl<const INLINE: usize> Drop for Batch<'_, INLINE> {
+    #[inline]
+    fn drop(&mut self) {
+        for message in self.inline.iter().chain(self.more.iter().map(Box::as_ref)) {
+            if !message.operation.is_done() {
+                abandon(self.team.engine(), &message.operation);
+            }
+        }
+    }
+}
+
+/// Takes an operation's buffer back from the engine.
+#[cold]
+pub(crate) fn abandon(engine: &Engine, operation: &Operation) {
+    engine.cancel(operation);
+    if !operation.is_done() {
+        engine.wait_until(|| operation.is_done());
+    }
+}
+
+impl Team<'_> {
+    pub(super) async fn send(&self, data: Data<'_>, to: usize) -> Result<()> {
+        let mut batch = Batch::<1>::new(self);
+        batch.send(data, to);
+        batch.finish().await
+    }
+
+    pub(super) async fn receive(&self, data: Data<'_>, from: usize) -> Result<()> {
+        let mut batch = Batch::<1>::new(self);
+        batch.receive(data, from);
+        batch.finish().await
+    }
+
+    /// Sends and receives at once. The send goes first, as the peer is waiting for it.
+    pub(super) async fn exchange(
+        &self,
+        (outgoing, to): (Data<'_>, usize),
+        (incoming, from): (Data<'_>, usize),
+    ) -> Result<()> {
+        let mut batch = Batch::<2>::new(self);
+        batch.send(outgoing, to);
+        batch.receive(incoming, from);
+        batch.finish().await
+    }
+}

@@ -1,0 +1,284 @@
+//! Memory that is known to be valid, so that the algorithms need no `unsafe`.
+
+use std::cell::RefCell;
+use std::mem::MaybeUninit;
+use std::ops::{Deref, Range};
+
+use arrayvec::ArrayVec;
+
+use crate::Result;
+use crate::error::error;
+use crate::raw::{Buffer, Region};
+
+/// A buffer that stays valid for `'a`.
+#[derive(Clone, Copy)]
+pub(crate) struct Data<'a>(Buffer<'a>);
+
+impl<'a> Deref for Data<'a> {
+    type Target = Buffer<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Buffer<'a> {
+        &self.0
+    }
+}
+
+impl<'a> Data<'a> {
+    /// # Safety
+    /// For `'a` the buffer is valid to read, and to write if it is used as a destination.
+    #[inline]
+    pub unsafe fn new(buffer: Buffer<'a>) -> Self {
+        Self(buffer)
+    }
+
+    /// No bytes: a message that is only a signal.
+    #[inline]
+    pub fn nothing() -> Self {
+        Self(Buffer::bytes(std::ptr::null(), 0))
+    }
+
+    #[inline]
+    pub fn of(bytes: &'a mut [u8]) -> Self {
+        Self(Buffer::bytes(bytes.as_mut_ptr(), bytes.len()))
+    }
+
+    /// A range of the items.
+    #[inline]
+    pub fn items(self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.count);
+        Self(self.0.slice(range.start as isize, range.len()))
+    }
+
+    /// The packed bytes, if they lie in memory as they are.
+    #[inline]
+    pub fn as_bytes(self) -> Option<Self> {
+        Some(Self(Buffer::bytes(self.contiguous()?, self.size())))
+    }
+
+    /// Copies the packed bytes to the start of `target`'s, unless the two are the same.
+    #[inline]
+    pub fn copy_to(self, target: Data<'_>) -> Result<()> {
+        if self.address == target.address && self.datatype == target.datatype {
+            return Ok(());
+        }
+        // SAFETY: both are valid.
+        unsafe { self.0.copy_to(target.0) }
+    }
+
+    /// Fills `packed` with the packed bytes from `offset` on.
+    pub fn read(self, offset: usize, packed: &mut [u8]) {
+        assert!(offset + packed.len() <= self.size());
+        // SAFETY: the buffer is valid, and the range lies within it.
+        unsafe { self.0.pack(offset, packed) }
+    }
+
+    /// Stores `packed` as the packed bytes from `offset` on.
+    pub fn write(self, offset: usize, packed: &[u8]) {
+        assert!(offset + packed.len() <= self.size());
+        // SAFETY: the buffer is valid, and the range lies within it.
+        unsafe { self.0.unpack(offset, packed) }
+    }
+}
+
+impl mica_framework::mtl::Cursor for Data<'_> {
+    fn pack(&self, offset: usize, into: &mut [u8]) {
+        self.read(offset, into);
+    }
+
+    fn unpack(&self, offset: usize, from: &[u8]) {
+        self.write(offset, from);
+    }
+}
+
+/// One block of valid data for each member of a team.
+#[derive(Clone, Copy)]
+pub(crate) enum Parts<'a> {
+    /// Blocks of `each` items, one after another.
+    Even {
+        all: Data<'a>,
+        each: usize,
+    },
+    /// Block `i` is the items from `unit * starts[i]` to `unit * starts[i + 1]`.
+    Ranges {
+        all: Data<'a>,
+        unit: usize,
+        starts: &'a [usize],
+    },
+    Listed(ValidRegions<'a>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct ValidRegions<'a>(&'a [Region]);
+
+impl<'a> Parts<'a> {
+    /// # Safety
+    /// As for [`Data::new`], for each region.
+    pub unsafe fn listed(regions: &'a [Region]) -> Self {
+        Self::Listed(ValidRegions(regions))
+    }
+
+    #[inline]
+    pub fn get(self, index: usize) -> Data<'a> {
+        match self {
+            Self::Even { all, each } => all.items(index * each..(index + 1) * each),
+            Self::Ranges { all, unit, starts } => {
+                all.items(starts[index] * unit..starts[index + 1] * unit)
+            }
+            Self::Listed(regions) => Data(regions.0[index].buffer()),
+        }
+    }
+
+    /// The packed size of every block, if the form of the call makes them all the same.
+    #[inline]
+    pub fn even_size(self) -> Option<usize> {
+        match self {
+            Self::Even { all, each } => Some(each * all.datatype.size()),
+            _ => None,
+        }
+    }
+
+    /// Packs the blocks that `order` names, one after another.
+    pub fn pack(self, order: impl Iterator<Item = usize>, mut packed: Data) -> Result<()> {
+        for block in order.map(|index| self.get(index)) {
+            block.copy_to(packed)?;
+            packed = packed.items(block.size()..packed.count);
+        }
+        Ok(())
+    }
+
+    /// The reverse of [`pack`](Self::pack).
+    pub fn unpack(self, order: impl Iterator<Item = usize>, mut packed: Data) -> Result<()> {
+        for block in order.map(|index| self.get(index)) {
+            packed.items(0..block.size()).copy_to(block)?;
+            packed = packed.items(block.size()..packed.count);
+        }
+        Ok(())
+    }
+}
+
+/// A cache line, which is aligned for every predefined type too.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Line(MaybeUninit<[u8; LINE]>);
+
+const LINE: usize = 64;
+const INLINE_BYTES: usize = 256;
+const LARGEST_SPARE_BYTES: usize = 2 << 20;
+
+thread_local! {
+    /// The allocator would hand pieces of this size back to the kernel, and fault them in again.
+    static SPARE: RefCell<ArrayVec<Vec<Line>, 4>> = const { RefCell::new(ArrayVec::new_const()) };
+}
+
+/// Uninitialised room for intermediate data: inline if it is little, else recycled.
+pub(crate) struct Scratch {
+    inline: MaybeUninit<[u128; INLINE_BYTES / size_of::<u128>()]>,
+    heap: Vec<Line>,
+}
+
+/// Buffers of one shape in a [`Scratch`].
+#[derive(Clone, Copy)]
+pub(crate) struct Slots<'a> {
+    first: Buffer<'a>,
+    stride: usize,
+    number: usize,
+}
+
+impl<'a> Slots<'a> {
+    #[inline]
+    pub fn get(&self, index: usize) -> Data<'a> {
+        assert!(index < self.number);
+        let address = self.first.address.wrapping_add(index * self.stride);
+        Data(Buffer {
+            address,
+            ..self.first
+        })
+    }
+}
+
+impl Scratch {
+    #[inline]
+    pub fn new() -> Self {
+        Self {
+            inline: MaybeUninit::uninit(),
+            heap: Vec::new(),
+        }
+    }
+
+    /// Room for `length` bytes.
+    #[inline]
+    pub fn bytes(&mut self, length: usize) -> Result<Data<'_>> {
+        let start = match length <= INLINE_BYTES {
+            true => self.inline.as_mut_ptr().cast(),
+            false => self.grow(length)?,
+        };
+        Ok(Data(Buffer::bytes(start, length)))
+    }
+
+    fn grow(&mut self, length: usize) -> Result<*mut u8> {
+        if self.heap.capacity() == 0 {
+            let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
+            self.heap = spare.ok().flatten().unwrap_or_default();
+        }
+        match self.heap.try_reserve_exact(length.div_ceil(LINE)) {
+            Ok(()) => Ok(self.heap.as_mut_ptr().cast()),
+            Err(_) => Err(error!(
+                NoMem,
+                "no memory for {length} bytes of temporary data"
+            )),
+        }
+    }
+
+    /// Room for a buffer with the count and layout of `shape`.
+    #[inline]
+    pub fn like<'a>(&'a mut self, shape: Buffer<'a>) -> Result<Data<'a>> {
+        Ok(self.slots(shape, 1)?.get(0))
+    }
+
+    /// Room for `number` buffers with the count and layout of `shape`.
+    #[inline]
+    pub fn slots<'a>(&'a mut self, shape: Buffer<'a>, number: usize) -> Result<Slots<'a>> {
+        let (start, length) = match shape.datatype.is_contiguous() {
+            true => (0, shape.size()),
+            false => reach(shape),
+        };
+        let stride = length.saturating_add(ALIGNMENT - 1) & !(ALIGNMENT - 1);
+        let room = self.bytes(stride.saturating_mul(number))?;
+        let address = room.address.wrapping_offset(start.wrapping_neg());
+        Ok(Slots {
+            first: Buffer { address, ..shape },
+            stride,
+            number,
+        })
+    }
+
+    fn recycle(&mut self) {
+        let heap = std::mem::take(&mut self.heap);
+        if heap.capacity() * LINE <= LARGEST_SPARE_BYTES {
+            // A full list, or a thread that is ending, frees it instead.
+            let _ = SPARE.try_with(|spare| spare.borrow_mut().try_push(heap));
+        }
+    }
+}
+
+impl Drop for Scratch {
+    #[inline]
+    fn drop(&mut self) {
+        if self.heap.capacity() > 0 {
+            self.recycle();
+        }
+    }
+}
+
+const ALIGNMENT: usize = align_of::<u128>();
+
+/// The aligned offset and the length of the memory that a user's function may touch: the data, and
+/// the items' padding, which an assignment of a whole C struct writes.
+fn reach(shape: Buffer) -> (isize, usize) {
+    let data = shape.datatype.span(shape.count);
+    let lower = shape.datatype.lower_bound();
+    let extents = shape.datatype.extent().saturating_mul(shape.count as isize);
+    let start = data.start.min(lower) & -(ALIGNMENT as isize);
+    let end = data.end.max(lower.saturating_add(extents));
+    (start, end.abs_diff(start))
+}

@@ -1,0 +1,202 @@
+//! Making communicators from communicators (MPI 5.0, section 7.4.2).
+//!
+//! Every way is the same in the end: the members exchange [`Card`]s, and each reads off who is with
+//! it and in which context they receive.
+
+use std::sync::atomic::Ordering;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::Communicator;
+use super::context::{Context, SUBSET};
+use crate::error::error;
+use crate::topology::Topology;
+use crate::{Group, Result, Tag, collective};
+
+/// What a process tells the others when they make a communicator.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Card {
+    pub peer: u32,
+    pub context: u32,
+    pub color: i32,
+    pub key: i32,
+}
+
+/// The color of a process that joins no communicator.
+const NO_COLOR: i32 = -1;
+
+impl Card {
+    pub fn read_all(bytes: &[u8]) -> Vec<Self> {
+        bytes
+            .chunks(size_of::<Self>())
+            .filter_map(|card| Self::read_from_bytes(card).ok())
+            .collect()
+    }
+}
+
+/// The cards of this process's group and, for an intercommunicator, of the remote one, by rank.
+pub(super) struct Cards {
+    pub local: Vec<Card>,
+    pub remote: Option<Vec<Card>>,
+}
+
+impl Communicator {
+    /// A communicator with the same members, topology and [inherited](super::Attribute::INHERITED)
+    /// attributes, and messages of its own. Collective.
+    pub fn duplicate(&self) -> Result<Self> {
+        let (duplicate, agreement) = self.start_duplicate()?;
+        self.engine().block_on(agreement)?;
+        Ok(duplicate)
+    }
+
+    /// Starts a [`duplicate`](Self::duplicate), as `MPI_Comm_idup` does. It can carry messages once
+    /// the future, which is to run as a task of the engine, has ended.
+    pub fn start_duplicate(
+        &self,
+    ) -> Result<(Self, impl Future<Output = Result<()>> + Send + use<>)> {
+        let context = self.shared().contexts.take()?;
+        let exchange = self.exchange_cards(&context, 0, 0);
+        let (group, remote) = (self.group().clone(), self.remote_group().cloned());
+        let duplicate = Self::assemble(
+            self.shared(),
+            context,
+            group,
+            remote,
+            self.topology().cloned(),
+        );
+        duplicate.inherit_attributes(self);
+        let learner = duplicate.clone();
+        Ok((duplicate, async move {
+            exchange.await.map(|cards| learner.learn_cards(&cards))
+        }))
+    }
+
+    /// One communicator for each `color`, which is not negative. Ranks follow `key`, then the old
+    /// ranks. A process with no color gets none, nor does one whose color the remote group of an
+    /// intercommunicator lacks. Collective.
+    pub fn split(&self, color: Option<i32>, key: i32) -> Result<Option<Self>> {
+        self.split_with_topology(color, key, None)
+    }
+
+    /// One communicator for each host: its members can share memory. Collective.
+    pub fn split_shared(&self, key: i32) -> Result<Option<Self>> {
+        let node = self
+            .engine()
+            .node_of(mica_engine::PeerId(self.shared().own_peer));
+        self.split(Some(node as i32), key)
+    }
+
+    /// The communicator of `group`, for its members. Collective over all of this communicator;
+    /// groups that different processes pass are the same or disjoint.
+    pub fn create(&self, group: &Group) -> Result<Option<Self>> {
+        self.check_subgroup(group)?;
+        let rank = group.rank_of(self.shared().own_peer);
+        let color = rank.map(|_| {
+            if self.is_inter() {
+                0
+            } else {
+                group.peer(0) as i32
+            }
+        });
+        self.split(color, rank.unwrap_or(0))
+    }
+
+    /// Like [`create`](Self::create), but only the members of `group` take part. Calls that are
+    /// under way at the same time need different tags.
+    pub fn create_group(&self, group: &Group, tag: Tag) -> Result<Option<Self>> {
+        self.require_intra("making a communicator among a group alone")?;
+        self.check_subgroup(group)?;
+        self.check_tag(tag)?;
+        if !group.contains(self.shared().own_peer) {
+            return Ok(None);
+        }
+        let members = Self::assemble(
+            self.shared(),
+            self.0.context.alias(SUBSET),
+            group.clone(),
+            None,
+            None,
+        );
+        let ranks = group.peers().filter_map(|peer| self.group().rank_of(peer));
+        members.learn_contexts(ranks.map(|rank| self.context_of(rank) + SUBSET));
+        members.0.next_tag.store(tag, Ordering::Relaxed);
+        members.duplicate().map(Some)
+    }
+
+    pub(crate) fn split_with_topology(
+        &self,
+        color: Option<i32>,
+        key: i32,
+        topology: Option<Topology>,
+    ) -> Result<Option<Self>> {
+        if let Some(color @ ..0) = color {
+            return Err(error!(Arg, "color is {color}, but it must not be negative"));
+        }
+        let context = self.shared().contexts.take()?;
+        let exchange = self.exchange_cards(&context, color.unwrap_or(NO_COLOR), key);
+        let mut cards = self.engine().block_on(exchange)?;
+        for side in std::iter::once(&mut cards.local).chain(&mut cards.remote) {
+            side.retain(|card| Some(card.color) == color);
+            side.sort_by_key(|card| card.key);
+            if side.is_empty() {
+                return Ok(None);
+            }
+        }
+        Ok(Some(self.of_cards(context, &cards, topology)))
+    }
+
+    /// Starts to tell every member this process's card, and to gather theirs.
+    pub(super) fn exchange_cards(
+        &self,
+        context: &Context,
+        color: i32,
+        key: i32,
+    ) -> impl Future<Output = Result<Cards>> + Send + use<> {
+        let card = Card {
+            peer: self.shared().own_peer,
+            context: context.number(),
+            color,
+            key,
+        };
+        let gather = |over: &Self| collective::allgather_bytes(over, card.as_bytes().to_vec());
+        let (local, remote) = (gather(self.local()), self.is_inter().then(|| gather(self)));
+        async move {
+            let local = Card::read_all(&local.await?);
+            let remote = match remote {
+                Some(remote) => Some(Card::read_all(&remote.await?)),
+                None => None,
+            };
+            Ok(Cards { local, remote })
+        }
+    }
+
+    /// The communicator of the processes on `cards`, in that order.
+    pub(super) fn of_cards(
+        &self,
+        context: Context,
+        cards: &Cards,
+        topology: Option<Topology>,
+    ) -> Self {
+        let group = |side: &Vec<Card>| Group::of(side.iter().map(|card| card.peer));
+        let (local, remote) = (group(&cards.local), cards.remote.as_ref().map(group));
+        let made = Self::assemble(self.shared(), context, local, remote, topology);
+        made.learn_cards(cards);
+        made
+    }
+
+    fn learn_cards(&self, cards: &Cards) {
+        self.local()
+            .learn_contexts(cards.local.iter().map(|card| card.context));
+        if let Some(remote) = &cards.remote {
+            self.learn_contexts(remote.iter().map(|card| card.context));
+        }
+    }
+
+    fn check_subgroup(&self, group: &Group) -> Result<()> {
+        match group.is_within(self.group()) {
+            true => Ok(()),
+            false => Err(error!(Group, "group has a member that is not in comm")),
+        }
+    }
+}

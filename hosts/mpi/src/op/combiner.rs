@@ -1,0 +1,82 @@
+//! An operation applied to buffers of any datatype.
+
+use super::{Function, Kernel, Kind, Op, User};
+use crate::collective::data::{Data, Scratch};
+use crate::error::error;
+use crate::{Datatype, Result};
+
+/// An operation that is known to be defined on a datatype.
+#[derive(Clone, Copy)]
+pub(crate) enum Combiner<'o> {
+    Builtin(Kernel),
+    User(&'o User),
+}
+
+impl<'o> Combiner<'o> {
+    #[inline]
+    pub fn new(op: &'o Op, datatype: &Datatype) -> Result<Self> {
+        match &op.0 {
+            Kind::Builtin(builtin) => Kernel::new(*builtin, datatype).map(Self::Builtin),
+            Kind::User(user) => match user.only {
+                Some(only) if only != datatype => Err(error!(
+                    Op,
+                    "the operation was defined on {only:?}, but the data is {datatype:?}"
+                )),
+                _ => Ok(Self::User(user)),
+            },
+        }
+    }
+
+    pub fn is_commutative(self) -> bool {
+        match self {
+            Self::Builtin(_) => true,
+            Self::User(user) => user.commutative,
+        }
+    }
+
+    /// Stores `left[i] ∘ right[i]` in `out[i]`. All three have one count and this combiner's
+    /// datatype; `out` may be one of the operands.
+    #[inline]
+    pub fn combine(self, left: Data, right: Data, out: Data) -> Result<()> {
+        assert!(left.count == out.count && right.count == out.count);
+        match self {
+            Self::Builtin(kernel) if out.datatype.is_contiguous() => {
+                // SAFETY: all three are valid, and the same number of packed elements.
+                unsafe { kernel.run(left.address, right.address, out.address, out.size()) };
+            }
+            Self::Builtin(kernel) => combine_packed(kernel, left, right, out),
+            Self::User(user) => return call(&*user.function, left, right, out),
+        }
+        Ok(())
+    }
+}
+
+/// Combines data that has gaps, a page of its packed bytes at a time.
+fn combine_packed(kernel: Kernel, left: Data, right: Data, out: Data) {
+    let (mut a, mut b) = ([0; 4096], [0; 4096]);
+    let step = a.len() - a.len() % kernel.element;
+    for offset in (0..out.size()).step_by(step) {
+        let length = step.min(out.size() - offset);
+        left.read(offset, &mut a[..length]);
+        right.read(offset, &mut b[..length]);
+        let result = b.as_mut_ptr();
+        // SAFETY: both pages hold `length` bytes of whole elements.
+        unsafe { kernel.run(a.as_ptr(), result, result, length) };
+        out.write(offset, &b[..length]);
+    }
+}
+
+/// Calls a user's function, which can only put its result in place of its right operand.
+fn call(function: &Function, left: Data, right: Data, out: Data) -> Result<()> {
+    if out.count == 0 {
+        return Ok(());
+    }
+    let mut scratch = Scratch::new();
+    let inout = match out.address == left.address {
+        true => scratch.like(*out)?,
+        false => out,
+    };
+    right.copy_to(inout)?;
+    function(left.address, inout.address, inout.count, inout.datatype);
+    inout.copy_to(out)
+}

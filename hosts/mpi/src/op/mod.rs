@@ -1,0 +1,189 @@
+//! The operations by which reductions combine data (MPI 5.0, section 6.9).
+
+mod combiner;
+mod kernel;
+mod number;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::collective::data::Data;
+use crate::raw::{Buffer, Region};
+use crate::{Datatype, Equivalence, Result};
+pub(crate) use combiner::Combiner;
+pub(crate) use kernel::Kernel;
+
+/// An associative operation on two items: a predefined one, or a function of the program's.
+///
+/// Clones are the same operation, and compare equal.
+#[derive(Clone)]
+pub struct Op(Kind);
+
+#[derive(Clone)]
+enum Kind {
+    Builtin(Builtin),
+    User(Arc<User>),
+}
+
+/// Called with `input`, `inout`, a count and a datatype, it stores `input[i] ∘ inout[i]` in `inout[i]`.
+type Function = dyn Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync;
+
+pub(crate) struct User {
+    commutative: bool,
+    /// The one datatype that a typed function can be given.
+    only: Option<&'static Datatype>,
+    function: Box<Function>,
+}
+
+macro_rules! builtins {
+    ($($(#[$doc:meta])* $constant:ident = $variant:ident;)*) => {
+        /// A predefined operation, in the form in which it travels to a window's target.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        pub(crate) enum Builtin {
+            $($variant,)*
+        }
+
+        impl Builtin {
+            fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => concat!("MPI_", stringify!($constant)),)*
+                }
+            }
+        }
+
+        impl Op {
+            $($(#[$doc])* pub const $constant: Self = Self(Kind::Builtin(Builtin::$variant));)*
+        }
+    };
+}
+
+builtins! {
+    /// The sum. Integers wrap around.
+    SUM = Sum;
+    /// The product. Integers wrap around.
+    PROD = Product;
+    /// The least value.
+    MIN = Min;
+    /// The greatest value.
+    MAX = Max;
+    /// 1 if no value is 0, else 0.
+    LAND = LogicalAnd;
+    /// 1 if any value is not 0, else 0.
+    LOR = LogicalOr;
+    /// 1 if an odd number of values are not 0, else 0.
+    LXOR = LogicalXor;
+    /// Bitwise and.
+    BAND = BitAnd;
+    /// Bitwise or.
+    BOR = BitOr;
+    /// Bitwise exclusive or.
+    BXOR = BitXor;
+    /// Of pairs of a value and an index: the least value, with the least index that has it.
+    MINLOC = MinLocation;
+    /// Of pairs of a value and an index: the greatest value, with the least index that has it.
+    MAXLOC = MaxLocation;
+    /// For windows only: the origin's value replaces the target's.
+    REPLACE = Replace;
+    /// For windows only: the target keeps its value.
+    NO_OP = Keep;
+}
+
+impl Op {
+    /// An operation on values of `T`. `combine` must be associative. Its left operand comes from
+    /// lower ranks than its right one, unless the operation is declared `commutative`.
+    ///
+    /// ```
+    /// let last_nonzero = mica::Op::new(false, |a: i32, b: i32| if b == 0 { a } else { b });
+    /// let mut values = [0, 5];
+    /// last_nonzero.apply(&[1, 2], &mut values)?;
+    /// assert_eq!(values, [1, 5]);
+    /// # mica::Result::Ok(())
+    /// ```
+    pub fn new<T: Equivalence>(
+        commutative: bool,
+        combine: impl Fn(T, T) -> T + Send + Sync + 'static,
+    ) -> Self {
+        let function = move |input: *const u8, inout: *mut u8, count: usize, _: &Datatype| {
+            for i in 0..count {
+                // SAFETY: `only` lets nothing but arrays of `count` values of `T` get here.
+                unsafe {
+                    let (left, right) = (input.cast::<T>().add(i), inout.cast::<T>().add(i));
+                    right.write_unaligned(combine(left.read_unaligned(), right.read_unaligned()));
+                }
+            }
+        };
+        Self(Kind::User(Arc::new(User {
+            commutative,
+            only: Some(T::datatype()),
+            function: Box::new(function),
+        })))
+    }
+
+    /// An untyped operation (`MPI_Op_create`). Called with `input`, `inout`, a count and the
+    /// reduction's datatype, `function` stores `input[i] ∘ inout[i]` in `inout[i]`.
+    pub fn user(
+        commutative: bool,
+        function: impl Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync + 'static,
+    ) -> Self {
+        Self(Kind::User(Arc::new(User {
+            commutative,
+            only: None,
+            function: Box::new(function),
+        })))
+    }
+
+    /// Whether the order of the operands makes no difference.
+    pub fn is_commutative(&self) -> bool {
+        match &self.0 {
+            Kind::Builtin(builtin) => !matches!(builtin, Builtin::Replace | Builtin::Keep),
+            Kind::User(user) => user.commutative,
+        }
+    }
+
+    /// Stores `input[i] ∘ inout[i]` in `inout[i]`.
+    pub fn apply<T: Equivalence>(&self, input: &[T], inout: &mut [T]) -> Result<()> {
+        crate::collective::check_same_count(input.len(), inout.len())?;
+        let inout = Buffer::new(inout.as_mut_ptr(), inout.len(), T::datatype());
+        // SAFETY: both are slices of that many values of `T`.
+        unsafe { self.reduce_local(input.as_ptr().cast(), &inout.into()) }
+    }
+
+    /// The untyped form of [`apply`](Self::apply) (`MPI_Reduce_local`).
+    ///
+    /// # Safety
+    /// `inout` is valid to write, and as many items at `input` are valid to read.
+    pub unsafe fn reduce_local(&self, input: *const u8, inout: &Region) -> Result<()> {
+        let combiner = Combiner::new(self, &inout.datatype)?;
+        let input = Buffer::new(input, inout.count, &inout.datatype);
+        // SAFETY: passed on from the caller.
+        let (input, inout) = unsafe { (Data::new(input), Data::new(inout.buffer())) };
+        combiner.combine(input, inout, inout)
+    }
+
+    pub(crate) fn builtin(&self) -> Option<Builtin> {
+        match self.0 {
+            Kind::Builtin(builtin) => Some(builtin),
+            Kind::User(_) => None,
+        }
+    }
+}
+
+impl PartialEq for Op {
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Kind::Builtin(a), Kind::Builtin(b)) => a == b,
+            (Kind::User(a), Kind::User(b)) => Arc::ptr_eq(a, b),
+            _ => false,
+        }
+    }
+}
+
+impl Eq for Op {}
+
+impl fmt::Debug for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.builtin().map_or("a user's operation", Builtin::name))
+    }
+}

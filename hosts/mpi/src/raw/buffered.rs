@@ -1,0 +1,127 @@
+//! Buffered sends (MPI 5.0, section 3.6).
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use mica_engine::Drive;
+use mica_framework::mtl::Envelope;
+
+use super::{Buffer, Engine, Transfer, until};
+use crate::error::error;
+use crate::{Communicator, Error, Result, lock};
+
+/// Room for messages whose [buffered](super::SendMode::Buffered) sends have returned but which have
+/// not left yet.
+///
+/// It is a budget: the copies lie on the heap, so they need no overhead and leave no holes.
+#[derive(Clone, Default)]
+pub struct SendBuffer(Arc<Mutex<Ledger>>);
+
+#[derive(Default)]
+struct Ledger {
+    /// What the owner attached: an address, which only C uses, and a size.
+    attached: Option<(usize, usize)>,
+    used: usize,
+    /// The serial numbers of the messages that have not left.
+    waiting: BTreeSet<u64>,
+    next: u64,
+    /// Why a message could not be sent, until a flush reports it.
+    failure: Option<Error>,
+}
+
+impl SendBuffer {
+    /// A size that never runs out (`MPI_BUFFER_AUTOMATIC`).
+    pub const UNLIMITED: usize = usize::MAX;
+
+    /// Allows `size` bytes of messages to wait.
+    pub fn attach(&self, size: usize) -> Result<()> {
+        self.attach_at(0, size)
+    }
+
+    /// Like [`attach`](Self::attach), with an address for [`detach`](Self::detach) to return.
+    pub fn attach_at(&self, address: usize, size: usize) -> Result<()> {
+        let mut ledger = lock(&self.0);
+        if ledger.attached.is_some() {
+            return Err(error!(
+                Buffer,
+                "a buffer for buffered sends is attached already; detach it first"
+            ));
+        }
+        ledger.attached = Some((address, size));
+        Ok(())
+    }
+
+    /// Waits until the messages have left, and returns the address and size that were attached.
+    pub fn detach(&self, engine: &Engine) -> Result<Option<(usize, usize)>> {
+        engine.block_on(self.flush())?;
+        Ok(lock(&self.0).attached.take())
+    }
+
+    /// A task for the engine, which ends once the messages that are waiting now have left.
+    pub fn flush(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        let (ledger, later) = (self.0.clone(), lock(&self.0).next);
+        async move {
+            until(|| lock(&ledger).waiting.range(..later).next().is_none()).await;
+            lock(&ledger).failure.take().map_or(Ok(()), Err)
+        }
+    }
+
+    /// Takes room for a message, and returns its serial number.
+    fn reserve(&self, size: usize) -> Result<u64> {
+        let mut ledger = lock(&self.0);
+        let room = ledger
+            .attached
+            .map_or(0, |(_, size)| size)
+            .saturating_sub(ledger.used);
+        if size > room {
+            return Err(error!(
+                Buffer,
+                "a buffered send needs {size} bytes, but the attached buffer has {room} free; attach a larger one"
+            ));
+        }
+        let serial = ledger.next;
+        ledger.next += 1;
+        ledger.used += size;
+        ledger.waiting.insert(serial);
+        Ok(serial)
+    }
+
+    fn release(&self, serial: u64, size: usize, failure: Option<Error>) {
+        let mut ledger = lock(&self.0);
+        ledger.used -= size;
+        ledger.waiting.remove(&serial);
+        ledger.failure = ledger.failure.take().or(failure);
+    }
+}
+
+/// # Safety
+/// The buffer is valid to read.
+#[inline(never)]
+pub(super) unsafe fn send(comm: &Communicator, to: Envelope, buffer: Buffer<'_>) -> Result<()> {
+    let has_own = lock(&comm.send_buffer().0).attached.is_some();
+    let room = if has_own {
+        comm.send_buffer()
+    } else {
+        &comm.shared().send_buffer
+    }
+    .clone();
+    let (engine, size) = (comm.engine(), buffer.size());
+    let serial = room.reserve(size).or_else(|_| {
+        engine.progress();
+        room.reserve(size)
+    })?;
+    // SAFETY: the caller vouches for the buffer, and the task keeps the copy until it is sent.
+    let (copy, transfer) = unsafe {
+        let copy = buffer.to_packed();
+        let transfer = Transfer::send(engine, to, Buffer::bytes(copy.as_ptr(), size));
+        (copy, transfer)
+    };
+    let task = async move {
+        let failure = transfer.await.err();
+        drop(copy);
+        room.release(serial, size, failure);
+    };
+    // The send has returned, so it must arrive with no further call.
+    engine.spawn(task, Drive::Always);
+    Ok(())
+}

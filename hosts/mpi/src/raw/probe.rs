@@ -1,0 +1,111 @@
+//! Looking at a message before receiving it (MPI 5.0, section 3.8).
+
+use mica_framework::mtl::Found;
+
+use super::transfer::source_in;
+use super::{Buffer, Engine, Request};
+use crate::{Communicator, PROC_NULL, Rank, Result, Status, Tag};
+
+/// A message that has been claimed: no receive can match it but its own.
+#[must_use = "a claimed message that is dropped is never received"]
+pub struct Message {
+    /// What to receive; nothing for a message from [`PROC_NULL`].
+    pub(super) claimed: Option<(Engine, Found)>,
+    status: Status,
+}
+
+impl Message {
+    /// What a claim from [`PROC_NULL`] finds.
+    pub const NULL_PROCESS: Self = Self {
+        claimed: None,
+        status: Status::NULL_PROCESS,
+    };
+
+    /// The message's source, tag and length.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// Receives it.
+    ///
+    /// # Safety
+    /// The buffer is valid to write.
+    pub unsafe fn receive(self, buffer: Buffer<'_>) -> Result<Status> {
+        let Some((engine, _)) = self.claimed.clone() else {
+            return Ok(self.status);
+        };
+        let request = Request::new();
+        // SAFETY: the caller vouches for the buffer, and the request is waited for.
+        unsafe { request.start_receive_claimed(self, buffer) };
+        request.wait(&engine)
+    }
+}
+
+/// The status of the message that a receive would match now, if there is one.
+pub fn try_probe(comm: &Communicator, source: Rank, tag: Tag) -> Result<Option<Status>> {
+    comm.engine().progress();
+    Ok(look(comm, source, tag, false)?.map(|message| message.status))
+}
+
+/// Waits for a message that a receive would match, and returns its status.
+pub fn probe(comm: &Communicator, source: Rank, tag: Tag) -> Result<Status> {
+    comm.engine()
+        .block_on(find(comm, source, tag, false))
+        .map(|message| message.status)
+}
+
+/// Like [`try_probe`], but keeps the message from every other probe and receive.
+pub fn try_claim(comm: &Communicator, source: Rank, tag: Tag) -> Result<Option<(Message, Status)>> {
+    comm.engine().progress();
+    Ok(look(comm, source, tag, true)?.map(with_status))
+}
+
+/// Like [`probe`], but keeps the message from every other probe and receive.
+pub fn claim(comm: &Communicator, source: Rank, tag: Tag) -> Result<(Message, Status)> {
+    comm.engine()
+        .block_on(find(comm, source, tag, true))
+        .map(with_status)
+}
+
+fn with_status(message: Message) -> (Message, Status) {
+    let status = message.status;
+    (message, status)
+}
+
+fn find(
+    comm: &Communicator,
+    source: Rank,
+    tag: Tag,
+    claim: bool,
+) -> impl Future<Output = Result<Message>> {
+    use std::task::Poll;
+    std::future::poll_fn(move |_| {
+        look(comm, source, tag, claim)
+            .transpose()
+            .map_or(Poll::Pending, Poll::Ready)
+    })
+}
+
+/// Looks once, without making progress. Unless it is claimed, the message is good for its status only.
+pub(crate) fn look(
+    comm: &Communicator,
+    source: Rank,
+    tag: Tag,
+    claim: bool,
+) -> Result<Option<Message>> {
+    if source == PROC_NULL {
+        return Ok(Some(Message::NULL_PROCESS));
+    }
+    let found = comm
+        .engine()
+        .probe(comm.envelope_from(source, tag)?, claim)?;
+    Ok(found.map(|found| Message {
+        claimed: claim.then(|| (comm.engine().clone(), found)),
+        status: Status {
+            source: source_in(comm.peers(), found.envelope.peer.0),
+            tag: found.envelope.tag,
+            bytes: found.len,
+            cancelled: false,
+        },
+    }))
+}

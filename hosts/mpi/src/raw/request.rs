@@ -1,0 +1,339 @@
+//! Operations that go on after the call that starts them (MPI 5.0, sections 3.7 and 13.2).
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use mica_engine::Drive;
+
+use super::point_to_point::send_at_once;
+use super::transfer::{Slot, source_in};
+use super::{Buffer, Engine, Message, SendMode, Transfer};
+use crate::error::error;
+use crate::{ANY_SOURCE, Communicator, Group, PROC_NULL, Rank, Result, Status, Tag};
+
+/// One nonblocking operation of any kind. The caller owns it, so that starting one allocates nothing.
+///
+/// A request is *inactive* until a `start_` method succeeds, and again after [`finish`](Self::finish).
+/// To wait for several, give [`Engine::wait_until`] a condition on their [`is_done`](Self::is_done).
+///
+/// # The promise of every `start_` method
+/// The request is inactive. Until it is done, it does not move, is not dropped, and its buffer stays
+/// valid. No other thread uses it during this call, or during the one that makes it inactive.
+#[derive(Default)]
+pub struct Request {
+    slot: Slot,
+    state: UnsafeCell<State>,
+}
+
+// SAFETY: only starting and finishing write the state, and the promise gives both to one thread.
+unsafe impl Sync for Request {}
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Inactive,
+    /// Done from the start, with nothing received.
+    Sent,
+    Send,
+    /// From this rank, which may be [`PROC_NULL`].
+    Receive(Rank),
+    ReceiveAny(Group),
+    Task(Arc<OnceLock<Result<Status>>>),
+    Generalized(Box<dyn Generalized>, AtomicBool),
+}
+
+/// The callbacks of an operation that the program itself carries out.
+pub trait Generalized: Send + Sync {
+    /// How the completed operation ended.
+    fn query(&self) -> Result<Status>;
+    /// The request is finished or discarded.
+    fn free(&self) -> Result<()>;
+    /// The program wants to cancel the operation, which may be `complete` already.
+    fn cancel(&self, complete: bool) -> Result<()>;
+}
+
+impl Request {
+    /// An inactive request.
+    #[inline]
+    pub const fn new() -> Self {
+        Self {
+            slot: Slot::new(),
+            state: UnsafeCell::new(State::Inactive),
+        }
+    }
+
+    /// Starts a send.
+    ///
+    /// # Safety
+    /// See [`Request`]; the buffer is valid to read.
+    #[inline]
+    pub unsafe fn start_send(
+        &self,
+        comm: &Communicator,
+        buffer: Buffer<'_>,
+        destination: Rank,
+        tag: Tag,
+        mode: SendMode,
+    ) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match send_at_once(comm, buffer, destination, tag, mode)? {
+                None => self.activate(State::Sent),
+                Some(to) => {
+                    self.activate(State::Send);
+                    comm.engine().start_send(
+                        &self.slot.operation,
+                        to,
+                        self.slot.lend(buffer),
+                        mode.for_engine(),
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts a receive.
+    ///
+    /// # Safety
+    /// See [`Request`]; the buffer is valid to write.
+    #[inline]
+    pub unsafe fn start_receive(
+        &self,
+        comm: &Communicator,
+        buffer: Buffer<'_>,
+        source: Rank,
+        tag: Tag,
+    ) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if source != PROC_NULL {
+                let from = comm.envelope_from(source, tag)?;
+                comm.engine()
+                    .start_receive(&self.slot.operation, from, self.slot.lend(buffer));
+            }
+            match source {
+                ANY_SOURCE => self.activate(State::ReceiveAny(comm.peers().clone())),
+                _ => self.activate(State::Receive(source)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts to receive a claimed message.
+    ///
+    /// # Safety
+    /// See [`Request`]; the buffer is valid to write.
+    pub unsafe fn start_receive_claimed(&self, message: Message, buffer: Buffer<'_>) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            self.activate(State::Receive(message.status().source));
+            if let Some((engine, found)) = message.claimed {
+                engine.start_receive_claimed(&self.slot.operation, found, self.slot.lend(buffer));
+            }
+        }
+    }
+
+    /// Starts a [`send_receive`](super::send_receive). With no `outgoing` buffer, it sends what
+    /// `incoming` holds now.
+    ///
+    /// # Safety
+    /// See [`Request`]; `outgoing` is valid to read, and `incoming` to read and write.
+    pub unsafe fn start_send_receive(
+        &self,
+        comm: &Communicator,
+        outgoing: Option<Buffer<'_>>,
+        to: (Rank, Tag),
+        incoming: Buffer<'_>,
+        from: (Rank, Tag),
+    ) -> Result<()> {
+        let to = (to.0 != PROC_NULL)
+            .then(|| comm.envelope_to(to.0, to.1))
+            .transpose()?;
+        let from = (from.0 != PROC_NULL)
+            .then(|| comm.envelope_from(from.0, from.1))
+            .transpose()?;
+        let (engine, peers) = (comm.engine(), comm.peers().clone());
+        // SAFETY: the caller vouches for the buffers, and the task keeps the copy until it is sent.
+        unsafe {
+            let copy = if outgoing.is_none() && to.is_some() {
+                incoming.to_packed()
+            } else {
+                Vec::new()
+            };
+            let outgoing = outgoing.unwrap_or(Buffer::bytes(copy.as_ptr(), copy.len()));
+            let send = to.map(|to| Transfer::send(engine, to, outgoing));
+            let receive = from.map(|from| Transfer::receive(engine, from, incoming));
+            self.start_task(engine, async move {
+                let sent = match send {
+                    Some(send) => send.await.map(drop),
+                    None => Ok(()),
+                };
+                drop(copy);
+                let Some(receive) = receive else {
+                    return sent.map(|()| Status::NULL_PROCESS);
+                };
+                let status = receive.await?;
+                sent.map(|()| Status {
+                    source: source_in(&peers, status.source as u32),
+                    ..status
+                })
+            });
+        }
+        Ok(())
+    }
+
+    /// Runs `task` in the engine; the request is done when it ends.
+    ///
+    /// # Safety
+    /// See [`Request`].
+    pub unsafe fn start_task<T: Into<Status>>(
+        &self,
+        engine: &Engine,
+        task: impl Future<Output = Result<T>> + Send + 'static,
+    ) {
+        let outcome = Arc::new(OnceLock::new());
+        // SAFETY: passed on from the caller.
+        unsafe { self.activate(State::Task(outcome.clone())) };
+        let report = async move {
+            let ended = task.await.map(Into::into);
+            outcome.get_or_init(|| ended);
+        };
+        engine.spawn(report, Drive::InCalls);
+    }
+
+    /// Stands for an operation that is done once the program calls [`complete`](Self::complete).
+    ///
+    /// # Safety
+    /// See [`Request`].
+    pub unsafe fn start_generalized(&self, callbacks: impl Generalized + 'static) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            self.activate(State::Generalized(
+                Box::new(callbacks),
+                AtomicBool::new(false),
+            ))
+        };
+    }
+
+    /// Makes a generalized request done, and wakes the threads that wait.
+    pub fn complete(&self, engine: &Engine) -> Result<()> {
+        let State::Generalized(_, complete) = self.state() else {
+            return Err(error!(Request, "request is not a generalized request"));
+        };
+        complete.store(true, Ordering::Release);
+        engine.notify();
+        Ok(())
+    }
+
+    /// Whether it has been started and not finished.
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        !matches!(self.state(), State::Inactive)
+    }
+
+    /// Whether nothing is left to wait for, as holds for an inactive request too.
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        match self.state() {
+            State::Task(outcome) => outcome.get().is_some(),
+            State::Generalized(_, complete) => complete.load(Ordering::Acquire),
+            _ => self.slot.operation.is_done(),
+        }
+    }
+
+    /// How a request that is done ended. It stays active.
+    #[inline]
+    pub fn peek(&self) -> Result<Status> {
+        if !self.is_done() {
+            return Err(still_pending());
+        }
+        match self.state() {
+            State::Inactive | State::Sent => Ok(Status::EMPTY),
+            State::Send => self.slot.sent(),
+            State::Receive(PROC_NULL) => Ok(Status::NULL_PROCESS),
+            State::Receive(source) => self
+                .slot
+                .received(self.slot.operation.outcome(), |_| *source),
+            State::ReceiveAny(group) => self
+                .slot
+                .received(self.slot.operation.outcome(), |peer| source_in(group, peer)),
+            State::Task(outcome) => outcome.wait().clone(),
+            State::Generalized(callbacks, _) => callbacks.query(),
+        }
+    }
+
+    /// How a request that is done ended. It becomes inactive.
+    #[inline]
+    pub fn finish(&self) -> Result<Status> {
+        let outcome = self.peek();
+        self.discard().and(outcome)
+    }
+
+    /// Makes a request that is done inactive, without asking how it ended.
+    #[inline]
+    pub fn discard(&self) -> Result<()> {
+        match self.state() {
+            State::Inactive => Ok(()),
+            _ if !self.is_done() => Err(still_pending()),
+            State::Sent | State::Send | State::Receive(_) => {
+                // SAFETY: by the promise, no other thread is looking. These states own nothing.
+                unsafe { self.state.get().write(State::Inactive) };
+                Ok(())
+            }
+            // SAFETY: by the promise, no other thread is looking.
+            _ => match unsafe { self.state.get().replace(State::Inactive) } {
+                State::Generalized(callbacks, _) => callbacks.free(),
+                _ => Ok(()),
+            },
+        }
+    }
+
+    /// Waits until it is done, and finishes it.
+    #[inline]
+    pub fn wait(&self, engine: &Engine) -> Result<Status> {
+        if !self.is_done() {
+            engine.wait_until(|| self.is_done());
+        }
+        self.finish()
+    }
+
+    /// Makes progress once, and finishes the request if it is done then.
+    #[inline]
+    pub fn test(&self, engine: &Engine) -> Option<Result<Status>> {
+        if !self.is_done() {
+            engine.progress();
+        }
+        self.is_done().then(|| self.finish())
+    }
+
+    /// Asks that a send or receive be cancelled unless it has matched. Either way it must still be
+    /// waited for, and its status tells. A task runs to its end.
+    pub fn cancel(&self, engine: &Engine) -> Result<()> {
+        match self.state() {
+            State::Generalized(callbacks, _) => return callbacks.cancel(self.is_done()),
+            _ if self.slot.operation.is_done() => {}
+            _ => engine.cancel(&self.slot.operation),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn state(&self) -> &State {
+        // SAFETY: by the promise, nothing writes the state while another call reads it.
+        unsafe { &*self.state.get() }
+    }
+
+    #[inline]
+    unsafe fn activate(&self, state: State) {
+        debug_assert!(!self.is_active());
+        // SAFETY: by the promise, no other thread is looking, and the old state owns nothing.
+        unsafe { self.state.get().write(state) };
+    }
+}
+
+#[cold]
+fn still_pending() -> crate::Error {
+    error!(Pending, "the request is not done")
+}

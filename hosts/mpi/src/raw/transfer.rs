@@ -1,0 +1,166 @@
+//! The step from this crate's terms to the engine's: buffers on the way in, statuses on the way out.
+
+use std::cell::UnsafeCell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use mica_engine::Engine;
+use mica_framework::mtl::{self, Cursor, Envelope, Operation};
+
+use super::{Buffer, Region};
+use crate::{ANY_SOURCE, ANY_TAG, Error, Group, Rank, Result, Status};
+
+/// An engine operation, with room for the cursor of a buffer that is not contiguous.
+#[derive(Default)]
+pub(super) struct Slot {
+    pub operation: Operation,
+    cursor: UnsafeCell<Option<Spread>>,
+}
+
+// SAFETY: only `lend`, whose caller excludes other threads, writes the cursor.
+unsafe impl Sync for Slot {}
+
+/// A region that is valid whenever the engine uses it as a cursor.
+struct Spread(Region);
+
+impl Cursor for Spread {
+    fn pack(&self, offset: usize, into: &mut [u8]) {
+        // SAFETY: the region is valid, and the framework keeps pieces within the size it was given.
+        unsafe { self.0.buffer().pack(offset, into) }
+    }
+
+    fn unpack(&self, offset: usize, from: &[u8]) {
+        // SAFETY: as for `pack`.
+        unsafe { self.0.buffer().unpack(offset, from) }
+    }
+}
+
+impl Slot {
+    pub const fn new() -> Self {
+        Self {
+            operation: Operation::new(),
+            cursor: UnsafeCell::new(None),
+        }
+    }
+
+    /// `buffer`, as the engine takes it.
+    ///
+    /// # Safety
+    /// The operation is done, and no other thread uses the slot. The slot stays in place, and the
+    /// buffer valid, for as long as the engine has the result.
+    #[inline]
+    pub unsafe fn lend(&self, buffer: Buffer<'_>) -> mtl::Buffer {
+        match buffer.contiguous() {
+            Some(start) => mtl::Buffer::contiguous(start, buffer.size()),
+            // SAFETY: passed on from the caller.
+            None => unsafe { self.lend_spread(buffer) },
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn lend_spread(&self, buffer: Buffer<'_>) -> mtl::Buffer {
+        // SAFETY: the operation is done, so nothing else refers to the cursor.
+        let cursor = unsafe { &mut *self.cursor.get() };
+        mtl::Buffer::packed::<Spread>(cursor.insert(Spread(buffer.into())), buffer.size())
+    }
+
+    /// How a send ended.
+    #[inline]
+    pub fn sent(&self) -> Result<Status> {
+        Ok(Status {
+            cancelled: self.operation.outcome()?.cancelled,
+            ..Status::EMPTY
+        })
+    }
+
+    /// How a receive ended. `rank_of` names the peer that sent the message.
+    #[inline]
+    pub fn received(
+        &self,
+        outcome: mica_engine::Result<mtl::Status>,
+        rank_of: impl Fn(u32) -> Rank,
+    ) -> Result<Status> {
+        let translate = |status: mtl::Status| Status {
+            source: rank_of(status.source.0),
+            tag: if status.tag == mtl::ANY_TAG {
+                ANY_TAG
+            } else {
+                status.tag
+            },
+            bytes: status.len,
+            cancelled: status.cancelled,
+        };
+        match outcome {
+            Ok(status) => Ok(translate(status)),
+            Err(error) => Err(Error::from(error).with_status(translate(self.operation.status()))),
+        }
+    }
+}
+
+/// The rank of a message's sender. A receive that matched nothing has none.
+#[inline]
+pub(super) fn source_in(group: &Group, peer: u32) -> Rank {
+    group.rank_of(peer).unwrap_or(ANY_SOURCE)
+}
+
+/// Ends once `condition` holds. It wakes nobody, so it is for the engine's tasks, which are polled
+/// after every progress.
+pub(crate) fn until(mut condition: impl FnMut() -> bool) -> impl Future<Output = ()> {
+    poll_fn(move |_| {
+        if condition() {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
+    })
+}
+
+/// A send or receive that has started, for an engine task to await. It may be moved.
+pub(crate) struct Transfer(Option<Box<Slot>>);
+
+impl Transfer {
+    /// # Safety
+    /// The buffer stays valid to read until the transfer has ended, or the engine has closed.
+    pub unsafe fn send(engine: &Engine, to: Envelope, buffer: Buffer<'_>) -> Self {
+        let slot = Box::<Slot>::default();
+        // SAFETY: the slot is new, and `drop` frees it only when done.
+        unsafe {
+            engine.start_send(
+                &slot.operation,
+                to,
+                slot.lend(buffer),
+                mtl::SendMode::Standard,
+            )
+        };
+        Self(Some(slot))
+    }
+
+    /// # Safety
+    /// The buffer stays valid to write until the transfer has ended, or the engine has closed.
+    pub unsafe fn receive(engine: &Engine, from: Envelope, buffer: Buffer<'_>) -> Self {
+        let slot = Box::<Slot>::default();
+        // SAFETY: the slot is new, and `drop` frees it only when done.
+        unsafe { engine.start_receive(&slot.operation, from, slot.lend(buffer)) };
+        Self(Some(slot))
+    }
+}
+
+impl Future for Transfer {
+    /// The status names its source by peer, not by rank.
+    type Output = Result<Status>;
+
+    fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.0.as_ref().filter(|slot| slot.operation.is_done()) {
+            Some(slot) => Poll::Ready(slot.received(slot.operation.outcome(), |peer| peer as Rank)),
+            None => Poll::Pending,
+        }
+    }
+}
+
+impl Drop for Transfer {
+    fn drop(&mut self) {
+        // The engine still points at an unfinished operation.
+        std::mem::forget(self.0.take_if(|slot| !slot.operation.is_done()));
+    }
+}

@@ -1,0 +1,154 @@
+//! Joining and leaving a job (MPI 5.0, section 11.2).
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use mica_engine::Engine;
+
+use crate::communicator::context::Contexts;
+use crate::raw::SendBuffer;
+use crate::{Communicator, Counter, Group, Rank, Result, Settings};
+
+/// Joins the job with the parameters of the environment and the standard files.
+/// [`Universe::join`] takes more.
+pub fn initialize() -> Result<Universe> {
+    Universe::join(&Settings::default(), None)
+}
+
+/// Joins the job, runs `body` on the world, and leaves.
+///
+/// After an error or a panic it returns without waiting for the other ranks. The error thus gets
+/// out of `main`, and the launcher ends the job, where dropping a [`Universe`] would wait for ranks
+/// that may themselves be waiting for this one.
+pub fn run<T, E: From<crate::Error>>(
+    settings: &Settings,
+    body: impl FnOnce(&Communicator) -> Result<T, E>,
+) -> Result<T, E> {
+    let mut universe = Universe::join(settings, None)?;
+    universe.finalize_on_drop = false;
+    let value = body(&universe.world)?;
+    universe.finalize()?;
+    Ok(value)
+}
+
+/// This process's place in a job. Dropping it [finalizes](Self::finalize), except during a panic.
+pub struct Universe {
+    world: Communicator,
+    alone: Communicator,
+    finalize_on_drop: bool,
+}
+
+/// What the communicators of one process share.
+pub(crate) struct Shared {
+    pub engine: Engine,
+    pub own_peer: u32,
+    pub contexts: Contexts,
+    pub send_buffer: SendBuffer,
+}
+
+impl Shared {
+    pub fn new(engine: Engine) -> Arc<Self> {
+        Arc::new(Self {
+            own_peer: engine.rank(),
+            contexts: Contexts::new(engine.caps().max_context),
+            engine,
+            send_buffer: SendBuffer::default(),
+        })
+    }
+
+    /// A communicator that needs no agreement, since every process makes it in the same turn.
+    pub fn predefine(self: &Arc<Self>, name: &str, group: Group) -> Result<Communicator> {
+        let comm = Communicator::assemble(self, self.contexts.take()?, group, None, None);
+        comm.set_name(name);
+        Ok(comm)
+    }
+}
+
+impl Universe {
+    /// Joins the job that a launcher started, or makes a job of one if none did. Collective.
+    ///
+    /// Plugins come from the install at `prefix`. Without one, they are those that the `bundled`
+    /// feature embeds, or else those of the install around the program (`PREFIX/bin/program`).
+    pub fn join(settings: &Settings, prefix: Option<&Path>) -> Result<Self> {
+        let engine = Engine::join(settings, find_prefix(prefix)?.as_deref())?;
+        let size = engine.size() as Rank;
+        let shared = Shared::new(engine);
+        Ok(Self {
+            world: shared.predefine("MPI_COMM_WORLD", Group::consecutive(0, size))?,
+            alone: shared.predefine("MPI_COMM_SELF", Group::consecutive(shared.own_peer, 1))?,
+            finalize_on_drop: true,
+        })
+    }
+
+    /// The communicator of all the job's processes.
+    pub fn world(&self) -> Communicator {
+        self.world.clone()
+    }
+
+    /// The communicator of this process alone.
+    pub fn self_communicator(&self) -> Communicator {
+        self.alone.clone()
+    }
+
+    /// The room for buffered sends on communicators that have none of their own.
+    pub fn send_buffer(&self) -> &SendBuffer {
+        &self.world.shared().send_buffer
+    }
+
+    /// The engine under the [`raw`](crate::raw) layer.
+    #[inline]
+    pub fn engine(&self) -> &Engine {
+        self.world.engine()
+    }
+
+    /// Leaves the job once every rank has come here and all that was sent has arrived. Calls on
+    /// communicators fail from then on.
+    pub fn finalize(mut self) -> Result<()> {
+        self.finalize_on_drop = false;
+        Ok(self.engine().finalize()?)
+    }
+}
+
+impl Drop for Universe {
+    fn drop(&mut self) {
+        if self.finalize_on_drop && !std::thread::panicking() {
+            // `finalize` is there for a caller who wants the error.
+            self.engine().finalize().ok();
+        }
+    }
+}
+
+impl Communicator {
+    /// What this process has sent, on any communicator: messages and bytes by component, protocol
+    /// and peer.
+    pub fn counters(&self) -> Vec<Counter> {
+        self.engine().counters()
+    }
+
+    /// Has the launcher end the whole job with the exit status `code`, and show `message`. Without a
+    /// launcher the caller is left to exit.
+    pub fn abort(&self, code: i32, message: &str) {
+        self.engine().abort(code, message);
+    }
+}
+
+pub(crate) fn find_prefix(given: Option<&Path>) -> Result<Option<PathBuf>> {
+    given.map_or_else(default_prefix, |given| Ok(Some(given.into())))
+}
+
+#[cfg(feature = "bundled")]
+fn default_prefix() -> Result<Option<PathBuf>> {
+    mica_bundle::prefix()
+        .map(Some)
+        .map_err(|cause| crate::error::error!(Io, "{cause}"))
+}
+
+#[cfg(not(feature = "bundled"))]
+fn default_prefix() -> Result<Option<PathBuf>> {
+    let program = std::env::current_exe().unwrap_or_default();
+    Ok(program
+        .ancestors()
+        .nth(2)
+        .filter(|prefix| prefix.join("lib/mica").is_dir())
+        .map(Path::to_owned))
+}
