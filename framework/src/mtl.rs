@@ -28,7 +28,7 @@ use crate::{Counter, Error, Host, Params, PeerId, Result, Span, WaitSet};
 /// Everything that an mtl's author needs.
 pub mod prelude {
     pub use super::{
-        ANY_TAG, Caps, Envelope, Found, Incoming, Mtl, OperationId, Outgoing, SendMode,
+        ANY_TAG, Caps, Envelope, Found, Incoming, Mtl, OperationId, Outgoing, Pending, SendMode,
     };
     pub use crate::prelude::*;
 }
@@ -101,6 +101,18 @@ pub struct Found {
     pub len: usize,
     /// If it was claimed, what names it to [`Mtl::receive_claimed`].
     pub claim: u64,
+}
+
+/// A send or receive that has not completed.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
+pub struct Pending {
+    /// The destination, or the pattern.
+    pub envelope: Envelope,
+    /// The size of its buffer.
+    pub len: usize,
+    /// Whether it is a send.
+    pub is_send: bool,
 }
 
 /// An mtl's limits.
@@ -188,6 +200,11 @@ pub trait Mtl: Send + Sized + 'static {
 
     /// Up to `most` of the messages that no receive has matched, oldest first, for a hang report.
     fn unmatched(&self, _most: usize) -> Vec<Found> {
+        Vec::new()
+    }
+
+    /// Up to `most` of the operations that it holds, for a hang report.
+    fn pending(&self, _most: usize) -> Vec<Pending> {
         Vec::new()
     }
 

@@ -14,7 +14,7 @@ use abi_stable::StableAbi;
 use abi_stable::std_types::ROption::{self, RNone, RSome};
 
 use crate::buffer::Buffer;
-use crate::mtl::{Envelope, SendMode, Status};
+use crate::mtl::{Envelope, Pending, SendMode, Status};
 use crate::{Error, ErrorKind, PeerId, Result, Span, abi};
 
 /// The state of one send or receive. A new one counts as done, and a done one can be used again.
@@ -258,6 +258,15 @@ macro_rules! common_methods {
 impl Outgoing {
     common_methods!();
 
+    /// What a hang report says of it.
+    pub fn pending(&self) -> Pending {
+        Pending {
+            envelope: self.envelope(),
+            len: self.size(),
+            is_send: true,
+        }
+    }
+
     /// When the send may complete.
     #[inline]
     pub fn mode(&self) -> SendMode {
@@ -293,6 +302,15 @@ impl Outgoing {
 
 impl Incoming {
     common_methods!();
+
+    /// What a hang report says of it.
+    pub fn pending(&self) -> Pending {
+        Pending {
+            envelope: self.envelope(),
+            len: self.size(),
+            is_send: false,
+        }
+    }
 
     /// The whole buffer, if it is contiguous. Its bytes may be uninitialised: only write them.
     #[inline]

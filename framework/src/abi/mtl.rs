@@ -5,7 +5,7 @@ use abi_stable::std_types::{RBox, RErr, ROk, ROption, RResult, RSlice, RString, 
 use abi_stable::{StableAbi, sabi_trait};
 
 use super::edge::Edge;
-use crate::mtl::{Caps, Envelope, Found, Incoming, Mtl, OperationId, Outgoing};
+use crate::mtl::{Caps, Envelope, Found, Incoming, Mtl, OperationId, Outgoing, Pending};
 use crate::{Counter, Error, PeerId, Result, Span, WaitSet};
 
 #[sabi_trait]
@@ -46,6 +46,9 @@ pub trait RawMtl: Send {
         RVec::new()
     }
     fn counters(&self) -> RVec<Counter> {
+        RVec::new()
+    }
+    fn pending(&self, _most: usize) -> RVec<Pending> {
         RVec::new()
     }
 }
@@ -157,6 +160,10 @@ impl<T: Mtl> RawMtl for Edge<T> {
             .into()
     }
 
+    fn pending(&self, most: usize) -> RVec<Pending> {
+        self.ask(|mtl| mtl.pending(most)).unwrap_or_default().into()
+    }
+
     fn counters(&self) -> RVec<Counter> {
         self.ask(T::counters).unwrap_or_default().into()
     }
@@ -261,6 +268,10 @@ impl Module {
 
     pub fn unmatched(&self, most: usize) -> Vec<Found> {
         self.0.unmatched(most).into()
+    }
+
+    pub fn pending(&self, most: usize) -> Vec<Pending> {
+        self.0.pending(most).into()
     }
 
     pub fn counters(&self) -> Vec<Counter> {

@@ -196,6 +196,7 @@ impl Engine {
             // SAFETY: the launcher keeps the descriptor open until it is finalized.
             self.wait_readable(unsafe { BorrowedFd::borrow_raw(fd) });
         }
+        self.report_traffic();
         self.close();
         let mut launcher = ranks.launcher();
         barrier

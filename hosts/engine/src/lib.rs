@@ -6,6 +6,7 @@
 //!   goes to `sleep`.
 //! - `tasks` are futures that are polled as part of progress, such as nonblocking collectives.
 //! - `service` is the thread that makes progress while the program is outside Mica.
+//! - `report` tells `mica run` what the rank waits for, and what it has sent.
 
 mod card;
 mod endpoint;
@@ -14,6 +15,7 @@ mod join;
 mod lock;
 mod messages;
 mod patience;
+mod report;
 mod service;
 mod sleep;
 mod tasks;
@@ -30,6 +32,7 @@ pub use mica_framework::mtl::{
 pub use mica_framework::{Counter, Error, ErrorKind, PeerId, Result, Span};
 use mica_framework::{JobInfo, mtl};
 use mica_registry::Registry;
+pub use report::{Label, Role};
 pub use tasks::Drive;
 
 use crate::lock::Lock;
@@ -56,6 +59,7 @@ struct Shared {
     job: JobInfo,
     caps: Caps,
     registry: Registry,
+    reporter: report::Reporter,
     /// A forked child has a copy of all this, and must leave the parent's peers alone.
     process: u32,
 }
@@ -72,6 +76,8 @@ struct Core {
     wakers: Vec<Waker>,
     /// Something has changed since the oldest of them was added.
     wakers_are_due: bool,
+    /// For a hang report: the last probe that found nothing, and the count of visits then.
+    vain_probe: Option<(Envelope, u64)>,
 }
 
 enum Peers {
@@ -113,6 +119,7 @@ impl Engine {
                 service,
                 wakers: Vec::new(),
                 wakers_are_due: false,
+                vain_probe: None,
             }),
             changes: Tally::default(),
             visits: Tally::default(),
@@ -120,6 +127,7 @@ impl Engine {
             crowding,
             service_bell: sleep::Bell::new()?,
             hurry: false.into(),
+            reporter: report::Reporter::new(matches!(peers, Peers::Launched(_))),
             peers,
             job,
             caps,

@@ -107,13 +107,14 @@ impl Engine {
     /// to [`start_receive_claimed`](Self::start_receive_claimed).
     pub fn probe(&self, pattern: Envelope, claim: bool) -> Result<Option<Found>> {
         // A probe completes nothing. Counting it as a change would keep its caller from sleeping.
-        self.0
-            .core
-            .lock()
+        let mut core = self.0.core.lock();
+        let found = core
             .mtl
             .as_mut()
             .ok_or_else(finalized)?
-            .probe(&pattern, claim)
+            .probe(&pattern, claim)?;
+        core.vain_probe = found.is_none().then(|| (pattern, self.0.visits.get()));
+        Ok(found)
     }
 
     /// Cancels an operation unless it has matched. Either way, it must still be waited for.

@@ -151,7 +151,7 @@ impl Engine {
         let bell = self.0.core.lock().lie_down(&mut wait);
         // Any change from here on rings the bell, so this look cannot miss one.
         let holds = condition();
-        let mut was_announced = false;
+        let mut woken = Woken::default();
         if !holds && !self.0.tasks.are_due(runs, self.0.changes.get()) {
             if wait.is_polled() {
                 wait.within(nap);
@@ -160,23 +160,42 @@ impl Engine {
                 wait.within(deadline.saturating_duration_since(Instant::now()));
             }
             let own = bell.iter().map(|bell| bell.0.as_fd()).chain(alarm.fd);
-            was_announced = block_on_set(&wait, own);
+            // Only the program's own thread can say which call it is in.
+            let monitor = self
+                .0
+                .reporter
+                .descriptor()
+                .filter(|_| runs == Drive::InCalls);
+            woken = block_on_set(&wait, own, monitor);
         }
         if let Some(bell) = bell {
             let mut core = self.0.core.lock();
             core.get_up(bell);
-            if was_announced {
+            if woken.by_component {
                 // Components look at their descriptors only when told that a sleep has ended, so
                 // end it for all.
                 core.wake_sleepers();
             }
         }
+        if woken.by_monitor {
+            self.answer_monitor();
+        }
         holds
     }
 }
 
-/// Says whether one of the components' descriptors is ready.
-fn block_on_set<'a>(wait: &WaitSet, own: impl Iterator<Item = BorrowedFd<'a>>) -> bool {
+/// Whose descriptors were ready when a sleep ended.
+#[derive(Default)]
+struct Woken {
+    by_component: bool,
+    by_monitor: bool,
+}
+
+fn block_on_set<'a>(
+    wait: &WaitSet,
+    own: impl Iterator<Item = BorrowedFd<'a>>,
+    monitor: Option<BorrowedFd<'a>>,
+) -> Woken {
     let watched = wait.watches().iter().map(|watch| {
         // SAFETY: the descriptor is only polled. If its module closes it meanwhile, that is a
         // change, which ends this sleep.
@@ -191,10 +210,15 @@ fn block_on_set<'a>(wait: &WaitSet, own: impl Iterator<Item = BorrowedFd<'a>>) -
         )
     });
     let mut fds: Vec<_> = watched
-        .chain(own.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)))
+        .chain(
+            own.chain(monitor)
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
+        )
         .collect();
     block(&mut fds, wait.timeout());
-    fds[..wait.watches().len()]
-        .iter()
-        .any(|fd| !fd.revents().is_empty())
+    let is_ready = |fd: &PollFd<'_>| !fd.revents().is_empty();
+    Woken {
+        by_component: fds[..wait.watches().len()].iter().any(is_ready),
+        by_monitor: monitor.and(fds.last()).is_some_and(is_ready),
+    }
 }

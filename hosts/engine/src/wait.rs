@@ -16,6 +16,7 @@ impl Engine {
         self.0.tasks.make_due();
         self.drive();
         if self.0.changes.get() == before {
+            self.look_at_monitor();
             self.0.crowding.let_others_run();
         }
     }
@@ -86,6 +87,7 @@ impl Engine {
     /// `condition` is not asked again once it has held.
     #[inline]
     fn keep_waiting(&self, condition: &mut impl FnMut() -> bool, alarm: Alarm<'_>) {
+        let began = self.0.reporter.begin_wait();
         let mut patience = Patience::new(&self.0.crowding);
         let mut seen = self.0.changes.get();
         self.0.tasks.make_due();
@@ -104,6 +106,7 @@ impl Engine {
                 break;
             }
         }
+        self.0.reporter.end_wait(began);
         if patience.has_slept() {
             // The service thread stands down for a sleeper.
             self.engage_service(&mut self.0.core.lock());

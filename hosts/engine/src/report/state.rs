@@ -1,0 +1,131 @@
+//! A rank's paragraph of the hang report.
+
+use std::ffi::{CStr, c_void};
+use std::{mem, ptr};
+
+use mica_framework::mtl::Pending;
+
+use crate::{ANY_TAG, Engine, Envelope, PeerId};
+
+/// The most operations, and the most unmatched messages, that a rank lists.
+const MOST_LINES: usize = 12;
+
+/// Which end of a message an envelope is at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The envelope has the receiver's context.
+    Sender,
+    /// The envelope has this process's context.
+    Receiver,
+}
+
+/// What the layer above the engine knows of an envelope.
+pub struct Label {
+    /// The communicator or window, such as `MPI_COMM_WORLD`.
+    pub communicator: String,
+    /// Whether the message is a step of a collective call, whose tag means nothing to the user.
+    pub is_collective: bool,
+}
+
+impl Engine {
+    /// Completes "rank N ...", with a further line for each thing that is open.
+    pub(super) fn state(&self) -> String {
+        let core = self.0.core.lock();
+        let pending = core.mtl.as_ref().map(|mtl| mtl.pending(4 * MOST_LINES));
+        // A probe that is being repeated is never more than one round of progress old.
+        let probe = core
+            .vain_probe
+            .filter(|&(_, visit)| self.0.visits.get() - visit <= 1);
+        drop(core);
+
+        let probe = probe.and_then(|(pattern, _)| self.describe(pattern, Role::Receiver));
+        let operations = pending
+            .into_iter()
+            .flatten()
+            .filter_map(|it| self.describe_pending(it));
+        let unmatched = self
+            .unmatched(MOST_LINES + 1)
+            .into_iter()
+            .filter_map(|found| {
+                let source = self.describe(found.envelope, Role::Receiver)?;
+                Some(format!(
+                    "holds an unmatched message of {} bytes {source}",
+                    found.len
+                ))
+            });
+
+        let call = mpi_function_on_stack().unwrap_or("Mica".to_owned());
+        let mut lines = vec![format!("waits in {call}")];
+        lines.extend(probe.map(|source| format!("probes for a message {source}")));
+        lines.extend(shorten(operations));
+        lines.extend(shorten(unmatched));
+        lines.join("\n")
+    }
+
+    fn describe_pending(&self, pending: Pending) -> Option<String> {
+        let Pending { envelope, len, .. } = pending;
+        Some(match pending.is_send {
+            true => format!(
+                "is sending {len} bytes {}",
+                self.describe(envelope, Role::Sender)?
+            ),
+            false => format!("is receiving {}", self.describe(envelope, Role::Receiver)?),
+        })
+    }
+
+    /// Such as "from rank 1 with tag 7 on MPI_COMM_WORLD". Ranks are those of the whole job.
+    fn describe(&self, envelope: Envelope, role: Role) -> Option<String> {
+        let label = match self.0.reporter.labeller.get() {
+            Some(labeller) => labeller(envelope, role)?,
+            None => Label {
+                communicator: format!("context {}", envelope.context),
+                is_collective: false,
+            },
+        };
+        let direction = if role == Role::Sender { "to" } else { "from" };
+        let peer = match envelope.peer {
+            PeerId::ANY => "any rank".to_owned(),
+            PeerId(rank) => format!("rank {rank}"),
+        };
+        let tag = match envelope.tag {
+            _ if label.is_collective => "in a collective call".to_owned(),
+            ANY_TAG => "with any tag".to_owned(),
+            tag => format!("with tag {tag}"),
+        };
+        Some(format!(
+            "{direction} {peer} {tag} on {}",
+            label.communicator
+        ))
+    }
+}
+
+fn shorten(lines: impl Iterator<Item = String>) -> Vec<String> {
+    let mut lines: Vec<_> = lines.take(MOST_LINES + 1).collect();
+    if let Some(extra) = lines.get_mut(MOST_LINES) {
+        *extra = "... and more".to_owned();
+    }
+    lines
+}
+
+/// The function of the C interface that this thread is in. Reading it off the stack when asked
+/// spares every call from noting its name.
+fn mpi_function_on_stack() -> Option<String> {
+    let mut frames = [ptr::null_mut(); 64];
+    // SAFETY: it fills at most as many frames as it is given room for.
+    let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as libc::c_int) };
+    let mut names = frames[..depth as usize]
+        .iter()
+        .filter_map(|&it| exported_function_at(it));
+    let name = names.find(|name| name.starts_with("MPI_") || name.starts_with("PMPI_"))?;
+    Some(name.trim_start_matches('P').to_owned())
+}
+
+fn exported_function_at(address: *mut c_void) -> Option<String> {
+    // SAFETY: `dladdr` takes any address and fills `place`, which all zeroes is valid for. The name
+    // lives as long as its library, which has a frame on this stack.
+    unsafe {
+        let mut place: libc::Dl_info = mem::zeroed();
+        let is_known = libc::dladdr(address, &mut place) != 0 && !place.dli_sname.is_null();
+        is_known.then(|| CStr::from_ptr(place.dli_sname).to_string_lossy().into())
+    }
+}
