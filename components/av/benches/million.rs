@@ -40,7 +40,9 @@ fn nanoseconds(mut pass: impl FnMut()) -> f64 {
 }
 
 fn measure(name: &str) -> bool {
-    let mut entries: Vec<_> = (0..COUNT).map(|number| (number, Handle(1))).collect();
+    let mut entries: Vec<_> = (0..COUNT)
+        .map(|number| (address(number), Handle(1)))
+        .collect();
     let before = bytes_of(process::id(), "Rss:");
     let options = Options::new("million", ADDRESS_LEN);
     let mut av = match name {
@@ -48,20 +50,20 @@ fn measure(name: &str) -> bool {
         "map" => Module::new(Map::new(&options).unwrap()),
         _ => Module::new(Shared::new(process::id().into(), &options).unwrap()),
     };
-    for (number, handle) in &mut entries {
-        *handle = av.insert(&address(*number)).unwrap();
+    for (address, handle) in &mut entries {
+        *handle = av.insert(address).unwrap();
     }
     let overhead = (bytes_of(process::id(), "Rss:") - before) / COUNT - ADDRESS_LEN;
 
     fastrand::Rng::with_seed(1).shuffle(&mut entries);
     let by_handle = nanoseconds(|| {
-        for &(number, handle) in &entries {
-            assert_eq!(av.address(handle), Some(&address(number)[..]));
+        for (address, handle) in &entries {
+            assert_eq!(av.address(*handle), Some(&address[..]));
         }
     });
     let by_address = nanoseconds(|| {
-        for &(number, handle) in &entries {
-            assert_eq!(av.find(&address(number)), Some(handle));
+        for (address, handle) in &entries {
+            assert_eq!(av.find(address), Some(*handle));
         }
     });
     println!("{name:8}{by_handle:12.0} ns{by_address:12.0} ns{overhead:12} B");

@@ -12,6 +12,9 @@ use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 use crate::MOST_ADDRESSES;
 
+const WORD: usize = size_of::<u32>();
+/// The words of one bucket of an index.
+const BUCKET: usize = 8;
 const MOST_CHUNKS: usize = MOST_ADDRESSES.ilog2() as usize + 1;
 
 // The header's words.
@@ -78,8 +81,14 @@ impl Memory {
         self.published(self.chunk_count().checked_sub(1)?)
     }
 
+    /// The slot's record, if the vector has grown that far.
     #[inline]
-    pub fn chunk_of(&self, slot: usize) -> Option<&Chunk> {
+    pub fn record(&self, slot: usize) -> Option<Record<'_>> {
+        Some(self.chunk_of(slot)?.record(slot))
+    }
+
+    #[inline]
+    fn chunk_of(&self, slot: usize) -> Option<&Chunk> {
         let multiples = slot >> self.first_slots.trailing_zeros();
         self.published((usize::BITS - multiples.leading_zeros()) as usize)
     }
@@ -100,9 +109,11 @@ impl Memory {
     /// Fills a slot of a published chunk, before the index or a count leads any reader to it.
     pub fn write_address(&mut self, slot: usize, address: &[u8]) {
         assert!(self.writable && address.len() == self.address_len);
-        let chunk = self.chunk_of(slot).expect("the slot's chunk is published");
-        let target = chunk.mapping.at(chunk.address_offset(slot), address.len());
-        // SAFETY: `at` checked the range, and `&mut self` shows that no slice of it is lent out.
+        let target = self
+            .record(slot)
+            .expect("the slot's chunk is published")
+            .address;
+        // SAFETY: the record has room, and `&mut self` shows that no slice of it is lent out.
         unsafe { target.copy_from_nonoverlapping(address.as_ptr(), address.len()) };
     }
 
@@ -136,17 +147,19 @@ impl Memory {
     fn extent(&self, number: usize) -> Range<usize> {
         let bytes = |number| {
             let slots = self.slots(number);
-            (addresses_start(&slots) + slots.len() * self.address_len).next_multiple_of(64)
+            let words = index_words(&slots) + slots.len() * record_words(self.address_len);
+            (words * WORD).next_multiple_of(64)
         };
         let start = HEADER_BYTES + (0..number).map(bytes).sum::<usize>();
         start..start + bytes(number)
     }
 }
 
-/// An index of the slots `0..slots.end`, then a count for each of `slots`, then their addresses.
+/// An index of the slots `0..slots.end`, then a [`Record`] for each of `slots`.
 ///
-/// The index is a hash table of `2 * slots.end` words with linear probing. A word is 0, or has one
-/// more than a slot's number in its low bits and, in the rest, bits of the address's hash.
+/// The index is a hash table of `2 * slots.end` words, in buckets that fill from the front and
+/// overflow into the next. A word is 0, or has one more than a slot's number in its low bits and,
+/// in the rest, bits of the address's hash.
 pub struct Chunk {
     mapping: Mapping,
     slots: Range<usize>,
@@ -154,50 +167,54 @@ pub struct Chunk {
 }
 
 fn index_words(slots: &Range<usize>) -> usize {
-    2 * slots.end
+    (2 * slots.end).max(BUCKET)
 }
 
-fn addresses_start(slots: &Range<usize>) -> usize {
-    (index_words(slots) + slots.len()) * size_of::<u32>()
+fn record_words(address_len: usize) -> usize {
+    1 + address_len.div_ceil(WORD)
 }
 
 impl Chunk {
-    /// The slots that may hold an address with this hash.
+    /// Offers `check` the slots that may hold an address with this hash, until it gives an answer.
     #[inline]
-    pub fn candidates(&self, hash: u64) -> impl Iterator<Item = usize> + use<'_> {
+    pub fn search<T>(&self, hash: u64, check: impl Fn(usize) -> Option<T>) -> Option<T> {
         let (mask, tag) = (self.mask(), self.tag(hash));
-        let words = self.probe(hash).map(|place| self.mapping.load(place));
-        words
-            .take_while(|&word| word != 0)
-            .filter(move |word| word & !mask == tag)
-            .map(move |word| (word & mask) as usize - 1)
+        for bucket in self.buckets(hash) {
+            // Without a branch for each word, the processor need not wait for memory to guess right.
+            let words = bucket.each_ref().map(acquire);
+            let is_candidate = |at: usize| (words[at] ^ tag).wrapping_sub(1) < mask;
+            let mut candidates =
+                (0..BUCKET).fold(0u32, |all, at| all | u32::from(is_candidate(at)) << at);
+            while candidates != 0 {
+                let word = acquire(&bucket[candidates.trailing_zeros() as usize]);
+                if let Some(answer) = check((word & mask) as usize - 1) {
+                    return Some(answer);
+                }
+                candidates &= candidates - 1;
+            }
+            if words[BUCKET - 1] == 0 {
+                break;
+            }
+        }
+        None
     }
 
     /// Adds a slot to the index.
     pub fn enter(&self, hash: u64, slot: usize) {
-        let place = self
-            .probe(hash)
-            .find(|&place| self.mapping.load(place) == 0);
-        let place = place.expect("the index is at most half full");
-        self.mapping
-            .store(place, self.tag(hash) | (slot as u32 + 1));
+        let free = self.buckets(hash).flatten().find(|word| acquire(word) == 0);
+        let free = free.expect("the index is at most half full");
+        free.store(self.tag(hash) | (slot as u32 + 1), Ordering::Release);
     }
 
     #[inline]
-    pub fn count(&self, slot: usize) -> u32 {
-        self.mapping.load(self.count_place(slot))
-    }
-
-    pub fn set_count(&self, slot: usize, count: u32) {
-        self.mapping.store(self.count_place(slot), count);
-    }
-
-    /// The address in a slot that the index or its count has shown to be filled.
-    #[inline]
-    pub fn address(&self, slot: usize) -> &[u8] {
-        let start = self.mapping.at(self.address_offset(slot), self.address_len);
-        // SAFETY: `at` checked the range, and a slot is written once, before it is shown.
-        unsafe { slice::from_raw_parts(start, self.address_len) }
+    fn record(&self, slot: usize) -> Record<'_> {
+        let words = record_words(self.address_len);
+        let place = index_words(&self.slots) + (slot - self.slots.start) * words;
+        Record {
+            count: &self.mapping.words::<1>(place)[0],
+            address: self.mapping.at(place + 1, words - 1).cast(),
+            address_len: self.address_len,
+        }
     }
 
     #[inline]
@@ -210,20 +227,37 @@ impl Chunk {
         (hash >> 32) as u32 & !self.mask()
     }
 
+    /// Every bucket, from the one that `hash` picks.
     #[inline]
-    fn probe(&self, hash: u64) -> impl Iterator<Item = usize> + use<> {
-        let mask = self.mask();
-        (0..=mask).map(move |step| ((hash as u32).wrapping_add(step) & mask) as usize)
+    fn buckets(&self, hash: u64) -> impl Iterator<Item = &[AtomicU32; BUCKET]> {
+        let count = index_words(&self.slots) / BUCKET;
+        let number = move |step: usize| (hash as usize).wrapping_add(step) & (count - 1);
+        (0..count).map(move |step| self.mapping.words(number(step) * BUCKET))
+    }
+}
+
+/// A slot's count of inserts and its address, side by side so that they cost one cache miss.
+pub struct Record<'a> {
+    count: &'a AtomicU32,
+    address: *mut u8,
+    address_len: usize,
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn count(&self) -> u32 {
+        acquire(self.count)
     }
 
-    #[inline]
-    fn count_place(&self, slot: usize) -> usize {
-        index_words(&self.slots) + (slot - self.slots.start)
+    pub fn set_count(&self, count: u32) {
+        self.count.store(count, Ordering::Release);
     }
 
+    /// Only for a slot that the index or its count has shown to be filled.
     #[inline]
-    fn address_offset(&self, slot: usize) -> usize {
-        addresses_start(&self.slots) + (slot - self.slots.start) * self.address_len
+    pub fn address(&self) -> &'a [u8] {
+        // SAFETY: the bytes are inside the mapping, and are written once, before they are shown.
+        unsafe { slice::from_raw_parts(self.address, self.address_len) }
     }
 }
 
@@ -242,27 +276,33 @@ impl Mapping {
         mapping.map(Self).context("mapping the vector")
     }
 
+    /// The first of `count` words.
     #[inline]
-    fn at(&self, offset: usize, len: usize) -> *mut u8 {
-        assert!(offset + len <= self.0.len(), "outside the mapping");
-        self.0.as_mut_ptr().wrapping_add(offset)
+    fn at(&self, place: usize, count: usize) -> *mut u32 {
+        assert!(place + count <= self.0.len() / WORD, "outside the mapping");
+        self.0.as_mut_ptr().cast::<u32>().wrapping_add(place)
     }
 
     #[inline]
-    fn word(&self, place: usize) -> &AtomicU32 {
-        // SAFETY: the word is aligned and inside the mapping, and is only ever accessed atomically.
-        unsafe { &*self.at(place * size_of::<u32>(), size_of::<u32>()).cast() }
+    fn words<const COUNT: usize>(&self, place: usize) -> &[AtomicU32; COUNT] {
+        // SAFETY: the words are inside the mapping, and are only ever accessed atomically.
+        unsafe { &*self.at(place, COUNT).cast() }
     }
 
-    /// Rust allows only relaxed loads from read-only memory, so a fence does the acquiring.
     #[inline]
     fn load(&self, place: usize) -> u32 {
-        let value = self.word(place).load(Ordering::Relaxed);
-        fence(Ordering::Acquire);
-        value
+        acquire(&self.words::<1>(place)[0])
     }
 
     fn store(&self, place: usize, value: u32) {
-        self.word(place).store(value, Ordering::Release);
+        self.words::<1>(place)[0].store(value, Ordering::Release);
     }
+}
+
+/// Rust allows only relaxed loads from read-only memory, so a fence does the acquiring.
+#[inline]
+fn acquire(word: &AtomicU32) -> u32 {
+    let value = word.load(Ordering::Relaxed);
+    fence(Ordering::Acquire);
+    value
 }

@@ -13,7 +13,7 @@ use std::os::fd::OwnedFd;
 use mica_framework::av::prelude::*;
 
 use crate::{Config, check_count, check_length, counted, first_capacity, hash, unknown};
-use memory::{Chunk, Memory};
+use memory::{Memory, Record};
 
 /// A vector in memory that all processes of a job on one host can map.
 pub struct Shared {
@@ -57,34 +57,34 @@ impl Shared {
         })
     }
 
-    /// The slot of an address that was ever inserted.
+    /// The slot and the count of an address that was ever inserted.
     #[inline]
-    fn slot_of(&self, address: &[u8]) -> Option<usize> {
-        let mut candidates = self.memory.newest()?.candidates(hash(address));
-        candidates.find(|&slot| {
-            let chunk = self.memory.chunk_of(slot);
-            chunk.is_some_and(|chunk| chunk.address(slot) == address)
+    fn search(&self, address: &[u8]) -> Option<(usize, u32)> {
+        self.memory.newest()?.search(hash(address), |slot| {
+            let record = self.memory.record(slot)?;
+            (record.address() == address).then(|| (slot, record.count()))
         })
     }
 
     fn append(&mut self, slot: usize, address: &[u8]) -> Result<()> {
-        if self.memory.chunk_of(slot).is_none() {
+        if self.memory.record(slot).is_none() {
             check_count(slot + 1)?;
             let chunk = self.memory.prepare_chunk()?;
             for old in 0..slot {
-                chunk.enter(hash(self.chunk(old).address(old)), old);
+                chunk.enter(hash(self.record(old).address()), old);
             }
             self.memory.publish_chunk();
         }
         self.memory.write_address(slot, address);
-        self.chunk(slot).enter(hash(address), slot);
+        let newest = self.memory.newest().expect("the slot lies in it");
+        newest.enter(hash(address), slot);
         self.filled = Some(slot + 1);
         Ok(())
     }
 
-    fn chunk(&self, slot: usize) -> &Chunk {
+    fn record(&self, slot: usize) -> Record<'_> {
         self.memory
-            .chunk_of(slot)
+            .record(slot)
             .expect("the filler has mapped all its slots")
     }
 }
@@ -101,33 +101,30 @@ impl Av for Shared {
     fn insert(&mut self, address: &[u8]) -> Result<Handle> {
         let next = self.filled()?;
         check_length(address, self.memory.address_len())?;
-        let slot = self.slot_of(address).unwrap_or(next);
+        let (slot, count) = self.search(address).unwrap_or((next, 0));
         if slot == next {
             self.append(slot, address)?;
         }
-        let chunk = self.chunk(slot);
-        chunk.set_count(slot, counted(chunk.count(slot))?);
+        self.record(slot).set_count(counted(count)?);
         Ok(Handle(slot as u64))
     }
 
     fn remove(&mut self, handle: Handle) -> Result<()> {
         self.filled()?;
         self.address(handle).ok_or_else(|| unknown(handle))?;
-        let slot = handle.0 as usize;
-        let chunk = self.chunk(slot);
-        chunk.set_count(slot, chunk.count(slot) - 1);
+        let record = self.record(handle.0 as usize);
+        record.set_count(record.count() - 1);
         Ok(())
     }
 
     fn address(&self, handle: Handle) -> Option<&[u8]> {
-        let slot = handle.0 as usize;
-        let chunk = self.memory.chunk_of(slot)?;
-        (chunk.count(slot) > 0).then(|| chunk.address(slot))
+        let record = self.memory.record(handle.0 as usize)?;
+        (record.count() > 0).then(|| record.address())
     }
 
     fn find(&mut self, address: &[u8]) -> Option<Handle> {
-        let handle = Handle(self.slot_of(address)? as u64);
-        self.address(handle).map(|_| handle)
+        let (slot, count) = self.search(address)?;
+        (count > 0).then_some(Handle(slot as u64))
     }
 }
 
