@@ -6,6 +6,7 @@ use std::sync::Arc;
 use mica_engine::Engine;
 
 use crate::communicator::context::Contexts;
+use crate::communicator::directory::Directory;
 use crate::raw::SendBuffer;
 use crate::{Communicator, Counter, Group, Rank, Result, Settings};
 
@@ -43,6 +44,7 @@ pub(crate) struct Shared {
     pub engine: Engine,
     pub own_peer: u32,
     pub contexts: Contexts,
+    pub directory: Directory,
     pub send_buffer: SendBuffer,
 }
 
@@ -51,6 +53,7 @@ impl Shared {
         Arc::new(Self {
             own_peer: engine.rank(),
             contexts: Contexts::new(engine.caps().max_context),
+            directory: Directory::new(&engine),
             engine,
             send_buffer: SendBuffer::default(),
         })

@@ -71,8 +71,8 @@ impl Reporter {
 }
 
 impl Engine {
-    /// Sets how a hang report names the communicator of an envelope. `None` leaves the operation
-    /// out, for one that is always there. It is called without the engine's lock.
+    /// Sets how a hang report names the communicator of an envelope, if it knows one.
+    /// It is called without the engine's lock.
     pub fn label_envelopes(
         &self,
         labeller: impl Fn(Envelope, Role) -> Option<Label> + Send + Sync + 'static,

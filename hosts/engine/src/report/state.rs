@@ -31,28 +31,22 @@ impl Engine {
     /// Completes "rank N ...", with a further line for each thing that is open.
     pub(super) fn state(&self) -> String {
         let core = self.0.core.lock();
-        let pending = core.mtl.as_ref().map(|mtl| mtl.pending(4 * MOST_LINES));
+        let pending = core.mtl.as_ref().map(|mtl| mtl.pending(MOST_LINES + 1));
         // A probe that is being repeated is never more than one round of progress old.
         let probe = core
             .vain_probe
             .filter(|&(_, visit)| self.0.visits.get() - visit <= 1);
         drop(core);
 
-        let probe = probe.and_then(|(pattern, _)| self.describe(pattern, Role::Receiver));
+        let probe = probe.map(|(pattern, _)| self.describe(pattern, Role::Receiver));
         let operations = pending
             .into_iter()
             .flatten()
-            .filter_map(|it| self.describe_pending(it));
-        let unmatched = self
-            .unmatched(MOST_LINES + 1)
-            .into_iter()
-            .filter_map(|found| {
-                let source = self.describe(found.envelope, Role::Receiver)?;
-                Some(format!(
-                    "holds an unmatched message of {} bytes {source}",
-                    found.len
-                ))
-            });
+            .map(|it| self.describe_pending(it));
+        let unmatched = self.unmatched(MOST_LINES + 1).into_iter().map(|found| {
+            let source = self.describe(found.envelope, Role::Receiver);
+            format!("holds an unmatched message of {} bytes {source}", found.len)
+        });
 
         let call = mpi_function_on_stack().unwrap_or("Mica".to_owned());
         let mut lines = vec![format!("waits in {call}")];
@@ -62,26 +56,25 @@ impl Engine {
         lines.join("\n")
     }
 
-    fn describe_pending(&self, pending: Pending) -> Option<String> {
+    fn describe_pending(&self, pending: Pending) -> String {
         let Pending { envelope, len, .. } = pending;
-        Some(match pending.is_send {
+        match pending.is_send {
             true => format!(
                 "is sending {len} bytes {}",
-                self.describe(envelope, Role::Sender)?
+                self.describe(envelope, Role::Sender)
             ),
-            false => format!("is receiving {}", self.describe(envelope, Role::Receiver)?),
-        })
+            false => format!("is receiving {}", self.describe(envelope, Role::Receiver)),
+        }
     }
 
     /// Such as "from rank 1 with tag 7 on MPI_COMM_WORLD". Ranks are those of the whole job.
-    fn describe(&self, envelope: Envelope, role: Role) -> Option<String> {
-        let label = match self.0.reporter.labeller.get() {
-            Some(labeller) => labeller(envelope, role)?,
-            None => Label {
-                communicator: format!("context {}", envelope.context),
-                is_collective: false,
-            },
-        };
+    fn describe(&self, envelope: Envelope, role: Role) -> String {
+        let labeller = self.0.reporter.labeller.get();
+        let label = labeller.and_then(|labeller| labeller(envelope, role));
+        let label = label.unwrap_or_else(|| Label {
+            communicator: "a communicator that this rank has freed or not yet made".to_owned(),
+            is_collective: false,
+        });
         let direction = if role == Role::Sender { "to" } else { "from" };
         let peer = match envelope.peer {
             PeerId::ANY => "any rank".to_owned(),
@@ -92,10 +85,7 @@ impl Engine {
             ANY_TAG => "with any tag".to_owned(),
             tag => format!("with tag {tag}"),
         };
-        Some(format!(
-            "{direction} {peer} {tag} on {}",
-            label.communicator
-        ))
+        format!("{direction} {peer} {tag} on {}", label.communicator)
     }
 }
 

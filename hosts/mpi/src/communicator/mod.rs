@@ -3,6 +3,7 @@
 mod attribute;
 pub(crate) mod context;
 mod create;
+pub(crate) mod directory;
 mod inter;
 
 use std::fmt;
@@ -67,7 +68,7 @@ impl Communicator {
         let local = remote
             .as_ref()
             .map(|_| Self::assemble(shared, context.alias(0), group.clone(), None, None));
-        Self(Arc::new(Inner {
+        let comm = Self(Arc::new(Inner {
             engine: shared.engine.clone(),
             rank: group
                 .rank_of(shared.own_peer)
@@ -86,7 +87,9 @@ impl Communicator {
             info: Mutex::default(),
             attributes: Mutex::default(),
             shared: shared.clone(),
-        }))
+        }));
+        shared.directory.add(&comm);
+        comm
     }
 
     /// This process's rank.

@@ -1,0 +1,55 @@
+//! Finds the communicator that an envelope belongs to, so that a hang report can name it.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use mica_engine::{Engine, Envelope, Label, Role};
+
+use super::context::COLLECTIVE;
+use super::{Communicator, Inner};
+use crate::lock;
+
+/// The communicators of one process, oldest first. It keeps none of them alive.
+pub(crate) struct Directory(Arc<Mutex<Vec<Weak<Inner>>>>);
+
+impl Directory {
+    /// An empty directory, which `engine` will consult.
+    pub fn new(engine: &Engine) -> Self {
+        let entries = Arc::<Mutex<Vec<Weak<Inner>>>>::default();
+        let directory = Self(entries.clone());
+        engine.label_envelopes(move |envelope, role| {
+            let entries = lock(&entries).clone();
+            let mut alive = entries.iter().filter_map(Weak::upgrade).map(Communicator);
+            alive.find_map(|comm| comm.label(envelope, role))
+        });
+        directory
+    }
+
+    pub fn add(&self, comm: &Communicator) {
+        let mut entries = lock(&self.0);
+        if entries.len() == entries.capacity() {
+            entries.retain(|entry| entry.strong_count() > 0);
+        }
+        entries.push(Arc::downgrade(&comm.0));
+    }
+}
+
+impl Communicator {
+    /// Names this communicator, if the envelope is one of its own.
+    fn label(&self, envelope: Envelope, role: Role) -> Option<Label> {
+        let own = self.0.context.number();
+        let context = match role {
+            Role::Receiver => own,
+            Role::Sender => self.context_of(self.peers().rank_of(envelope.peer.0)?),
+        };
+        let offset = envelope
+            .context
+            .checked_sub(context)
+            .filter(|&it| it <= COLLECTIVE)?;
+        let name = Some(self.name()).filter(|name| !name.is_empty());
+        Some(Label {
+            communicator: name
+                .unwrap_or_else(|| format!("an unnamed communicator of size {}", self.size())),
+            is_collective: offset == COLLECTIVE,
+        })
+    }
+}
