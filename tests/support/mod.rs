@@ -19,11 +19,13 @@
     reason = "each topic uses a part of the harness"
 )]
 
+mod cluster;
 mod namespace;
 mod needs;
 mod programs;
 mod run;
 
+pub use cluster::Cluster;
 pub use namespace::Namespace;
 pub use needs::{hydra, need_program, skip, skip_unpackaged};
 pub use programs::{c_program, c_source, repository};

@@ -18,13 +18,9 @@ pub fn skip(why: &str) {
 /// Skips for want of something that no package provides, such as hardware.
 pub fn skip_unpackaged(why: &str) {
     let thread = thread::current();
+    let line = format!("skipped {}: {why}\n", thread.name().unwrap_or("a test"));
     // `eprintln!` would be captured, and never shown for a test that passes.
-    writeln!(
-        io::stderr(),
-        "skipped {}: {why}",
-        thread.name().unwrap_or("a test")
-    )
-    .unwrap();
+    io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Finds a program, or skips the test and names the Debian package that has it.

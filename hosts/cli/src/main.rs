@@ -3,6 +3,7 @@
 //! Each subcommand is a module with a clap `Args` struct and a
 //! `fn main(args: Args) -> anyhow::Result<ExitCode>`.
 
+mod bench;
 mod cc;
 mod info;
 mod install;
@@ -47,6 +48,8 @@ enum Command {
     Info(info::Args),
     /// Writes, checks and installs plugins
     Plugin(plugin::Args),
+    /// Measures latency and bandwidth, and shows which components carried the messages
+    Bench(bench::Args),
     /// Lays out a site install, with mpicc, mpirun, headers, libraries and plugins
     Install(install::Args),
 }
@@ -59,6 +62,7 @@ impl Command {
             Self::Cxx(args) => cc::main(&cc::CXX, args),
             Self::Info(args) => info::main(args),
             Self::Plugin(args) => plugin::main(args),
+            Self::Bench(args) => bench::main(args),
             Self::Install(args) => install::main(args),
         }
     }
