@@ -25,6 +25,7 @@
 //! | Await messages on any executor | [`Pending`] |
 //! | Do without a launcher | [`Endpoint`] |
 //! | Work in groups | [`Communicator`], [`topology`] |
+//! | Reach into other processes' memory | [`window`] |
 //! | Bind another language | [`raw`] |
 
 mod buffer;
@@ -42,6 +43,7 @@ pub mod request;
 mod status;
 pub mod topology;
 mod universe;
+pub mod window;
 
 pub use buffer::{Buffer, BufferMut, Equivalence, Items, View, derived_datatype, derived_field};
 pub use communicator::{Attribute, Communicator};
@@ -59,6 +61,7 @@ pub use raw::SendMode;
 pub use request::{Pending, Request, Scope, scope};
 pub use status::Status;
 pub use universe::{Universe, initialize, run};
+pub use window::Window;
 
 /// A process's position in a group or communicator, from 0.
 pub type Rank = i32;

@@ -67,12 +67,8 @@ impl<'a, const INLINE: usize> Batch<'a, INLINE> {
     #[inline]
     pub fn send(&mut self, data: Data<'a>, to: usize) {
         let (engine, envelope) = (self.team.engine(), self.team.envelope_to(to));
-        if let Some(start) = data.contiguous() {
-            // SAFETY: the data is valid to read.
-            let bytes = unsafe { std::slice::from_raw_parts(start, data.size()) };
-            if engine.try_send(envelope, bytes) {
-                return;
-            }
+        if data.try_send(engine, envelope) {
+            return;
         }
         let message = self.add(data);
         // SAFETY: the message stays in place, and its data valid, until the drop has seen it end.
@@ -147,7 +143,7 @@ impl<const INLINE: usize> Drop for Batch<'_, INLINE> {
 
 /// Takes an operation's buffer back from the engine.
 #[cold]
-pub(crate) fn abandon(engine: &Engine, operation: &Operation) {
+fn abandon(engine: &Engine, operation: &Operation) {
     engine.cancel(operation);
     if !operation.is_done() {
         engine.wait_until(|| operation.is_done());

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::ops::{Deref, Range};
 
 use arrayvec::ArrayVec;
+use mica_engine::{Engine, Envelope};
 
 use crate::Result;
 use crate::error::error;
@@ -63,6 +64,15 @@ impl<'a> Data<'a> {
         }
         // SAFETY: both are valid.
         unsafe { self.0.copy_to(target.0) }
+    }
+
+    /// Sends the data now, if it is contiguous and that needs no request.
+    #[inline]
+    pub fn try_send(self, engine: &Engine, to: Envelope) -> bool {
+        // SAFETY: the data is valid to read.
+        let bytes = |start| unsafe { std::slice::from_raw_parts(start, self.size()) };
+        self.contiguous()
+            .is_some_and(|start| engine.try_send(to, bytes(start.cast_const())))
     }
 
     /// Fills `packed` with the packed bytes from `offset` on.

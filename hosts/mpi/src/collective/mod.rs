@@ -14,7 +14,7 @@ mod all_gather;
 mod all_reduce;
 mod all_to_all;
 mod barrier;
-pub(crate) mod batch;
+mod batch;
 mod blocks;
 mod broadcast;
 pub(crate) mod data;
@@ -73,8 +73,8 @@ impl Communicator {
         collective.check(self)?;
         let team = Team::new(self, Tags::take(self));
         // SAFETY: passed on from the caller.
-        self.engine()
-            .block_on(pin!(unsafe { collective.perform(&team) }))
+        let future = pin!(unsafe { collective.perform(&team) });
+        self.engine().block_on(future)
     }
 
     /// The nonblocking form of a collective: a future to run as a task of the engine.

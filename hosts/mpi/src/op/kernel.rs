@@ -4,6 +4,7 @@ use std::ops::{BitAnd, BitOr, BitXor};
 
 use super::Builtin;
 use super::number::{Complex, F16, F128, LongDouble, Number, Pair};
+use crate::collective::data::Data;
 use crate::datatype::{Category, Scalar};
 use crate::error::error;
 use crate::{Datatype, Result};
@@ -40,6 +41,20 @@ impl Kernel {
     pub unsafe fn run(self, left: *const u8, right: *const u8, out: *mut u8, bytes: usize) {
         // SAFETY: passed on from the caller.
         unsafe { (self.run)(left, right, out, bytes) }
+    }
+
+    /// Combines the packed `operand` into the packed bytes of `data` from `offset` on.
+    pub fn accumulate(self, operand: &[u8], data: Data, offset: usize) {
+        let length = operand.len();
+        if let Some(bytes) = data.as_bytes() {
+            let out = bytes.items(offset..offset + length).address;
+            // SAFETY: both are `length` valid bytes.
+            return unsafe { self.run(out, operand.as_ptr(), out, length) };
+        }
+        let mut packed = vec![0; length];
+        data.read(offset, &mut packed);
+        self.accumulate(operand, Data::of(&mut packed), 0);
+        data.write(offset, &packed);
     }
 }
 

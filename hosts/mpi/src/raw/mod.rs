@@ -21,4 +21,4 @@ pub use point_to_point::{SendMode, receive, send, send_receive, send_receive_rep
 pub(crate) use probe::look;
 pub use probe::{Message, claim, probe, try_claim, try_probe};
 pub use request::{Generalized, Request};
-pub(crate) use transfer::{Transfer, until};
+pub(crate) use transfer::{Slot, Transfer, until};

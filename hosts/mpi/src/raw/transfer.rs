@@ -13,7 +13,7 @@ use crate::{ANY_SOURCE, ANY_TAG, Error, Group, Rank, Result, Status};
 
 /// An engine operation, with room for the cursor of a buffer that is not contiguous.
 #[derive(Default)]
-pub(super) struct Slot {
+pub(crate) struct Slot {
     pub operation: Operation,
     cursor: UnsafeCell<Option<Spread>>,
 }

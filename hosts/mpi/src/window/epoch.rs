@@ -1,0 +1,412 @@
+//! When an origin may access a target, and when its accesses are complete (MPI 5.0, section 12.5).
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::MutexGuard;
+use std::sync::atomic::{Ordering, fence};
+
+use super::link::Sender;
+use super::wire::{self, Request};
+use super::{Flavor, LockKind, Origin, Window};
+use crate::error::error;
+use crate::{Group, PROC_NULL, Rank, Result, lock};
+
+/// What the program promises in a synchronising call. MPI's other assertions gain Mica nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Assertions {
+    /// For a lock: nobody holds or will ask for one that conflicts, so none is taken.
+    pub no_check: bool,
+    /// For a fence: it opens no epoch.
+    pub no_succeed: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Epochs {
+    fence: Fence,
+    /// The targets of [`Window::start`].
+    started: Option<BTreeSet<Rank>>,
+    /// The number of origins of [`Window::post`].
+    posted: Option<usize>,
+    /// The targets that are locked. Each has the number of flights up to its grant, if one was asked for.
+    locks: BTreeMap<Rank, Option<usize>>,
+    all_locked: Option<Assertions>,
+}
+
+#[derive(Default, PartialEq)]
+enum Fence {
+    #[default]
+    Closed,
+    /// A fence opens an epoch only if an access follows it.
+    Open,
+    Used,
+}
+
+impl Epochs {
+    fn is_passive(&self) -> bool {
+        self.all_locked.is_some() || !self.locks.is_empty()
+    }
+
+    /// Refuses `call` while an access epoch is open, other than on single locks if it `adds_a_lock`.
+    fn require_closed(&self, call: &str, adds_a_lock: bool) -> Result<()> {
+        let open = if self.all_locked.is_some() {
+            "all ranks are locked; unlock them"
+        } else if !self.locks.is_empty() && !adds_a_lock {
+            "a rank is locked; unlock it"
+        } else if self.started.is_some() {
+            "an access epoch has been started; complete it"
+        } else if self.fence == Fence::Used {
+            "accesses have followed a fence; end them with another"
+        } else {
+            return Ok(());
+        };
+        Err(error!(
+            RmaSync,
+            "cannot {call} the window while {open} first"
+        ))
+    }
+
+    /// Refuses an access to `rank` that no epoch covers.
+    fn admit(&mut self, rank: Rank) -> Result<()> {
+        match &self.started {
+            _ if self.locks.contains_key(&rank) => {}
+            Some(targets) if targets.contains(&rank) => {}
+            None if self.fence != Fence::Closed && !self.is_passive() => self.fence = Fence::Used,
+            _ => {
+                return Err(error!(
+                    RmaSync,
+                    "an access to rank {rank} needs an epoch: fence, start or lock first"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn require_idle(&self, call: &str) -> Result<()> {
+        match self.posted {
+            Some(_) => Err(error!(
+                RmaSync,
+                "cannot {call} the window while it is posted; wait first"
+            )),
+            None => self.require_closed(call, false),
+        }
+    }
+}
+
+impl Window {
+    /// Completes everyone's accesses since the last fence, and opens the next epoch. Collective.
+    pub fn fence(&self, assertions: Assertions) -> Result<()> {
+        let mut origin = self.origin();
+        if origin.epochs.fence == Fence::Used {
+            origin.epochs.fence = Fence::Open;
+        }
+        origin.epochs.require_idle("fence")?;
+        origin.epochs.fence = if assertions.no_succeed {
+            Fence::Closed
+        } else {
+            Fence::Open
+        };
+        let targets = origin.links.busy();
+        drop(origin);
+        // The others wait for this process, whatever became of its accesses.
+        self.finish_at_targets(&targets).and(self.0.comm.barrier())
+    }
+
+    /// Lets the `origins` access this process, until [`wait`](Self::wait) has seen them complete.
+    pub fn post(&self, origins: &Group, _: Assertions) -> Result<()> {
+        let origins = self.ranks_of(origins)?;
+        let mut origin = self.origin();
+        if origin.epochs.posted.is_some() {
+            return Err(error!(RmaSync, "the window is posted already; wait first"));
+        }
+        origin.epochs.posted = Some(origins.len());
+        fence(Ordering::SeqCst);
+        let mut signal = |&rank| {
+            origin
+                .links
+                .to(&self.0.comm, rank)
+                .send_owned(Vec::new(), wire::POSTED)
+        };
+        origins.iter().try_for_each(&mut signal)
+    }
+
+    /// Waits until the `targets` have [posted](Self::post), and opens an epoch of access to them.
+    pub fn start(&self, targets: &Group, _: Assertions) -> Result<()> {
+        let targets = self.ranks_of(targets)?;
+        let mut origin = self.origin();
+        origin.epochs.require_closed("start access to", false)?;
+        origin.epochs.started = Some(targets.iter().copied().collect());
+        drop(origin);
+        self.with_each(&targets, |sender| sender.expect_signal(wire::POSTED))
+    }
+
+    /// Completes the accesses since [`start`](Self::start) at this process, and tells their targets.
+    pub fn complete(&self) -> Result<()> {
+        let started = self.origin().epochs.started.take();
+        let started = started.ok_or_else(|| error!(RmaSync, "no access epoch has been started"))?;
+        let targets = Vec::from_iter(started);
+        // Only the target of a dynamic window may have something to report.
+        let result = match self.flavor() {
+            Flavor::Dynamic => self.finish_at_targets(&targets),
+            _ => self.finish_here(&targets),
+        };
+        result.and(self.with_each(&targets, |sender| {
+            sender.request(&Request::Complete, &[]).map(drop)
+        }))
+    }
+
+    /// Waits until every origin of [`post`](Self::post) has completed.
+    pub fn wait(&self) -> Result<()> {
+        let mut ended = Ok(false);
+        self.0.comm.engine().wait_until(|| {
+            ended = self.end_exposure();
+            !matches!(ended, Ok(false))
+        });
+        ended.map(drop)
+    }
+
+    /// Like [`wait`](Self::wait) if that would not have to, and says whether it was so.
+    pub fn test(&self) -> Result<bool> {
+        self.0.comm.engine().progress();
+        self.end_exposure()
+    }
+
+    fn end_exposure(&self) -> Result<bool> {
+        let (mut origin, served) = (self.origin(), &self.0.served);
+        let origins = origin
+            .epochs
+            .posted
+            .ok_or_else(|| error!(RmaSync, "the window is not posted"))?;
+        served.end.get().cloned().transpose()?;
+        if served.completions.load(Ordering::Acquire) < origins {
+            return Ok(false);
+        }
+        served.completions.fetch_sub(origins, Ordering::Relaxed);
+        origin.epochs.posted = None;
+        Ok(true)
+    }
+
+    /// Waits for the lock on `rank`'s memory, and opens an epoch of access to it.
+    pub fn lock(&self, kind: LockKind, rank: Rank, assertions: Assertions) -> Result<()> {
+        if rank == PROC_NULL {
+            return Ok(());
+        }
+        self.0.member(rank)?;
+        let mut origin = self.origin();
+        origin.epochs.require_closed("lock", true)?;
+        if origin.epochs.locks.contains_key(&rank) {
+            return Err(error!(
+                RmaSync,
+                "rank {rank} of the window is locked already"
+            ));
+        }
+        self.ask_for_lock(&mut origin, kind, rank, assertions)?;
+        drop(origin);
+        self.finish_here(&[rank])
+    }
+
+    /// Completes the accesses to `rank` there, and gives its lock up.
+    pub fn unlock(&self, rank: Rank) -> Result<()> {
+        if rank == PROC_NULL {
+            return Ok(());
+        }
+        self.0.member(rank)?;
+        let origin = self.origin();
+        if origin.epochs.all_locked.is_some() || !origin.epochs.locks.contains_key(&rank) {
+            return Err(error!(
+                RmaSync,
+                "rank {rank} of the window has not been locked by itself"
+            ));
+        }
+        drop(origin);
+        self.release(&[rank])
+    }
+
+    /// Opens an epoch of access to all ranks, under shared locks. Each lock is taken when first
+    /// needed: at once for memory that this process can load and store, else at the first access.
+    pub fn lock_all(&self, assertions: Assertions) -> Result<()> {
+        let mut origin = self.origin();
+        origin.epochs.require_closed("lock", false)?;
+        origin.epochs.all_locked = Some(assertions);
+        drop(origin);
+        let ranks = match self.flavor() {
+            Flavor::Shared => 0..self.group().size(),
+            _ => self.0.comm.rank()..self.0.comm.rank() + 1,
+        };
+        ranks
+            .into_iter()
+            .try_for_each(|rank| self.enter_epoch(rank).map(drop))
+    }
+
+    /// Completes all accesses at their targets, and undoes [`lock_all`](Self::lock_all).
+    pub fn unlock_all(&self) -> Result<()> {
+        let mut origin = self.origin();
+        if origin.epochs.all_locked.take().is_none() {
+            return Err(error!(
+                RmaSync,
+                "not all ranks of the window have been locked"
+            ));
+        }
+        let targets = Vec::from_iter(origin.epochs.locks.keys().copied());
+        drop(origin);
+        self.release(&targets)
+    }
+
+    /// Completes the accesses to the locked `rank`, there and here.
+    pub fn flush(&self, rank: Rank) -> Result<()> {
+        self.finish_at_targets(self.locked(rank)?.as_slice())
+    }
+
+    /// Completes all accesses under locks, at their targets and here.
+    pub fn flush_all(&self) -> Result<()> {
+        self.finish_at_targets(&self.busy_under_locks()?)
+    }
+
+    /// Completes the accesses to the locked `rank` here, so that their buffers are free.
+    pub fn flush_local(&self, rank: Rank) -> Result<()> {
+        self.finish_here(self.locked(rank)?.as_slice())
+    }
+
+    /// Completes all accesses under locks here.
+    pub fn flush_local_all(&self) -> Result<()> {
+        self.finish_here(&self.busy_under_locks()?)
+    }
+
+    /// Orders this process's own loads and stores of the window with the accesses of others.
+    pub fn sync(&self) -> Result<()> {
+        self.0.comm.engine().progress();
+        fence(Ordering::SeqCst);
+        Ok(())
+    }
+
+    pub(super) fn origin(&self) -> MutexGuard<'_, Origin> {
+        lock(&self.0.origin)
+    }
+
+    /// Checks that an epoch lets this process access `rank`, and waits for a lock that is due.
+    pub(super) fn enter_epoch(&self, rank: Rank) -> Result<MutexGuard<'_, Origin>> {
+        let mut origin = self.origin();
+        if let (Some(assertions), None) = (origin.epochs.all_locked, origin.epochs.locks.get(&rank))
+        {
+            self.ask_for_lock(&mut origin, LockKind::Shared, rank, assertions)?;
+        }
+        if let Some(&Some(grant)) = origin.epochs.locks.get(&rank)
+            && !origin.links.to(&self.0.comm, rank).have_landed(grant)
+        {
+            drop(origin);
+            return self.finish_here(&[rank]).map(|()| self.origin());
+        }
+        origin.epochs.admit(rank).map(|()| origin)
+    }
+
+    fn ask_for_lock(
+        &self,
+        origin: &mut Origin,
+        kind: LockKind,
+        rank: Rank,
+        assertions: Assertions,
+    ) -> Result<()> {
+        let mut sender = origin.links.to(&self.0.comm, rank);
+        if !assertions.no_check {
+            sender.request(&Request::Lock(kind), &[])?;
+            sender.expect_signal(wire::GRANT)?;
+        }
+        origin
+            .epochs
+            .locks
+            .insert(rank, (!assertions.no_check).then(|| sender.started()));
+        Ok(())
+    }
+
+    fn release(&self, targets: &[Rank]) -> Result<()> {
+        // The mtl's own puts and gets are not in line with requests.
+        let has_key = |&rank: &Rank| !self.0.members[rank as usize].key.is_empty();
+        let result = if targets.iter().any(has_key) {
+            self.finish_here(targets)
+        } else {
+            Ok(())
+        };
+        fence(Ordering::SeqCst);
+        let mut origin = self.origin();
+        for &rank in targets {
+            if let Some(Some(_)) = origin.epochs.locks.remove(&rank) {
+                origin
+                    .links
+                    .to(&self.0.comm, rank)
+                    .confirm(&Request::Unlock)?;
+            }
+        }
+        drop(origin);
+        result.and(self.finish_at_targets(targets))
+    }
+
+    pub(super) fn finish_here(&self, targets: &[Rank]) -> Result<()> {
+        self.with_each(targets, |_| Ok(()))
+    }
+
+    pub(super) fn finish_at_targets(&self, targets: &[Rank]) -> Result<()> {
+        self.with_each(targets, |sender| match sender.link.is_unconfirmed {
+            true => sender.confirm(&Request::Confirm),
+            false => Ok(()),
+        })
+    }
+
+    /// Lets `start` send to each target, then waits for all that is in flight to them. Other threads
+    /// can use the window meanwhile; what they start is not waited for.
+    pub(super) fn with_each(
+        &self,
+        targets: &[Rank],
+        start: impl Fn(&mut Sender) -> Result<()>,
+    ) -> Result<()> {
+        let (comm, mut result) = (&self.0.comm, Ok(()));
+        fence(Ordering::SeqCst);
+        for &rank in targets {
+            result = result.and(start(&mut self.origin().links.to(comm, rank)));
+        }
+        for &rank in targets {
+            let started = self.origin().links.to(comm, rank).started();
+            comm.engine()
+                .wait_until(|| self.origin().links.to(comm, rank).have_landed(started));
+            result = result.and(self.origin().links.to(comm, rank).take_error());
+        }
+        result
+    }
+
+    /// `rank`, unless it is nobody, for a call that needs it to be locked.
+    fn locked(&self, rank: Rank) -> Result<Option<Rank>> {
+        if rank == PROC_NULL {
+            return Ok(None);
+        }
+        self.0.member(rank)?;
+        self.serve_meanwhile(rank);
+        let epochs = &self.origin().epochs;
+        match epochs.all_locked.is_some() || epochs.locks.contains_key(&rank) {
+            true => Ok(Some(rank)),
+            false => Err(error!(
+                RmaSync,
+                "a flush needs a lock on rank {rank} of the window"
+            )),
+        }
+    }
+
+    /// A program may poll memory that it has mapped with a get and a flush, which wait for nothing.
+    /// What it is waiting for may be a request to this process.
+    fn serve_meanwhile(&self, rank: Rank) {
+        if self.0.members[rank as usize].address.is_some() {
+            self.0.comm.engine().progress();
+        }
+    }
+
+    fn busy_under_locks(&self) -> Result<Vec<Rank>> {
+        self.serve_meanwhile(self.0.comm.rank());
+        let origin = self.origin();
+        match origin.epochs.is_passive() {
+            true => Ok(origin.links.busy()),
+            false => Err(error!(RmaSync, "a flush needs a lock on the window")),
+        }
+    }
+
+    fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {
+        let ranks = group.peers().map(|peer| self.group().rank_of(peer));
+        let ranks = ranks.collect::<Option<_>>();
+        ranks.ok_or_else(|| error!(Group, "group has a member that is not in the window"))
+    }
+}
