@@ -9,6 +9,7 @@ use abi_stable::std_types::RArc;
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
+use crate::descriptors::Need;
 use crate::{Context, Error, Result};
 
 /// Where a buffer lies.
@@ -98,7 +99,8 @@ impl SharedMemory {
     /// [`attach`](Self::attach) to it. `name` shows only in `/proc`.
     pub fn create(name: &str, len: usize) -> Result<(Self, OwnedFd)> {
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let fd = fs::memfd_create(name, flags).context("memfd_create")?;
+        let fd = fs::memfd_create(name, flags)
+            .map_err(|cause| Need::NONE.explain("memfd_create", cause))?;
         fs::ftruncate(&fd, len as u64).context("sizing shared memory")?;
         fs::fcntl_add_seals(&fd, SealFlags::SHRINK).context("sealing shared memory")?;
         Ok((Self::map(&fd, 0, len)?, fd))

@@ -1,0 +1,149 @@
+//! Where everything lies in the two regions, and how far a side has come.
+
+use mica_framework::btl::Header;
+use mica_framework::fifo::CREDITS_SIZE;
+use mica_framework::{Capacity, Error, Result};
+
+/// In both regions, the wait flag of the side that writes it, and whether that side has closed.
+/// They lie apart from all else, as the writer reads the flag for every entry.
+pub const WAIT_FLAG: usize = 0;
+pub const CLOSED: usize = 8;
+/// In the credits region, the reader's [`Count`]. CPUs fetch cache lines in pairs.
+pub const CREDIT: usize = 128;
+
+const FIRST_CELL: usize = 128;
+const LINE: usize = 64;
+/// Offsets within a cell, after its stamp.
+pub const HEADER: usize = 8;
+pub const INLINE: usize = HEADER + Header::SIZE;
+pub const MAX_INLINE: usize = LINE - INLINE;
+
+const FEWEST_CELLS: usize = 4;
+const SMALLEST_REGION: usize = FIRST_CELL + 2 * FEWEST_CELLS * LINE;
+/// Counts of bulk bytes have 32 bits.
+const LARGEST_BULK: usize = 1 << 30;
+
+/// The sizes of the two rings.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    /// A power of two.
+    pub cells: u32,
+    pub bulk: u32,
+}
+
+/// Cells and bulk bytes used since the start. Both wrap around.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Count {
+    pub cells: u32,
+    pub bulk: u32,
+}
+
+impl Count {
+    pub fn to_word(self) -> u64 {
+        u64::from(self.cells) << 32 | u64::from(self.bulk)
+    }
+
+    pub fn from_word(word: u64) -> Self {
+        Self {
+            cells: (word >> 32) as u32,
+            bulk: word as u32,
+        }
+    }
+
+    #[inline]
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            cells: self.cells.wrapping_sub(earlier.cells),
+            bulk: self.bulk.wrapping_sub(earlier.bulk),
+        }
+    }
+}
+
+/// Where the next entry goes. Both sides work it out alike, so it is never sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Position {
+    pub count: Count,
+    bulk_offset: u32,
+}
+
+/// Where one entry lies.
+pub struct Place {
+    pub cell: usize,
+    pub payload: usize,
+    pub next: Position,
+}
+
+impl Layout {
+    pub fn new(wanted_cells: Capacity, entries_size: usize, credits_size: usize) -> Result<Self> {
+        if entries_size < SMALLEST_REGION || credits_size < CREDITS_SIZE {
+            return Err(Error::invalid(format_args!(
+                "a fifo needs {SMALLEST_REGION} bytes for entries and {CREDITS_SIZE} for credits, \
+                 but has {entries_size} and {credits_size}"
+            )));
+        }
+        let lines = (entries_size - FIRST_CELL) / LINE;
+        let cells = wanted_cells
+            .get()
+            .clamp(FEWEST_CELLS, 1 << (lines / 2).ilog2());
+        let bulk = ((lines - cells) * LINE).min(LARGEST_BULK);
+        Ok(Self {
+            cells: cells as u32,
+            bulk: bulk as u32,
+        })
+    }
+
+    /// A quarter of the bulk ring. With the gap at its end and the credit that the reader holds
+    /// back, each under a quarter too, such a payload always fits an empty queue.
+    #[inline]
+    pub fn max_payload(self) -> usize {
+        self.bulk as usize / 4 / LINE * LINE
+    }
+
+    #[inline]
+    pub fn cell(self, at: Position) -> usize {
+        FIRST_CELL + (at.count.cells & (self.cells - 1)) as usize * LINE
+    }
+
+    /// `len` is at most [`max_payload`](Self::max_payload).
+    #[inline]
+    pub fn place(self, at: Position, len: usize) -> Place {
+        let (cell, mut next) = (self.cell(at), at);
+        next.count.cells = at.count.cells.wrapping_add(1);
+        if len <= MAX_INLINE {
+            return Place {
+                cell,
+                payload: cell + INLINE,
+                next,
+            };
+        }
+        let (size, to_end) = (
+            len.next_multiple_of(LINE) as u32,
+            self.bulk - at.bulk_offset,
+        );
+        let (offset, gap) = if size <= to_end {
+            (at.bulk_offset, 0)
+        } else {
+            (0, to_end)
+        };
+        next.bulk_offset = offset + size;
+        next.count.bulk = at.count.bulk.wrapping_add(gap + size);
+        Place {
+            cell,
+            payload: FIRST_CELL + (self.cells as usize) * LINE + offset as usize,
+            next,
+        }
+    }
+}
+
+/// The first word of the cell at `at`. It differs from the zero of fresh memory, and from the stamp
+/// of a lap before.
+#[inline]
+pub fn stamp(at: Position, len: usize) -> u64 {
+    u64::from(at.count.cells.wrapping_add(1)) << 32 | len as u64
+}
+
+/// The payload's length, if `word` is the stamp for `at`.
+#[inline]
+pub fn stamped_len(word: u64, at: Position) -> Option<usize> {
+    (word >> 32 == stamp(at, 0) >> 32).then_some(word as u32 as usize)
+}

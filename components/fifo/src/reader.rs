@@ -1,0 +1,97 @@
+//! The ring's reading end.
+
+use mica_framework::fifo::prelude::*;
+
+use crate::flag::Flags;
+use crate::layout::{self, CLOSED, CREDIT, Count, HEADER, Layout, Position};
+use crate::memory::{Inbound, Outbound};
+
+/// See the [crate's documentation](crate).
+pub struct RingReader<Entries, Credits, const WAKES: bool> {
+    layout: Layout,
+    entries: Entries,
+    credits: Credits,
+    pub(crate) at: Position,
+    /// What the writer has been told is consumed.
+    pub(crate) credited: Count,
+    flags: Flags<WAKES>,
+}
+
+impl<Entries: Inbound, Credits: Outbound, const WAKES: bool> RingReader<Entries, Credits, WAKES> {
+    pub(crate) fn new(layout: Layout, entries: Entries, credits: Credits) -> Self {
+        let (at, credited, flags) = Default::default();
+        Self {
+            layout,
+            entries,
+            credits,
+            at,
+            credited,
+            flags,
+        }
+    }
+
+    /// The length of the next entry's payload, once there is one.
+    #[inline]
+    fn peek(&self) -> Option<usize> {
+        layout::stamped_len(self.entries.load(self.layout.cell(self.at)), self.at)
+    }
+
+    #[inline]
+    fn header(&self, cell: usize) -> Header {
+        let mut header = [0; Header::SIZE];
+        header.copy_from_slice(&self.entries.bytes(cell + HEADER, Header::SIZE));
+        Header::from_bytes(header)
+    }
+
+    #[inline]
+    fn owes_credit(&self) -> bool {
+        let owed = self.at.count.since(self.credited);
+        owed.cells >= self.layout.cells / 4 || owed.bulk >= self.layout.bulk / 4
+    }
+}
+
+impl<Entries: Inbound, Credits: Outbound, const WAKES: bool> Reader
+    for RingReader<Entries, Credits, WAKES>
+{
+    #[inline]
+    fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
+        let mut drained = Drained::default();
+        while let Some(len) = self.peek() {
+            if len > self.layout.max_payload() {
+                return Drained {
+                    corrupt: true,
+                    ..drained
+                };
+            }
+            let place = self.layout.place(self.at, len);
+            inbox.deliver(
+                from,
+                self.header(place.cell),
+                &self.entries.bytes(place.payload, len),
+            );
+            self.at = place.next;
+            drained.entries += 1;
+            if self.owes_credit() {
+                self.credited = self.at.count;
+                self.credits.store(CREDIT, self.credited.to_word());
+                drained.wake_peer = self.flags.peer_needs_waking(&self.credits, &self.entries);
+                // This also bounds the call, so that one busy writer cannot starve the others.
+                break;
+            }
+        }
+        drained
+    }
+
+    fn arm(&mut self) -> Armed {
+        self.flags.raise(&mut self.credits);
+        Flags::<WAKES>::verdict(self.entries.load(CLOSED) != 0, self.peek().is_some())
+    }
+
+    fn disarm(&mut self) {
+        self.flags.lower(&mut self.credits);
+    }
+
+    fn close(&mut self) -> bool {
+        self.flags.close(&mut self.credits, &self.entries)
+    }
+}

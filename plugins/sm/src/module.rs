@@ -1,0 +1,148 @@
+//! The btl interface, over the two directions and their sockets.
+
+use mica_framework::Span;
+use mica_framework::btl::prelude::*;
+use mica_framework::btl::{Registration, Started, Transfer};
+
+use crate::inbound::Inbound;
+use crate::outbound::{self, Outbound};
+use crate::params::Config;
+use crate::single_copy::{self, Direction};
+use crate::sockets::{Socket, Sockets};
+
+pub struct Sm {
+    caps: Caps,
+    sockets: Sockets,
+    inbound: Inbound,
+    outbound: Outbound,
+}
+
+impl Btl for Sm {
+    type Params = Config;
+
+    fn open(config: &Config, host: &Host) -> Result<Vec<Self>> {
+        let fifo_size = config.fifo_size(host.job().local_size);
+        let fifo_limit = outbound::new_fifo(host, fifo_size)?.0.max_payload();
+        // Without a launcher a peer can be removed, and must not be writing into this process then.
+        let single_copy_from = config.single_copy_from().filter(|_| !host.job().is_open);
+        let caps = Caps {
+            eager_limit: config.eager_limit.0,
+            latency: 1,
+            bandwidth: 100_000,
+            direct_from: single_copy_from.unwrap_or(0),
+            direct_uses_cpu: true,
+            ..Caps::send_up_to(config.max_send_size.0.min(fifo_limit))
+        };
+        let (sockets, inbound) = (Sockets::open(host)?, Inbound::new(host)?);
+        Ok(vec![Self {
+            caps,
+            sockets,
+            inbound,
+            outbound: Outbound::new(host, fifo_size)?,
+        }])
+    }
+
+    fn caps(&self) -> Caps {
+        self.caps
+    }
+
+    fn address(&self) -> Vec<u8> {
+        self.sockets.listener.address().to_vec()
+    }
+
+    fn connect(&mut self, peer: &Peer, addresses: &[&[u8]]) -> Result<()> {
+        match addresses {
+            [address] if peer.is_local => self.outbound.connect(peer, address, &self.sockets),
+            _ => Err(Error::unreachable("it is on another host")),
+        }
+    }
+
+    #[inline]
+    fn send(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
+        self.outbound.send(to, header, payload)
+    }
+
+    #[inline]
+    fn progress(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
+        let entries = self.inbound.poll(inbox)?;
+        match self.sockets.are_due(entries == 0) {
+            true => Ok(entries + self.serve_sockets(inbox)?),
+            false => Ok(entries),
+        }
+    }
+
+    fn before_sleep(&mut self, wait: &mut WaitSet) {
+        self.inbound.before_sleep(wait);
+        self.outbound.before_sleep(wait);
+        wait.readable(&self.sockets);
+    }
+
+    fn after_sleep(&mut self) {
+        self.inbound.after_sleep();
+        self.sockets.look_next_time();
+    }
+
+    fn describe(&self) -> String {
+        "anonymous shared memory".into()
+    }
+
+    /// The kernel reaches any memory, so there is nothing to prepare.
+    fn register(&mut self, _: Span) -> Result<Registration> {
+        Ok(Registration::default())
+    }
+
+    fn put(&mut self, to: PeerId, transfer: &Transfer) -> Result<Started> {
+        self.copy(to, Direction::Put, transfer)
+    }
+
+    fn get(&mut self, from: PeerId, transfer: &Transfer) -> Result<Started> {
+        self.copy(from, Direction::Get, transfer)
+    }
+}
+
+impl Sm {
+    /// Takes in new fifos, doorbells and news of peers that have gone.
+    #[cold]
+    fn serve_sockets(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
+        self.inbound.rest_idle_fifos();
+        let mut events = self.outbound.retry_offers(&self.sockets, inbox);
+        let mut gone = Vec::new();
+        for socket in self.sockets.readable() {
+            events += 1;
+            match socket {
+                Socket::Listener => self.inbound.accept(&self.sockets, &mut gone)?,
+                Socket::Inbound(slot) => {
+                    self.inbound
+                        .read_link(slot as usize, &self.sockets, &mut gone)?
+                }
+                Socket::Outbound(peer) if self.outbound.read_link(peer)? => {}
+                Socket::Outbound(peer) => {
+                    // Its last messages may be in a fifo that has not been accepted yet.
+                    self.inbound.accept(&self.sockets, &mut gone)?;
+                    gone.push(peer);
+                }
+            }
+        }
+        gone.sort_unstable();
+        gone.dedup();
+        for peer in gone {
+            self.inbound.forget(peer, &self.sockets, inbox);
+            self.outbound.forget(peer, &self.sockets);
+            inbox.lost(peer, Error::peer_lost("it has ended"));
+        }
+        // A fifo that is new or roused has entries, which the caller should get in this round.
+        Ok(if events > 0 {
+            events + self.inbound.poll(inbox)?
+        } else {
+            0
+        })
+    }
+
+    fn copy(&self, peer: PeerId, direction: Direction, transfer: &Transfer) -> Result<Started> {
+        let link = self
+            .outbound
+            .link(peer)
+            .ok_or_else(|| Error::unreachable("it is not connected"))?;
+        single_copy::copy(link, direction, transfer)
+    }
+}

@@ -1,0 +1,190 @@
+//! The fifos that this rank writes.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use mica_framework::btl::prelude::*;
+use mica_framework::fifo::{Armed, CREDITS_SIZE, Pushed, WriterModule};
+use mica_framework::handover::{ADDRESS_LEN, Link, Notice};
+use mica_framework::{SharedMemory, av};
+
+use crate::board::Board;
+use crate::sockets::{Socket, Sockets};
+
+const RETRY_OFFER: Duration = Duration::from_millis(1);
+
+/// A fifo that its reader has been offered.
+struct Channel {
+    writer: WriterModule,
+    link: Link,
+    /// The reader's board and this fifo's slot on it, once the reader has answered.
+    board: Option<(Board, usize)>,
+    is_listed_as_full: bool,
+}
+
+impl Channel {
+    #[cold]
+    fn wake_reader(&self) {
+        if self
+            .board
+            .as_ref()
+            .is_none_or(|(board, slot)| board.mark(*slot))
+        {
+            self.link.ring();
+        }
+    }
+}
+
+pub struct Outbound {
+    host: Host,
+    fifo_size: usize,
+    addresses: av::Module,
+    channels: PeerMap<Channel>,
+    /// Peers whose fifo has refused a fragment.
+    full: Vec<PeerId>,
+    /// Peers to which the kernel would not carry an offer yet, with their names and addresses.
+    postponed: Vec<(PeerId, u64, av::Handle)>,
+}
+
+/// Makes a fifo: its credits, then its entries. Only the pages that get used take memory.
+pub fn new_fifo(host: &Host, size: usize) -> Result<(WriterModule, OwnedFd)> {
+    let (memory, fd) = SharedMemory::create("mica-sm-fifo", size)?;
+    let entries = memory.write_region(CREDITS_SIZE, size - CREDITS_SIZE)?;
+    Ok((
+        host.open_fifo_writer(entries, memory.read_region(0, CREDITS_SIZE)?)?,
+        fd,
+    ))
+}
+
+impl Outbound {
+    pub fn new(host: &Host, fifo_size: usize) -> Result<Self> {
+        let addresses = host.open_av(&av::Options::new("sm", ADDRESS_LEN))?;
+        let (channels, full, postponed) = Default::default();
+        Ok(Self {
+            host: host.clone(),
+            fifo_size,
+            addresses,
+            channels,
+            full,
+            postponed,
+        })
+    }
+
+    pub fn connect(&mut self, peer: &Peer, address: &[u8], sockets: &Sockets) -> Result<()> {
+        let address = self.addresses.insert(address)?;
+        self.offer(peer.id, peer.name, address, sockets).map(drop)
+    }
+
+    /// Says whether the offer went out; if not, it is postponed.
+    fn offer(
+        &mut self,
+        peer: PeerId,
+        name: u64,
+        handle: av::Handle,
+        sockets: &Sockets,
+    ) -> Result<bool> {
+        let address = self
+            .addresses
+            .address(handle)
+            .ok_or_else(|| Error::failed("the av lost an address"))?;
+        if let Some(link) = Link::dial(&sockets.listener, address)? {
+            let (writer, memory) = new_fifo(&self.host, self.fifo_size)?;
+            if link.offer(&self.host, name, 0, memory.as_fd())? {
+                sockets.watch(&link, Socket::Outbound(peer))?;
+                self.channels.insert(
+                    peer,
+                    Channel {
+                        writer,
+                        link,
+                        board: None,
+                        is_listed_as_full: false,
+                    },
+                );
+                return self.addresses.remove(handle).map(|()| true);
+            }
+        }
+        self.postponed.push((peer, name, handle));
+        Ok(false)
+    }
+
+    /// Returns how many offers have been settled.
+    pub fn retry_offers(&mut self, sockets: &Sockets, inbox: &mut Inbox<'_>) -> usize {
+        let postponed = std::mem::take(&mut self.postponed);
+        for &(peer, name, handle) in &postponed {
+            if let Err(cause) = self.offer(peer, name, handle, sockets) {
+                inbox.lost(peer, cause);
+            }
+        }
+        postponed.len() - self.postponed.len()
+    }
+
+    #[inline]
+    pub fn send(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
+        let Some(channel) = self.channels.get_mut(to) else {
+            return Sent::Connecting;
+        };
+        match channel.writer.push(header, payload) {
+            Pushed::Yes => Sent::Yes,
+            Pushed::WakePeer => {
+                channel.wake_reader();
+                Sent::Yes
+            }
+            Pushed::Full | Pushed::Closed => {
+                if !std::mem::replace(&mut channel.is_listed_as_full, true) {
+                    self.full.push(to);
+                }
+                Sent::Full
+            }
+        }
+    }
+
+    /// Reads what the peer has sent back on the link. False if it has closed.
+    pub fn read_link(&mut self, peer: PeerId) -> Result<bool> {
+        let Some(channel) = self.channels.get_mut(peer) else {
+            return Ok(true);
+        };
+        while let Some(notice) = channel.link.notice(&self.host)? {
+            match notice {
+                Notice::Offer { note, memory, .. } => {
+                    let slot = note as usize;
+                    channel.board = Board::attach(memory, slot).ok().map(|board| (board, slot));
+                }
+                Notice::Ring => {}
+                Notice::Closed => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Arms the fifos that are full. The reader rings the link when it has made room.
+    pub fn before_sleep(&mut self, wait: &mut WaitSet) {
+        if !self.postponed.is_empty() {
+            wait.within(RETRY_OFFER);
+        }
+        self.full.retain(|&peer| {
+            let Some(channel) = self.channels.get_mut(peer) else {
+                return false;
+            };
+            match channel.writer.arm() {
+                Armed::Ready => {
+                    channel.writer.disarm();
+                    channel.is_listed_as_full = false;
+                    wait.ready();
+                }
+                Armed::Polled => wait.poll(),
+                Armed::Doorbell | Armed::Closed => {}
+            }
+            channel.is_listed_as_full
+        });
+    }
+
+    pub fn link(&self, peer: PeerId) -> Option<&Link> {
+        self.channels.get(peer).map(|channel| &channel.link)
+    }
+
+    pub fn forget(&mut self, peer: PeerId, sockets: &Sockets) {
+        if let Some(channel) = self.channels.remove(peer) {
+            sockets.unwatch(&channel.link);
+        }
+    }
+}

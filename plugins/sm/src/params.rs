@@ -1,0 +1,42 @@
+//! The parameters `btl_sm_*`.
+
+use mica_framework::prelude::*;
+
+const SMALLEST_FIFO: usize = 32 << 10;
+const PAGE: usize = 4096;
+
+#[derive(Params)]
+pub struct Config {
+    /// Largest message that is sent before its receive is posted.
+    #[param(default = "32KiB", level = 4)]
+    pub eager_limit: Size,
+    /// Largest fragment. A fifo may allow less.
+    #[param(default = "32KiB", range = 64..=0x100_0000, level = 4)]
+    pub max_send_size: Size,
+    /// Memory for the fifo to one peer.
+    #[param(default = "512KiB", range = 0x8000..=0x4000_0000, level = 5)]
+    fifo_size: Size,
+    /// Memory for all the fifos that one rank writes. With many local ranks each fifo shrinks to
+    /// its share, but not below 32 KiB.
+    #[param(default = "16MiB", level = 5)]
+    segment_size: Size,
+    /// How large messages may be copied straight between processes: by cross-memory attach where
+    /// the kernel allows it, or not at all. xpmem and knem are read as cma.
+    #[param(default = "cma", choices = ["cma", "none", "emulated", "xpmem", "knem"], level = 3)]
+    single_copy_mechanism: String,
+    /// Smallest message for which a single copy is tried.
+    #[param(default = "32KiB", range = 1.., level = 5)]
+    single_copy_from: Size,
+}
+
+impl Config {
+    pub fn fifo_size(&self, local_ranks: u32) -> usize {
+        let share = self.segment_size.0 / local_ranks.saturating_sub(1).max(1) as usize;
+        share.clamp(SMALLEST_FIFO, self.fifo_size.0) / PAGE * PAGE
+    }
+
+    pub fn single_copy_from(&self) -> Option<usize> {
+        (!["none", "emulated"].contains(&self.single_copy_mechanism.as_str()))
+            .then_some(self.single_copy_from.0)
+    }
+}

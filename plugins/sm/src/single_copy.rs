@@ -1,0 +1,60 @@
+//! Put and get by cross-memory attach: the kernel copies straight between two processes.
+
+use std::io;
+
+use mica_framework::btl::{Started, Transfer};
+use mica_framework::handover::Link;
+use mica_framework::prelude::*;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Put,
+    Get,
+}
+
+/// Copies to or from the process at the other end of `link`. Containers and Yama often deny this.
+pub fn copy(link: &Link, direction: Direction, transfer: &Transfer) -> Result<Started> {
+    let process = link
+        .process()
+        .ok_or_else(|| Error::unsupported("reaching another PID namespace"))?;
+    if direction == Direction::Put && has_closed(link) {
+        return Err(Error::peer_lost(
+            "it has ended, and its process id may be another's",
+        ));
+    }
+    let call = if direction == Direction::Put {
+        libc::process_vm_writev
+    } else {
+        libc::process_vm_readv
+    };
+    let mut done = 0;
+    // One call moves at most 2 GiB.
+    while done < transfer.local.len() {
+        let rest = |start: usize| libc::iovec {
+            iov_base: std::ptr::with_exposed_provenance_mut(start.wrapping_add(done)),
+            iov_len: transfer.local.len() - done,
+        };
+        let (local, remote) = (
+            rest(transfer.local.address()),
+            rest(transfer.remote_address as usize),
+        );
+        // SAFETY: the span is valid until the transfer ends; the kernel checks the remote side.
+        match usize::try_from(unsafe {
+            call(process, &raw const local, 1, &raw const remote, 1, 0)
+        }) {
+            Ok(moved @ 1..) => done += moved,
+            _ => return Err(io::Error::last_os_error()).context("cross-memory attach"),
+        }
+    }
+    Ok(Started::Done)
+}
+
+fn has_closed(link: &Link) -> bool {
+    // Hang-ups are reported without being asked for.
+    poll(
+        &mut [PollFd::new(link, PollFlags::empty())],
+        Some(&Timespec::default()),
+    )
+    .is_ok_and(|ready| ready > 0)
+}
