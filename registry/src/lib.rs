@@ -34,7 +34,7 @@ mod warnings;
 // Naming a crate links it, and with it the components that it gives to `inventory`.
 // This crate's own tests have others under the same names.
 #[cfg(not(test))]
-use {mca_av as _, mca_btl_self as _};
+use {mca_av as _, mca_btl_self as _, mca_fifo as _, mca_mtl_soft as _};
 
 pub use catalog::Candidate;
 pub use discovery::{Location, Skip, SkippedFile};

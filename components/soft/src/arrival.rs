@@ -1,0 +1,111 @@
+//! What the btls deliver: frames are put in order, checked, and passed on by kind.
+
+use mica_framework::btl::Receiver;
+use mica_framework::btl::prelude::*;
+
+use crate::params::LARGEST_WINDOW;
+use crate::state::{PeerState, State};
+use crate::wire::{self, Accept, Data, Kind, Offer, Stamp};
+
+impl Receiver for State {
+    #[inline]
+    fn deliver(&mut self, from: PeerId, header: Header, payload: &[u8]) {
+        let peer = self.peers.get_or_insert_with(from, PeerState::default);
+        // The common case, kept short: a small message that comes in its turn.
+        if wire::kind(header) == Some(Kind::Eager)
+            && !peer.channel.has_early()
+            && !peer.channel.owes_confirmation()
+            && peer.channel.admit(Stamp::parse(header), &mut self.store)
+        {
+            return self.on_eager(wire::envelope(from, header.1), payload);
+        }
+        self.on_other_frame(from, header, payload);
+    }
+
+    fn landing(&mut self, from: PeerId, header: Header, len: usize) -> Option<&mut [u8]> {
+        (wire::kind(header)? == Kind::Data)
+            .then(|| self.rendezvous.landing(from, Data::parse(header), len))?
+    }
+
+    fn landed(&mut self, from: PeerId, header: Header, len: usize) {
+        self.on_data(from, Data::parse(header), len, None);
+    }
+
+    fn transferred(&mut self, token: u64, outcome: Result<()>) {
+        self.on_transferred(token, outcome);
+    }
+
+    fn interrupted(&mut self, peer: PeerId, cause: Error) {
+        self.on_interrupted(peer, &cause);
+    }
+
+    fn lost(&mut self, peer: PeerId, cause: Error) {
+        self.on_lost(peer, cause);
+    }
+}
+
+impl State {
+    #[inline(never)]
+    fn on_other_frame(&mut self, from: PeerId, header: Header, payload: &[u8]) {
+        match wire::kind(header) {
+            Some(Kind::Data) => {
+                self.on_data(from, Data::parse(header), payload.len(), Some(payload))
+            }
+            Some(Kind::Confirm) => {
+                let peer = self.peers.get_or_insert_with(from, PeerState::default);
+                peer.channel
+                    .note_confirmation(Stamp::parse(header).confirmed, &mut self.store);
+            }
+            _ => {
+                self.on_numbered(from, header, payload);
+                while self.peer(from).channel.has_early()
+                    && let Some((header, payload)) = self.peer(from).channel.take_next_early()
+                {
+                    self.on_numbered(from, header, &payload);
+                }
+                if self.peer(from).channel.owes_confirmation() {
+                    self.enlist(from);
+                }
+            }
+        }
+    }
+
+    fn on_numbered(&mut self, from: PeerId, header: Header, payload: &[u8]) {
+        let peer = self.peers.get_or_insert_with(from, PeerState::default);
+        if peer.failure.is_some() {
+            return;
+        }
+        if !peer.channel.admit(Stamp::parse(header), &mut self.store) {
+            peer.channel.set_aside(header, payload);
+        } else if self.dispatch(from, header, payload).is_none() {
+            self.on_malformed(from);
+        }
+    }
+
+    /// `None` if the frame is malformed.
+    fn dispatch(&mut self, from: PeerId, header: Header, payload: &[u8]) -> Option<()> {
+        let (word, envelope) = (header.1, wire::envelope(from, header.1));
+        let only_word = || wire::words(payload).map(|[word]| word);
+        match wire::kind(header)? {
+            Kind::Eager => self.on_eager(envelope, payload),
+            Kind::Begin => self.on_begin(
+                envelope,
+                only_word().filter(|&len| len <= LARGEST_WINDOW as u64)? as usize,
+            )?,
+            Kind::Piece => self.on_piece(from, payload)?,
+            Kind::Offer => self.on_offer(envelope, Offer::parse(payload)?),
+            Kind::Accept => self.on_accept(from, word, Accept::parse(payload)?)?,
+            Kind::Placed => self.on_placed(from, word, only_word()? as usize),
+            Kind::Done => self.on_done(from, word),
+            Kind::Withdraw => self.on_withdraw(envelope, only_word()?),
+            kind @ (Kind::Withdrawn | Kind::Refused) => self.on_turned_back(from, word, kind),
+            Kind::Credit => {
+                let peer = self.peer(from);
+                peer.spent = peer.spent.saturating_sub(word as usize);
+            }
+            Kind::Query => self.peer(from).channel.confirm_soon(),
+            Kind::Confirm | Kind::Data => return None,
+        }
+        Some(())
+    }
+}

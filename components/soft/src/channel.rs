@@ -1,0 +1,273 @@
+//! Numbered frames to and from one peer, over whichever of its routes works.
+//!
+//! Numbers keep the order when frames take different routes. Where a link can break, frames are
+//! kept until the peer confirms them. Eager ones are bounded by the peer's budget, whose credit
+//! comes with a confirmation; the others by the operations in flight.
+
+use std::collections::{HashMap, VecDeque};
+
+use mica_framework::btl::Module;
+use mica_framework::btl::prelude::*;
+
+use crate::routes::{Protocol, Route};
+use crate::store::{Store, Stored};
+use crate::wire::{Kind, Number, Stamp};
+
+/// A peer that keeps its frames is told after this many, if nothing else has gone its way.
+const FRAMES_PER_CONFIRMATION: u32 = 1024;
+
+#[derive(Default)]
+pub struct Channel {
+    /// Empty until the first send.
+    pub routes: Vec<Route>,
+    /// The route that numbered frames take.
+    lane: usize,
+    /// The largest payload that every route takes.
+    pub max_payload: usize,
+    /// Some route can lose frames.
+    pub keeps_frames: bool,
+
+    next: Number,
+    confirmed: Number,
+    /// If frames are kept, those from `confirmed` up to `next`.
+    kept: VecDeque<(Header, Stored)>,
+    /// How many of the last of them must be sent again.
+    to_repeat: usize,
+    /// The number after the last `Query`.
+    queried: Number,
+
+    expected: Number,
+    /// Frames that overtook one on another route.
+    early: HashMap<Number, (Header, Vec<u8>)>,
+    /// Kept frames that have come since this side last confirmed.
+    unconfirmed: u32,
+}
+
+impl Channel {
+    pub fn open(&mut self, routes: Vec<Route>) {
+        self.max_payload = routes
+            .iter()
+            .map(|route| route.caps.max_payload)
+            .min()
+            .unwrap_or(0);
+        self.keeps_frames = routes.iter().any(|route| route.caps.interruptible);
+        self.routes = routes;
+    }
+
+    /// The route that numbered frames take. The channel must be open.
+    #[inline]
+    pub fn lane(&mut self) -> &mut Route {
+        &mut self.routes[self.lane]
+    }
+
+    /// Sends the next frame, if there is room. There must be none to repeat.
+    #[inline]
+    pub fn send(&mut self, wire: Wire<'_>, kind: Kind, word: u64, payload: &[u8]) -> bool {
+        let header = self.stamp().emit(kind, word);
+        if !self.transmit(wire.modules, wire.to, header, payload) {
+            return false;
+        }
+        self.next = self.next.next();
+        if self.keeps_frames {
+            self.keep(wire.store, header, payload);
+        }
+        true
+    }
+
+    /// Like [`send`](Self::send), for a frame of an eager message, which it counts.
+    #[inline]
+    pub fn send_counted(&mut self, wire: Wire<'_>, kind: Kind, word: u64, payload: &[u8]) -> bool {
+        let is_sent = self.send(wire, kind, word, payload);
+        if is_sent {
+            let bytes = if kind == Kind::Begin {
+                0
+            } else {
+                payload.len()
+            };
+            self.lane()
+                .count(Protocol::Eager, u64::from(kind != Kind::Piece), bytes);
+        }
+        is_sent
+    }
+
+    fn keep(&mut self, store: &mut Store, header: Header, payload: &[u8]) {
+        self.kept.push_back((header, store.keep(payload)));
+        self.unconfirmed = 0;
+    }
+
+    #[inline]
+    fn stamp(&self) -> Stamp {
+        Stamp {
+            is_kept: self.keeps_frames,
+            number: self.next,
+            confirmed: self.expected,
+        }
+    }
+
+    #[inline]
+    fn transmit(
+        &mut self,
+        modules: &mut [Module],
+        to: PeerId,
+        header: Header,
+        payload: &[u8],
+    ) -> bool {
+        match modules[self.routes[self.lane].module].send(to, header, payload) {
+            Sent::Yes => true,
+            Sent::Full => false,
+            Sent::Connecting => self.change_lane(modules, to, header, payload),
+        }
+    }
+
+    /// Stays with the first other route that takes the frame.
+    #[cold]
+    fn change_lane(
+        &mut self,
+        modules: &mut [Module],
+        to: PeerId,
+        header: Header,
+        payload: &[u8],
+    ) -> bool {
+        let takes_it = |&(index, route): &(usize, &Route)| {
+            index != self.lane
+                && route.loss.is_none()
+                && modules[route.module].send(to, header, payload) == Sent::Yes
+        };
+        self.routes
+            .iter()
+            .enumerate()
+            .find(takes_it)
+            .map(|(index, _)| self.lane = index)
+            .is_some()
+    }
+
+    /// Sends what is owed before any new frame, and says whether all of it went.
+    pub fn catch_up(&mut self, wire: Wire<'_>) -> bool {
+        while self.to_repeat > 0 {
+            let kept = std::mem::take(&mut self.kept);
+            let (header, stored) = &kept[kept.len() - self.to_repeat];
+            let is_sent = self.transmit(wire.modules, wire.to, *header, wire.store.bytes(stored));
+            self.kept = kept;
+            if !is_sent {
+                return false;
+            }
+            self.to_repeat -= 1;
+        }
+        if self.owes_confirmation() {
+            if !self.transmit(
+                wire.modules,
+                wire.to,
+                self.stamp().emit(Kind::Confirm, 0),
+                &[],
+            ) {
+                return false;
+            }
+            self.unconfirmed = 0;
+        }
+        true
+    }
+
+    /// Some frames may be missing. False if no route is left.
+    pub fn start_over(&mut self) -> bool {
+        self.to_repeat = self.kept.len();
+        self.routes
+            .iter()
+            .position(|route| route.loss.is_none())
+            .map(|index| self.lane = index)
+            .is_some()
+    }
+
+    /// Notes a frame's confirmation, and says whether the frame is the next in order.
+    #[inline]
+    pub fn admit(&mut self, stamp: Stamp, store: &mut Store) -> bool {
+        self.note_confirmation(stamp.confirmed, store);
+        let is_next = stamp.number == self.expected;
+        if is_next {
+            self.expected = self.expected.next();
+            self.unconfirmed += u32::from(stamp.is_kept);
+        }
+        is_next
+    }
+
+    #[inline]
+    pub fn note_confirmation(&mut self, confirmed: Number, store: &mut Store) {
+        // A repeated frame carries an old confirmation.
+        if let (Some(count), Some(_)) = (confirmed.past(self.confirmed), self.next.past(confirmed))
+        {
+            self.confirmed = confirmed;
+            if !self.kept.is_empty() {
+                self.release(count, store);
+            }
+        }
+    }
+
+    pub fn release(&mut self, count: usize, store: &mut Store) {
+        self.kept
+            .drain(..count.min(self.kept.len()))
+            .for_each(|(_, stored)| store.release(stored));
+        self.to_repeat = self.to_repeat.min(self.kept.len());
+    }
+
+    /// Holds a frame that is not the next, unless it is a repeat of one that has been handled.
+    pub fn set_aside(&mut self, header: Header, payload: &[u8]) {
+        let number = Stamp::parse(header).number;
+        match number.past(self.expected) {
+            Some(_) => drop(self.early.insert(number, (header, payload.to_vec()))),
+            None => self.confirm_soon(),
+        }
+    }
+
+    #[inline]
+    pub fn has_early(&self) -> bool {
+        !self.early.is_empty()
+    }
+
+    pub fn take_next_early(&mut self) -> Option<(Header, Vec<u8>)> {
+        self.early.remove(&self.expected)
+    }
+
+    pub fn confirm_soon(&mut self) {
+        self.unconfirmed = FRAMES_PER_CONFIRMATION;
+    }
+
+    #[inline]
+    pub fn owes_confirmation(&self) -> bool {
+        self.unconfirmed >= FRAMES_PER_CONFIRMATION
+    }
+
+    /// Whether frames have gone since this was last asked. The caller then sends one `Query`.
+    pub fn should_query(&mut self) -> bool {
+        let is_new = self.queried.past(self.next).is_none();
+        if is_new {
+            self.queried = self.next.next();
+        }
+        is_new
+    }
+
+    /// Whether a frame that was sent could still be lost if this process ended now.
+    pub fn has_frames_at_risk(&self) -> bool {
+        self.confirmed != self.next
+            && self
+                .routes
+                .iter()
+                .any(|route| route.caps.background || route.caps.interruptible)
+    }
+}
+
+/// What a channel needs to send.
+pub struct Wire<'a> {
+    pub to: PeerId,
+    pub modules: &'a mut [Module],
+    pub store: &'a mut Store,
+}
+
+impl Wire<'_> {
+    #[inline]
+    pub fn again(&mut self) -> Wire<'_> {
+        Wire {
+            to: self.to,
+            modules: self.modules,
+            store: self.store,
+        }
+    }
+}

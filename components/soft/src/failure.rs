@@ -1,0 +1,117 @@
+//! Links that break, and peers that are lost or removed.
+
+use mica_framework::mtl::prelude::*;
+
+use crate::receive::Place;
+use crate::state::State;
+
+impl State {
+    pub fn on_interrupted(&mut self, peer: PeerId, cause: &Error) {
+        tracing::info!("a link to peer {} broke: {cause}", peer.0);
+        if self
+            .peers
+            .get(peer)
+            .is_some_and(|state| state.channel.keeps_frames && state.failure.is_none())
+        {
+            self.enlist(peer).channel.start_over();
+            self.stream_again(peer);
+        }
+    }
+
+    /// The module that is calling has no way to the peer any more.
+    pub fn on_lost(&mut self, peer: PeerId, cause: Error) {
+        let (module, is_gone) = (self.calling, cause.kind() == ErrorKind::PeerLost);
+        let channel = &mut self.peer(peer).channel;
+        let has_others = match channel
+            .routes
+            .iter_mut()
+            .find(|route| route.module == module)
+        {
+            Some(route) => {
+                route.loss = Some(cause.clone());
+                route.caps.interruptible && channel.start_over()
+            }
+            // The peer chose this module for its own direction, and sees to that itself.
+            None => !channel.routes.is_empty() || self.interruptible[module],
+        };
+        if has_others && !is_gone {
+            return self.on_interrupted(peer, &cause);
+        }
+        let cause = Error::peer_lost(format_args!("lost {}: {cause}", self.name_of(peer)));
+        self.fail_peer(peer, cause);
+    }
+
+    #[cold]
+    pub fn on_malformed(&mut self, from: PeerId) {
+        let cause = Error::peer_lost(format_args!(
+            "{} sent a malformed fragment",
+            self.name_of(from)
+        ));
+        self.fail_peer(from, cause);
+    }
+
+    fn name_of(&mut self, peer: PeerId) -> String {
+        self.peer(peer)
+            .name
+            .clone()
+            .unwrap_or_else(|| match self.host.job().is_open {
+                true => format!("peer {}", peer.0),
+                false => format!("rank {}", peer.0),
+            })
+    }
+
+    /// Fails all that involves the peer, for good. Its whole messages can still be received.
+    pub fn fail_peer(&mut self, peer: PeerId, cause: Error) {
+        if self.peer(peer).failure.is_some() {
+            return;
+        }
+        tracing::info!("{cause}");
+        self.peer(peer).failure = Some(cause.clone());
+        self.abandon(peer, &cause);
+        let Some(state) = self.peers.get_mut(peer) else {
+            return;
+        };
+        state.controls = Default::default();
+        state.channel.release(usize::MAX, &mut self.store);
+        if let Some(Place::Held(stored)) = state.assembly.take().map(|assembly| assembly.place) {
+            self.store.release(stored);
+        }
+    }
+
+    /// The channel stays as it is, so that both sides still agree if the peer is added again.
+    pub fn remove_peer(&mut self, peer: PeerId) {
+        self.peer(peer).is_removed = true;
+        if let Some(cause) = self.peer(peer).refusal(peer) {
+            self.abandon(peer, &cause);
+        }
+        for slot in self.unexpected.in_order() {
+            if self.unexpected.describe(slot).envelope.peer == peer {
+                let message = self.unexpected.take(slot);
+                self.refuse(message);
+            }
+        }
+    }
+
+    fn abandon(&mut self, peer: PeerId, cause: &Error) {
+        self.has_failures = true;
+        self.posted
+            .take_from(peer)
+            .into_iter()
+            .for_each(|receive| receive.fail(cause.clone()));
+        self.abandon_rendezvous(peer, cause);
+        let state = self.enlist(peer);
+        state.streams = Default::default();
+        // The peer is owed the rest of a message that has begun, unless it is gone.
+        let begun = usize::from(state.pieces_sent.is_some() && state.failure.is_none());
+        state
+            .sends
+            .drain(begun..)
+            .for_each(|send| send.fail(cause.clone()));
+        if let Some(assembly) = &mut state.assembly
+            && matches!(assembly.place, Place::Posted(_))
+            && let Place::Posted(receive) = std::mem::replace(&mut assembly.place, Place::Nowhere)
+        {
+            receive.fail(cause.clone());
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Chooses how a large message crosses, by what has been fastest for its size.
+//!
+//! Two copies through a ring win when the cores share a cache, and a single copy by the kernel when
+//! they do not. That can change within seconds, so the losers are tried again now and then.
+
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Method {
+    #[default]
+    Fragments,
+    /// The receiver gets one half while the sender puts the other.
+    Split,
+    /// The receiver gets it all, and needs no help from the sender.
+    Get,
+}
+
+const METHODS: [Method; 3] = [Method::Fragments, Method::Split, Method::Get];
+/// A round uses one method for at least this many bytes and messages.
+const ROUND_BYTES: usize = 1 << 20;
+const ROUND_MESSAGES: u32 = 2;
+/// Each loser has one round in this many.
+const ROUNDS_PER_CYCLE: usize = 48;
+
+/// A message that is being timed.
+pub struct Trial {
+    class: usize,
+}
+
+/// Messages within a factor of two in size. They overlap, so the clock runs while any is in flight.
+#[derive(Default)]
+struct Class {
+    /// Nanoseconds for a byte, by method; 0 until measured.
+    costs: [f32; METHODS.len()],
+    method: Method,
+    rounds: usize,
+    in_flight: u32,
+    busy_since: Option<Instant>,
+    busy: Duration,
+    bytes: usize,
+    messages: u32,
+}
+
+pub struct Chooser {
+    forced: Option<Method>,
+    classes: Vec<Class>,
+}
+
+impl Chooser {
+    pub fn new(forced: Option<Method>) -> Self {
+        Self {
+            forced,
+            classes: Vec::new(),
+        }
+    }
+
+    /// `uses_cpu` says whether put and get compete with fragments for the same processor.
+    pub fn choose(&mut self, len: usize, uses_cpu: bool) -> (Method, Option<Trial>) {
+        if self.forced.is_some() || !uses_cpu {
+            return (self.forced.unwrap_or(Method::Split), None);
+        }
+        let index = len.ilog2() as usize;
+        if index >= self.classes.len() {
+            self.classes.resize_with(index + 1, Class::default);
+        }
+        let class = &mut self.classes[index];
+        class.in_flight += 1;
+        class.busy_since.get_or_insert_with(Instant::now);
+        (class.method, Some(Trial { class: index }))
+    }
+
+    pub fn finish(&mut self, trial: Trial, len: usize) {
+        let class = &mut self.classes[trial.class];
+        (class.in_flight, class.bytes, class.messages) =
+            (class.in_flight - 1, class.bytes + len, class.messages + 1);
+        if let Some(since) = class.busy_since.take_if(|_| class.in_flight == 0) {
+            class.busy += since.elapsed();
+            if class.bytes >= ROUND_BYTES && class.messages >= ROUND_MESSAGES {
+                class.end_round();
+            }
+        }
+    }
+}
+
+impl Class {
+    fn end_round(&mut self) {
+        let cost = std::mem::take(&mut self.busy).as_nanos() as f32
+            / std::mem::take(&mut self.bytes) as f32;
+        let known = &mut self.costs[self.method as usize];
+        // A page fault or a preemption can only add time, so bad news is believed slowly.
+        *known = if *known == 0.0 {
+            cost
+        } else {
+            cost.min(*known * 1.25)
+        };
+        self.messages = 0;
+        self.rounds += 1;
+
+        let cost_of = |method: &Method| self.costs[*method as usize];
+        let best = METHODS
+            .into_iter()
+            .min_by(|a, b| cost_of(a).total_cmp(&cost_of(b)));
+        // The first rounds touch fresh memory, so each method begins with two.
+        let is_survey =
+            self.rounds < 2 * METHODS.len() || self.rounds % ROUNDS_PER_CYCLE < METHODS.len();
+        self.method = best
+            .filter(|_| !is_survey)
+            .unwrap_or(METHODS[self.rounds % METHODS.len()]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The share of `rounds` that went to the method which costs least.
+    fn share_of_best(class: &mut Class, micros: [u64; 3], rounds: usize) -> f32 {
+        let best = micros.into_iter().min().unwrap();
+        let used_best = (0..rounds).filter(|_| {
+            let took = micros[class.method as usize];
+            (class.busy, class.bytes) = (Duration::from_micros(took), ROUND_BYTES);
+            class.end_round();
+            took == best
+        });
+        used_best.count() as f32 / rounds as f32
+    }
+
+    #[test]
+    fn follows_the_fastest_method_when_that_changes() {
+        let mut class = Class::default();
+        for micros in [[40, 60, 90], [150, 60, 90], [150, 95, 70], [40, 60, 90]] {
+            assert!(share_of_best(&mut class, micros, 500) > 0.85, "{micros:?}");
+        }
+    }
+}

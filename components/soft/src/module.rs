@@ -1,0 +1,212 @@
+//! The mtl interface, over the state and the btl modules.
+
+use std::cmp::Reverse;
+
+use mica_framework::btl::Module;
+use mica_framework::mtl::prelude::*;
+use mica_framework::{Btls, Span};
+
+use crate::params::Config;
+use crate::state::State;
+use crate::wire::{Kind, Words};
+use crate::{routes, window};
+
+pub struct Soft {
+    /// By falling exclusivity. First, so that devices let go of buffers before operations fail.
+    modules: Vec<Module>,
+    state: State,
+    has_background_module: bool,
+}
+
+impl Soft {
+    /// Gives the btls what a call has left for them.
+    #[inline]
+    fn work_off(&mut self) -> usize {
+        if self.state.has_work() {
+            self.state.work_off(&mut self.modules)
+        } else {
+            0
+        }
+    }
+}
+
+impl Mtl for Soft {
+    type Params = Config;
+
+    fn open(config: &Config, host: &Host) -> Result<Self> {
+        let Btls {
+            mut modules,
+            passed_over,
+        } = host.open_btls()?;
+        modules.sort_by_key(|module| Reverse(module.exclusivity()));
+        let has_background_module = modules.iter().any(|module| module.caps().background);
+        let state = State::new(config, host, &modules, passed_over);
+        Ok(Self {
+            modules,
+            state,
+            has_background_module,
+        })
+    }
+
+    fn address(&self) -> Vec<u8> {
+        routes::address(&self.modules)
+    }
+
+    #[inline]
+    fn try_send(&mut self, to: &Envelope, message: &[u8]) -> bool {
+        self.state.try_send(&mut self.modules, to, message)
+    }
+
+    fn send(&mut self, send: Outgoing) {
+        self.state.send(&mut self.modules, send);
+        self.work_off();
+    }
+
+    #[inline]
+    fn receive(&mut self, receive: Incoming) {
+        self.state.receive(receive);
+        self.work_off();
+    }
+
+    fn probe(&mut self, pattern: &Envelope, claim: bool) -> Result<Option<Found>> {
+        self.state.probe(pattern, claim)
+    }
+
+    fn receive_claimed(&mut self, claim: u64, receive: Incoming) {
+        match self.state.unexpected.is_claimed(claim as usize) {
+            true => self.state.receive_from_slot(claim as usize, receive),
+            false => receive.fail(Error::invalid("no such message has been claimed")),
+        }
+        self.work_off();
+    }
+
+    fn cancel(&mut self, operation: OperationId, envelope: &Envelope) {
+        match self.state.posted.take_by_id(operation, envelope) {
+            Some(receive) => receive.cancelled(),
+            None => self.state.cancel_send(operation, envelope),
+        }
+        self.work_off();
+    }
+
+    #[inline]
+    fn progress(&mut self) -> Result<usize> {
+        let (mut events, mut place) = (0, 0);
+        while let Some(&index) = self.state.polled.get(place) {
+            let module = &mut self.modules[index];
+            self.state.calling = index;
+            events += module
+                .progress(&mut self.state)
+                .map_err(|cause| cause.within(format_args!("btl {}", module.name())))?;
+            place += 1;
+        }
+        Ok(events + self.work_off())
+    }
+
+    fn before_sleep(&mut self, wait: &mut WaitSet) {
+        self.modules
+            .iter_mut()
+            .for_each(|module| module.before_sleep(wait));
+    }
+
+    fn after_sleep(&mut self) {
+        self.modules.iter_mut().for_each(Module::after_sleep);
+    }
+
+    #[inline]
+    fn is_busy(&self) -> bool {
+        let State {
+            posted,
+            rendezvous,
+            transfers,
+            backlog,
+            ..
+        } = &self.state;
+        self.has_background_module
+            || !(posted.is_empty()
+                && backlog.is_empty()
+                && rendezvous.is_empty()
+                && transfers.is_empty())
+    }
+
+    fn describe(&self) -> String {
+        let mut names: Vec<_> = self.modules.iter().map(Module::name).collect();
+        names.dedup();
+        format!("btl {}", names.join(", "))
+    }
+
+    fn counters(&self) -> Vec<Counter> {
+        let routes = self
+            .state
+            .peers
+            .iter()
+            .flat_map(|(id, peer)| peer.channel.routes.iter().map(move |route| (id, route)));
+        let own = routes.flat_map(|(id, route)| route.counters(id, &self.modules));
+        own.chain(self.modules.iter().flat_map(Module::counters))
+            .collect()
+    }
+
+    fn unmatched(&self, most: usize) -> Vec<Found> {
+        let unexpected = &self.state.unexpected;
+        unexpected
+            .in_order()
+            .into_iter()
+            .take(most)
+            .map(|slot| unexpected.describe(slot))
+            .collect()
+    }
+
+    fn flush(&mut self) -> bool {
+        let at_risk = self.state.peers.iter().filter(|(_, peer)| {
+            peer.failure.is_none() && !peer.is_removed && peer.channel.has_frames_at_risk()
+        });
+        let at_risk: Vec<_> = at_risk.map(|(id, _)| id).collect();
+        for &peer in &at_risk {
+            if self.state.peer(peer).channel.should_query() {
+                self.state
+                    .queue_control(peer, Kind::Query, 0, Words::default());
+            }
+        }
+        self.work_off();
+        at_risk.is_empty()
+            && self
+                .state
+                .backlog
+                .iter()
+                .all(|&peer| self.state.peers.get(peer).is_none_or(|it| it.is_removed))
+    }
+
+    fn add_peer(&mut self, peer: PeerId) -> Result<()> {
+        self.state.enlist(peer).is_removed = false;
+        let connected = self.state.connect(&mut self.modules, peer);
+        if connected.is_ok() {
+            // A btl may make its link only for the first frame, and without one sees no loss.
+            self.state
+                .queue_control(peer, Kind::Credit, 0, Words::default());
+        }
+        self.work_off();
+        connected
+    }
+
+    fn remove_peer(&mut self, peer: PeerId) {
+        self.state.remove_peer(peer);
+        self.work_off();
+    }
+
+    fn expose(&mut self, memory: Span) -> Result<Vec<u8>> {
+        window::expose(&mut self.modules, memory)
+    }
+
+    fn conceal(&mut self, key: &[u8]) {
+        window::conceal(&mut self.modules, key);
+    }
+
+    fn put(&mut self, send: Outgoing, key: &[u8], offset: u64) {
+        self.state.put(&mut self.modules, send, key, offset);
+        self.work_off();
+    }
+
+    fn get(&mut self, receive: Incoming, key: &[u8], offset: u64) {
+        self.state.get(&mut self.modules, receive, key, offset);
+        self.work_off();
+    }
+}

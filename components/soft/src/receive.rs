@@ -1,0 +1,202 @@
+//! Matching messages with receives, and returning the budget that they used.
+
+use mica_framework::mtl::prelude::*;
+
+use crate::matching::{Body, Message};
+use crate::state::State;
+use crate::store::{self, Stored};
+use crate::wire::{Kind, Offer, Words};
+
+/// An eager message whose pieces are arriving. Nothing from its sender can overtake it, so one
+/// that has no receive yet is matched only when it is whole.
+pub struct Assembly {
+    envelope: Envelope,
+    len: usize,
+    arrived: usize,
+    pub place: Place,
+}
+
+pub enum Place {
+    Posted(Incoming),
+    Held(Stored),
+    /// Its receive has failed.
+    Nowhere,
+}
+
+impl State {
+    #[inline]
+    pub fn receive(&mut self, receive: Incoming) {
+        let pattern = receive.envelope();
+        if let Some(slot) = self.unexpected.find(&pattern) {
+            self.receive_from_slot(slot, receive);
+        } else if let Some(cause) = self.hopeless(&pattern) {
+            receive.fail(cause);
+        } else {
+            self.posted.push(receive);
+        }
+    }
+
+    pub fn probe(&mut self, pattern: &Envelope, claim: bool) -> Result<Option<Found>> {
+        let Some(slot) = self.unexpected.find(pattern) else {
+            return self.hopeless(pattern).map_or(Ok(None), Err);
+        };
+        if claim {
+            self.unexpected.claim(slot);
+        }
+        Ok(Some(self.unexpected.describe(slot)))
+    }
+
+    /// Why no further message can fit the pattern.
+    #[inline]
+    fn hopeless(&self, pattern: &Envelope) -> Option<Error> {
+        self.has_failures
+            .then(|| self.peers.get(pattern.peer)?.refusal(pattern.peer))?
+    }
+
+    pub fn receive_from_slot(&mut self, slot: usize, receive: Incoming) {
+        let Message { envelope, body } = self.unexpected.take(slot);
+        match body {
+            Body::Whole(stored) => self.receive_stored(envelope, stored, receive),
+            Body::Offered(offer) => self.on_match(envelope, offer, receive),
+        }
+    }
+
+    fn receive_stored(&mut self, envelope: Envelope, stored: Stored, mut receive: Incoming) {
+        receive.write(0, self.store.bytes(&stored));
+        receive.complete(envelope.peer, envelope.tag, stored.len());
+        self.free(envelope.peer, stored.len());
+        self.store.release(stored);
+    }
+
+    #[inline]
+    pub fn on_eager(&mut self, envelope: Envelope, message: &[u8]) {
+        match self.take_posted(&envelope) {
+            Some(mut receive) => {
+                receive.write(0, message);
+                receive.complete(envelope.peer, envelope.tag, message.len());
+                self.free(envelope.peer, message.len());
+            }
+            None => {
+                let body = Body::Whole(self.store.keep(message));
+                self.hold(Message { envelope, body });
+            }
+        }
+    }
+
+    /// `None` if another message's pieces are still due.
+    pub fn on_begin(&mut self, envelope: Envelope, len: usize) -> Option<()> {
+        self.peer(envelope.peer).assembly.is_none().then(|| {
+            let posted = self.take_posted(&envelope).map(Place::Posted);
+            let place = posted.unwrap_or_else(|| Place::Held(self.store.reserve(len)));
+            self.peer(envelope.peer).assembly = Some(Assembly {
+                envelope,
+                len,
+                arrived: 0,
+                place,
+            });
+        })
+    }
+
+    /// `None` if no such piece is due.
+    pub fn on_piece(&mut self, from: PeerId, piece: &[u8]) -> Option<()> {
+        let peer = self.peers.get_mut(from)?;
+        let assembly = peer
+            .assembly
+            .as_mut()
+            .filter(|assembly| piece.len() <= assembly.len - assembly.arrived)?;
+        match &mut assembly.place {
+            Place::Posted(receive) => receive.write(assembly.arrived, piece),
+            Place::Held(stored) => self.store.bytes_mut(stored)[assembly.arrived..][..piece.len()]
+                .copy_from_slice(piece),
+            Place::Nowhere => {}
+        }
+        assembly.arrived += piece.len();
+        if let Some(Assembly {
+            envelope,
+            len,
+            place,
+            ..
+        }) = peer.assembly.take_if(|it| it.arrived == it.len)
+        {
+            match place {
+                Place::Posted(receive) => {
+                    receive.complete(from, envelope.tag, len);
+                    self.free(from, len);
+                }
+                Place::Held(stored) => match self.take_posted(&envelope) {
+                    Some(receive) => self.receive_stored(envelope, stored, receive),
+                    None => self.hold(Message {
+                        envelope,
+                        body: Body::Whole(stored),
+                    }),
+                },
+                Place::Nowhere => self.free(from, len),
+            }
+        }
+        Some(())
+    }
+
+    pub fn on_offer(&mut self, envelope: Envelope, offer: Offer) {
+        match self.take_posted(&envelope) {
+            Some(receive) => self.on_match(envelope, offer, receive),
+            None => self.hold(Message {
+                envelope,
+                body: Body::Offered(offer),
+            }),
+        }
+    }
+
+    pub fn on_withdraw(&mut self, envelope: Envelope, send: u64) {
+        if let Some(slot) = self.unexpected.find_offer(&envelope, send) {
+            self.unexpected.take(slot);
+            self.queue_control(envelope.peer, Kind::Withdrawn, send, Words::default());
+        }
+    }
+
+    #[inline]
+    fn is_removed(&self, peer: PeerId) -> bool {
+        self.has_failures && self.peers.get(peer).is_some_and(|peer| peer.is_removed)
+    }
+
+    #[inline]
+    fn take_posted(&mut self, envelope: &Envelope) -> Option<Incoming> {
+        if self.is_removed(envelope.peer) {
+            None
+        } else {
+            self.posted.take_match(envelope)
+        }
+    }
+
+    fn hold(&mut self, message: Message) {
+        match self.is_removed(message.envelope.peer) {
+            true => self.refuse(message),
+            false => self.unexpected.push(message),
+        }
+    }
+
+    /// Drops a message from a peer that has been removed.
+    pub fn refuse(&mut self, Message { envelope, body }: Message) {
+        match body {
+            Body::Whole(stored) => {
+                self.free(envelope.peer, stored.len());
+                self.store.release(stored);
+            }
+            Body::Offered(offer) => {
+                self.queue_control(envelope.peer, Kind::Refused, offer.send, Words::default())
+            }
+        }
+    }
+
+    /// An eager message has left the budget. Its sender is told for each quarter of its share.
+    #[inline]
+    fn free(&mut self, from: PeerId, len: usize) {
+        let Some(peer) = self.peers.get_mut(from) else {
+            return;
+        };
+        peer.freed += store::cost(len);
+        if peer.freed >= self.window / 4 {
+            let freed = std::mem::take(&mut peer.freed) as u64;
+            self.queue_control(from, Kind::Credit, freed, Words::default());
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Which btl modules lead to a peer, and what each has carried.
+
+use mica_framework::btl::Module;
+use mica_framework::btl::prelude::*;
+use serde::{Deserialize, Serialize};
+
+/// How a message's bytes crossed.
+#[derive(Clone, Copy)]
+pub enum Protocol {
+    Eager,
+    Rendezvous,
+    Direct,
+}
+
+const PROTOCOL_NAMES: [&str; 3] = ["eager", "rendezvous", "direct"];
+
+pub struct Route {
+    pub module: usize,
+    pub caps: Caps,
+    /// Why it is no longer used.
+    pub loss: Option<Error>,
+    /// The time that its striped bytes take at its bandwidth, in arbitrary units.
+    load: u64,
+    /// Messages and bytes, by protocol.
+    counts: [(u64, u64); PROTOCOL_NAMES.len()],
+}
+
+impl Route {
+    #[inline]
+    pub fn count(&mut self, protocol: Protocol, messages: u64, bytes: usize) {
+        let count = &mut self.counts[protocol as usize];
+        *count = (count.0 + messages, count.1 + bytes as u64);
+    }
+
+    pub fn counters<'a>(
+        &'a self,
+        peer: PeerId,
+        modules: &'a [Module],
+    ) -> impl Iterator<Item = Counter> + 'a {
+        let name = modules[self.module].name();
+        let siblings_before = modules[..self.module]
+            .iter()
+            .filter(|other| other.name() == name)
+            .count();
+        let used = PROTOCOL_NAMES
+            .iter()
+            .zip(self.counts)
+            .filter(|(_, count)| *count != (0, 0));
+        used.map(move |(protocol, (messages, bytes))| {
+            let mut counter = Counter::new(name, protocol, peer, messages, bytes);
+            counter.module = siblings_before as u32;
+            counter
+        })
+    }
+}
+
+/// Gives a fragment of `len` bytes to the route that is furthest behind its share, and returns
+/// that route. One that is full is waited for; one that is still connecting loses its turn.
+pub fn stripe(
+    routes: &mut [Route],
+    len: usize,
+    mut send: impl FnMut(usize) -> Sent,
+) -> Option<&mut Route> {
+    if let [only] = routes {
+        return (send(only.module) == Sent::Yes).then_some(&mut routes[0]);
+    }
+    let mut refused = None;
+    loop {
+        let turns = routes
+            .iter()
+            .enumerate()
+            .filter(|(_, route)| route.loss.is_none());
+        let turn = turns
+            .map(|(index, route)| (route.load, index))
+            .filter(|&turn| Some(turn) > refused)
+            .min()?;
+        match send(routes[turn.1].module) {
+            Sent::Full => return None,
+            Sent::Connecting => refused = Some(turn),
+            Sent::Yes => {
+                routes
+                    .iter_mut()
+                    .for_each(|route| route.load = route.load.saturating_sub(turn.0));
+                let route = &mut routes[turn.1];
+                route.load += ((len as u64) << 20) / u64::from(route.caps.bandwidth.max(1));
+                return Some(route);
+            }
+        }
+    }
+}
+
+/// This mtl's address: each module's component and address.
+#[derive(Serialize, Deserialize)]
+struct Address(Vec<(String, Vec<u8>)>);
+
+pub fn address(modules: &[Module]) -> Vec<u8> {
+    let entries = modules
+        .iter()
+        .map(|module| (module.name().to_owned(), module.address()));
+    postcard::to_stdvec(&Address(entries.collect())).expect("strings and bytes always encode")
+}
+
+/// Connects the modules of the highest exclusivity that reaches the peer, lowest latency first.
+/// `modules` are sorted by falling exclusivity.
+pub fn find(peer: &Peer, modules: &mut [Module], passed_over: &str) -> Result<Vec<Route>> {
+    let Address(theirs) =
+        postcard::from_bytes(peer.address()).context("reading a peer's address")?;
+    let (mut routes, mut tried) = (Vec::<Route>::new(), Vec::new());
+    let mut winning = None;
+    for (index, module) in modules.iter_mut().enumerate() {
+        if winning.is_some_and(|exclusivity| exclusivity != module.exclusivity()) {
+            break;
+        }
+        let addresses = theirs.iter().filter(|(name, _)| name == module.name());
+        let addresses: Vec<_> = addresses.map(|(_, address)| address.as_slice()).collect();
+        let connected = match addresses.is_empty() {
+            true => Err(Error::unreachable("the peer has not opened it")),
+            false => module.connect(peer, &addresses),
+        };
+        match connected {
+            Ok(()) => {
+                winning = Some(module.exclusivity());
+                let (caps, counts) = (*module.caps(), Default::default());
+                routes.push(Route {
+                    module: index,
+                    caps,
+                    loss: None,
+                    load: 0,
+                    counts,
+                });
+            }
+            Err(cause) => tried.push(format!("{}: {cause}", module.name())),
+        }
+    }
+    routes.sort_by_key(|route| route.caps.latency);
+    let Some(first) = routes.first() else {
+        tried.dedup();
+        let separator = if passed_over.is_empty() {
+            ""
+        } else {
+            ". Not in use: "
+        };
+        return Err(Error::unreachable(format_args!(
+            "no route to {peer}. Tried {}{separator}{passed_over}. \
+             Choose other interconnects with --mca btl, or see `mica info`",
+            tried.join("; "),
+        )));
+    };
+    tracing::info!(
+        "{peer} is reached by {} ({} modules)",
+        modules[first.module].name(),
+        routes.len()
+    );
+    Ok(routes)
+}

@@ -1,0 +1,256 @@
+//! From a send to its frames.
+
+use mica_framework::btl::{self, Module};
+use mica_framework::mtl::prelude::*;
+
+use crate::channel::Wire;
+use crate::state::{PeerState, State};
+use crate::wire::{self, Kind, Words};
+use crate::{routes, store};
+
+/// Over memory, a message goes in about this many pieces, so that the two sides copy at once.
+const PIPELINE_DEPTH: usize = 8;
+const SMALLEST_PIECE: usize = 2 << 10;
+
+/// The size of the pieces in which a module best carries `len` bytes.
+pub fn piece_size(caps: &btl::Caps, len: usize) -> usize {
+    match caps.latency {
+        1 => (len / PIPELINE_DEPTH)
+            .next_power_of_two()
+            .max(SMALLEST_PIECE)
+            .min(caps.max_payload),
+        // Each fragment costs a network far more than its bytes' copy.
+        _ => caps.max_payload,
+    }
+}
+
+/// `len` bytes of a message from `offset`, packed if they must be.
+pub fn bytes_of<'a>(
+    send: &'a Outgoing,
+    offset: usize,
+    len: usize,
+    packed: &'a mut Vec<u8>,
+) -> &'a [u8] {
+    if let Some(bytes) = send.bytes() {
+        return &bytes[offset..][..len];
+    }
+    packed.resize(len, 0);
+    send.read(offset, packed);
+    packed
+}
+
+impl State {
+    /// The way of a small message: written once, straight into the btl.
+    #[inline]
+    pub fn try_send(&mut self, modules: &mut [Module], to: &Envelope, message: &[u8]) -> bool {
+        let Some(peer) = self.peers.get_mut(to.peer) else {
+            return false;
+        };
+        if message.len() >= peer.express_below {
+            return false;
+        }
+        let spent = peer.spent + store::cost(message.len());
+        let wire = Wire {
+            to: to.peer,
+            modules,
+            store: &mut self.store,
+        };
+        let is_sent = spent <= self.window
+            && peer
+                .channel
+                .send_counted(wire, Kind::Eager, wire::envelope_word(to), message);
+        if is_sent {
+            peer.spent = spent;
+        }
+        is_sent
+    }
+
+    pub fn send(&mut self, modules: &mut [Module], send: Outgoing) {
+        let to = send.envelope().peer;
+        match self.connect(modules, to) {
+            Ok(()) => self.enlist(to).sends.push_back(send),
+            Err(cause) => send.fail(cause),
+        }
+    }
+
+    /// Finds the routes to a peer on first use. An error means that nothing can be sent to it.
+    pub fn connect(&mut self, modules: &mut [Module], to: PeerId) -> Result<()> {
+        if let Some(peer) = self.peers.get(to) {
+            peer.refusal(to).map_or(Ok(()), Err)?;
+            if !peer.channel.routes.is_empty() {
+                return Ok(());
+            }
+        }
+        let known = self.host.peer(to)?;
+        let found = routes::find(&known, modules, &self.passed_over);
+        let routes = found.inspect_err(|cause| self.fail_peer(to, cause.clone()))?;
+        for route in &routes {
+            if !self.polled.contains(&route.module) {
+                self.polled.push(route.module);
+            }
+        }
+        let caps = routes[0].caps;
+        // A key is good for one module only; a broken link could repeat a put; and a peer that can
+        // be removed must not be writing into this process then.
+        let is_direct = caps.direct_from > 0
+            && routes.len() == 1
+            && !caps.interruptible
+            && !self.host.job().is_open;
+        let peer = self.enlist(to);
+        peer.direct_from = is_direct.then_some(caps.direct_from);
+        peer.name = Some(known.to_string());
+        peer.eager_limit = caps.eager_limit;
+        peer.channel.open(routes);
+        Ok(())
+    }
+
+    /// Sends what the btls have room for, and returns how many steps that was.
+    pub fn work_off(&mut self, modules: &mut [Module]) -> usize {
+        let mut steps = self.accept_matches(modules);
+        steps += self.send_backlog(modules);
+        // After the backlog, so that a sender starts on its half while this side copies the other.
+        while self.transfers.has_work() {
+            let started = self.start_transfers(modules);
+            steps += started + self.send_backlog(modules);
+            if started == 0 {
+                break;
+            }
+        }
+        steps
+    }
+
+    fn send_backlog(&mut self, modules: &mut [Module]) -> usize {
+        let (mut steps, mut place) = (0, 0);
+        while let Some(&to) = self.backlog.get(place) {
+            if self.send_to(modules, to, &mut steps) {
+                self.peer(to).is_in_backlog = false;
+                self.backlog.swap_remove(place);
+            } else {
+                place += 1;
+            }
+        }
+        steps
+    }
+
+    /// Says whether the peer can leave the backlog.
+    fn send_to(&mut self, modules: &mut [Module], to: PeerId, steps: &mut usize) -> bool {
+        if self.peer(to).channel.routes.is_empty() {
+            match self.connect(modules, to) {
+                Ok(()) => *steps += 1,
+                // Adding the peer will put it back.
+                Err(cause)
+                    if cause.kind() == ErrorKind::PeerUnknown || self.peer(to).is_removed =>
+                {
+                    return true;
+                }
+                Err(cause) => self.fail_peer(to, cause),
+            }
+        }
+        let Some(peer) = self.peers.get_mut(to).filter(|peer| peer.failure.is_none()) else {
+            *steps += 1;
+            return true;
+        };
+        if !send_controls(
+            peer,
+            Wire {
+                to,
+                modules,
+                store: &mut self.store,
+            },
+            steps,
+        ) {
+            return false;
+        }
+        while !self.peer(to).sends.is_empty() && self.send_first(modules, to) {
+            *steps += 1;
+        }
+        while self.stream_fragment(modules, to) {
+            *steps += 1;
+        }
+        let peer = self.peer(to);
+        if peer.sends.is_empty() && peer.controls.is_empty() && !peer.is_removed {
+            let whole = piece_size(&peer.channel.lane().caps, 0).min(peer.channel.max_payload);
+            peer.express_below = whole.min(peer.eager_limit) + 1;
+        }
+        peer.sends.is_empty() && peer.streams.is_empty() && peer.controls.is_empty()
+    }
+
+    /// Sends one frame of the peer's oldest queued send, if there is room.
+    fn send_first(&mut self, modules: &mut [Module], to: PeerId) -> bool {
+        let Some(peer) = self.peers.get_mut(to) else {
+            return false;
+        };
+        let Some(send) = peer.sends.front() else {
+            return false;
+        };
+        let (len, word) = (send.size(), wire::envelope_word(&send.envelope()));
+        let piece = piece_size(&peer.channel.lane().caps, len).min(peer.channel.max_payload);
+        let is_eager =
+            |len| len <= peer.eager_limit && peer.spent + store::cost(len) <= self.window;
+        let (kind, range) = match peer.pieces_sent {
+            Some(offset) => (Kind::Piece, offset..len.min(offset + piece)),
+            None if send.mode() == SendMode::Synchronous || !is_eager(len) => {
+                return self.offer_first(modules, to);
+            }
+            None if len <= piece => (Kind::Eager, 0..len),
+            None => (Kind::Begin, 0..0),
+        };
+        let length = Words::new([len as u64]);
+        let payload = match kind {
+            Kind::Begin => length.bytes(),
+            _ => bytes_of(send, range.start, range.len(), &mut self.packed),
+        };
+        if !peer.channel.send_counted(
+            Wire {
+                to,
+                modules,
+                store: &mut self.store,
+            },
+            kind,
+            word,
+            payload,
+        ) {
+            return false;
+        }
+        if kind != Kind::Piece {
+            peer.spent += store::cost(len);
+        }
+        peer.pieces_sent = (range.end < len).then_some(range.end);
+        if let Some(send) = peer.sends.pop_front_if(|_| range.end == len) {
+            send.complete();
+        }
+        true
+    }
+
+    /// Cancels a send that has not left, or asks the receiver to give its offer back.
+    pub fn cancel_send(&mut self, id: OperationId, envelope: &Envelope) {
+        let Some(peer) = self.peers.get_mut(envelope.peer) else {
+            return;
+        };
+        match peer.sends.iter().position(|send| send.id() == id) {
+            Some(0) if peer.pieces_sent.is_some() => {}
+            Some(place) => peer.sends.remove(place).map_or((), Outgoing::cancelled),
+            None => self.withdraw(id, envelope),
+        }
+    }
+}
+
+/// Says whether all went.
+fn send_controls(peer: &mut PeerState, mut wire: Wire<'_>, steps: &mut usize) -> bool {
+    if !peer.channel.catch_up(wire.again()) {
+        return false;
+    }
+    while let Some(control) = peer.controls.front() {
+        if !peer.channel.send(
+            wire.again(),
+            control.kind,
+            control.word,
+            control.payload.bytes(),
+        ) {
+            return false;
+        }
+        peer.controls.pop_front();
+        *steps += 1;
+    }
+    true
+}
