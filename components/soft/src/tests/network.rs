@@ -1,0 +1,236 @@
+//! A seeded network in one thread, whose links stall, fill up and break.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use mica_framework::btl::prelude::*;
+use mica_framework::btl::{self, Registration, Started, Transfer};
+use mica_framework::{Btls, Components, Job, JobInfo, Mac, ReadRegion, Span, WriteRegion, av, fifo};
+
+const QUEUE_LENGTH: usize = 6;
+
+/// What the links between every two ranks are like.
+#[derive(Clone)]
+pub struct Plan {
+    pub modules: Vec<Caps>,
+    /// A link breaks on about one send in this many; 0 for never.
+    pub breaks_every: u32,
+    /// Likewise, a put or get fails.
+    pub denies_every: u32,
+}
+
+#[derive(Default)]
+struct Link {
+    queue: VecDeque<(Header, Vec<u8>)>,
+    /// It has broken, and swallows frames until its sender is told.
+    is_broken: bool,
+    /// Sends that it will still answer with `Connecting`.
+    dialling: u32,
+}
+
+pub struct Network {
+    plan: Plan,
+    random: fastrand::Rng,
+    /// By module, sender and receiver.
+    links: HashMap<(usize, u32, u32), Link>,
+    pub ranks: u32,
+    pub addresses: Vec<Vec<u8>>,
+    /// Modules that have stopped for good.
+    pub cut: Vec<usize>,
+    pub dead: Vec<u32>,
+    pub registrations: i64,
+}
+
+impl Network {
+    fn one_in(&mut self, odds: u32) -> bool {
+        odds > 0 && self.random.u32(..odds) == 0
+    }
+
+    /// Puts a frame on a link, as a faulty peer might.
+    pub fn inject(&mut self, from: u32, to: u32, header: Header, payload: Vec<u8>) {
+        self.links.entry((0, from, to)).or_default().queue.push_back((header, payload));
+    }
+}
+
+/// One rank's view: it is that rank's job, its components, and each of its btl modules.
+#[derive(Clone)]
+pub struct Port {
+    network: Arc<Mutex<Network>>,
+    rank: u32,
+    module: usize,
+    transfers: Vec<(u64, bool)>,
+    reported_lost: Vec<u32>,
+}
+
+impl Port {
+    pub fn of_new_network(plan: Plan, ranks: u32, seed: u64) -> Self {
+        let (links, addresses, cut, dead) = Default::default();
+        let random = fastrand::Rng::with_seed(seed);
+        let network = Network { plan, random, links, ranks, addresses, cut, dead, registrations: 0 };
+        let (transfers, reported_lost) = Default::default();
+        Self { network: Arc::new(Mutex::new(network)), rank: 0, module: 0, transfers, reported_lost }
+    }
+
+    pub fn host(&self, rank: u32) -> Host {
+        let port = Arc::new(Self { rank, ..self.clone() });
+        Host::new(port.clone(), port)
+    }
+
+    pub fn network(&self) -> MutexGuard<'_, Network> {
+        self.network.lock().unwrap()
+    }
+
+    fn copy(&mut self, from: usize, to: usize, transfer: &Transfer) -> Result<Started> {
+        let mut network = self.network.lock().unwrap();
+        let denies_every = network.plan.denies_every;
+        if network.one_in(4) {
+            return Ok(Started::Full);
+        }
+        let works = !network.one_in(denies_every);
+        if works {
+            let (from, to) = (std::ptr::with_exposed_provenance::<u8>(from), std::ptr::with_exposed_provenance_mut(to));
+            // SAFETY: both are buffers of operations in flight, in this process.
+            unsafe { std::ptr::copy(from, to, transfer.local.len()) };
+        }
+        if network.one_in(2) {
+            self.transfers.push((transfer.token, works));
+            return Ok(Started::Pending);
+        }
+        if works { Ok(Started::Done) } else { Err(Error::failed("denied")) }
+    }
+}
+
+impl Btl for Port {
+    type Params = ();
+
+    fn open(_: &(), _: &Host) -> Result<Vec<Self>> {
+        Err(Error::unavailable("only the simulation makes these"))
+    }
+
+    fn caps(&self) -> Caps {
+        self.network().plan.modules[self.module]
+    }
+
+    fn address(&self) -> Vec<u8> {
+        vec![1]
+    }
+
+    fn connect(&mut self, _: &Peer, _: &[&[u8]]) -> Result<()> {
+        Ok(())
+    }
+
+    fn send(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
+        let mut network = self.network();
+        assert!(payload.len() <= network.plan.modules[self.module].max_payload);
+        let breaks_every = network.plan.breaks_every;
+        let (breaks, survivors) = (network.one_in(breaks_every), network.random.usize(..=QUEUE_LENGTH));
+        let link = network.links.entry((self.module, self.rank, to.0)).or_default();
+        if link.dialling > 0 {
+            link.dialling -= 1;
+            return Sent::Connecting;
+        }
+        if link.queue.len() >= QUEUE_LENGTH {
+            return Sent::Full;
+        }
+        if !link.is_broken {
+            link.queue.push_back((header, payload.to_vec()));
+        }
+        if breaks {
+            link.queue.truncate(survivors);
+            link.is_broken = true;
+        }
+        Sent::Yes
+    }
+
+    fn progress(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
+        let network = &mut *self.network.lock().unwrap();
+        for (token, worked) in self.transfers.drain(..) {
+            inbox.transferred(token, if worked { Ok(()) } else { Err(Error::failed("denied")) });
+        }
+        let peer = network.random.u32(..network.ranks);
+        let is_dead = network.dead.contains(&peer);
+        if network.cut.contains(&self.module) || is_dead {
+            if !self.reported_lost.contains(&peer) {
+                self.reported_lost.push(peer);
+                inbox.lost(PeerId(peer), if is_dead { Error::peer_lost("it died") } else { Error::failed("cut") });
+            }
+            return Ok(0);
+        }
+        if let Some(link) = network.links.get_mut(&(self.module, self.rank, peer)).filter(|link| link.is_broken) {
+            (link.is_broken, link.dialling) = (false, network.random.u32(..4));
+            inbox.interrupted(PeerId(peer), Error::failed("reset"));
+        }
+        let Some(link) = network.links.get_mut(&(self.module, peer, self.rank)) else { return Ok(0) };
+        let count = network.random.usize(..=link.queue.len());
+        for (header, payload) in link.queue.drain(..count) {
+            match inbox.landing(PeerId(peer), header, payload.len()).filter(|_| network.random.bool()) {
+                Some(landing) => {
+                    landing.copy_from_slice(&payload);
+                    inbox.landed(PeerId(peer), header, payload.len());
+                }
+                None => inbox.deliver(PeerId(peer), header, &payload),
+            }
+        }
+        Ok(count)
+    }
+
+    fn before_sleep(&mut self, wait: &mut WaitSet) {
+        wait.poll();
+    }
+
+    fn register(&mut self, _: Span) -> Result<Registration> {
+        self.network().registrations += 1;
+        Ok(Registration::default())
+    }
+
+    fn deregister(&mut self, _: u64) {
+        self.network().registrations -= 1;
+    }
+
+    fn put(&mut self, _: PeerId, transfer: &Transfer) -> Result<Started> {
+        self.copy(transfer.local.address(), transfer.remote_address as usize, transfer)
+    }
+
+    fn get(&mut self, _: PeerId, transfer: &Transfer) -> Result<Started> {
+        self.copy(transfer.remote_address as usize, transfer.local.address(), transfer)
+    }
+}
+
+impl Job for Port {
+    fn info(&self) -> JobInfo {
+        JobInfo::on_one_host(self.rank, self.network().ranks)
+    }
+
+    fn peer(&self, peer: PeerId) -> Result<Peer> {
+        // All ranks have the same modules, so one address serves.
+        Ok(Peer::new(peer, peer.0.into(), true, &format!("rank {}", peer.0), &self.network().addresses[0]))
+    }
+
+    fn identify(&self, name: u64) -> Option<PeerId> {
+        Some(PeerId(name as u32))
+    }
+
+    fn mac(&self, _: &[u8]) -> Mac {
+        Mac::default()
+    }
+}
+
+impl Components for Port {
+    fn open_btls(&self, _: &Host) -> Result<Btls> {
+        let count = self.network().plan.modules.len();
+        let modules = (0..count).map(|module| btl::Module::new("simulated", 1, Self { module, ..self.clone() }));
+        Ok(Btls { modules: modules.collect::<Result<_>>()?, passed_over: "tcp is excluded".into() })
+    }
+
+    fn open_av(&self, _: &Host, _: &av::Options) -> Result<av::Module> {
+        Err(Error::unsupported("an av"))
+    }
+
+    fn open_fifo_writer(&self, _: WriteRegion, _: ReadRegion) -> Result<fifo::WriterModule> {
+        Err(Error::unsupported("a fifo"))
+    }
+
+    fn open_fifo_reader(&self, _: ReadRegion, _: WriteRegion) -> Result<fifo::ReaderModule> {
+        Err(Error::unsupported("a fifo"))
+    }
+}
