@@ -98,7 +98,8 @@ impl State {
             Kind::Placed => self.on_placed(from, word, only_word()? as usize),
             Kind::Done => self.on_done(from, word),
             Kind::Withdraw => self.on_withdraw(envelope, only_word()?),
-            kind @ (Kind::Withdrawn | Kind::Refused) => self.on_turned_back(from, word, kind),
+            Kind::Withdrawn => self.on_withdrawn(from, word),
+            Kind::Removal => self.on_removal(from, word != 0),
             Kind::Credit => {
                 let peer = self.peer(from);
                 peer.spent = peer.spent.saturating_sub(word as usize);

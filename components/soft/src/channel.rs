@@ -167,9 +167,10 @@ impl Channel {
         true
     }
 
-    /// Some frames may be missing. False if no route is left.
+    /// Some frames may be missing, the last confirmation among them. False if no route is left.
     pub fn start_over(&mut self) -> bool {
         self.to_repeat = self.kept.len();
+        self.confirm_soon();
         self.routes
             .iter()
             .position(|route| route.loss.is_none())

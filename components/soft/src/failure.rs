@@ -1,9 +1,11 @@
 //! Links that break, and peers that are lost or removed.
 
+use mica_framework::btl::Module;
 use mica_framework::mtl::prelude::*;
 
 use crate::receive::Place;
 use crate::state::State;
+use crate::wire::{Kind, Words};
 
 impl State {
     pub fn on_interrupted(&mut self, peer: PeerId, cause: &Error) {
@@ -39,6 +41,20 @@ impl State {
         }
         let cause = Error::peer_lost(format_args!("lost {}: {cause}", self.name_of(peer)));
         self.fail_peer(peer, cause);
+    }
+
+    /// Sends a frame to each peer that a receive waits for and that has never been sent one. A btl
+    /// notices that a host has gone silent only if it has a link to it.
+    pub fn greet_awaited_peers(&mut self) {
+        for peer in self.posted.sources() {
+            if self
+                .peers
+                .get(peer)
+                .is_none_or(|state| state.channel.routes.is_empty() && state.controls.is_empty())
+            {
+                self.queue_control(peer, Kind::Credit, 0, Words::default());
+            }
+        }
     }
 
     #[cold]
@@ -78,9 +94,31 @@ impl State {
         }
     }
 
+    pub fn add_peer(&mut self, modules: &mut [Module], peer: PeerId) -> Result<()> {
+        self.peer(peer).failure.clone().map_or(Ok(()), Err)?;
+        self.find_routes(modules, peer)?;
+        let state = self.peer(peer);
+        // If the peer still has this side removed, it will say so again.
+        (state.is_removed, state.has_removed_us) = (false, false);
+        // Sent the first time too: a btl may make its link, and see a loss, only after a frame.
+        self.queue_control(peer, Kind::Removal, 0, Words::default());
+        Ok(())
+    }
+
+    pub fn on_removal(&mut self, from: PeerId, is_removed: bool) {
+        self.enlist(from).has_removed_us = is_removed;
+        if !is_removed && self.peer(from).is_removed {
+            self.queue_control(from, Kind::Removal, 1, Words::default());
+        }
+        if let Some(cause) = self.peer(from).refusal(from) {
+            self.abandon(from, &cause);
+        }
+    }
+
     /// The channel stays as it is, so that both sides still agree if the peer is added again.
     pub fn remove_peer(&mut self, peer: PeerId) {
         self.peer(peer).is_removed = true;
+        self.queue_control(peer, Kind::Removal, 1, Words::default());
         if let Some(cause) = self.peer(peer).refusal(peer) {
             self.abandon(peer, &cause);
         }

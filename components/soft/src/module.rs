@@ -1,6 +1,7 @@
 //! The mtl interface, over the state and the btl modules.
 
 use std::cmp::Reverse;
+use std::time::{Duration, Instant};
 
 use mica_framework::btl::Module;
 use mica_framework::mtl::prelude::*;
@@ -16,7 +17,11 @@ pub struct Soft {
     modules: Vec<Module>,
     state: State,
     has_background_module: bool,
+    /// When to greet the peers that are awaited; `None` on one host, which cannot go silent.
+    next_greeting: Option<Instant>,
 }
+
+const BETWEEN_GREETINGS: Duration = Duration::from_secs(3);
 
 impl Soft {
     /// Gives the btls what a call has left for them.
@@ -45,6 +50,10 @@ impl Mtl for Soft {
             modules,
             state,
             has_background_module,
+            next_greeting: host
+                .job()
+                .spans_hosts()
+                .then(|| Instant::now() + BETWEEN_GREETINGS),
         })
     }
 
@@ -103,6 +112,14 @@ impl Mtl for Soft {
     }
 
     fn before_sleep(&mut self, wait: &mut WaitSet) {
+        if let Some(due) = self.next_greeting.filter(|_| !self.state.posted.is_empty()) {
+            let now = Instant::now();
+            if due <= now {
+                self.next_greeting = Some(now + BETWEEN_GREETINGS);
+                self.state.greet_awaited_peers();
+            }
+            wait.within(due.saturating_duration_since(now));
+        }
         self.modules
             .iter_mut()
             .for_each(|module| module.before_sleep(wait));
@@ -176,15 +193,9 @@ impl Mtl for Soft {
     }
 
     fn add_peer(&mut self, peer: PeerId) -> Result<()> {
-        self.state.enlist(peer).is_removed = false;
-        let connected = self.state.connect(&mut self.modules, peer);
-        if connected.is_ok() {
-            // A btl may make its link only for the first frame, and without one sees no loss.
-            self.state
-                .queue_control(peer, Kind::Credit, 0, Words::default());
-        }
+        let added = self.state.add_peer(&mut self.modules, peer);
         self.work_off();
-        connected
+        added
     }
 
     fn remove_peer(&mut self, peer: PeerId) {

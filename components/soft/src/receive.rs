@@ -176,14 +176,9 @@ impl State {
 
     /// Drops a message from a peer that has been removed.
     pub fn refuse(&mut self, Message { envelope, body }: Message) {
-        match body {
-            Body::Whole(stored) => {
-                self.free(envelope.peer, stored.len());
-                self.store.release(stored);
-            }
-            Body::Offered(offer) => {
-                self.queue_control(envelope.peer, Kind::Refused, offer.send, Words::default())
-            }
+        if let Body::Whole(stored) = body {
+            self.free(envelope.peer, stored.len());
+            self.store.release(stored);
         }
     }
 

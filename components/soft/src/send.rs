@@ -75,11 +75,20 @@ impl State {
 
     /// Finds the routes to a peer on first use. An error means that nothing can be sent to it.
     pub fn connect(&mut self, modules: &mut [Module], to: PeerId) -> Result<()> {
-        if let Some(peer) = self.peers.get(to) {
-            peer.refusal(to).map_or(Ok(()), Err)?;
-            if !peer.channel.routes.is_empty() {
-                return Ok(());
-            }
+        self.peers
+            .get(to)
+            .and_then(|peer| peer.refusal(to))
+            .map_or(Ok(()), Err)?;
+        self.find_routes(modules, to)
+    }
+
+    pub fn find_routes(&mut self, modules: &mut [Module], to: PeerId) -> Result<()> {
+        if self
+            .peers
+            .get(to)
+            .is_some_and(|peer| !peer.channel.routes.is_empty())
+        {
+            return Ok(());
         }
         let known = self.host.peer(to)?;
         let found = routes::find(&known, modules, &self.passed_over);
@@ -134,13 +143,11 @@ impl State {
 
     /// Says whether the peer can leave the backlog.
     fn send_to(&mut self, modules: &mut [Module], to: PeerId, steps: &mut usize) -> bool {
-        if self.peer(to).channel.routes.is_empty() {
-            match self.connect(modules, to) {
+        if self.peer(to).channel.routes.is_empty() && self.peer(to).failure.is_none() {
+            match self.find_routes(modules, to) {
                 Ok(()) => *steps += 1,
-                // Adding the peer will put it back.
-                Err(cause)
-                    if cause.kind() == ErrorKind::PeerUnknown || self.peer(to).is_removed =>
-                {
+                // If it is added later, that puts it back.
+                Err(cause) if cause.kind() == ErrorKind::PeerUnknown => {
                     return true;
                 }
                 Err(cause) => self.fail_peer(to, cause),
@@ -168,7 +175,7 @@ impl State {
             *steps += 1;
         }
         let peer = self.peer(to);
-        if peer.sends.is_empty() && peer.controls.is_empty() && !peer.is_removed {
+        if peer.sends.is_empty() && peer.controls.is_empty() && peer.refusal(to).is_none() {
             let whole = piece_size(&peer.channel.lane().caps, 0).min(peer.channel.max_payload);
             peer.express_below = whole.min(peer.eager_limit) + 1;
         }

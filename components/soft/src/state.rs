@@ -75,16 +75,28 @@ pub struct PeerState {
     /// For errors, once connected.
     pub name: Option<String>,
     pub is_removed: bool,
+    pub has_removed_us: bool,
     pub failure: Option<Error>,
 }
 
 impl PeerState {
     /// Why nothing can be sent to this peer or awaited from it.
     pub fn refusal(&self, peer: PeerId) -> Option<Error> {
-        let removed = || Error::peer_lost(format_args!("peer {} has been removed", peer.0));
-        self.failure
-            .clone()
-            .or_else(|| self.is_removed.then(removed))
+        let removal = |how| Some(Error::peer_lost(format_args!("peer {} {how}", peer.0)));
+        match self {
+            Self {
+                failure: Some(cause),
+                ..
+            } => Some(cause.clone()),
+            Self {
+                is_removed: true, ..
+            } => removal("has been removed"),
+            Self {
+                has_removed_us: true,
+                ..
+            } => removal("has removed this endpoint"),
+            _ => None,
+        }
     }
 }
 

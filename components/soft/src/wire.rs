@@ -36,8 +36,8 @@ pub enum Kind {
     Withdraw,
     /// The id of a send that has been withdrawn.
     Withdrawn,
-    /// The id of a send whose receiver has removed this peer.
-    Refused,
+    /// 1 if the sender has removed the receiver from its peers, 0 if it has added it.
+    Removal,
     /// Bytes of the budget that are free again.
     Credit,
     /// Asks for a `Confirm`.
@@ -49,7 +49,7 @@ pub enum Kind {
 const KINDS: [Kind; 14] = {
     use Kind::*;
     [
-        Eager, Begin, Piece, Offer, Accept, Placed, Done, Withdraw, Withdrawn, Refused, Credit,
+        Eager, Begin, Piece, Offer, Accept, Placed, Done, Withdraw, Withdrawn, Removal, Credit,
         Query, Confirm, Data,
     ]
 };

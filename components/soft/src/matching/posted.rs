@@ -59,6 +59,12 @@ impl Posted {
         Some(self.remove(slot))
     }
 
+    /// The peer of each receive that names one.
+    pub fn sources(&self) -> Vec<PeerId> {
+        let sources = self.entries.iter().map(|(_, entry)| entry.pattern.peer);
+        sources.filter(|&peer| peer != PeerId::ANY).collect()
+    }
+
     /// Takes out the receives that only `peer` could satisfy.
     pub fn take_from(&mut self, peer: PeerId) -> Vec<Incoming> {
         let slots = self

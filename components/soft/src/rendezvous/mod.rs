@@ -16,7 +16,7 @@ use slotmap::{Key, KeyData, SlotMap, new_key_type};
 use crate::direct::Registered;
 use crate::method::Trial;
 use crate::state::State;
-use crate::wire::{Accept, Data, Kind, Offer, Words};
+use crate::wire::{Accept, Data, Offer};
 
 // Ids are not reused soon, so a late frame cannot be taken for another message's.
 new_key_type! {
@@ -120,20 +120,14 @@ fn word(id: impl Key) -> u64 {
 }
 
 impl State {
-    /// Fails every rendezvous with the peer, and tells it so, in case it is only removed.
+    /// Fails every rendezvous with the peer.
     pub fn abandon_rendezvous(&mut self, peer: PeerId, cause: &Error) {
         let sends = self
             .rendezvous
             .sends
             .iter()
             .filter(|(_, it)| it.send.envelope().peer == peer);
-        for (id, accepted) in sends
-            .map(|(id, it)| (id, it.accepted.clone()))
-            .collect::<Vec<_>>()
-        {
-            if let Some(accept) = accepted {
-                self.queue_control(peer, Kind::Placed, accept.receive, Words::new([0]));
-            }
+        for id in sends.map(|(id, _)| id).collect::<Vec<_>>() {
             self.end_send(id, |send| send.fail(cause.clone()));
         }
         let receives = self
@@ -142,8 +136,6 @@ impl State {
             .iter()
             .filter(|(_, it)| it.envelope.peer == peer);
         for id in receives.map(|(id, _)| id).collect::<Vec<_>>() {
-            let send = self.rendezvous.receives[id].offer.send;
-            self.queue_control(peer, Kind::Refused, send, Words::default());
             self.fail_receive(id, cause.clone());
         }
     }

@@ -204,12 +204,9 @@ impl State {
         }
     }
 
-    pub fn on_turned_back(&mut self, from: PeerId, send: u64, kind: Kind) {
+    pub fn on_withdrawn(&mut self, from: PeerId, send: u64) {
         if self.rendezvous.sending(from, send).is_some() {
-            self.end_send(id(send), |send| match kind {
-                Kind::Withdrawn => send.cancelled(),
-                _ => send.fail(Error::peer_lost("the receiver has removed this peer")),
-            });
+            self.end_send(id(send), Outgoing::cancelled);
         }
     }
 

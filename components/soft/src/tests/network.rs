@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use mica_framework::btl::prelude::*;
 use mica_framework::btl::{self, Registration, Started, Transfer};
-use mica_framework::{Btls, Components, Job, JobInfo, Mac, ReadRegion, Span, WriteRegion, av, fifo};
+use mica_framework::{
+    Btls, Components, Job, JobInfo, Mac, ReadRegion, Span, WriteRegion, av, fifo,
+};
 
 const QUEUE_LENGTH: usize = 6;
 
@@ -48,7 +50,11 @@ impl Network {
 
     /// Puts a frame on a link, as a faulty peer might.
     pub fn inject(&mut self, from: u32, to: u32, header: Header, payload: Vec<u8>) {
-        self.links.entry((0, from, to)).or_default().queue.push_back((header, payload));
+        self.links
+            .entry((0, from, to))
+            .or_default()
+            .queue
+            .push_back((header, payload));
     }
 }
 
@@ -66,13 +72,31 @@ impl Port {
     pub fn of_new_network(plan: Plan, ranks: u32, seed: u64) -> Self {
         let (links, addresses, cut, dead) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
-        let network = Network { plan, random, links, ranks, addresses, cut, dead, registrations: 0 };
+        let network = Network {
+            plan,
+            random,
+            links,
+            ranks,
+            addresses,
+            cut,
+            dead,
+            registrations: 0,
+        };
         let (transfers, reported_lost) = Default::default();
-        Self { network: Arc::new(Mutex::new(network)), rank: 0, module: 0, transfers, reported_lost }
+        Self {
+            network: Arc::new(Mutex::new(network)),
+            rank: 0,
+            module: 0,
+            transfers,
+            reported_lost,
+        }
     }
 
     pub fn host(&self, rank: u32) -> Host {
-        let port = Arc::new(Self { rank, ..self.clone() });
+        let port = Arc::new(Self {
+            rank,
+            ..self.clone()
+        });
         Host::new(port.clone(), port)
     }
 
@@ -88,7 +112,10 @@ impl Port {
         }
         let works = !network.one_in(denies_every);
         if works {
-            let (from, to) = (std::ptr::with_exposed_provenance::<u8>(from), std::ptr::with_exposed_provenance_mut(to));
+            let (from, to) = (
+                std::ptr::with_exposed_provenance::<u8>(from),
+                std::ptr::with_exposed_provenance_mut(to),
+            );
             // SAFETY: both are buffers of operations in flight, in this process.
             unsafe { std::ptr::copy(from, to, transfer.local.len()) };
         }
@@ -96,7 +123,11 @@ impl Port {
             self.transfers.push((transfer.token, works));
             return Ok(Started::Pending);
         }
-        if works { Ok(Started::Done) } else { Err(Error::failed("denied")) }
+        if works {
+            Ok(Started::Done)
+        } else {
+            Err(Error::failed("denied"))
+        }
     }
 }
 
@@ -123,8 +154,14 @@ impl Btl for Port {
         let mut network = self.network();
         assert!(payload.len() <= network.plan.modules[self.module].max_payload);
         let breaks_every = network.plan.breaks_every;
-        let (breaks, survivors) = (network.one_in(breaks_every), network.random.usize(..=QUEUE_LENGTH));
-        let link = network.links.entry((self.module, self.rank, to.0)).or_default();
+        let (breaks, survivors) = (
+            network.one_in(breaks_every),
+            network.random.usize(..=QUEUE_LENGTH),
+        );
+        let link = network
+            .links
+            .entry((self.module, self.rank, to.0))
+            .or_default();
         if link.dialling > 0 {
             link.dialling -= 1;
             return Sent::Connecting;
@@ -145,25 +182,48 @@ impl Btl for Port {
     fn progress(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
         let network = &mut *self.network.lock().unwrap();
         for (token, worked) in self.transfers.drain(..) {
-            inbox.transferred(token, if worked { Ok(()) } else { Err(Error::failed("denied")) });
+            inbox.transferred(
+                token,
+                if worked {
+                    Ok(())
+                } else {
+                    Err(Error::failed("denied"))
+                },
+            );
         }
         let peer = network.random.u32(..network.ranks);
         let is_dead = network.dead.contains(&peer);
         if network.cut.contains(&self.module) || is_dead {
             if !self.reported_lost.contains(&peer) {
                 self.reported_lost.push(peer);
-                inbox.lost(PeerId(peer), if is_dead { Error::peer_lost("it died") } else { Error::failed("cut") });
+                inbox.lost(
+                    PeerId(peer),
+                    if is_dead {
+                        Error::peer_lost("it died")
+                    } else {
+                        Error::failed("cut")
+                    },
+                );
             }
             return Ok(0);
         }
-        if let Some(link) = network.links.get_mut(&(self.module, self.rank, peer)).filter(|link| link.is_broken) {
+        if let Some(link) = network
+            .links
+            .get_mut(&(self.module, self.rank, peer))
+            .filter(|link| link.is_broken)
+        {
             (link.is_broken, link.dialling) = (false, network.random.u32(..4));
             inbox.interrupted(PeerId(peer), Error::failed("reset"));
         }
-        let Some(link) = network.links.get_mut(&(self.module, peer, self.rank)) else { return Ok(0) };
+        let Some(link) = network.links.get_mut(&(self.module, peer, self.rank)) else {
+            return Ok(0);
+        };
         let count = network.random.usize(..=link.queue.len());
         for (header, payload) in link.queue.drain(..count) {
-            match inbox.landing(PeerId(peer), header, payload.len()).filter(|_| network.random.bool()) {
+            match inbox
+                .landing(PeerId(peer), header, payload.len())
+                .filter(|_| network.random.bool())
+            {
                 Some(landing) => {
                     landing.copy_from_slice(&payload);
                     inbox.landed(PeerId(peer), header, payload.len());
@@ -188,11 +248,19 @@ impl Btl for Port {
     }
 
     fn put(&mut self, _: PeerId, transfer: &Transfer) -> Result<Started> {
-        self.copy(transfer.local.address(), transfer.remote_address as usize, transfer)
+        self.copy(
+            transfer.local.address(),
+            transfer.remote_address as usize,
+            transfer,
+        )
     }
 
     fn get(&mut self, _: PeerId, transfer: &Transfer) -> Result<Started> {
-        self.copy(transfer.remote_address as usize, transfer.local.address(), transfer)
+        self.copy(
+            transfer.remote_address as usize,
+            transfer.local.address(),
+            transfer,
+        )
     }
 }
 
@@ -203,7 +271,13 @@ impl Job for Port {
 
     fn peer(&self, peer: PeerId) -> Result<Peer> {
         // All ranks have the same modules, so one address serves.
-        Ok(Peer::new(peer, peer.0.into(), true, &format!("rank {}", peer.0), &self.network().addresses[0]))
+        Ok(Peer::new(
+            peer,
+            peer.0.into(),
+            true,
+            &format!("rank {}", peer.0),
+            &self.network().addresses[0],
+        ))
     }
 
     fn identify(&self, name: u64) -> Option<PeerId> {
@@ -218,8 +292,20 @@ impl Job for Port {
 impl Components for Port {
     fn open_btls(&self, _: &Host) -> Result<Btls> {
         let count = self.network().plan.modules.len();
-        let modules = (0..count).map(|module| btl::Module::new("simulated", 1, Self { module, ..self.clone() }));
-        Ok(Btls { modules: modules.collect::<Result<_>>()?, passed_over: "tcp is excluded".into() })
+        let modules = (0..count).map(|module| {
+            btl::Module::new(
+                "simulated",
+                1,
+                Self {
+                    module,
+                    ..self.clone()
+                },
+            )
+        });
+        Ok(Btls {
+            modules: modules.collect::<Result<_>>()?,
+            passed_over: "tcp is excluded".into(),
+        })
     }
 
     fn open_av(&self, _: &Host, _: &av::Options) -> Result<av::Module> {

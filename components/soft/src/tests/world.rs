@@ -43,7 +43,11 @@ pub struct World {
 }
 
 pub fn envelope(peer: u32, tag: i32) -> Envelope {
-    Envelope { context: 0, peer: PeerId(peer), tag }
+    Envelope {
+        context: 0,
+        peer: PeerId(peer),
+        tag,
+    }
 }
 
 /// The bytes of a message, which differ with its length.
@@ -58,21 +62,39 @@ impl World {
     pub fn new(plan: Plan, size: u32, running: u32, seed: u64) -> Self {
         let port = Port::of_new_network(plan, size, seed);
         let method = ["fastest", "fragments", "get", "split"][seed as usize % 4];
-        let config = Config { unexpected_budget: Size(0), large_messages: method.into() };
-        let ranks: Vec<_> = (0..running).map(|rank| Soft::open(&config, &port.host(rank)).unwrap()).collect();
+        let config = Config {
+            unexpected_budget: Size(0),
+            large_messages: method.into(),
+        };
+        let ranks: Vec<_> = (0..running)
+            .map(|rank| Soft::open(&config, &port.host(rank)).unwrap())
+            .collect();
         port.network().addresses = ranks.iter().map(Soft::address).collect();
-        Self { ranks, calls: Vec::new(), port, random: fastrand::Rng::with_seed(!seed) }
+        Self {
+            ranks,
+            calls: Vec::new(),
+            port,
+            random: fastrand::Rng::with_seed(!seed),
+        }
     }
 
     /// Records a call, whose buffer is contiguous three times in four.
     fn call(&mut self, rank: u32, bytes: Vec<u8>) -> (usize, Buffer) {
-        let call = Box::new(Call { rank, operation: Operation::new(), memory: bytes.into() });
+        let call = Box::new(Call {
+            rank,
+            operation: Operation::new(),
+            memory: bytes.into(),
+        });
         let (start, len) = {
             let mut memory = call.memory.lock().unwrap();
             (memory.as_mut_ptr(), memory.len())
         };
         let is_packed = self.random.u8(..4) == 0;
-        let buffer = if is_packed { Buffer::packed(&raw const *call, len) } else { Buffer::contiguous(start, len) };
+        let buffer = if is_packed {
+            Buffer::packed(&raw const *call, len)
+        } else {
+            Buffer::contiguous(start, len)
+        };
         self.calls.push(call);
         (self.calls.len() - 1, buffer)
     }
@@ -83,7 +105,9 @@ impl World {
         // SAFETY: the call and its memory outlive the ranks.
         let send = unsafe { self.calls[index].operation.start_send(to, buffer, mode) };
         let mtl = &mut self.ranks[rank as usize];
-        match mode == SendMode::Standard && send.bytes().is_some_and(|bytes| mtl.try_send(&to, bytes)) {
+        match mode == SendMode::Standard
+            && send.bytes().is_some_and(|bytes| mtl.try_send(&to, bytes))
+        {
             true => send.complete(),
             false => mtl.send(send),
         }
@@ -96,7 +120,12 @@ impl World {
         let receive = unsafe { self.calls[index].operation.start_receive(from, buffer) };
         let mtl = &mut self.ranks[rank as usize];
         // Claiming first must give the same match.
-        match self.random.bool().then(|| mtl.probe(&from, true).ok().flatten()).flatten() {
+        match self
+            .random
+            .bool()
+            .then(|| mtl.probe(&from, true).ok().flatten())
+            .flatten()
+        {
             Some(found) => mtl.receive_claimed(found.claim, receive),
             None => mtl.receive(receive),
         }
@@ -104,7 +133,9 @@ impl World {
     }
 
     pub fn cancel(&mut self, call: usize) {
-        let Call { rank, operation, .. } = &*self.calls[call];
+        let Call {
+            rank, operation, ..
+        } = &*self.calls[call];
         self.ranks[*rank as usize].cancel(operation.id(), &operation.envelope());
     }
 
