@@ -132,7 +132,7 @@ fn wrap(&Argument { name, kind }: &Argument) -> String {
     };
     let address = format!("unsafe {{ Address::new({name}, {name:?}) }}");
     match (raw(kind), integer) {
-        ("u32", _) => format!("Handle::new({name}, {name:?})"),
+        ("u32", _) => format!("Handle::<{}>::new({name}, {name:?})", kind.base),
         ("*mut u8", Some(width)) => format!("IntPtr({address}, {width})"),
         (_, Some(width)) => format!("Int::new({name} as i64, {width}, {name:?})"),
         _ if kind.is_handle() => format!("HandlePtr::new({address})"),

@@ -40,7 +40,8 @@ fn mpich_headers() -> Option<PathBuf> {
         return Some(folder);
     }
     let reason = format!("MPICH's headers are not in {}", folder.display());
-    assert!(env::var_os("CI").is_none(), "{reason}");
+    // No Debian package has them; `.ci/full` installs them and sets the variable.
+    assert!(env::var_os("PEERS").is_none(), "{reason}");
     eprintln!("skipped: {reason}");
     None
 }

@@ -1,0 +1,135 @@
+//! Handles, and pointers to them.
+
+use std::marker::PhantomData;
+
+use super::Address;
+use crate::Abi;
+use crate::failure::{Failure, Result};
+use crate::objects::Object;
+
+/// What the program says is a handle of a `T`.
+pub struct Handle<T> {
+    pub raw: u32,
+    pub name: &'static str,
+    object: PhantomData<T>,
+}
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Handle<T> {}
+
+impl<T> Handle<T> {
+    #[inline]
+    pub fn new(raw: u32, name: &'static str) -> Self {
+        Self {
+            raw,
+            name,
+            object: PhantomData,
+        }
+    }
+}
+
+impl<T: Object> Handle<T> {
+    #[inline]
+    pub fn is_null(self) -> bool {
+        self.raw == T::KIND.null.handle()
+    }
+
+    /// The object. By the caller's contract it stays until this call returns or frees it.
+    #[inline]
+    pub fn get(self) -> Result<&'static T> {
+        match T::find(self.raw) {
+            Some(object) => Ok(object),
+            None => Err(Failure::handle(T::KIND, self.name, self.raw)),
+        }
+    }
+
+    /// The object, unless it is predefined and so cannot be freed.
+    pub fn freeable(self) -> Result<&'static T> {
+        let object = self.get()?;
+        if T::table().get(self.raw).is_none() {
+            let problem = "is predefined and cannot be freed";
+            return Err(Failure::argument(T::KIND.class, self.name, problem));
+        }
+        Ok(object)
+    }
+}
+
+/// A pointer to one handle or to an array of them.
+pub struct HandlePtr<T> {
+    address: Address,
+    object: PhantomData<T>,
+}
+
+impl<T> Clone for HandlePtr<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for HandlePtr<T> {}
+
+impl<T> HandlePtr<T> {
+    #[inline]
+    pub fn new(address: Address) -> Self {
+        Self {
+            address,
+            object: PhantomData,
+        }
+    }
+
+    /// Fails for a null pointer, before a call does something that it could not report.
+    #[inline]
+    pub fn check(self) -> Result {
+        self.address.required::<u8>().map(drop)
+    }
+
+    #[inline]
+    pub fn at(self, index: usize) -> Result<Handle<T>> {
+        // The low half of a pointer comes first.
+        let raw = self.address.read(index * Abi::pick(2, 1))?;
+        Ok(Handle::new(raw, self.address.name))
+    }
+
+    #[inline]
+    pub fn handle(self) -> Result<Handle<T>> {
+        self.at(0)
+    }
+
+    #[inline]
+    pub fn set_at(self, index: usize, raw: u32) -> Result {
+        match Abi::current() {
+            Abi::Standard => self.address.write(index, raw as usize),
+            Abi::Mpich => self.address.write(index, raw),
+        }
+    }
+
+    #[inline]
+    pub fn set(self, raw: u32) -> Result {
+        self.set_at(0, raw)
+    }
+}
+
+impl<T: Object> HandlePtr<T> {
+    pub fn set_null(self) -> Result {
+        self.set(T::KIND.null.handle())
+    }
+
+    /// Gives `object` a handle, and stores that here.
+    pub fn create(self, object: T) -> Result {
+        self.check()?;
+        self.set(T::table().insert(object)?.0)
+    }
+
+    /// Drops the object whose handle is here, and leaves the null handle.
+    pub fn free(self) -> Result {
+        let handle = self.handle()?;
+        handle.freeable()?;
+        T::table().remove(handle.raw);
+        self.set_null()
+    }
+}

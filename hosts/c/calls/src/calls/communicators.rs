@@ -1,0 +1,302 @@
+//! Communicators and intercommunicators (MPI 5.0, sections 7.4, 7.6 and 7.8).
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use mica::{Communicator, ErrorClass, Group, Rank, Tag};
+
+use super::attributes;
+use super::groups::{return_group, return_relation};
+use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr};
+use crate::constants::*;
+use crate::failure::{Failure, Result};
+use crate::objects::errhandler::Assigned;
+use crate::objects::{Comm, Errhandler, Info, Request};
+use crate::process;
+
+/// Stores a handle for a communicator made from `parent`, or the null handle if there is none.
+pub fn return_child(
+    parent: Handle<Comm>,
+    child: Option<Communicator>,
+    result: HandlePtr<Comm>,
+) -> Result {
+    match child {
+        Some(child) => result.create(parent.get()?.child(child)),
+        None => result.set_null(),
+    }
+}
+
+pub fn comm_size(comm: Handle<Comm>, size: IntPtr) -> Result {
+    size.set(comm.communicator()?.size())
+}
+
+pub fn comm_rank(comm: Handle<Comm>, rank: IntPtr) -> Result {
+    rank.set(comm.communicator()?.rank())
+}
+
+pub fn comm_group(comm: Handle<Comm>, group: HandlePtr<Group>) -> Result {
+    return_group(comm.communicator()?.group().clone(), group)
+}
+
+pub fn comm_compare(first: Handle<Comm>, second: Handle<Comm>, result: IntPtr) -> Result {
+    return_relation(
+        first.communicator()?.compare(second.communicator()?),
+        result,
+    )
+}
+
+fn return_duplicate(
+    comm: Handle<Comm>,
+    duplicate: Communicator,
+    hints: &mica::Info,
+    new: HandlePtr<Comm>,
+) -> Result {
+    duplicate.set_info(hints);
+    new.set_null()?;
+    new.set(attributes::adopt(comm, comm.get()?.child(duplicate))?)
+}
+
+fn no_hints() -> Handle<Info> {
+    Handle::new(MPI_INFO_NULL.handle(), "info")
+}
+
+pub fn comm_dup(comm: Handle<Comm>, new: HandlePtr<Comm>) -> Result {
+    comm_dup_with_info(comm, no_hints(), new)
+}
+
+pub fn comm_dup_with_info(comm: Handle<Comm>, info: Handle<Info>, new: HandlePtr<Comm>) -> Result {
+    let (communicator, hints) = (comm.communicator()?, info.hints()?);
+    new.check()?;
+    return_duplicate(comm, communicator.duplicate()?, &hints, new)
+}
+
+pub fn comm_idup(comm: Handle<Comm>, new: HandlePtr<Comm>, request: HandlePtr<Request>) -> Result {
+    comm_idup_with_info(comm, no_hints(), new, request)
+}
+
+pub fn comm_idup_with_info(
+    comm: Handle<Comm>,
+    info: Handle<Info>,
+    new: HandlePtr<Comm>,
+    request: HandlePtr<Request>,
+) -> Result {
+    let (communicator, hints) = (comm.communicator()?, info.hints()?);
+    new.check()?;
+    request.check()?;
+    let (duplicate, agreement) = communicator.start_duplicate()?;
+    request.start_task(comm.raw, Box::pin(agreement))?;
+    return_duplicate(comm, duplicate, &hints, new)
+}
+
+pub fn comm_create(comm: Handle<Comm>, group: Handle<Group>, new: HandlePtr<Comm>) -> Result {
+    return_child(comm, comm.communicator()?.create(group.get()?)?, new)
+}
+
+pub fn comm_create_group(
+    comm: Handle<Comm>,
+    group: Handle<Group>,
+    tag: Int,
+    new: HandlePtr<Comm>,
+) -> Result {
+    return_child(
+        comm,
+        comm.communicator()?
+            .create_group(group.get()?, tag.tag()?)?,
+        new,
+    )
+}
+
+/// The tag that stands for a string on every rank.
+fn tag_of(stringtag: Address) -> Result<Tag> {
+    let mut hasher = DefaultHasher::new();
+    stringtag.text()?.hash(&mut hasher);
+    let tags = process::universe()?.world().tag_upper_bound() as u64 + 1;
+    Ok((hasher.finish() % tags) as Tag)
+}
+
+fn return_orphan(
+    made: Option<Communicator>,
+    info: Handle<Info>,
+    handler: Handle<Errhandler>,
+    new: HandlePtr<Comm>,
+) -> Result {
+    let Some(made) = made else {
+        return new.set_null();
+    };
+    made.set_info(&info.hints()?);
+    let handler = if handler.is_null() {
+        Assigned::default()
+    } else {
+        Assigned::new::<Comm>(handler)?
+    };
+    new.create(Comm::new(made, handler))
+}
+
+pub fn comm_create_from_group(
+    group: Handle<Group>,
+    stringtag: Address,
+    info: Handle<Info>,
+    handler: Handle<Errhandler>,
+    new: HandlePtr<Comm>,
+) -> Result {
+    let made = process::universe()?
+        .world()
+        .create_group(group.get()?, tag_of(stringtag)?)?;
+    return_orphan(made, info, handler, new)
+}
+
+pub fn comm_split(comm: Handle<Comm>, color: Int, key: Int, new: HandlePtr<Comm>) -> Result {
+    let communicator = comm.communicator()?;
+    if color.value < 0 && !color.is(MPI_UNDEFINED) {
+        return Err(color.invalid(ErrorClass::Arg, "must be MPI_UNDEFINED or not negative"));
+    }
+    let color = (color.value >= 0).then_some(color.int());
+    return_child(comm, communicator.split(color, key.int())?, new)
+}
+
+pub fn comm_split_type(
+    comm: Handle<Comm>,
+    kind: Int,
+    key: Int,
+    info: Handle<Info>,
+    new: HandlePtr<Comm>,
+) -> Result {
+    let (communicator, hints) = (comm.communicator()?, info.hints()?);
+    // The one resource that Mica knows is a host's memory; any other gives the null communicator.
+    let names_memory = hints.get("mpi_hw_resource_type") == Some("mpi_shared_memory");
+    let kinds = [
+        (MPI_COMM_TYPE_SHARED, true),
+        (MPI_COMM_TYPE_HW_GUIDED, names_memory),
+        (MPI_COMM_TYPE_RESOURCE_GUIDED, names_memory),
+        (MPI_COMM_TYPE_HW_UNGUIDED, false),
+        (MPI_UNDEFINED, false),
+    ];
+    let made = match kind.choice(
+        &kinds,
+        ErrorClass::Arg,
+        "must be MPI_COMM_TYPE_* or MPI_UNDEFINED",
+    )? {
+        true => communicator.split_shared(key.int())?,
+        false => communicator.split(None, key.int())?,
+    };
+    return_child(comm, made, new)
+}
+
+pub fn comm_free(comm: HandlePtr<Comm>) -> Result {
+    let handle = comm.handle()?;
+    let release = || {
+        handle.freeable()?;
+        attributes::clear(handle)?;
+        let communicator = handle.communicator()?;
+        Ok(communicator
+            .send_buffer()
+            .detach(communicator.engine())
+            .map(drop)?)
+    };
+    release().map_err(|failure: Failure| failure.owned_by(handle.raw))?;
+    comm.free()
+}
+
+/// Pending operations keep what they need of a communicator, so this need not wait for them.
+pub fn comm_disconnect(comm: HandlePtr<Comm>) -> Result {
+    comm_free(comm)
+}
+
+/// No process of Mica's was spawned.
+pub fn comm_get_parent(parent: HandlePtr<Comm>) -> Result {
+    parent.set_null()
+}
+
+pub fn comm_set_name(comm: Handle<Comm>, name: Address) -> Result {
+    comm.communicator()?.set_name(&name.text()?);
+    Ok(())
+}
+
+pub fn comm_get_name(comm: Handle<Comm>, name: Address, length: IntPtr) -> Result {
+    let text = if comm.is_null() {
+        "MPI_COMM_NULL".to_owned()
+    } else {
+        comm.communicator()?.name()
+    };
+    name.return_text(&text, MPI_MAX_OBJECT_NAME, length)
+}
+
+pub fn comm_set_info(comm: Handle<Comm>, info: Handle<Info>) -> Result {
+    comm.communicator()?.set_info(&info.hints()?);
+    Ok(())
+}
+
+pub fn comm_get_info(comm: Handle<Comm>, info: HandlePtr<Info>) -> Result {
+    info.create(Info::new(comm.communicator()?.info()))
+}
+
+pub fn comm_test_inter(comm: Handle<Comm>, flag: IntPtr) -> Result {
+    flag.set(comm.communicator()?.is_inter())
+}
+
+fn remote_group(comm: Handle<Comm>) -> Result<&'static Group> {
+    let group = comm.communicator()?.remote_group();
+    group.ok_or_else(|| {
+        Failure::argument(ErrorClass::Comm, comm.name, "is not an intercommunicator")
+    })
+}
+
+pub fn comm_remote_size(comm: Handle<Comm>, size: IntPtr) -> Result {
+    size.set(remote_group(comm)?.size())
+}
+
+pub fn comm_remote_group(comm: Handle<Comm>, group: HandlePtr<Group>) -> Result {
+    return_group(remote_group(comm)?.clone(), group)
+}
+
+pub fn intercomm_create(
+    local: Handle<Comm>,
+    leader: Int,
+    bridge: Handle<Comm>,
+    remote_leader: Int,
+    tag: Int,
+    new: HandlePtr<Comm>,
+) -> Result {
+    let communicator = local.communicator()?;
+    let leader = leader.rank(communicator.size())?;
+    let bridge = if communicator.rank() == leader {
+        let bridge = bridge.communicator()?;
+        Some((bridge, remote_leader.rank(bridge.peer_count())?))
+    } else {
+        None
+    };
+    return_child(
+        local,
+        Some(communicator.create_inter(leader, bridge, tag.tag()?)?),
+        new,
+    )
+}
+
+pub fn intercomm_create_from_groups(
+    local: Handle<Group>,
+    leader: Int,
+    remote: Handle<Group>,
+    remote_leader: Int,
+    stringtag: Address,
+    info: Handle<Info>,
+    handler: Handle<Errhandler>,
+    new: HandlePtr<Comm>,
+) -> Result {
+    let (world, tag) = (process::universe()?.world(), tag_of(stringtag)?);
+    let (local, remote) = (local.get()?, remote.get()?);
+    let Some(own) = world
+        .create_group(local, tag)?
+        .filter(|_| remote.size() > 0)
+    else {
+        return new.set_null();
+    };
+    let bridge = (
+        &world,
+        remote.peer(remote_leader.rank(remote.size())?) as Rank,
+    );
+    let made = own.create_inter(leader.rank(own.size())?, Some(bridge), tag)?;
+    return_orphan(Some(made), info, handler, new)
+}
+
+pub fn intercomm_merge(comm: Handle<Comm>, high: Int, new: HandlePtr<Comm>) -> Result {
+    return_child(comm, Some(comm.communicator()?.merge(high.flag())?), new)
+}

@@ -1,0 +1,317 @@
+//! The wait, test and get-status families (MPI 5.0, sections 3.7.3 to 3.7.6).
+//!
+//! They differ in how many requests they are after (one, any, some, all) and in their [`Manner`].
+
+use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr, StatusPtr};
+use crate::failure::{Failure, Result};
+use crate::objects::{Object, Request};
+use crate::process;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Manner {
+    /// Blocks, and retires the requests that it reports.
+    Wait,
+    /// Makes progress once, and retires the requests that it reports.
+    Test,
+    /// Makes progress once, and changes no request.
+    Peek,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// The null request, or a persistent one that is not started.
+    Idle,
+    Pending,
+    Done,
+}
+
+#[inline]
+fn state(handle: Handle<Request>) -> Result<State> {
+    if handle.raw == Request::SENT {
+        return Ok(State::Done);
+    }
+    if handle.is_null() {
+        return Ok(State::Idle);
+    }
+    let operation = &handle.get()?.operation;
+    Ok(match (operation.is_active(), operation.is_done()) {
+        (false, _) => State::Idle,
+        (true, false) => State::Pending,
+        (true, true) => State::Done,
+    })
+}
+
+/// Makes progress in this manner until `look` finds something, and returns what it found last.
+fn seek<T>(manner: Manner, look: impl Fn() -> Result<Option<T>>) -> Result<Option<T>> {
+    if let Some(found) = look()? {
+        return Ok(Some(found));
+    }
+    let engine = process::engine()?;
+    match manner {
+        Manner::Wait => engine.wait_until(|| !matches!(look(), Ok(None))),
+        Manner::Test | Manner::Peek => engine.progress(),
+    }
+    look()
+}
+
+/// Stores how request `index` ended. Unless the manner is to wait, it is not pending.
+#[inline(always)]
+fn conclude(
+    manner: Manner,
+    requests: HandlePtr<Request>,
+    index: usize,
+    status: StatusPtr,
+) -> Result {
+    let handle = requests.at(index)?;
+    if handle.raw == Request::SENT || handle.is_null() {
+        if manner != Manner::Peek {
+            requests.set_at(index, Request::KIND.null.handle())?;
+        }
+        return status.set_empty();
+    }
+    let request = handle.get()?;
+    let (operation, owner) = (&request.operation, request.owner);
+    if !operation.is_active() {
+        return status.set_empty();
+    }
+    let outcome = match manner {
+        Manner::Wait => operation.wait(process::engine()?),
+        Manner::Test => operation.finish(),
+        Manner::Peek => operation.peek(),
+    };
+    if manner != Manner::Peek && request.persistent.is_none() {
+        Request::table().remove(handle.raw);
+        requests.set_at(index, Request::KIND.null.handle())?;
+    }
+    status
+        .report(outcome)
+        .map_err(|failure| failure.owned_by(owner))
+}
+
+/// Concludes the requests at `indices`. Each status gets its request's error code.
+#[inline(always)]
+fn conclude_many(
+    manner: Manner,
+    requests: HandlePtr<Request>,
+    indices: impl Iterator<Item = usize>,
+    statuses: StatusPtr,
+) -> Result {
+    let mut first_failure = None;
+    for (position, index) in indices.enumerate() {
+        let status = statuses.at(position);
+        match conclude(manner, requests, index, status) {
+            Ok(()) => status.set_error(0)?,
+            Err(failure) => {
+                // A bad handle is a bad argument, and no outcome of a request.
+                state(requests.at(index)?)?;
+                status.set_error(failure.code())?;
+                first_failure.get_or_insert_with(|| failure.in_status(index));
+            }
+        }
+    }
+    first_failure.map_or(Ok(()), Err::<(), Failure>)
+}
+
+fn test_one(
+    manner: Manner,
+    request: HandlePtr<Request>,
+    flag: IntPtr,
+    status: StatusPtr,
+) -> Result {
+    let handle = request.handle()?;
+    let done = seek(manner, || {
+        Ok((state(handle)? != State::Pending).then_some(()))
+    })?;
+    flag.set(done.is_some())?;
+    done.map_or(Ok(()), |()| conclude(manner, request, 0, status))
+}
+
+#[inline]
+pub fn wait(request: HandlePtr<Request>, status: StatusPtr) -> Result {
+    conclude(Manner::Wait, request, 0, status)
+}
+
+pub fn test(request: HandlePtr<Request>, flag: IntPtr, status: StatusPtr) -> Result {
+    test_one(Manner::Test, request, flag, status)
+}
+
+pub fn request_get_status(request: Handle<Request>, flag: IntPtr, status: StatusPtr) -> Result {
+    let mut handle = request.raw as usize;
+    // SAFETY: `handle` holds a handle in the form of either ABI, and outlives this.
+    let request = HandlePtr::new(unsafe { Address::new((&raw mut handle).cast(), request.name) });
+    test_one(Manner::Peek, request, flag, status)
+}
+
+/// Progress serves all requests whichever is waited for, so they are waited for in turn.
+#[inline]
+pub fn waitall(count: Int, requests: HandlePtr<Request>, statuses: StatusPtr) -> Result {
+    conclude_many(Manner::Wait, requests, 0..count.count()?, statuses)
+}
+
+fn test_all(
+    manner: Manner,
+    count: Int,
+    requests: HandlePtr<Request>,
+    flag: IntPtr,
+    statuses: StatusPtr,
+) -> Result {
+    let count = count.count()?;
+    let all_done = || {
+        for index in 0..count {
+            if state(requests.at(index)?)? == State::Pending {
+                return Ok(None);
+            }
+        }
+        Ok(Some(()))
+    };
+    let done = seek(manner, all_done)?;
+    flag.set(done.is_some())?;
+    done.map_or(Ok(()), |()| {
+        conclude_many(manner, requests, 0..count, statuses)
+    })
+}
+
+pub fn testall(
+    count: Int,
+    requests: HandlePtr<Request>,
+    flag: IntPtr,
+    statuses: StatusPtr,
+) -> Result {
+    test_all(Manner::Test, count, requests, flag, statuses)
+}
+
+pub fn request_get_status_all(
+    count: Int,
+    requests: HandlePtr<Request>,
+    flag: IntPtr,
+    statuses: StatusPtr,
+) -> Result {
+    test_all(Manner::Peek, count, requests, flag, statuses)
+}
+
+/// What a search for a request that is done can end with.
+#[derive(Clone, Copy)]
+enum Found {
+    First(usize),
+    AllIdle,
+}
+
+fn first_done(count: usize, requests: HandlePtr<Request>) -> Result<Option<Found>> {
+    let mut found = Some(Found::AllIdle);
+    for index in 0..count {
+        match state(requests.at(index)?)? {
+            State::Done => return Ok(Some(Found::First(index))),
+            State::Pending => found = None,
+            State::Idle => {}
+        }
+    }
+    Ok(found)
+}
+
+fn any(
+    manner: Manner,
+    count: Int,
+    requests: HandlePtr<Request>,
+    index: IntPtr,
+    flag: Option<IntPtr>,
+    status: StatusPtr,
+) -> Result {
+    let count = count.count()?;
+    index.set_or_undefined(None)?;
+    let found = seek(manner, || first_done(count, requests))?;
+    flag.map_or(Ok(()), |flag| flag.set(found.is_some()))?;
+    match found {
+        Some(Found::First(first)) => {
+            index.set(first as i64)?;
+            conclude(manner, requests, first, status)
+        }
+        Some(Found::AllIdle) => status.set_empty(),
+        None => Ok(()),
+    }
+}
+
+pub fn waitany(
+    count: Int,
+    requests: HandlePtr<Request>,
+    index: IntPtr,
+    status: StatusPtr,
+) -> Result {
+    any(Manner::Wait, count, requests, index, None, status)
+}
+
+pub fn testany(
+    count: Int,
+    requests: HandlePtr<Request>,
+    index: IntPtr,
+    flag: IntPtr,
+    status: StatusPtr,
+) -> Result {
+    any(Manner::Test, count, requests, index, Some(flag), status)
+}
+
+pub fn request_get_status_any(
+    count: Int,
+    requests: HandlePtr<Request>,
+    index: IntPtr,
+    flag: IntPtr,
+    status: StatusPtr,
+) -> Result {
+    any(Manner::Peek, count, requests, index, Some(flag), status)
+}
+
+fn some(
+    manner: Manner,
+    count: Int,
+    requests: HandlePtr<Request>,
+    outcount: IntPtr,
+    indices: IntPtr,
+    statuses: StatusPtr,
+) -> Result {
+    let count = count.count()?;
+    // A request that is always done, such as a small send, must not starve the others.
+    process::engine()?.progress();
+    let first = match seek(manner, || first_done(count, requests))? {
+        Some(Found::First(first)) => first,
+        Some(Found::AllIdle) => return outcount.set_or_undefined(None),
+        None => return outcount.set(0),
+    };
+    let mut done = Vec::new();
+    for index in first..count {
+        if state(requests.at(index)?)? == State::Done {
+            indices.set_at(done.len(), index as i64)?;
+            done.push(index);
+        }
+    }
+    outcount.set(done.len() as i64)?;
+    conclude_many(manner, requests, done.into_iter(), statuses)
+}
+
+pub fn waitsome(
+    count: Int,
+    requests: HandlePtr<Request>,
+    outcount: IntPtr,
+    indices: IntPtr,
+    statuses: StatusPtr,
+) -> Result {
+    some(Manner::Wait, count, requests, outcount, indices, statuses)
+}
+
+pub fn testsome(
+    count: Int,
+    requests: HandlePtr<Request>,
+    outcount: IntPtr,
+    indices: IntPtr,
+    statuses: StatusPtr,
+) -> Result {
+    some(Manner::Test, count, requests, outcount, indices, statuses)
+}
+
+pub fn request_get_status_some(
+    count: Int,
+    requests: HandlePtr<Request>,
+    outcount: IntPtr,
+    indices: IntPtr,
+    statuses: StatusPtr,
+) -> Result {
+    some(Manner::Peek, count, requests, outcount, indices, statuses)
+}

@@ -1,0 +1,174 @@
+//! Starting and ending, and facts about the library and the host (MPI 5.0, chapters 9, 11 and 20).
+
+use std::ptr;
+
+use mica::ErrorClass;
+use rustix::thread::gettid;
+use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
+
+use super::attributes;
+use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr};
+use crate::constants::*;
+use crate::failure::{Failure, Result};
+use crate::objects::{Comm, Info};
+use crate::{Abi, process};
+
+/// The exit status of a rank that cannot join its job, as in Open MPI.
+const START_FAILED: i32 = 14;
+/// `MPI_Alloc_mem` starts a block on a cache line of its own.
+const ALIGNMENT: usize = 64;
+
+fn start(thread_level: i32) -> Result {
+    if process::has_started() {
+        return Err(Failure::new(
+            ErrorClass::Other,
+            "MPI can be initialised only once",
+        ));
+    }
+    match process::start(thread_level) {
+        Ok(universe) => Comm::predefine(universe),
+        Err(error) => process::abort(START_FAILED, &error.to_string()),
+    }
+    Ok(())
+}
+
+pub fn init(_argc: IntPtr, _argv: Address) -> Result {
+    start(MPI_THREAD_SINGLE.int())
+}
+
+pub fn init_thread(_argc: IntPtr, _argv: Address, required: Int, provided: IntPtr) -> Result {
+    // Every level is there. Any other number gets the next level up, or the highest.
+    let levels = [
+        MPI_THREAD_SINGLE,
+        MPI_THREAD_FUNNELED,
+        MPI_THREAD_SERIALIZED,
+    ];
+    let level = levels
+        .into_iter()
+        .find(|level| level.get() >= required.value);
+    let level = level.unwrap_or(MPI_THREAD_MULTIPLE).int();
+    provided.set(level)?;
+    start(level)
+}
+
+pub fn initialized(flag: IntPtr) -> Result {
+    flag.set(process::has_started())
+}
+
+pub fn finalize() -> Result {
+    let universe = process::universe()?;
+    // Libraries clean up in these delete callbacks, which may still communicate.
+    for comm in [MPI_COMM_SELF, MPI_COMM_WORLD] {
+        attributes::clear(Handle::<Comm>::new(comm.handle(), "comm"))?;
+    }
+    universe.engine().finalize().map_err(mica::Error::from)?;
+    process::stop();
+    Ok(())
+}
+
+pub fn finalized(flag: IntPtr) -> Result {
+    flag.set(process::has_started() && !process::is_running())
+}
+
+pub fn abort(_comm: Handle<Comm>, code: Int) -> Result {
+    let rank = process::universe().map(|universe| universe.world().rank());
+    let who = rank.map_or("a rank".to_owned(), |rank| format!("rank {rank}"));
+    process::abort(
+        code.int(),
+        &format!("{who} called MPI_Abort with code {}", code.value),
+    )
+}
+
+pub fn query_thread(provided: IntPtr) -> Result {
+    provided.set(process::current()?.thread_level)
+}
+
+pub fn is_thread_main(flag: IntPtr) -> Result {
+    flag.set(process::current()?.main_thread == gettid())
+}
+
+pub fn get_version(version: IntPtr, subversion: IntPtr) -> Result {
+    version.set(MPI_VERSION.get())?;
+    subversion.set(MPI_SUBVERSION.get())
+}
+
+pub fn get_library_version(version: Address, length: IntPtr) -> Result {
+    let abi = Abi::pick("standard ABI", "MPICH's ABI");
+    let text = format!("Mica {} ({abi})", env!("CARGO_PKG_VERSION"));
+    version.return_text(&text, MPI_MAX_LIBRARY_VERSION_STRING, length)
+}
+
+pub fn get_processor_name(name: Address, length: IntPtr) -> Result {
+    let system = rustix::system::uname();
+    name.return_text(
+        &system.nodename().to_string_lossy(),
+        MPI_MAX_PROCESSOR_NAME,
+        length,
+    )
+}
+
+/// Mica names no hardware resources for `MPI_Comm_split_type`, so this is empty.
+pub fn get_hw_resource_info(info: HandlePtr<Info>) -> Result {
+    info.create(Info::of([]))
+}
+
+pub fn abi_get_version(major: IntPtr, minor: IntPtr) -> Result {
+    major.set(Abi::pick(MPI_ABI_VERSION.get(), -1))?;
+    minor.set(Abi::pick(MPI_ABI_SUBVERSION.get(), -1))
+}
+
+pub fn abi_get_info(info: HandlePtr<Info>) -> Result {
+    if Abi::current() != Abi::Standard {
+        return info.set_null();
+    }
+    let keys = ["mpi_aint_size", "mpi_count_size", "mpi_offset_size"];
+    info.create(Info::of(
+        keys.map(|key| (key, size_of::<i64>().to_string())),
+    ))
+}
+
+/// The null handle says that no Fortran compiler has been described.
+pub fn abi_get_fortran_info(info: HandlePtr<Info>) -> Result {
+    info.set_null()
+}
+
+pub fn alloc_mem(size: Int, info: Handle<Info>, baseptr: Address) -> Result {
+    let hints = info.hints()?;
+    let asked = hints
+        .get("mpi_minimum_memory_alignment")
+        .and_then(|value| value.parse().ok());
+    let alignment = asked
+        .filter(|&asked| usize::is_power_of_two(asked))
+        .unwrap_or(0)
+        .max(ALIGNMENT);
+    let mut base = ptr::null_mut();
+    baseptr.write(0, base)?;
+    // SAFETY: `base` is a place for a pointer.
+    if unsafe { libc::posix_memalign(&mut base, alignment, size.length()?) } != 0 {
+        return Err(size.invalid(ErrorClass::NoMem, "there is not that much memory"));
+    }
+    baseptr.write(0, base)
+}
+
+pub fn free_mem(base: Address) -> Result {
+    // SAFETY: by the caller's contract it came from `MPI_Alloc_mem`.
+    unsafe { libc::free(base.raw().cast()) };
+    Ok(())
+}
+
+/// Only a profiler, which replaces this function, gives it a meaning.
+pub fn pcontrol(_level: Int) -> Result {
+    Ok(())
+}
+
+fn seconds(time: Timespec) -> f64 {
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+pub fn wtime() -> f64 {
+    seconds(clock_gettime(ClockId::Monotonic))
+}
+
+pub fn wtick() -> f64 {
+    seconds(clock_getres(ClockId::Monotonic))
+}

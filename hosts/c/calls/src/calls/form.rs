@@ -1,0 +1,42 @@
+//! The three forms of a collective call.
+
+use mica::collective::Collective;
+use mica::raw::Persistent;
+
+use crate::arguments::{Handle, HandlePtr};
+use crate::failure::Result;
+use crate::objects::{Comm, Info, Request};
+
+/// How a collective was called, with the arguments that only that form has.
+#[derive(Clone, Copy)]
+pub enum Form {
+    Blocking,
+    Nonblocking(HandlePtr<Request>),
+    Persistent(Handle<Info>, HandlePtr<Request>),
+}
+
+impl Form {
+    /// Runs, starts or prepares `collective`.
+    pub fn run(self, comm: Handle<Comm>, collective: impl Collective) -> Result {
+        let (owner, comm) = (comm.raw, comm.communicator()?);
+        match self {
+            // SAFETY: the caller's contract.
+            Self::Blocking => Ok(unsafe { comm.run(&collective) }?),
+            Self::Nonblocking(request) => {
+                request.check()?;
+                // SAFETY: the caller's contract.
+                request.start_task(owner, Box::pin(unsafe { comm.start(collective) }?))
+            }
+            Self::Persistent(info, request) => {
+                info.hints()?;
+                request.check()?;
+                let plan = comm.prepare(collective)?;
+                // SAFETY: the caller's contract, which holds at each `MPI_Start`.
+                request.prepare(
+                    owner,
+                    Persistent::task(comm.engine(), move || unsafe { plan.start() }),
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The functions of MPI, one module for each section of `hosts/c/description/functions.txt`.
+//!
+//! Each has the name and the arguments of the function that the standard describes.
+#![allow(
+    clippy::too_many_arguments,
+    reason = "the standard fixes the arguments"
+)]
+
+pub mod attributes;
+mod blocks;
+pub mod buffers;
+pub mod collectives;
+pub mod communicators;
+pub mod completion;
+pub mod conversions;
+pub mod datatypes;
+pub mod environment;
+pub mod epochs;
+pub mod errors;
+mod form;
+pub mod groups;
+pub mod info;
+pub mod neighbors;
+pub mod one_sided;
+pub mod packing;
+pub mod point_to_point;
+pub mod probes;
+pub mod reductions;
+pub mod requests;
+pub mod statuses;
+pub mod topologies;
+pub mod type_constructors;
+pub mod windows;
+
+pub use form::Form;

@@ -1,0 +1,152 @@
+//! Datatypes and their handles.
+
+use std::sync::{LazyLock, Mutex};
+
+use mica::raw::Attributes;
+use mica::{Datatype, ErrorClass, Predefined};
+
+use super::{HasAttributes, Object, kind};
+use crate::Abi;
+use crate::arguments::Handle;
+use crate::constants::{DATATYPES, MPI_DATATYPE_NULL};
+use crate::failure::{Failure, Result};
+use crate::process::lock;
+
+pub struct Type {
+    datatype: Datatype,
+    attributes: Attributes,
+}
+
+/// Predefined handles, each at its [`position`].
+type Index = [(u32, Option<Predefined>); 256];
+
+static STANDARD: Index = index(Abi::Standard);
+static MPICH: Index = index(Abi::Mpich);
+
+/// The types from `MPI_Type_create_f90_*`. They count as predefined, so each is made once.
+static FORTRAN: Mutex<Vec<(Datatype, u32)>> = Mutex::new(Vec::new());
+
+/// The low byte tells predefined handles apart, but for MPICH's pairs, which have the top bit set.
+#[inline]
+const fn position(handle: u32) -> usize {
+    (handle ^ (handle >> 24 & 0x80)) as u8 as usize
+}
+
+/// Pairs the Rust API's types with the description's handles, by name.
+const fn index(abi: Abi) -> Index {
+    let mut index = [(0, None); _];
+    let mut kind = 0;
+    while kind < Predefined::ALL.len() {
+        let predefined = Predefined::ALL[kind];
+        let mut row = 0;
+        while !DATATYPES[row].0.eq_ignore_ascii_case(predefined.name()) {
+            row += 1;
+        }
+        let handle = match abi {
+            Abi::Standard => DATATYPES[row].1.standard as u32,
+            Abi::Mpich => DATATYPES[row].1.mpich as u32,
+        };
+        assert!(index[position(handle)].1.is_none());
+        index[position(handle)] = (handle, Some(predefined));
+        kind += 1;
+    }
+    index
+}
+
+#[inline]
+fn predefined(handle: u32) -> Option<Predefined> {
+    let (known, predefined) = Abi::pick(&STANDARD, &MPICH)[position(handle)];
+    predefined.filter(|_| known == handle)
+}
+
+impl Type {
+    pub fn new(datatype: Datatype) -> Self {
+        Self {
+            datatype,
+            attributes: Attributes::new(),
+        }
+    }
+
+    pub fn predefined_handle(predefined: Predefined) -> u32 {
+        let mut index = Abi::pick(&STANDARD, &MPICH).iter();
+        index
+            .find(|row| row.1 == Some(predefined))
+            .expect("every type is in the index")
+            .0
+    }
+
+    /// The handle of a predefined type, or a new one for a derived type.
+    pub fn handle_for(datatype: Datatype) -> Result<u32> {
+        if let Some(predefined) = datatype.predefined() {
+            return Ok(Self::predefined_handle(predefined));
+        }
+        match lock(&FORTRAN).iter().find(|(known, _)| *known == datatype) {
+            Some((_, handle)) => Ok(*handle),
+            None => Ok(Self::table().insert(Self::new(datatype))?.0),
+        }
+    }
+
+    /// The one handle for Fortran types that were made as `datatype` was.
+    pub fn fortran_handle(datatype: Datatype) -> Result<u32> {
+        let recipe = datatype.encode();
+        let mut made = lock(&FORTRAN);
+        if let Some((_, handle)) = made.iter().find(|(known, _)| known.encode() == recipe) {
+            return Ok(*handle);
+        }
+        let (handle, _) = Self::table().insert(Self::new(datatype.clone()))?;
+        made.push((datatype, handle));
+        Ok(handle)
+    }
+
+    pub fn is_fortran(handle: u32) -> bool {
+        lock(&FORTRAN).iter().any(|(_, known)| *known == handle)
+    }
+}
+
+impl Object for Type {
+    kind!(Datatype, "datatype", Type, MPI_DATATYPE_NULL, Type);
+
+    fn predefined(handle: u32) -> Option<&'static Self> {
+        static ALL: LazyLock<Vec<Type>> = LazyLock::new(|| {
+            Predefined::ALL
+                .iter()
+                .map(|each| Type::new(each.datatype().clone()))
+                .collect()
+        });
+        predefined(handle).map(|predefined| &ALL[predefined as usize])
+    }
+}
+
+impl HasAttributes for Type {
+    fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+}
+
+impl Handle<Type> {
+    /// The datatype, committed or not.
+    pub fn datatype(self) -> Result<&'static Datatype> {
+        match predefined(self.raw) {
+            Some(predefined) => Ok(predefined.datatype()),
+            None => Ok(&self.get()?.datatype),
+        }
+    }
+
+    /// The datatype, if it is ready to describe a buffer.
+    #[inline(always)]
+    pub fn committed(self) -> Result<&'static Datatype> {
+        match predefined(self.raw) {
+            Some(predefined) => Ok(predefined.datatype()),
+            None => committed_derived(self.raw, self.name),
+        }
+    }
+}
+
+fn committed_derived(raw: u32, name: &'static str) -> Result<&'static Datatype> {
+    let datatype = Handle::new(raw, name).datatype()?;
+    if !datatype.is_committed() {
+        let problem = "is not committed; call MPI_Type_commit first";
+        return Err(Failure::argument(ErrorClass::Type, name, problem));
+    }
+    Ok(datatype)
+}

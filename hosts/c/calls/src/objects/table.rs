@@ -1,0 +1,148 @@
+//! Where objects live, and how a handle finds one.
+//!
+//! A handle is a tag for the kind of object above a 24-bit index, so a wrong or stale handle is
+//! noticed and never followed. The tags avoid the predefined handles of both ABIs.
+
+use std::alloc::{self, Layout};
+use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+
+use mica::ErrorClass;
+
+use super::Object;
+use crate::failure::{Failure, Result};
+use crate::process;
+
+const INDEX_BITS: u32 = 24;
+const CAPACITY: u32 = 1 << INDEX_BITS;
+/// Each further chunk is twice as long, so objects never move and a small program pays little.
+const FIRST_CHUNK: u32 = 16;
+const CHUNKS: usize = (INDEX_BITS - FIRST_CHUNK.ilog2() + 1) as usize;
+
+/// All zeroes is a vacant slot.
+struct Slot<T> {
+    live: AtomicBool,
+    object: UnsafeCell<MaybeUninit<T>>,
+}
+
+struct Indices {
+    vacant: Vec<u32>,
+    /// How many have ever been handed out.
+    used: u32,
+}
+
+/// The objects of one kind. Finding one takes no lock.
+pub struct Table<T> {
+    chunks: [AtomicPtr<Slot<T>>; CHUNKS],
+    lock: Mutex<()>,
+    indices: UnsafeCell<Indices>,
+}
+
+// SAFETY: `with_indices` guards the indices, and a slot is written only by who holds its index.
+unsafe impl<T: Send + Sync> Sync for Table<T> {}
+
+/// The chunk that holds `index`, and the place in it.
+#[inline]
+fn locate(index: u32) -> (usize, usize) {
+    let position = index + FIRST_CHUNK;
+    let chunk = position.ilog2() - FIRST_CHUNK.ilog2();
+    (chunk as usize, (position - (FIRST_CHUNK << chunk)) as usize)
+}
+
+impl<T: Object> Table<T> {
+    const FIRST_HANDLE: u32 = (0x70 + T::KIND.tag as u32) << INDEX_BITS;
+
+    pub const fn new() -> Self {
+        Self {
+            chunks: [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS],
+            lock: Mutex::new(()),
+            indices: UnsafeCell::new(Indices {
+                vacant: Vec::new(),
+                used: 0,
+            }),
+        }
+    }
+
+    #[inline]
+    fn with_indices<R>(&self, change: impl FnOnce(&mut Indices) -> R) -> R {
+        let shared = !T::ON_MESSAGE_PATH || process::is_multithreaded();
+        let _guard = shared.then(|| process::lock(&self.lock));
+        // SAFETY: the lock is held, or the program has promised to make one call at a time.
+        change(unsafe { &mut *self.indices.get() })
+    }
+
+    #[inline]
+    fn slot(&self, index: u32) -> Option<&Slot<T>> {
+        if index >= CAPACITY {
+            return None;
+        }
+        let (chunk, place) = locate(index);
+        let slots = self.chunks[chunk].load(Acquire);
+        // SAFETY: a chunk is never freed, and `locate` stays within its length.
+        (!slots.is_null()).then(|| unsafe { &*slots.add(place) })
+    }
+
+    #[inline]
+    pub fn get(&self, handle: u32) -> Option<&T> {
+        let slot = self.slot(handle.wrapping_sub(Self::FIRST_HANDLE))?;
+        // SAFETY: a live slot holds an object.
+        slot.live
+            .load(Acquire)
+            .then(|| unsafe { (*slot.object.get()).assume_init_ref() })
+    }
+
+    /// Returns the object's handle, and the object in its final place.
+    #[inline]
+    pub fn insert(&self, object: T) -> Result<(u32, &T)> {
+        let index = self.with_indices(|indices| match indices.vacant.pop() {
+            Some(index) => Ok(index),
+            None => self.extend(indices),
+        })?;
+        let slot = self
+            .slot(index)
+            .expect("an index that was handed out has a slot");
+        // SAFETY: the slot is vacant, and only this call has its index.
+        let object = unsafe { (*slot.object.get()).write(object) };
+        slot.live.store(true, Release);
+        Ok((Self::FIRST_HANDLE + index, object))
+    }
+
+    #[cold]
+    fn extend(&self, indices: &mut Indices) -> Result<u32> {
+        let full = |limit| {
+            let message = format!("{} {} handles exist, {limit}", indices.used, T::KIND.noun);
+            Err(Failure::new(ErrorClass::NoMem, message))
+        };
+        if indices.used == CAPACITY {
+            return full("which is the limit; free some");
+        }
+        if let (chunk, 0) = locate(indices.used) {
+            let layout = Layout::array::<Slot<T>>((FIRST_CHUNK as usize) << chunk);
+            // SAFETY: the layout is not empty.
+            let slots = unsafe { alloc::alloc_zeroed(layout.expect("a chunk is of modest size")) };
+            if slots.is_null() {
+                return full("and there is no memory for more");
+            }
+            self.chunks[chunk].store(slots.cast(), Release);
+        }
+        indices.used += 1;
+        Ok(indices.used - 1)
+    }
+
+    /// Drops the object, if `handle` has one. The caller keeps no reference to it.
+    #[inline]
+    pub fn remove(&self, handle: u32) {
+        let index = handle.wrapping_sub(Self::FIRST_HANDLE);
+        let Some(slot) = self.slot(index).filter(|slot| slot.live.load(Relaxed)) else {
+            return;
+        };
+        slot.live.store(false, Relaxed);
+        // SAFETY: the slot was live, and by the caller's contract no other thread is using it.
+        unsafe { (*slot.object.get()).assume_init_drop() };
+        self.with_indices(|indices| indices.vacant.push(index));
+    }
+}

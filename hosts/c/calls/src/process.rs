@@ -1,0 +1,135 @@
+//! What a process has one of: its membership of the job, and its thread level.
+
+use std::ffi::{CStr, OsStr};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use mica::raw::Engine;
+use mica::{ErrorClass, Settings, Universe};
+use rustix::thread::{Pid, gettid};
+
+use crate::constants::MPI_THREAD_MULTIPLE;
+use crate::failure::{Failure, Result};
+
+/// What `MPI_Init` sets up.
+pub struct Process {
+    pub universe: Universe,
+    pub thread_level: i32,
+    pub main_thread: Pid,
+}
+
+static PROCESS: OnceLock<Process> = OnceLock::new();
+static RUNNING: AtomicBool = AtomicBool::new(false);
+static MULTITHREADED: AtomicBool = AtomicBool::new(false);
+
+/// Joins the job.
+pub fn start(thread_level: i32) -> mica::Result<&'static Universe> {
+    flush_output_by_line();
+    let universe = Universe::join(&Settings::default(), install_prefix().as_deref())?;
+    MULTITHREADED.store(thread_level == MPI_THREAD_MULTIPLE.int(), Relaxed);
+    let process = PROCESS.get_or_init(|| Process {
+        universe,
+        thread_level,
+        main_thread: gettid(),
+    });
+    RUNNING.store(true, Release);
+    Ok(&process.universe)
+}
+
+/// Refuses all further communication.
+pub fn stop() {
+    RUNNING.store(false, Release);
+}
+
+pub fn has_started() -> bool {
+    PROCESS.get().is_some()
+}
+
+#[inline]
+pub fn is_running() -> bool {
+    RUNNING.load(Acquire)
+}
+
+/// Whether several threads may be inside MPI at once.
+#[inline]
+pub fn is_multithreaded() -> bool {
+    MULTITHREADED.load(Relaxed)
+}
+
+#[inline]
+pub fn current() -> Result<&'static Process> {
+    match PROCESS.get() {
+        Some(process) if is_running() => Ok(process),
+        Some(_) => Err(Failure::new(
+            ErrorClass::Other,
+            "MPI_Finalize has already been called",
+        )),
+        None => Err(Failure::new(
+            ErrorClass::Other,
+            "MPI_Init has not been called yet",
+        )),
+    }
+}
+
+#[inline]
+pub fn universe() -> Result<&'static Universe> {
+    Ok(&current()?.universe)
+}
+
+#[inline]
+pub fn engine() -> Result<&'static Engine> {
+    Ok(universe()?.engine())
+}
+
+/// Ends the whole job, with `status` as its exit status.
+pub fn abort(status: i32, message: &str) -> ! {
+    // SAFETY: null stands for every C stream. What the program has printed is to be kept.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    match universe() {
+        Ok(universe) => universe.engine().abort(status, message),
+        Err(_) => mica_launch::monitor::report_error(message),
+    }
+    // SAFETY: nothing runs afterwards. Exit handlers are passed over, as they may call MPI.
+    unsafe { libc::_exit(status) }
+}
+
+/// A rank's output is a pipe, which C would buffer by the page: progress would show late, and be
+/// lost when another rank's failure ends the job.
+fn flush_output_by_line() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+        fn __fbufsize(stream: *mut libc::FILE) -> usize;
+    }
+    // SAFETY: glibc lets an open stream change its mode at any time.
+    unsafe {
+        // A buffer of one byte means that the program has asked for none.
+        if __fbufsize(stdout) != 1 {
+            libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0);
+        }
+    }
+}
+
+/// The install that this library, as `lib/libmpi*`, is part of.
+fn install_prefix() -> Option<PathBuf> {
+    let mut found = MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: on success `dladdr` fills `found`, with a name that lasts as long as this library.
+    let file = unsafe {
+        if libc::dladdr((&raw const RUNNING).cast(), found.as_mut_ptr()) == 0 {
+            return None;
+        }
+        CStr::from_ptr(found.assume_init().dli_fname)
+    };
+    let file = Path::new(OsStr::from_bytes(file.to_bytes()))
+        .canonicalize()
+        .ok()?;
+    file.ancestors().nth(2).map(PathBuf::from)
+}
+
+/// Locks a mutex. None is ever poisoned, as a panic ends the process.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
