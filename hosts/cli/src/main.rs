@@ -5,6 +5,7 @@
 
 mod bench;
 mod cc;
+mod exec;
 mod info;
 mod install;
 mod plugin;
@@ -39,6 +40,8 @@ struct Cli {
 enum Command {
     /// Starts a parallel job, with mpirun's flags
     Run(Box<run::Args>),
+    /// Runs one rank of a prebuilt program on Mica's library, under another launcher
+    Exec(exec::Args),
     /// Compiles and links a C program against Mica
     Cc(cc::Args),
     /// Compiles and links a C++ program against Mica
@@ -59,6 +62,7 @@ impl Command {
         match self {
             Self::Run(args) => run::main(*args),
             Self::Cc(args) => cc::main(&cc::C, args),
+            Self::Exec(args) => exec::main(args),
             Self::Cxx(args) => cc::main(&cc::CXX, args),
             Self::Info(args) => info::main(args),
             Self::Plugin(args) => plugin::main(args),

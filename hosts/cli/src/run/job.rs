@@ -59,6 +59,7 @@ impl Job {
         let old_binding = registry.text_of("hwloc_base_binding_policy");
         let placement = Placement::new(&job, old_binding).map_err(Refusal::settings)?;
         let variables = variables.into_iter().map(|(k, v)| (k.into(), v.into()));
+        let variables = variables.chain(crate::exec::redirect(&prefix)?);
         let job = Self::lay_out(job, placement, first, variables.collect());
         Ok(job.map_err(Refusal::usage)?)
     }

@@ -1,0 +1,63 @@
+//! `mica exec`: one process of a prebuilt program, on Mica's C libraries.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+
+/// The loader module of `hosts/c/redirect`, below the prefix.
+const MODULE: &str = "lib/libmica_redirect.so";
+
+/// With an audit module, glibc sizes static thread-local storage before it has seen a program's
+/// libraries, and an allocator such as jemalloc no longer fits. Much more than this would not fit
+/// the smallest thread stacks, from which it is taken.
+const SPARE_TLS: &str = "glibc.rtld.optional_static_tls=8192";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The program, as in `srun mica exec ./solver`, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let (program, arguments) = (&args.command[0], &args.command[1..]);
+    let redirect = redirect(&crate::prefix::locate()?)?;
+    let error = Command::new(program).args(arguments).envs(redirect).exec();
+    eprintln!("mica: cannot start `{}`: {error}", program.display());
+    // As a shell has it.
+    Ok(ExitCode::from(
+        if error.kind() == std::io::ErrorKind::NotFound {
+            127
+        } else {
+            126
+        },
+    ))
+}
+
+/// The variables that make a process, and whatever it starts, load the libraries of `prefix` in
+/// place of any other MPI.
+pub fn redirect(prefix: &Path) -> Result<[(OsString, OsString); 2]> {
+    let inherited = env::var_os("LD_AUDIT").unwrap_or_default();
+    let is_foreign = |module: &PathBuf| !module.as_os_str().is_empty() && !module.ends_with(MODULE);
+    let others = env::split_paths(&inherited).filter(is_foreign);
+    let modules = env::join_paths([prefix.join(MODULE)].into_iter().chain(others));
+    let modules = modules.with_context(|| {
+        format!(
+            "the loader cannot use {}; install Mica under a path without `:`",
+            prefix.display()
+        )
+    })?;
+    // Of two settings the later one counts, so the user's still does.
+    let mut tunables = OsString::from(SPARE_TLS);
+    if let Some(own) = env::var_os("GLIBC_TUNABLES") {
+        tunables.extend([":".into(), own]);
+    }
+    Ok([
+        ("LD_AUDIT".into(), modules),
+        ("GLIBC_TUNABLES".into(), tunables),
+    ])
+}
