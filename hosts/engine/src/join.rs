@@ -16,6 +16,15 @@ const CARD_KEY: &str = "mica.card";
 /// Rank 0 publishes a byte that says whether its host is crowded, then the secret.
 const JOB_KEY: &str = "mica.job";
 
+/// The engine's own parameters, whose names start with `mpi_`.
+#[derive(mica_framework::Params)]
+pub struct Parameters {
+    /// Whether collectives use the algorithms for more ranks than cores. `auto` looks at rank 0's
+    /// host. Rank 0's value holds for the job.
+    #[param(default = "auto", choices = ["auto", "yes", "no"], level = 5)]
+    crowded: String,
+}
+
 /// The job's ranks. Nothing is kept for each: an address is fetched when it is first needed.
 pub struct Ranks {
     launcher: Mutex<Box<dyn Launcher>>,
@@ -52,15 +61,12 @@ impl Ranks {
     }
 
     /// Publishes this rank's card, and learns the secret, with one barrier.
-    fn exchange(&self, card: Card, crowding: &Crowding) -> Result<(), JoinError> {
+    fn exchange(&self, card: Card, is_crowded: bool) -> Result<(), JoinError> {
         let mut launcher = self.launcher();
         launcher.publish(CARD_KEY, &self.card.get_or_init(|| card).to_bytes()?)?;
         if self.info.me.0 == 0 {
             let secret = card::random::<32>()?;
-            launcher.publish(
-                JOB_KEY,
-                &[&[crowding.is_crowded().into()], &secret[..]].concat(),
-            )?;
+            launcher.publish(JOB_KEY, &[&[is_crowded.into()], &secret[..]].concat())?;
         }
         launcher.begin_barrier()?;
         launcher.end_barrier()?;
@@ -127,6 +133,7 @@ impl Engine {
     pub fn join(settings: &Settings, prefix: Option<&Path>) -> Result<Self, JoinError> {
         let ranks = Arc::new(Ranks::new(mica_launch::connect()?));
         let registry = Registry::new(settings, prefix)?;
+        let parameters: Parameters = registry.values_of("mpi")?;
         let selection = registry.open_mtl(ranks.clone())?;
         if ranks.info.me.0 == 0 {
             registry
@@ -137,7 +144,10 @@ impl Engine {
         let crowding = Crowding::observe(ranks.info.local_size);
         ranks.exchange(
             Card::new(selection.summary, selection.mtl.address()),
-            &crowding,
+            match parameters.crowded.as_str() {
+                "auto" => crowding.is_crowded(),
+                answer => answer == "yes",
+            },
         )?;
         Ok(Self::new(
             selection.mtl,
@@ -151,6 +161,14 @@ impl Engine {
     fn ranks(&self) -> Option<&Ranks> {
         match &self.0.peers {
             Peers::Launched(ranks) => Some(ranks),
+            Peers::Open(_) => None,
+        }
+    }
+
+    /// The job as its components see it, unless no launcher started it.
+    pub fn host(&self) -> Option<mica_framework::Host> {
+        match &self.0.peers {
+            Peers::Launched(ranks) => Some(self.registry().host(ranks.clone())),
             Peers::Open(_) => None,
         }
     }

@@ -26,6 +26,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
 pub use error::JoinError;
+pub use join::Parameters;
 pub use mica_framework::mtl::{
     ANY_TAG, Buffer, Caps, Cursor, Envelope, Found, Operation, SendMode, Status,
 };

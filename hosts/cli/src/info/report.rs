@@ -53,6 +53,7 @@ pub struct Skipped {
 /// A registry that knows the hosts' own parameters too.
 pub fn whole_registry(settings: &Settings, prefix: &Path) -> Result<Registry> {
     let registry = Registry::new(settings, Some(prefix))?;
+    registry.values_of::<mica_engine::Parameters>("mpi")?;
     Ok(registry)
 }
 

@@ -1,121 +1,61 @@
 //! Anonymous memory that all processes of a communicator map.
 //!
-//! Rank 0 makes a `memfd` and passes it over Unix sockets with abstract names, so no file exists at
-//! any time. The sockets' names are random, and travel only in the job's own messages; so does the
-//! memory's inode, by which a receiver tells it from anything that a stranger might send.
+//! Rank 0 makes a `memfd` and hands it to each of the others, so no file exists at any time.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 
-use mica_framework::SharedMemory;
-use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
-};
+use mica_framework::handover::{Link, Listener, Notice};
+use mica_framework::{Error, Host, PeerId, SharedMemory};
 
 use super::create::{all_or_none, exchange};
 use crate::collective::is_on_one_host;
 use crate::error::error;
 use crate::{Communicator, ErrorClass, Result};
 
-type Name = [u8; 16];
-/// A file's device and inode.
-type Identity = [u64; 2];
-
 /// Collective.
 pub(super) fn map_everywhere(comm: &Communicator, size: usize) -> Result<SharedMemory> {
-    if !is_on_one_host(comm) {
+    let Some(host) = comm.engine().host().filter(|_| is_on_one_host(comm)) else {
         return Err(error!(
             RmaShared,
             "a shared window needs all of comm on one host; split it by MPI_COMM_TYPE_SHARED first"
         ));
-    }
+    };
     let class = ErrorClass::RmaShared;
     let failed = |cause| {
         error!(
             RmaShared,
-            "the memory of a shared window could not be handed over: {cause}"
+            "a window's {size} bytes could not be shared: {cause}"
         )
     };
-    let (mailbox, name) = all_or_none(comm, class, open_mailbox().map_err(failed))?;
-    let names = exchange(comm, name)?;
+    let listener = all_or_none(comm, class, Listener::open(&host).map_err(failed))?;
+    let addresses = exchange(comm, listener.address())?;
     let made = (comm.rank() == 0).then(|| {
-        let no_memory = |cause| {
-            error!(
-                NoMem,
-                "no memory for a shared window of {size} bytes: {cause}"
-            )
-        };
-        let (_, file) = SharedMemory::create("mica-window", size.max(1)).map_err(no_memory)?;
-        names
-            .iter()
-            .try_for_each(|name| send(&file, name))
-            .map_err(failed)?;
-        identify(&file).map_err(failed)
+        let (memory, file) = SharedMemory::create("mica-window", size.max(1))?;
+        for (peer, address) in comm.group().peers().zip(&addresses).skip(1) {
+            let link = Link::dial(&listener, address)?.ok_or_else(no_room)?;
+            if !link.offer(&host, peer.into(), 0, file.as_fd())? {
+                return Err(no_room());
+            }
+        }
+        Ok(memory)
     });
-    let mut identity = all_or_none(comm, class, made.transpose())?.unwrap_or_default();
-    comm.process_at_rank(0).broadcast_into(&mut identity)?;
-    let mapped = receive(&mailbox, identity)
-        .map_err(failed)
-        .and_then(|file| Ok(SharedMemory::attach(file)?));
-    all_or_none(comm, class, mapped)
+    let made = all_or_none(comm, class, made.transpose().map_err(failed))?;
+    let maker = PeerId(comm.group().peer(0));
+    let attach = || SharedMemory::attach(offer_from(maker, &listener, &host)?);
+    all_or_none(comm, class, made.map_or_else(attach, Ok).map_err(failed))
 }
 
-fn socket() -> io::Result<OwnedFd> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    Ok(net::socket_with(
-        AddressFamily::UNIX,
-        SocketType::DGRAM,
-        flags,
-        None,
-    )?)
+fn no_room() -> Error {
+    Error::failed("the kernel takes no more descriptors in flight; raise `ulimit -n`")
 }
 
-fn open_mailbox() -> io::Result<(OwnedFd, Name)> {
-    let (mailbox, mut name) = (socket()?, Name::default());
-    rustix::rand::getrandom(&mut name, rustix::rand::GetRandomFlags::empty())?;
-    net::bind(&mailbox, &SocketAddrUnix::new_abstract_name(&name)?)?;
-    Ok((mailbox, name))
-}
-
-fn identify(file: &OwnedFd) -> io::Result<Identity> {
-    let status = rustix::fs::fstat(file)?;
-    Ok([status.st_dev, status.st_ino])
-}
-
-fn send(file: &OwnedFd, to: &Name) -> io::Result<()> {
-    let (files, address) = ([file.as_fd()], SocketAddrUnix::new_abstract_name(to)?);
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&files));
-    // One socket's buffer would hold the unread messages of only a few hundred ranks.
-    net::sendmsg_addr(
-        socket()?,
-        &address,
-        &[IoSlice::new(&[0])],
-        &mut control,
-        SendFlags::empty(),
-    )?;
-    Ok(())
-}
-
-/// The file was sent before this is called, so an empty mailbox is an error.
-fn receive(mailbox: &OwnedFd, wanted: Identity) -> io::Result<OwnedFd> {
-    loop {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        net::recvmsg(
-            mailbox,
-            &mut [IoSliceMut::new(&mut [0])],
-            &mut control,
-            RecvFlags::CMSG_CLOEXEC,
-        )?;
-        if let Some(RecvAncillaryMessage::ScmRights(mut files)) = control.drain().next()
-            && let Some(file) = files.next()
-            && identify(&file)? == wanted
-        {
-            return Ok(file);
+/// The offer was made before this is called, so there is nothing to wait for.
+fn offer_from(maker: PeerId, listener: &Listener, host: &Host) -> Result<OwnedFd, Error> {
+    while let Some(link) = listener.accept()? {
+        match link.notice(host)? {
+            Some(Notice::Offer { from, memory, .. }) if from == maker => return Ok(memory),
+            _ => {}
         }
     }
+    Err(Error::failed("rank 0's offer did not arrive"))
 }
