@@ -17,12 +17,12 @@ impl Collective for Barrier {
     async unsafe fn perform(&self, team: &Team<'_>) -> Result<()> {
         if team.comm.is_inter() {
             let local = team.local();
-            Box::pin(through_leaders(&local, (local.rank == 0).then_some(team))).await
+            through_leaders(&local, (local.rank == 0).then_some(team)).await
         } else if let Some(hosts) = team.hosts() {
             let levels = team.levels(hosts, 0);
-            Box::pin(through_leaders(&levels.host, levels.leaders.as_ref())).await
+            through_leaders(&levels.host, levels.leaders.as_ref()).await
         } else if team.is_crowded() {
-            Box::pin(through_leaders(team, None)).await
+            through_leaders(team, None).await
         } else {
             disseminate(team).await
         }

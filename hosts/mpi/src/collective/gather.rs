@@ -55,7 +55,7 @@ impl Collective for Gather {
         };
         match Route::of(team, even) {
             Route::Direct => direct(&team.lenient(), own, parts, root).await,
-            Route::Tree(bytes) => Box::pin(binomial(team, own, parts, root, bytes)).await,
+            Route::Tree(bytes) => binomial(team, own, parts, root, bytes).await,
             Route::Hosts(hosts, bytes) => {
                 Box::pin(by_host(team, team.levels(hosts, root), own, parts, bytes)).await
             }

@@ -56,7 +56,7 @@ pub(super) async fn scatter(
 ) -> Result<()> {
     match Route::of(team, even) {
         Route::Direct => direct(&team.lenient(), parts, own, root).await,
-        Route::Tree(bytes) => Box::pin(binomial(team, parts, own, root, bytes)).await,
+        Route::Tree(bytes) => binomial(team, parts, own, root, bytes).await,
         Route::Hosts(hosts, bytes) => {
             Box::pin(by_host(team.levels(hosts, root), parts, own, bytes)).await
         }

@@ -249,13 +249,13 @@ impl Communicator {
         })
     }
 
-    /// The tag of the next collective call. Take it when the call is made, so that all members
-    /// count alike.
+    /// The tag of the next collective call, which has the one after it too. Take it when the call
+    /// is made, so that all members count alike.
     #[inline]
     pub(crate) fn next_collective_tag(&self) -> Tag {
         // Collective calls on one communicator are ordered, so this needs no atomic increment.
         let tag = self.0.next_tag.load(Ordering::Relaxed);
-        let next = if tag < self.0.max_tag { tag + 1 } else { 0 };
+        let next = if tag < self.0.max_tag - 2 { tag + 2 } else { 0 };
         self.0.next_tag.store(next, Ordering::Relaxed);
         tag
     }
