@@ -3,5 +3,7 @@
 mod support;
 
 mod cc;
+mod collectives;
 mod launchers;
 mod run;
+mod windows;
