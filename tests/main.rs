@@ -2,6 +2,7 @@
 
 mod support;
 
+mod c_interface;
 mod cc;
 mod collectives;
 mod launchers;

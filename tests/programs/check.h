@@ -22,6 +22,8 @@ static int rank, size;
         }                                                                      \
     } while (0)
 
+#define EXPECT(holds) CHECK(holds, "not true: %s", #holds)
+
 static inline void start(int *argc, char ***argv) {
     MPI_Init(argc, argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);

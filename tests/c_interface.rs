@@ -1,0 +1,191 @@
+//! The C libraries, with both ABIs, and programs that were built for another MPI.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::support::{MICA, Namespace, Run, c_program, hydra, job, mica, need_program, repository};
+
+const ON_MPICHS_ABI: &str = "(MPICH's ABI)";
+
+/// `tests/programs/NAME.c` built by MPICH's own compiler wrapper, with an RPATH to MPICH.
+fn built_for_mpich(name: &str) -> Option<PathBuf> {
+    let compiler = need_program("mpicc.mpich", "libmpich-dev")?;
+    let library = Command::new(&compiler)
+        .arg("-print-file-name=libmpich.so")
+        .output()
+        .unwrap();
+    let library = PathBuf::from(String::from_utf8(library.stdout).unwrap().trim());
+    let test = std::thread::current().name().unwrap().replace(':', "-");
+    let program = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{test}-{name}"));
+    Run::new(compiler)
+        .arg(repository().join(format!("tests/programs/{name}.c")))
+        .args(["-w", "-pthread", "-Wl,--disable-new-dtags,-rpath"])
+        .arg(library.parent().unwrap())
+        .arg("-o")
+        .arg(&program)
+        .succeeds();
+    Some(program)
+}
+
+fn in_both_abis(name: &str) -> impl Iterator<Item = PathBuf> {
+    [c_program(name)].into_iter().chain(built_for_mpich(name))
+}
+
+#[test]
+fn both_abis_translate_every_kind_of_argument() {
+    for program in in_both_abis("c_tour") {
+        for btl in ["sm", "tcp"] {
+            job(3)
+                .mca("btl", btl)
+                .arg(&program)
+                .succeeds()
+                .prints("ok on Mica");
+        }
+    }
+}
+
+#[test]
+fn a_bad_argument_is_named_and_has_its_class() {
+    for program in in_both_abis("c_errors") {
+        job(2).arg(program).succeeds().prints("ok");
+    }
+}
+
+#[test]
+fn an_error_ends_the_job_by_default() {
+    for (mistake, message) in [
+        (
+            "rank",
+            "MPI_Send: dest is 7, but the ranks go from 0 to 1 (MPI_ERR_RANK on rank 1)",
+        ),
+        ("early", "MPI_Comm_rank: MPI_Init has not been called yet"),
+        ("late", "MPI_Barrier: MPI_Finalize has already been called"),
+        (
+            "missing",
+            "MPI_Open_port: Mica does not implement this function",
+        ),
+    ] {
+        let outcome = job(2).c("c_errors").arg(mistake).fails();
+        assert!(!outcome.complains(message).stdout.contains("ok"));
+    }
+}
+
+#[test]
+fn abort_gives_the_job_its_code() {
+    let outcome = job(2).c("c_errors").arg("abort").fails();
+    outcome.complains("MPI_Abort");
+    assert_eq!(outcome.status.code(), Some(42));
+}
+
+#[test]
+fn a_profiler_sees_only_the_programs_calls() {
+    for program in in_both_abis("c_profiler") {
+        job(2).arg(program).succeeds().prints("1 send, 1 barrier");
+    }
+}
+
+#[test]
+fn threads_call_at_once() {
+    for btl in ["sm", "tcp"] {
+        job(2)
+            .mca("btl", btl)
+            .c("c_threads")
+            .succeeds()
+            .prints("ok");
+    }
+}
+
+#[test]
+fn both_libraries_export_every_described_function() {
+    let folder = mica().args(["cc", "--showme:libdirs"]).succeeds();
+    let folder = PathBuf::from(folder.stdout.trim().trim_matches('"'));
+    for library in ["libmpi_abi.so.1", "libmpi.so.12", "libmpich.so.12"] {
+        let list = Run::new("nm")
+            .args(["-D", "--defined-only"])
+            .arg(folder.join(library));
+        let symbols = list.succeeds();
+        let page = include_str!("../docs/mpi-coverage.md");
+        for name in page
+            .lines()
+            .filter_map(|row| row.strip_prefix("| `")?.split('`').next())
+        {
+            for symbol in [format!(" {name}\n"), format!(" P{name}\n")] {
+                assert!(symbols.stdout.contains(&symbol), "{library} lacks{symbol}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_wrapper_script_does_not_hide_the_program() {
+    let Some(program) = built_for_mpich("c_tour") else {
+        return;
+    };
+    let run = job(2)
+        .args(["sh", "-c", "LD_LIBRARY_PATH=/usr/lib \"$0\"; exit $?"])
+        .arg(program);
+    run.succeeds().prints(ON_MPICHS_ABI);
+}
+
+#[test]
+fn exec_serves_another_launcher() {
+    let (Some(program), Some(hydra), Some(network)) =
+        (built_for_mpich("c_tour"), hydra(), Namespace::new())
+    else {
+        return;
+    };
+    let run = Run::new(hydra).args(["-n", "2", MICA, "exec"]).arg(program);
+    run.within(&network).succeeds().prints(ON_MPICHS_ABI);
+}
+
+#[test]
+fn exec_passes_on_arguments_and_the_exit_status() {
+    let outcome = mica()
+        .args(["exec", "sh", "-c", "echo \"$0\"; exit 3", "--help"])
+        .fails();
+    assert_eq!(outcome.prints("--help").status.code(), Some(3));
+    let outcome = mica().args(["exec", "./absent"]).fails();
+    assert_eq!(outcome.complains("absent").status.code(), Some(127));
+}
+
+/// Builds a library called `soname` from `source`, and runs a program that needs it.
+fn run_with_library(soname: &str, source: &str) -> Run {
+    let script = format!(
+        "cc -shared -fPIC -Wl,-soname,{soname} -o {soname} library.c && \
+         cc main.c ./{soname} -Wl,-rpath,\"$PWD\" && exec \"$0\" run -n 2 ./a.out"
+    );
+    Run::new("sh")
+        .file("library.c", source)
+        .file(
+            "main.c",
+            "int start(void); int main(void) { return start(); }",
+        )
+        .args(["-c", &script, MICA])
+}
+
+#[test]
+fn a_program_for_open_mpi_is_told_to_rebuild() {
+    let outcome = run_with_library("libmpi.so.40", "int start(void) { return 0; }").fails();
+    outcome
+        .complains("built for Open MPI's own ABI")
+        .complains("mica cc");
+}
+
+#[test]
+fn the_redirect_leaves_room_for_static_thread_local_storage() {
+    let source = "__thread char cache[6000] __attribute__((tls_model(\"initial-exec\")));\n\
+                  int start(void) { return cache[0]; }";
+    run_with_library("liballocator.so", source).succeeds();
+}
+
+#[test]
+fn cxx_programs_build_and_run() {
+    let source = "#include <iostream>\n#include <mpi.h>\n\
+                  int main() { int size; MPI_Init(0, 0); MPI_Comm_size(MPI_COMM_WORLD, &size);\n\
+                  std::cout << size << \" ranks\"; return MPI_Finalize(); }";
+    let built = mica()
+        .file("a.cpp", source)
+        .args(["c++", "a.cpp"])
+        .succeeds();
+    job(2).arg(built.path("a.out")).succeeds().prints("2 ranks");
+}
