@@ -2,9 +2,13 @@
 
 mod support;
 
+mod awaiting;
 mod c_interface;
 mod cc;
 mod collectives;
+mod communicators;
+mod embedding;
 mod launchers;
 mod run;
+mod rust_api;
 mod windows;

@@ -1,0 +1,140 @@
+//! Runs the examples, which `cargo test` has built, as processes with no launcher.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use tempfile::TempDir;
+
+/// An example, to run in `home` and with nothing of the developer's environment.
+fn example(name: &str, home: &TempDir) -> Command {
+    let test = env::current_exe().unwrap();
+    let program = test.ancestors().nth(2).unwrap().join("examples").join(name);
+    assert!(
+        program.exists(),
+        "build the examples first: cargo build -p mica-mpi --examples"
+    );
+    let mut command = Command::new(program);
+    command.env_clear().env("HOME", home).current_dir(home);
+    command
+}
+
+/// A process to talk to, line by line. Dropping it sends SIGKILL.
+struct Talker {
+    child: Child,
+    lines: Receiver<String>,
+}
+
+impl Talker {
+    fn start(command: &mut Command) -> Self {
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let output = BufReader::new(child.stdout.take().unwrap());
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            output
+                .lines()
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(line))
+        });
+        Self { child, lines }
+    }
+
+    #[track_caller]
+    fn line(&self) -> String {
+        self.lines.recv_timeout(Duration::from_secs(90)).unwrap()
+    }
+
+    #[track_caller]
+    fn ask(&mut self, question: &str) -> String {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{question}").unwrap();
+        self.line()
+    }
+}
+
+impl Drop for Talker {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}
+
+fn a_killed_peer_is_lost_and_added_again(config: impl AsRef<[u8]>) {
+    let home = TempDir::new().unwrap();
+    fs::write(home.path().join("config"), config).unwrap();
+    fs::write(home.path().join("secret"), "sixteen bytes and more").unwrap();
+    fs::write(home.path().join("other"), "another sixteen bytes").unwrap();
+    let endpoint = |secret: &str| {
+        let mut command = example("endpoint", &home);
+        command.args(["--config", "config", "--secret", secret]);
+        command
+    };
+    let server = Talker::start(&mut endpoint("secret"));
+    let address = server.line();
+    let join = |number: u32| {
+        let mut client = Talker::start(endpoint("secret").arg(&address));
+        assert_eq!(client.ask("1"), "sum 1");
+        assert_eq!(server.line(), format!("added client {number}"));
+        client
+    };
+
+    let (mut bystander, victim) = (join(1), join(2));
+    drop(victim);
+    let report = server.line();
+    assert!(report.starts_with("lost client 2: "), "{report}");
+    assert_eq!(bystander.ask("2"), "sum 3");
+    assert_eq!(join(3).ask("4"), "sum 5");
+    assert_eq!(bystander.ask("3"), "sum 6");
+
+    let stranger = endpoint("other").arg(&address).output().unwrap();
+    assert!(
+        String::from_utf8_lossy(&stranger.stderr).contains("another secret"),
+        "{stranger:?}"
+    );
+}
+
+#[test]
+fn endpoints_survive_a_killed_peer_over_sm() {
+    a_killed_peer_is_lost_and_added_again("btl = 'sm'");
+}
+
+#[test]
+fn endpoints_survive_a_killed_peer_over_tcp() {
+    a_killed_peer_is_lost_and_added_again(include_bytes!("../examples/mica.toml"));
+}
+
+#[test]
+fn components_are_selected_by_file_and_by_flag() {
+    let home = TempDir::new().unwrap();
+    let config = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/mica.toml");
+    let output = example("select_components", &home)
+        .arg("--config")
+        .arg(config)
+        .output()
+        .unwrap();
+    assert!(
+        String::from_utf8_lossy(&output.stdout).contains("sent over self"),
+        "{output:?}"
+    );
+    let output = example("select_components", &home)
+        .args(["--mca", "btl", "tpc"])
+        .output()
+        .unwrap();
+    assert!(
+        String::from_utf8_lossy(&output.stderr).contains("tpc"),
+        "{output:?}"
+    );
+}
+
+#[test]
+fn tokio_awaits_messages() {
+    let home = TempDir::new().unwrap();
+    let ring = Talker::start(&mut example("tokio_ring", &home));
+    assert_eq!(ring.line(), "rank 0 has 1000 samples from rank 0");
+}

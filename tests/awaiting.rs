@@ -1,0 +1,95 @@
+//! Awaiting messages on an executor that knows nothing of Mica.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::rust_api::{in_world, over_each_btl};
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// The simplest executor: it sleeps until it is woken.
+fn block_on<F: Future>(future: F) -> F::Output {
+    let waker = Arc::new(Unpark(thread::current())).into();
+    let mut future = pin!(future);
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
+    }
+}
+
+fn processor_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
+}
+
+#[test]
+fn an_awaited_receive_sleeps_until_its_message_comes() {
+    over_each_btl(2, || {
+        in_world(|world| {
+            let other = world.process_at_rank(1 - world.rank());
+            other.send_receive_replace(&mut 0u8, other)?;
+            if world.rank() == 1 {
+                thread::sleep(Duration::from_secs(1));
+                block_on(other.send_value_async("late"))?;
+                return block_on(other.send_async(vec![4u64; 1 << 18])).map(drop);
+            }
+            let before = processor_time();
+            assert_eq!(block_on(other.receive_value_async::<String>())?.0, "late");
+            let spent = processor_time() - before;
+            assert!(
+                spent < Duration::from_millis(100),
+                "waiting for a second took {spent:?}"
+            );
+            assert!(block_on(other.receive_async(vec![0u64; 1 << 18]))?.0 == [4; 1 << 18]);
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn dropped_and_leaked_futures_do_no_harm() {
+    over_each_btl(2, || {
+        in_world(|world| {
+            let other = world.process_at_rank(1 - world.rank());
+            drop(other.receive_async([0u8; 4]));
+            std::mem::forget(other.with_tag(1).receive_async(vec![0u8; 1 << 20]));
+            other.send_receive_replace(&mut 0u8, other)?;
+
+            // Both sends go on with no future. The leaked receive takes one, the dropped one nothing.
+            drop(other.with_tag(1).send_async(vec![1u8; 1 << 20]));
+            drop(other.with_tag(1).send_async(vec![2u8; 1 << 20]));
+            assert!(block_on(other.receive_vec_async::<u8>())?.0 == [2; 1 << 20]);
+            assert!(block_on(world.process_at_rank(7).send_async(0u8)).is_err());
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn a_scoped_request_can_be_awaited() {
+    over_each_btl(2, || {
+        in_world(|world| {
+            let other = world.process_at_rank(1 - world.rank());
+            let (outgoing, mut incoming) = (vec![world.rank(); 100_000], vec![-1; 100_000]);
+            mica::scope(|scope| {
+                let receive = other.immediate_receive_into(scope, &mut incoming)?;
+                let send = other.immediate_send(scope, &outgoing)?;
+                block_on(async { send.await.and(receive.await).map(drop) })
+            })?;
+            assert!(incoming.iter().all(|&rank| rank == other.rank()));
+            Ok(())
+        })
+    });
+}
