@@ -90,7 +90,6 @@ fn a_removed_peer_fails_its_calls_until_it_is_added_again() {
         assert!(a.peer(number).send(&0u8).is_err());
         exchange(&a, &c);
 
-        b.remove_peer(add(&b, &a)).unwrap();
         assert_eq!(exchange(&a, &b), number);
         exchange(&b, &a);
     };
