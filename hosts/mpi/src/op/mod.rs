@@ -99,7 +99,7 @@ impl Op {
     /// let mut values = [0, 5];
     /// last_nonzero.apply(&[1, 2], &mut values)?;
     /// assert_eq!(values, [1, 5]);
-    /// # mica::Result::Ok(())
+    /// # Ok::<(), mica::Error>(())
     /// ```
     pub fn new<T: Equivalence>(
         commutative: bool,
