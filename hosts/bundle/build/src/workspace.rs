@@ -66,7 +66,7 @@ impl Workspace {
         watch(&root.join("Cargo.lock"));
         Ok(Self {
             root: root.to_owned(),
-            target: profile_folder()?.join("mica-libraries"),
+            target: target_folder(root)?,
         })
     }
 
@@ -84,6 +84,7 @@ impl Workspace {
             return Ok(Vec::new());
         }
         let mut command = self.build_command()?;
+        command.args(["--package", "mica-bundle-features"]);
         for package in &packages {
             command.args(["--package", &package.id]);
         }
@@ -163,6 +164,17 @@ impl Workspace {
         sources.iter().for_each(|path| watch(path));
         Ok(())
     }
+}
+
+/// Cargo tells sources apart by their paths within the workspace and their times. So where several
+/// checkouts may share the outer folder, as when a git dependency moves, each gets its own.
+fn target_folder(root: &Path) -> Result<PathBuf> {
+    let outer = profile_folder()?;
+    if outer.starts_with(root) {
+        return Ok(outer.join("mica-libraries"));
+    }
+    let checkout = blake3::hash(root.as_os_str().as_encoded_bytes()).to_hex();
+    Ok(outer.join(format!("mica-libraries-{}", &checkout[..8])))
 }
 
 /// Cargo names the wrapper only for members of the workspace being linted, and keeps their
