@@ -3,12 +3,18 @@
 mod support;
 
 mod awaiting;
+mod bench;
 mod c_interface;
 mod cc;
 mod collectives;
 mod communicators;
 mod embedding;
+mod install;
 mod launchers;
+mod manual;
+mod messages;
+mod progress;
+mod routes;
 mod run;
 mod rust_api;
 mod windows;

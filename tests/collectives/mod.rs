@@ -200,7 +200,7 @@ fn nonblocking_collectives_overlap_and_plans_start_in_any_order() {
             })?;
             assert_eq!(
                 sums[39_999],
-                (0..size).map(|rank| value(rank, 39_999)).sum()
+                (0..size).map(|rank| value(rank, 39_999)).sum::<u64>()
             );
             assert_eq!((ranks, word), (vec![0, 1, 2], 2));
 

@@ -33,13 +33,20 @@ impl Namespace {
             self.sh(&format!(
                 "ip link add {name} type veth peer name lab0 netns {pid}; ip link set {name} master lab0 up"
             ));
-            host.sh(&format!(
-                "hostname {name}; ip address add 10.77.0.{}/24 dev lab0; ip link set lab0 up",
-                index + 1
-            ));
+            host.sh(&format!("hostname {name}"));
+            host.bring_up("lab0", &format!("10.77.0.{}/24", index + 1));
             host
         };
         (0..count).map(host).collect()
+    }
+
+    /// Gives a device an address, and waits until it shows as running, which can take the kernel a
+    /// second. The other end of a veth pair must be up.
+    pub fn bring_up(&self, device: &str, address: &str) {
+        self.sh(&format!(
+            "ip address add {address} dev {device}; ip link set {device} up
+             until ip link show {device} | grep -q 'state UP'; do sleep 0.02; done"
+        ));
     }
 
     /// Another namespace with the same root, so that a veth pair can join the two.

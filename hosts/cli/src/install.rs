@@ -72,7 +72,9 @@ fn write_all(prefix: &Path) -> Result<()> {
     fs::copy(env::current_exe()?, in_folder(prefix, "bin/mica")?)?;
     let pages = prefix.join("share/man/man1");
     fs::create_dir_all(&pages)?;
-    clap_mangen::generate_to(Cli::command(), &pages)?;
+    // A page is named for its command's display name, which `run` changes for its `--version`.
+    let command = Cli::command().mut_subcommand("run", |run| run.display_name("mica-run"));
+    clap_mangen::generate_to(command, &pages)?;
     for (alias, subcommand) in ALIASES {
         symlink("mica", prefix.join("bin").join(alias))?;
         symlink(
