@@ -109,9 +109,10 @@ fn both_libraries_export_every_described_function() {
             .lines()
             .filter_map(|row| row.strip_prefix("| `")?.split('`').next())
         {
-            for symbol in [format!(" {name}\n"), format!(" P{name}\n")] {
-                assert!(symbols.stdout.contains(&symbol), "{library} lacks{symbol}");
-            }
+            let has = |symbol: &str| symbols.stdout.contains(&format!(" {symbol}\n"));
+            let withheld = name == "MPI_Session_init" && library != "libmpi_abi.so.1";
+            assert_eq!(has(name), !withheld, "{name} in {library}");
+            assert!(has(&format!("P{name}")), "P{name} in {library}");
         }
     }
 }

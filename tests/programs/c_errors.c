@@ -62,7 +62,7 @@ static void collectives_and_objects(void) {
     MPI_Datatype type = MPI_INT;
     MPI_Op op = MPI_SUM;
     MPI_File file;
-    MPI_Session session;
+    MPI_Session session = MPI_SESSION_NULL;
     int counts[2] = {1, -1}, displacements[2] = {0, 1};
     double real = 0;
     FAILS(MPI_Bcast(data, 1, MPI_INT, 2, world), MPI_ERR_ROOT, "root is 2");
@@ -82,8 +82,7 @@ static void collectives_and_objects(void) {
     FAILS(MPI_Init(NULL, NULL), MPI_ERR_OTHER, "only once");
     FAILS(MPI_File_open(world, "x", MPI_MODE_RDONLY, MPI_INFO_NULL, &file),
           MPI_ERR_UNSUPPORTED_OPERATION, "MPI_File_open");
-    FAILS(MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session),
-          MPI_ERR_UNSUPPORTED_OPERATION, "MPI_Session_init");
+    FAILS(MPI_Session_finalize(&session), MPI_ERR_UNSUPPORTED_OPERATION, "MPI_Session_finalize");
 }
 
 static MPI_Comm heard_on;

@@ -25,10 +25,10 @@ pub fn coverage_page() -> String {
             section[0].section
         );
         for function in section {
-            let state = if function.implementation.is_some() {
-                "implemented"
-            } else {
-                "missing"
+            let state = match function.implementation {
+                Some(_) => "implemented",
+                None if function.withheld => "missing, and not exported by `libmpi.so.12`",
+                None => "missing",
             };
             page += &format!("| `{}` | {state} |\n", function.name);
         }

@@ -42,6 +42,8 @@ pub struct Function {
     /// The path of the Rust function below `calls`; `None` if the function is missing.
     pub(crate) implementation: Option<String>,
     pub(crate) collective: Option<Form>,
+    /// Whether the library with MPICH's ABI lacks the `MPI_` name.
+    pub(crate) withheld: bool,
 }
 
 impl Function {
@@ -108,8 +110,8 @@ pub fn functions() -> Vec<Function> {
         .into_iter()
         .flat_map(|(keyword, function)| match keyword {
             Some("callback") => Vec::new(),
-            Some(_) => function.collective_forms(),
-            None => vec![function],
+            Some("collective") => function.collective_forms(),
+            _ => vec![function],
         });
     forms.flat_map(Function::count_forms).collect()
 }
@@ -131,7 +133,8 @@ fn read() -> Vec<(Option<&'static str>, Function)> {
         let (line, rust_name) = split(line, " = ");
         let (line, result) = split(line, " -> ");
         let mut words = line.split_whitespace().peekable();
-        let keyword = words.next_if(|word| ["let", "callback", "collective"].contains(word));
+        let keyword =
+            words.next_if(|word| ["let", "callback", "collective", "withheld"].contains(word));
         let name = words
             .next()
             .expect("functions.txt: a name follows a keyword");
@@ -154,6 +157,7 @@ fn read() -> Vec<(Option<&'static str>, Function)> {
             section,
             implementation: module.map(|module| format!("{module}::{rust_name}")),
             collective: None,
+            withheld: keyword == Some("withheld"),
         };
         described.push((keyword, function));
     }

@@ -54,12 +54,16 @@ fn entry_points(function: &Function) -> String {
         None => "i32",
     };
     let body = body(function, &arguments);
-    format!(
-        "#[unsafe(no_mangle)]\n\
-         unsafe extern \"C\" fn P{name}({parameters}) -> {result} {{ {body} }}\n\
-         #[unsafe(no_mangle)]\n\
-         unsafe extern \"C\" fn {name}({parameters}) -> {result} {{ unsafe {{ P{name}({names}) }} }}\n"
-    )
+    let export = |name: &str, body: &str| {
+        format!(
+            "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn {name}({parameters}) -> {result} {{ {body} }}\n"
+        )
+    };
+    let profiling = export(&format!("P{name}"), &body);
+    if function.withheld {
+        return profiling;
+    }
+    profiling + &export(name, &format!("unsafe {{ P{name}({names}) }}"))
 }
 
 /// The arguments that an entry point reads. The caller cleans up, so later ones can be left out:

@@ -118,9 +118,6 @@ pub fn abi_get_version(major: IntPtr, minor: IntPtr) -> Result {
 }
 
 pub fn abi_get_info(info: HandlePtr<Info>) -> Result {
-    if Abi::current() != Abi::Standard {
-        return info.set_null();
-    }
     let keys = ["mpi_aint_size", "mpi_count_size", "mpi_offset_size"];
     info.create(Info::of(
         keys.map(|key| (key, size_of::<i64>().to_string())),
