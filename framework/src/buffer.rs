@@ -119,7 +119,7 @@ impl Buffer {
 
     /// # Safety
     /// The memory or cursor must be valid for writing, and apart from `from`.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn write(&self, offset: usize, from: &[u8]) {
         self.check(offset, from.len());
         // SAFETY: the piece lies inside the buffer, which the caller vouches for.

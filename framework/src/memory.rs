@@ -1,5 +1,6 @@
 //! Memory that is shared with another process or a device, behind checked accessors.
 
+use std::arch::asm;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{ptr, slice};
@@ -246,6 +247,19 @@ impl WriteRegion {
         unsafe { copy(bytes, target) };
     }
 
+    /// Asks the CPU to fetch the cache line at `offset` for writing. Device memory ignores this.
+    #[inline]
+    pub fn prepare(&self, offset: usize) {
+        let line = self.0.address.wrapping_add(offset);
+        // SAFETY: a prefetch changes no memory, and never faults.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, preserves_flags));
+        }
+    }
+
     /// Sets every byte to zero.
     pub fn clear(&mut self) {
         // SAFETY: the region lies inside the mapping, which `self` keeps alive.
@@ -257,7 +271,7 @@ impl WriteRegion {
 ///
 /// # Safety
 /// `target` must be valid for `source.len()` bytes, which do not overlap `source`.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn copy(source: &[u8], target: *mut u8) {
     let (from, len) = (source.as_ptr(), source.len());
     // SAFETY: both stretches are `len` bytes long, by the caller's promise.

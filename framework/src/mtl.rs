@@ -50,6 +50,7 @@ pub struct Envelope {
 
 impl Envelope {
     /// Whether this pattern fits a message whose `peer` is its source.
+    #[inline]
     pub fn matches(&self, message: &Envelope) -> bool {
         self.context == message.context
             && (self.peer == PeerId::ANY || self.peer == message.peer)

@@ -93,7 +93,7 @@ impl Operation {
         Incoming(unsafe { self.start(from, buffer, SendMode::Standard) })
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn start(&self, envelope: Envelope, buffer: Buffer, mode: SendMode) -> Handle {
         debug_assert!(self.is_done());
         // SAFETY: the operation is done and unshared, so there is no other reference to `state`.
@@ -126,8 +126,27 @@ impl Operation {
         self.finished().status
     }
 
+    /// What was moved, if it is done and has not failed.
+    #[inline(always)]
+    pub fn success(&self) -> Option<Status> {
+        let state = self.is_done().then(|| self.finished())?;
+        // Field by field: a wider load of what was just stored would stall the CPU.
+        let Status {
+            source,
+            tag,
+            len,
+            cancelled,
+        } = state.status;
+        state.error.is_none().then_some(Status {
+            source,
+            tag,
+            len,
+            cancelled,
+        })
+    }
+
     /// How it ended. Panics unless the operation is done.
-    #[inline]
+    #[inline(always)]
     pub fn outcome(&self) -> Result<Status> {
         let state = self.finished();
         match &state.error {
@@ -136,7 +155,7 @@ impl Operation {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finished(&self) -> &State {
         assert!(self.is_done(), "the operation is still in flight");
         // SAFETY: it is done, so no handle exists.
@@ -160,7 +179,7 @@ impl Handle {
 
     /// # Safety
     /// The handle must not be used again: the operation's owner may free it at once.
-    #[inline]
+    #[inline(always)]
     unsafe fn publish(&self, status: Status, error: Option<Error>) {
         let operation = self.0.as_ptr();
         // SAFETY: the state is this handle's until the store, which comes last.
@@ -174,7 +193,7 @@ impl Handle {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(self, status: Status, error: Option<Error>) {
         // SAFETY: the handle is consumed, and not dropped.
         unsafe { ManuallyDrop::new(self).publish(status, error) };
@@ -290,7 +309,7 @@ impl Outgoing {
     }
 
     /// Gives the buffer back to the caller.
-    #[inline]
+    #[inline(always)]
     pub fn complete(self) {
         let status = Status {
             len: self.size(),
@@ -323,7 +342,7 @@ impl Incoming {
     }
 
     /// Stores the message's bytes from `offset`. Those past the end of the buffer are left out.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         if let Some(room) = self.size().checked_sub(offset) {
             // SAFETY: the buffer is valid, and the handle's alone, for as long as the handle.
@@ -337,7 +356,7 @@ impl Incoming {
     }
 
     /// Ends the receive of a message of `len` bytes: as an error, if the buffer is shorter.
-    #[inline]
+    #[inline(always)]
     pub fn complete(self, source: PeerId, tag: i32, len: usize) {
         let room = self.size();
         let status = Status {
@@ -346,14 +365,19 @@ impl Incoming {
             len: len.min(room),
             cancelled: false,
         };
-        self.0
-            .finish(status, (len > room).then(|| truncated(len, room)));
+        match len <= room {
+            true => self.0.finish(status, None),
+            false => self.truncate(status, len),
+        }
     }
-}
 
-#[cold]
-fn truncated(len: usize, room: usize) -> Error {
-    let message =
-        format!("a message of {len} bytes does not fit the receive buffer of {room} bytes");
-    Error::new(ErrorKind::Truncated, message)
+    #[cold]
+    fn truncate(self, status: Status, len: usize) {
+        let message = format!(
+            "a message of {len} bytes does not fit the receive buffer of {} bytes",
+            status.len
+        );
+        self.0
+            .finish(status, Some(Error::new(ErrorKind::Truncated, message)));
+    }
 }

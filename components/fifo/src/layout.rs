@@ -101,11 +101,16 @@ impl Layout {
 
     #[inline]
     pub fn cell(self, at: Position) -> usize {
-        FIRST_CELL + (at.count.cells & (self.cells - 1)) as usize * LINE
+        self.cell_ahead(at, 0)
+    }
+
+    #[inline]
+    pub fn cell_ahead(self, at: Position, distance: u32) -> usize {
+        FIRST_CELL + (at.count.cells.wrapping_add(distance) & (self.cells - 1)) as usize * LINE
     }
 
     /// `len` is at most [`max_payload`](Self::max_payload).
-    #[inline]
+    #[inline(always)]
     pub fn place(self, at: Position, len: usize) -> Place {
         let (cell, mut next) = (self.cell(at), at);
         next.count.cells = at.count.cells.wrapping_add(1);

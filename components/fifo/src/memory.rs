@@ -15,6 +15,8 @@ pub trait Inbound: Send + 'static {
 pub trait Outbound: Send + 'static {
     fn store(&mut self, offset: usize, value: u64);
     fn write(&mut self, offset: usize, bytes: &[u8]);
+    /// A hint that this line will be written soon.
+    fn prepare(&self, _offset: usize) {}
     /// Keeps later loads from passing earlier stores.
     fn fence(&self);
 }
@@ -40,6 +42,11 @@ impl Outbound for WriteRegion {
     #[inline]
     fn write(&mut self, offset: usize, bytes: &[u8]) {
         self.write(offset, bytes);
+    }
+
+    #[inline]
+    fn prepare(&self, offset: usize) {
+        self.prepare(offset);
     }
 
     #[inline]

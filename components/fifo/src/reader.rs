@@ -15,6 +15,8 @@ pub struct RingReader<Entries, Credits, const WAKES: bool> {
     /// What the writer has been told is consumed.
     pub(crate) credited: Count,
     flags: Flags<WAKES>,
+    /// The last `drain` found nothing.
+    was_idle: bool,
 }
 
 impl<Entries: Inbound, Credits: Outbound, const WAKES: bool> RingReader<Entries, Credits, WAKES> {
@@ -27,6 +29,7 @@ impl<Entries: Inbound, Credits: Outbound, const WAKES: bool> RingReader<Entries,
             at,
             credited,
             flags,
+            was_idle: false,
         }
     }
 
@@ -43,6 +46,45 @@ impl<Entries: Inbound, Credits: Outbound, const WAKES: bool> RingReader<Entries,
         Header::from_bytes(header)
     }
 
+    /// Delivers the next entry, which has `len` bytes, and those that follow it closely.
+    #[inline(never)]
+    fn deliver(&mut self, mut len: usize, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
+        let mut drained = Drained::default();
+        let is_awaited = std::mem::take(&mut self.was_idle);
+        loop {
+            if len > self.layout.max_payload() {
+                return Drained {
+                    corrupt: true,
+                    ..drained
+                };
+            }
+            let place = self.layout.place(self.at, len);
+            self.at = place.next;
+            inbox.deliver(
+                from,
+                self.header(place.cell),
+                &self.entries.bytes(place.payload, len),
+            );
+            drained.entries += 1;
+            if self.owes_credit() {
+                self.credited = self.at.count;
+                self.credits.store(CREDIT, self.credited.to_word());
+                let wake_peer = self.flags.peer_needs_waking(&self.credits, &self.entries);
+                // This also bounds the call, so that one busy writer cannot starve the others.
+                return Drained {
+                    wake_peer,
+                    ..drained
+                };
+            }
+            // The caller may have been waiting for just this entry, and a look at the next cell is
+            // a cache miss.
+            match if is_awaited { None } else { self.peek() } {
+                Some(next) => len = next,
+                None => return drained,
+            }
+        }
+    }
+
     #[inline]
     fn owes_credit(&self) -> bool {
         let owed = self.at.count.since(self.credited);
@@ -53,33 +95,15 @@ impl<Entries: Inbound, Credits: Outbound, const WAKES: bool> RingReader<Entries,
 impl<Entries: Inbound, Credits: Outbound, const WAKES: bool> Reader
     for RingReader<Entries, Credits, WAKES>
 {
-    #[inline]
+    #[inline(always)]
     fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
-        let mut drained = Drained::default();
-        while let Some(len) = self.peek() {
-            if len > self.layout.max_payload() {
-                return Drained {
-                    corrupt: true,
-                    ..drained
-                };
-            }
-            let place = self.layout.place(self.at, len);
-            inbox.deliver(
-                from,
-                self.header(place.cell),
-                &self.entries.bytes(place.payload, len),
-            );
-            self.at = place.next;
-            drained.entries += 1;
-            if self.owes_credit() {
-                self.credited = self.at.count;
-                self.credits.store(CREDIT, self.credited.to_word());
-                drained.wake_peer = self.flags.peer_needs_waking(&self.credits, &self.entries);
-                // This also bounds the call, so that one busy writer cannot starve the others.
-                break;
+        match self.peek() {
+            Some(len) => self.deliver(len, from, inbox),
+            None => {
+                self.was_idle = true;
+                Drained::default()
             }
         }
-        drained
     }
 
     fn arm(&mut self) -> Armed {

@@ -6,6 +6,9 @@ use crate::flag::Flags;
 use crate::layout::{self, CLOSED, CREDIT, Count, HEADER, Layout, Place, Position};
 use crate::memory::{Inbound, Outbound};
 
+/// Far enough ahead that the reader, which fetches lines in pairs, is not polling there.
+const CELLS_PREPARED: u32 = 4;
+
 /// See the [crate's documentation](crate).
 pub struct RingWriter<Entries, Credits, const WAKES: bool> {
     layout: Layout,
@@ -33,7 +36,7 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> RingWriter<Entries,
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn reserve(&mut self, len: usize) -> Option<Place> {
         let place = self.layout.place(self.at, len);
         if !self.has_room_until(place.next) {
@@ -50,13 +53,13 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> RingWriter<Entries,
     }
 
     /// The reader polls the cell, so its words are written together, after the bulk.
-    #[inline]
+    #[inline(always)]
     fn fill(&mut self, place: &Place, header: Header, payload: &[u8]) {
         self.entries.write(place.payload, payload);
         self.entries.write(place.cell + HEADER, &header.to_bytes());
     }
 
-    #[inline]
+    #[inline(always)]
     fn commit(&mut self, place: &Place, len: usize) {
         self.entries.store(place.cell, layout::stamp(self.at, len));
         self.at = place.next;
@@ -74,7 +77,7 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> Writer
         self.layout.max_payload()
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, header: Header, payload: &[u8]) -> Pushed {
         assert!(
             payload.len() <= self.layout.max_payload(),
@@ -90,6 +93,9 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> Writer
         };
         self.fill(&place, header, payload);
         self.commit(&place, payload.len());
+        // In a stream, each entry would otherwise wait for its line to come back from the reader.
+        self.entries
+            .prepare(self.layout.cell_ahead(self.at, CELLS_PREPARED));
         match self.flags.peer_needs_waking(&self.entries, &self.credits) {
             true => Pushed::WakePeer,
             false => Pushed::Yes,

@@ -8,11 +8,11 @@ use crate::state::{PeerState, State};
 use crate::wire::{self, Accept, Data, Kind, Offer, Stamp};
 
 impl Receiver for State {
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, from: PeerId, header: Header, payload: &[u8]) {
-        let peer = self.peers.get_or_insert_with(from, PeerState::default);
         // The common case, kept short: a small message that comes in its turn.
-        if wire::kind(header) == Some(Kind::Eager)
+        if wire::is_eager(header)
+            && let Some(peer) = self.peers.get_mut(from)
             && !peer.channel.has_early()
             && !peer.channel.owes_confirmation()
             && peer.channel.admit(Stamp::parse(header), &mut self.store)

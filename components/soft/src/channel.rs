@@ -61,7 +61,7 @@ impl Channel {
     }
 
     /// Sends the next frame, if there is room. There must be none to repeat.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, wire: Wire<'_>, kind: Kind, word: u64, payload: &[u8]) -> bool {
         let header = self.stamp().emit(kind, word);
         if !self.transmit(wire.modules, wire.to, header, payload) {
@@ -75,7 +75,7 @@ impl Channel {
     }
 
     /// Like [`send`](Self::send), for a frame of an eager message, which it counts.
-    #[inline]
+    #[inline(always)]
     pub fn send_counted(&mut self, wire: Wire<'_>, kind: Kind, word: u64, payload: &[u8]) -> bool {
         let is_sent = self.send(wire, kind, word, payload);
         if is_sent {
@@ -90,6 +90,7 @@ impl Channel {
         is_sent
     }
 
+    #[inline(never)]
     fn keep(&mut self, store: &mut Store, header: Header, payload: &[u8]) {
         self.kept.push_back((header, store.keep(payload)));
         self.unconfirmed = 0;
@@ -104,7 +105,7 @@ impl Channel {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn transmit(
         &mut self,
         modules: &mut [Module],
@@ -179,7 +180,7 @@ impl Channel {
     }
 
     /// Notes a frame's confirmation, and says whether the frame is the next in order.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&mut self, stamp: Stamp, store: &mut Store) -> bool {
         self.note_confirmation(stamp.confirmed, store);
         let is_next = stamp.number == self.expected;
@@ -190,7 +191,7 @@ impl Channel {
         is_next
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn note_confirmation(&mut self, confirmed: Number, store: &mut Store) {
         // A repeated frame carries an old confirmation.
         if let (Some(count), Some(_)) = (confirmed.past(self.confirmed), self.next.past(confirmed))
@@ -202,6 +203,7 @@ impl Channel {
         }
     }
 
+    #[inline(never)]
     pub fn release(&mut self, count: usize, store: &mut Store) {
         self.kept
             .drain(..count.min(self.kept.len()))

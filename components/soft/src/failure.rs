@@ -46,7 +46,11 @@ impl State {
     /// Sends a frame to each peer that a receive waits for and that has never been sent one. A btl
     /// notices that a host has gone silent only if it has a link to it.
     pub fn greet_awaited_peers(&mut self) {
-        for peer in self.posted.sources() {
+        let sources = self.posted.iter().map(|receive| receive.envelope().peer);
+        for peer in sources
+            .filter(|&peer| peer != PeerId::ANY)
+            .collect::<Vec<_>>()
+        {
             if self
                 .peers
                 .get(peer)

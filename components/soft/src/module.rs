@@ -35,6 +35,11 @@ impl Soft {
     }
 }
 
+#[cold]
+fn blame(module: &Module, cause: Error) -> Error {
+    cause.within(format_args!("btl {}", module.name()))
+}
+
 impl Mtl for Soft {
     type Params = Config;
 
@@ -61,7 +66,7 @@ impl Mtl for Soft {
         routes::address(&self.modules)
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_send(&mut self, to: &Envelope, message: &[u8]) -> bool {
         self.state.try_send(&mut self.modules, to, message)
     }
@@ -71,7 +76,7 @@ impl Mtl for Soft {
         self.work_off();
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self, receive: Incoming) {
         self.state.receive(receive);
         self.work_off();
@@ -97,7 +102,7 @@ impl Mtl for Soft {
         self.work_off();
     }
 
-    #[inline]
+    #[inline(always)]
     fn progress(&mut self) -> Result<usize> {
         let (mut events, mut place) = (0, 0);
         while let Some(&index) = self.state.polled.get(place) {
@@ -105,7 +110,7 @@ impl Mtl for Soft {
             self.state.calling = index;
             events += module
                 .progress(&mut self.state)
-                .map_err(|cause| cause.within(format_args!("btl {}", module.name())))?;
+                .map_err(|cause| blame(module, cause))?;
             place += 1;
         }
         Ok(events + self.work_off())

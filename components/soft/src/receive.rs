@@ -24,8 +24,16 @@ pub enum Place {
 }
 
 impl State {
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, receive: Incoming) {
+        match self.unexpected.is_empty() && !self.has_failures {
+            true => self.posted.push(receive),
+            false => self.receive_after_search(receive),
+        }
+    }
+
+    #[inline(never)]
+    fn receive_after_search(&mut self, receive: Incoming) {
         let pattern = receive.envelope();
         if let Some(slot) = self.unexpected.find(&pattern) {
             self.receive_from_slot(slot, receive);
@@ -68,7 +76,7 @@ impl State {
         self.store.release(stored);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn on_eager(&mut self, envelope: Envelope, message: &[u8]) {
         match self.take_posted(&envelope) {
             Some(mut receive) => {
@@ -76,10 +84,7 @@ impl State {
                 receive.complete(envelope.peer, envelope.tag, message.len());
                 self.free(envelope.peer, message.len());
             }
-            None => {
-                let body = Body::Whole(self.store.keep(message));
-                self.hold(Message { envelope, body });
-            }
+            None => self.hold_copy(envelope.context, envelope.peer, envelope.tag, message),
         }
     }
 
@@ -158,15 +163,25 @@ impl State {
         self.has_failures && self.peers.get(peer).is_some_and(|peer| peer.is_removed)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_posted(&mut self, envelope: &Envelope) -> Option<Incoming> {
         if self.is_removed(envelope.peer) {
             None
         } else {
-            self.posted.take_match(envelope)
+            self.posted.take_match(*envelope)
         }
     }
 
+    #[inline(never)]
+    fn hold_copy(&mut self, context: u32, peer: PeerId, tag: i32, message: &[u8]) {
+        let body = Body::Whole(self.store.keep(message));
+        self.hold(Message {
+            envelope: Envelope { context, peer, tag },
+            body,
+        });
+    }
+
+    #[inline]
     fn hold(&mut self, message: Message) {
         match self.is_removed(message.envelope.peer) {
             true => self.refuse(message),
@@ -183,7 +198,7 @@ impl State {
     }
 
     /// An eager message has left the budget. Its sender is told for each quarter of its share.
-    #[inline]
+    #[inline(always)]
     fn free(&mut self, from: PeerId, len: usize) {
         let Some(peer) = self.peers.get_mut(from) else {
             return;

@@ -9,8 +9,8 @@ use crate::wire::{self, Kind, Words};
 use crate::{routes, store};
 
 /// Over memory, a message goes in about this many pieces, so that the two sides copy at once.
-const PIPELINE_DEPTH: usize = 8;
-const SMALLEST_PIECE: usize = 2 << 10;
+const PIPELINE_DEPTH: usize = 6;
+const SMALLEST_PIECE: usize = 8 << 10;
 
 /// The size of the pieces in which a module best carries `len` bytes.
 pub fn piece_size(caps: &btl::Caps, len: usize) -> usize {
@@ -41,7 +41,7 @@ pub fn bytes_of<'a>(
 
 impl State {
     /// The way of a small message: written once, straight into the btl.
-    #[inline]
+    #[inline(always)]
     pub fn try_send(&mut self, modules: &mut [Module], to: &Envelope, message: &[u8]) -> bool {
         let Some(peer) = self.peers.get_mut(to.peer) else {
             return false;
@@ -114,6 +114,7 @@ impl State {
     }
 
     /// Sends what the btls have room for, and returns how many steps that was.
+    #[inline(never)]
     pub fn work_off(&mut self, modules: &mut [Module]) -> usize {
         let mut steps = self.accept_matches(modules);
         steps += self.send_backlog(modules);

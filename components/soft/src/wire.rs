@@ -60,6 +60,11 @@ pub fn kind(header: Header) -> Option<Kind> {
     KINDS.get((header.0 & 0x7f) as usize).copied()
 }
 
+#[inline]
+pub fn is_eager(header: Header) -> bool {
+    header.0 & !KEPT & 0xff == Kind::Eager as u64
+}
+
 /// A frame's place in its direction's order. It wraps around.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Number(u32);

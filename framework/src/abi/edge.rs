@@ -26,7 +26,7 @@ pub(crate) fn closing_cause() -> Error {
 }
 
 /// Runs `work`, and turns a panic into an error.
-#[inline]
+#[inline(always)]
 pub(super) fn caught<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(panicked(&*panic)))
 }
@@ -49,7 +49,7 @@ impl<T> Edge<T> {
     }
 
     /// Calls the module; `None` if it has closed, or panics now.
-    #[inline]
+    #[inline(always)]
     pub fn call<R>(&mut self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
         let module = self.0.as_mut().ok()?;
         caught(|| Ok(work(module)))
@@ -64,16 +64,18 @@ impl<T> Edge<T> {
     }
 
     /// Calls a method whose failure closes the module.
-    #[inline]
+    #[inline(always)]
     pub fn vital_call<R>(&mut self, work: impl FnOnce(&mut T) -> Result<R>) -> RResult<R, Error> {
-        self.try_call(work).map_err(|cause| {
-            self.close(cause.clone());
-            cause
-        })
+        match &mut self.0 {
+            Ok(module) => caught(|| work(module))
+                .inspect_err(|cause| self.close(cause.clone()))
+                .into(),
+            Err(_) => RResult::RErr(self.cause()),
+        }
     }
 
     /// Gives the module an operation, or fails that with the reason why the module has closed.
-    #[inline]
+    #[inline(always)]
     pub fn hand_over<O>(&mut self, operation: O, take: impl FnOnce(&mut T, O), fail: fn(O, Error)) {
         match self.0 {
             Ok(_) => self.call(|module| take(module, operation)).unwrap_or(()),
@@ -82,7 +84,7 @@ impl<T> Edge<T> {
     }
 
     /// Asks the module something; `None` if it has closed, or panics.
-    #[inline]
+    #[inline(always)]
     pub fn ask<'a, R>(&'a self, question: impl FnOnce(&'a T) -> R) -> Option<R> {
         let module = self.0.as_ref().ok()?;
         caught(|| Ok(question(module))).ok()

@@ -28,7 +28,7 @@ struct Guarded<'a, R> {
 }
 
 impl<R> Guarded<'_, R> {
-    #[inline]
+    #[inline(always)]
     fn call<'a, T>(&'a mut self, work: impl FnOnce(&'a mut R) -> T) -> Option<T> {
         let receiver = &mut *self.receiver;
         catch_unwind(AssertUnwindSafe(move || work(receiver)))

@@ -213,7 +213,7 @@ impl Engine {
     }
 
     /// Something may have completed, so tasks are due and sleepers should look.
-    #[inline]
+    #[inline(always)]
     fn changed(&self, core: &mut Core) {
         self.0.changes.bump();
         core.wakers_are_due = !core.wakers.is_empty();

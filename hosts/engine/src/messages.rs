@@ -2,11 +2,11 @@
 
 use mica_framework::mtl::Module;
 
-use crate::{Buffer, Engine, Envelope, Error, Found, Operation, Result, SendMode, Span, Status};
+use crate::{Buffer, Engine, Envelope, Error, Found, Operation, Result, SendMode, Span};
 
 impl Engine {
     /// Sends a small standard-mode message at once, if there is room. After `false`, start a send.
-    #[inline]
+    #[inline(always)]
     pub fn try_send(&self, to: Envelope, message: &[u8]) -> bool {
         self.with_mtl(|mtl| mtl.try_send(&to, message))
             .unwrap_or(false)
@@ -33,7 +33,7 @@ impl Engine {
     ///
     /// # Safety
     /// See [`Operation::start_receive`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn start_receive(&self, operation: &Operation, from: Envelope, buffer: Buffer) {
         // SAFETY: passed on to the caller.
         let receive = unsafe { operation.start_receive(from, buffer) };
@@ -75,18 +75,12 @@ impl Engine {
         self.wait(&operation).map(drop)
     }
 
-    /// Receives with the caller's operation, which afterwards has the status even of a truncated
-    /// message.
+    /// Receives, and returns when the operation is done.
     ///
     /// # Safety
     /// The operation must be done and unshared, and the buffer valid for writing.
-    #[inline]
-    pub unsafe fn receive(
-        &self,
-        operation: &Operation,
-        from: Envelope,
-        buffer: Buffer,
-    ) -> Result<Status> {
+    #[inline(always)]
+    pub unsafe fn receive(&self, operation: &Operation, from: Envelope, buffer: Buffer) {
         // SAFETY: the operation is borrowed until it is done.
         let receive = unsafe { operation.start_receive(from, buffer) };
         // This thread stays to make progress, so the service thread is not asked for.
@@ -100,7 +94,7 @@ impl Engine {
             self.engage_service(&mut core);
         }
         drop(core);
-        self.wait(operation)
+        self.wait_until(|| operation.is_done());
     }
 
     /// The message that a receive would match now, without making progress. A claimed one is left
@@ -174,7 +168,7 @@ impl Engine {
 
     /// Calls the mtl on behalf of a program that may leave Mica next. Once finalized this gives
     /// `None`, and an operation that `call` owns fails by being dropped.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with_mtl<R>(&self, call: impl FnOnce(&mut Module) -> R) -> Option<R> {
         let mut core = self.0.core.lock();
         let result = call(core.mtl.as_mut()?);

@@ -3,10 +3,12 @@
 //! Spinning is fastest if nothing else wants the core, and slowest if the awaited rank does. The
 //! number of ranks does not tell which, as they may all be asleep, and other jobs count too. So a
 //! waiter yields now and then, and asks the kernel whether another thread ran. While one does, it
-//! yields at once.
+//! yields at once. But a yield to a thread that computes loses a whole time slice, whereas a sleeper
+//! gets its core back when woken. After such a loss the waiter is *shy* for a while: it spins
+//! briefly, and sleeps.
 
 use std::num::NonZero;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
@@ -20,6 +22,17 @@ const SPIN_IN_BACKGROUND: Duration = Duration::from_micros(40);
 /// Longer than a round trip over loopback TCP.
 const BETWEEN_YIELDS: Duration = Duration::from_micros(30);
 const ROUNDS_PER_CLOCK_READING: u32 = 32;
+/// Asking whether another thread ran costs two more system calls.
+const YIELDS_PER_QUESTION: u32 = 16;
+/// Two ranks can yield to each other for long while another core is idle. A wake-up moves one there.
+const YIELDS_PER_SLEEP: u32 = 512;
+/// A yield that takes this long has gone to a thread that computes.
+const TIME_SLICE: Duration = Duration::from_millis(1);
+/// Not yielding for this many times the loss keeps such losses to a few percent.
+const SHY_FACTOR: u32 = 32;
+const LONGEST_SHYNESS: Duration = Duration::from_millis(200);
+/// Before sleeping in place of a yield, where the awaited rank may need this very core.
+const SPIN_OUTNUMBERED: Duration = Duration::from_micros(2);
 const FIRST_NAP: Duration = Duration::from_micros(50);
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 
@@ -32,6 +45,9 @@ pub struct Crowding {
     /// Another thread ran during a recent yield.
     contended: AtomicBool,
     yields: AtomicU32,
+    began: Instant,
+    /// Microseconds after `began` until which a waiter sleeps where it would have yielded.
+    shy_until: AtomicU64,
 }
 
 impl Crowding {
@@ -48,6 +64,8 @@ impl Crowding {
             rationed,
             contended: outnumbered.into(),
             yields: 0.into(),
+            began: Instant::now(),
+            shy_until: 0.into(),
         }
     }
 
@@ -59,7 +77,11 @@ impl Crowding {
     #[inline]
     pub fn let_others_run(&self) {
         if self.contended.load(Relaxed) || self.count_yield().is_multiple_of(1024) {
-            self.give_way();
+            let now = Instant::now();
+            // Where ranks outnumber the cores, the one that keeps the core is the awaited one.
+            if self.outnumbered || !self.is_shy(now) {
+                self.give_way(now);
+            }
         }
     }
 
@@ -70,21 +92,30 @@ impl Crowding {
         count
     }
 
-    fn give_way(&self) {
-        // Asking costs two more system calls, so a contended thread asks only now and then.
-        if self.contended.load(Relaxed) && !self.count_yield().is_multiple_of(16) {
-            return std::thread::yield_now();
-        }
-        let before = forced_switches();
-        std::thread::yield_now();
-        // A fair scheduler may pick the caller again once or twice although others are waiting.
-        let others_ran = (0..3).any(|_| {
-            forced_switches() != before || {
+    fn is_shy(&self, now: Instant) -> bool {
+        (now - self.began).as_micros() < self.shy_until.load(Relaxed).into()
+    }
+
+    /// Yields, and learns from it. False means that sleeping is the better way this time.
+    fn give_way(&self, now: Instant) -> bool {
+        let count = self.contended.load(Relaxed).then(|| self.count_yield());
+        if count.is_some_and(|count| !count.is_multiple_of(YIELDS_PER_QUESTION)) {
+            std::thread::yield_now();
+        } else {
+            let before = forced_switches();
+            // A fair scheduler may pick the caller again once or twice although others are waiting.
+            let others_ran = (0..3).any(|_| {
                 std::thread::yield_now();
-                false
-            }
-        });
-        self.contended.store(others_ran, Relaxed);
+                forced_switches() != before
+            });
+            self.contended.store(others_ran, Relaxed);
+        }
+        let lost = now.elapsed();
+        if lost > TIME_SLICE {
+            let until = now - self.began + (lost * SHY_FACTOR).min(LONGEST_SHYNESS);
+            self.shy_until.store(until.as_micros() as u64, Relaxed);
+        }
+        count.is_none_or(|count| !count.is_multiple_of(YIELDS_PER_SLEEP))
     }
 }
 
@@ -161,9 +192,17 @@ impl<'a> Patience<'a> {
         if now - *idle_since > limit {
             return true;
         }
+        if self.crowding.is_shy(now) {
+            return now - *idle_since
+                > if self.crowding.outnumbered {
+                    SPIN_OUTNUMBERED
+                } else {
+                    BETWEEN_YIELDS
+                };
+        }
         if contended || now - *last_yield > BETWEEN_YIELDS {
             *last_yield = now;
-            self.crowding.give_way();
+            return !self.crowding.give_way(now);
         }
         false
     }

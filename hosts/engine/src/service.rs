@@ -42,7 +42,7 @@ enum Next {
 
 impl Engine {
     /// Makes sure that work which is left behind goes on.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn engage_service(&self, core: &mut Core) {
         if !core.service.is_engaged && self.needs_service(core) {
             self.call_service(core);

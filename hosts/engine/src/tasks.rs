@@ -77,6 +77,14 @@ impl Tasks {
         &self.lists[thread as usize..]
     }
 
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        (self.lists[0].len.load(Relaxed)
+            | self.lists[1].len.load(Relaxed)
+            | usize::from(self.has_wakers.load(Relaxed)))
+            == 0
+    }
+
     pub fn are_due(&self, thread: Drive, changes: u64) -> bool {
         self.run_by(thread).iter().any(|list| list.is_due(changes))
     }
@@ -143,8 +151,15 @@ impl Engine {
     }
 
     /// Polls the tasks that are due and that this thread runs.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run_tasks(&self, thread: Drive) {
+        if !self.0.tasks.is_empty() {
+            self.run_due_tasks(thread);
+        }
+    }
+
+    #[inline(never)]
+    fn run_due_tasks(&self, thread: Drive) {
         for list in self.0.tasks.run_by(thread) {
             if list.is_due(self.0.changes.get()) {
                 self.poll_list(list);
@@ -155,6 +170,7 @@ impl Engine {
         }
     }
 
+    #[inline(never)]
     fn poll_list(&self, list: &List) {
         // Read under the lock, so that the tasks see every completion that it counts.
         let changes = {

@@ -22,7 +22,7 @@ impl Engine {
     }
 
     /// Waits for an operation, and gives its outcome.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&self, operation: &Operation) -> Result<Status> {
         self.wait_until(|| operation.is_done());
         operation.outcome()
@@ -114,7 +114,7 @@ impl Engine {
     }
 
     /// One round of progress on the program's own thread.
-    #[inline]
+    #[inline(always)]
     fn drive(&self) {
         let mut core = self.0.core.lock();
         self.0.visits.bump();
@@ -126,7 +126,7 @@ impl Engine {
     }
 
     /// Lets the mtl make progress, and says whether anything happened.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn advance(&self, core: &mut Core) -> bool {
         let happened = match core.mtl.as_mut().map(|mtl| mtl.progress()) {
             None => false,

@@ -18,7 +18,10 @@ fn example(name: &str, home: &TempDir) -> Command {
         "build the examples first: cargo build -p mica-mpi --examples"
     );
     let mut command = Command::new(program);
-    command.env_clear().env("HOME", home.path()).current_dir(home);
+    command
+        .env_clear()
+        .env("HOME", home.path())
+        .current_dir(home);
     command
 }
 

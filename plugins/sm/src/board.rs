@@ -35,6 +35,11 @@ impl Board {
         self.asleep().load(SeqCst) != 0 && self.asleep().swap(0, SeqCst) != 0
     }
 
+    #[inline]
+    pub fn has_marks(&self, slots: usize) -> bool {
+        self.bits(slots).iter().any(|word| word.load(Relaxed) != 0)
+    }
+
     /// Clears the marks among the first `slots`, and passes each to `marked`.
     #[inline]
     pub fn take_marks(&self, slots: usize, mut marked: impl FnMut(usize)) {

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use mica_framework::SharedMemory;
 use mica_framework::btl::prelude::*;
-use mica_framework::fifo::{Armed, CREDITS_SIZE, ReaderModule};
+use mica_framework::fifo::{Armed, CREDITS_SIZE, Drained, ReaderModule};
 use mica_framework::handover::{Link, Notice};
 use slab::Slab;
 
@@ -13,6 +13,10 @@ use crate::sockets::{Socket, Sockets};
 
 /// A fifo comes to rest after this many looks at the sockets with no entry: a few milliseconds.
 const LOOKS_UNTIL_REST: u32 = 32;
+
+/// A round of progress takes far longer than a look at a fifo, and half of that would be added to
+/// every message's latency.
+const LOOKS_AT_ONLY_FIFO: u32 = 24;
 
 /// An accepted link. Its index is its slot on the board.
 struct Channel {
@@ -51,29 +55,35 @@ impl Inbound {
     }
 
     /// Delivers from the busy fifos, and returns how many entries that was.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
-        let (channels, busy) = (&mut self.channels, &mut self.busy);
-        self.board
-            .take_marks(channels.capacity(), |slot| rouse(channels, busy, slot));
+        if self.board.has_marks(self.channels.capacity()) {
+            self.rouse_marked();
+        }
+        let looks = if self.busy.len() == 1 {
+            LOOKS_AT_ONLY_FIFO
+        } else {
+            1
+        };
         let mut entries = 0;
-        for source in busy {
-            let drained = source.reader.drain(source.peer, inbox);
-            entries += drained.entries as usize;
-            if drained.entries > 0 {
+        for source in &mut self.busy {
+            let mut drains = (0..looks).map(|_| source.reader.drain(source.peer, inbox));
+            if let Some(drained) = drains.find(|drained| drained.entries > 0 || drained.corrupt) {
+                entries += drained.entries as usize;
                 source.idle_looks = 0;
-            }
-            if drained.wake_peer {
-                channels[source.slot].link.ring();
-            }
-            if drained.corrupt {
-                return Err(Error::failed(format_args!(
-                    "the fifo from peer {} is corrupt",
-                    source.peer.0
-                )));
+                if drained.wake_peer || drained.corrupt {
+                    follow_up(drained, source.peer, &self.channels[source.slot].link)?;
+                }
             }
         }
         Ok(entries)
+    }
+
+    #[cold]
+    fn rouse_marked(&mut self) {
+        let (channels, busy) = (&mut self.channels, &mut self.busy);
+        self.board
+            .take_marks(channels.capacity(), |slot| rouse(channels, busy, slot));
     }
 
     /// Takes the links that wait. `gone` gains the peers whose link has closed.
@@ -205,6 +215,18 @@ impl Inbound {
         }
         sockets.unwatch(self.channels.remove(slot).link);
     }
+}
+
+#[cold]
+fn follow_up(drained: Drained, peer: PeerId, link: &Link) -> Result<()> {
+    if drained.corrupt {
+        return Err(Error::failed(format_args!(
+            "the fifo from peer {} is corrupt",
+            peer.0
+        )));
+    }
+    link.ring();
+    Ok(())
 }
 
 #[cold]

@@ -57,12 +57,12 @@ impl Btl for Sm {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
         self.outbound.send(to, header, payload)
     }
 
-    #[inline]
+    #[inline(always)]
     fn progress(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
         let entries = self.inbound.poll(inbox)?;
         match self.sockets.are_due(entries == 0) {

@@ -118,7 +118,7 @@ impl Outbound {
         postponed.len() - self.postponed.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
         let Some(channel) = self.channels.get_mut(to) else {
             return Sent::Connecting;

@@ -8,7 +8,7 @@ const PAGE: usize = 4096;
 #[derive(Params)]
 pub struct Config {
     /// Largest message that is sent before its receive is posted.
-    #[param(default = "32KiB", level = 4)]
+    #[param(default = "64KiB", level = 4)]
     pub eager_limit: Size,
     /// Largest fragment. A fifo may allow less.
     #[param(default = "32KiB", range = 64..=0x100_0000, level = 4)]

@@ -8,8 +8,8 @@ use mica_framework::prelude::*;
 use rustix::event::{Timespec, epoll};
 use rustix::time::{ClockId, clock_gettime};
 
-/// Some 50 µs of spinning.
-const ROUNDS_PER_LOOK: u32 = 2048;
+/// Some 100 µs of spinning.
+const ROUNDS_PER_LOOK: u32 = 1024;
 
 /// Which socket is readable.
 #[derive(Clone, Copy)]

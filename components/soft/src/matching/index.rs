@@ -34,7 +34,7 @@ impl Index {
     }
 
     /// Adds a slot after all others. `key_of` gives any slot's key, for when the index grows.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, slot: usize, key: &Envelope, key_of: impl Fn(usize) -> Envelope) {
         if self.len == self.buckets.len() {
             self.grow(&key_of);
@@ -46,7 +46,7 @@ impl Index {
         self.len += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, slot: usize, key: &Envelope) {
         let (Links { back, forth }, bucket) = (self.slots[slot], self.bucket_of(key));
         match back {
@@ -61,7 +61,7 @@ impl Index {
     }
 
     /// The oldest slot that may have this key and that `is_it` accepts.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, key: &Envelope, is_it: impl Fn(usize) -> bool) -> Option<usize> {
         let mut slot = self.buckets.get(self.bucket_of(key))?.forth;
         while slot != NONE && !is_it(slot as usize) {
@@ -80,7 +80,7 @@ impl Index {
         ((hash * self.buckets.len() as u64) >> 32) as usize
     }
 
-    #[inline]
+    #[inline(always)]
     fn link(&mut self, slot: u32, key: &Envelope) {
         let bucket = self.bucket_of(key);
         let last = std::mem::replace(&mut self.buckets[bucket].back, slot);

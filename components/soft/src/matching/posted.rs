@@ -1,13 +1,18 @@
 //! Receives that wait for their message.
+//!
+//! Messages mostly come in the order of their receives, so the newest receives wait in a plain
+//! queue. Only when a message does not fit its head are they moved to the hash table.
+
+use std::collections::VecDeque;
 
 use mica_framework::mtl::prelude::*;
-use slab::Slab;
 
 use super::index::Index;
 use super::{EXACT, SHAPES, pattern_of, shape_of};
 
 struct Entry {
-    receive: Incoming,
+    /// `None` in a vacant slot.
+    receive: Option<Incoming>,
     pattern: Envelope,
     /// Decides between fitting receives of different shapes.
     order: u64,
@@ -15,67 +20,78 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Posted {
-    entries: Slab<Entry>,
+    /// All of these are newer than all that are hashed.
+    queue: VecDeque<Incoming>,
+    entries: Vec<Entry>,
+    vacant: Vec<u32>,
     by_pattern: Index,
-    /// How many there are of each shape, so that shapes which are not in use cost no look-up.
+    /// How many are hashed of each shape, so that shapes which are not in use cost no look-up.
     counts: [usize; SHAPES],
-    posted: u64,
+    hashed: u64,
 }
 
 impl Posted {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.by_pattern.is_empty()
+        self.queue.is_empty() && self.by_pattern.is_empty()
     }
 
     #[inline]
     pub fn push(&mut self, receive: Incoming) {
-        let pattern = receive.envelope();
-        self.posted += 1;
-        self.counts[shape_of(&pattern)] += 1;
-        let slot = self.entries.insert(Entry {
-            receive,
-            pattern,
-            order: self.posted,
-        });
-        self.by_pattern
-            .push(slot, &pattern, |slot| self.entries[slot].pattern);
+        self.queue.push_back(receive);
     }
 
     /// Takes out the oldest receive that the message fits.
-    #[inline]
-    pub fn take_match(&mut self, message: &Envelope) -> Option<Incoming> {
-        let slot = match self.counts[EXACT] == self.entries.len() {
-            true => self.oldest_with(message),
-            false => self.oldest_of_any_shape(message),
-        };
-        slot.map(|slot| self.remove(slot))
+    #[inline(always)]
+    pub fn take_match(&mut self, message: Envelope) -> Option<Incoming> {
+        if self.by_pattern.is_empty() && self.queue.front()?.envelope().matches(&message) {
+            return self.queue.pop_front();
+        }
+        self.look_up(message.context, message.peer, message.tag)
     }
 
     pub fn take_by_id(&mut self, id: OperationId, pattern: &Envelope) -> Option<Incoming> {
-        let slot = self
-            .by_pattern
-            .find(pattern, |slot| self.entries[slot].receive.id() == id)?;
-        Some(self.remove(slot))
-    }
-
-    /// The peer of each receive that names one.
-    pub fn sources(&self) -> Vec<PeerId> {
-        let sources = self.entries.iter().map(|(_, entry)| entry.pattern.peer);
-        sources.filter(|&peer| peer != PeerId::ANY).collect()
+        self.hash_queue();
+        let is_it = |slot: usize| {
+            self.entries[slot]
+                .receive
+                .as_ref()
+                .is_some_and(|it| it.id() == id)
+        };
+        self.remove(self.by_pattern.find(pattern, is_it)?)
     }
 
     /// Takes out the receives that only `peer` could satisfy.
     pub fn take_from(&mut self, peer: PeerId) -> Vec<Incoming> {
-        let slots = self
-            .entries
-            .iter()
-            .filter(|(_, entry)| entry.pattern.peer == peer);
-        let slots: Vec<_> = slots.map(|(slot, _)| slot).collect();
-        slots.into_iter().map(|slot| self.remove(slot)).collect()
+        self.hash_queue();
+        let slots = 0..self.entries.len();
+        slots
+            .filter_map(|slot| {
+                (self.entries[slot].pattern.peer == peer).then(|| self.remove(slot))?
+            })
+            .collect()
     }
 
-    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = &Incoming> {
+        self.entries
+            .iter()
+            .filter_map(|entry| entry.receive.as_ref())
+            .chain(&self.queue)
+    }
+
+    /// The envelope comes in parts, which stay in registers.
+    #[inline(never)]
+    fn look_up(&mut self, context: u32, peer: PeerId, tag: i32) -> Option<Incoming> {
+        let message = Envelope { context, peer, tag };
+        self.hash_queue();
+        let slot = match self.counts[EXACT + 1..] == [0; SHAPES - 1] {
+            true => self.oldest_with(&message),
+            false => self.oldest_of_any_shape(&message),
+        };
+        self.remove(slot?)
+    }
+
+    #[inline(always)]
     fn oldest_with(&self, pattern: &Envelope) -> Option<usize> {
         self.by_pattern
             .find(pattern, |slot| self.entries[slot].pattern == *pattern)
@@ -88,13 +104,39 @@ impl Posted {
             .min_by_key(|&slot| self.entries[slot].order)
     }
 
-    #[inline]
-    fn remove(&mut self, slot: usize) -> Incoming {
+    #[inline(always)]
+    fn hash_queue(&mut self) {
+        while let Some(receive) = self.queue.pop_front() {
+            let pattern = receive.envelope();
+            self.hashed += 1;
+            self.counts[shape_of(&pattern)] += 1;
+            let entry = Entry {
+                receive: Some(receive),
+                pattern,
+                order: self.hashed,
+            };
+            let slot = self
+                .vacant
+                .pop()
+                .map_or(self.entries.len(), |slot| slot as usize);
+            match self.entries.get_mut(slot) {
+                Some(vacant) => *vacant = entry,
+                None => self.entries.push(entry),
+            }
+            self.by_pattern
+                .push(slot, &pattern, |slot| self.entries[slot].pattern);
+        }
+    }
+
+    #[inline(always)]
+    fn remove(&mut self, slot: usize) -> Option<Incoming> {
         let Entry {
             receive, pattern, ..
-        } = self.entries.remove(slot);
-        self.by_pattern.remove(slot, &pattern);
-        self.counts[shape_of(&pattern)] -= 1;
-        receive
+        } = &mut self.entries[slot];
+        let receive = receive.take()?;
+        self.by_pattern.remove(slot, pattern);
+        self.counts[shape_of(pattern)] -= 1;
+        self.vacant.push(slot as u32);
+        Some(receive)
     }
 }

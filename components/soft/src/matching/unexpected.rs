@@ -34,6 +34,11 @@ pub struct Unexpected {
 
 impl Unexpected {
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    #[inline]
     pub fn push(&mut self, message: Message) {
         self.arrived += 1;
         let slot = self.entries.insert(Entry {
@@ -50,7 +55,7 @@ impl Unexpected {
     /// The slot of the oldest message that the pattern fits.
     #[inline]
     pub fn find(&mut self, pattern: &Envelope) -> Option<usize> {
-        if self.entries.is_empty() {
+        if self.is_empty() {
             return None;
         }
         self.find_where(shape_of(pattern), pattern, |_| true)

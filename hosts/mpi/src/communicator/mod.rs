@@ -217,7 +217,7 @@ impl Communicator {
     }
 
     /// The envelope of a point-to-point message to `destination`, once both arguments are checked.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn envelope_to(&self, destination: Rank, tag: Tag) -> Result<Envelope> {
         self.peers().check_rank("dest", destination)?;
         self.check_tag(tag)?;
@@ -229,7 +229,7 @@ impl Communicator {
     }
 
     /// The envelope that a point-to-point receive matches. Both arguments may be wildcards.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn envelope_from(&self, source: Rank, tag: Tag) -> Result<Envelope> {
         let peer = match source {
             ANY_SOURCE => PeerId::ANY,

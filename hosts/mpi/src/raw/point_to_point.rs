@@ -4,7 +4,7 @@ use mica_framework::mtl;
 
 use super::transfer::{Slot, source_in};
 use super::{Buffer, Request};
-use crate::{Communicator, PROC_NULL, Rank, Result, Status, Tag};
+use crate::{ANY_SOURCE, Communicator, PROC_NULL, Rank, Result, Status, Tag};
 
 /// When a send is complete (MPI 5.0, section 3.4).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl SendMode {
 ///
 /// # Safety
 /// The buffer is valid to read.
-#[inline]
+#[inline(always)]
 pub unsafe fn try_send(
     comm: &Communicator,
     buffer: Buffer<'_>,
@@ -47,7 +47,7 @@ pub unsafe fn try_send(
 }
 
 /// Completes a send that needs no operation. For any other, returns the envelope.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn send_at_once(
     comm: &Communicator,
     buffer: Buffer<'_>,
@@ -79,7 +79,7 @@ pub(super) unsafe fn send_at_once(
 ///
 /// # Safety
 /// The buffer is valid to read.
-#[inline]
+#[inline(always)]
 pub unsafe fn send(
     comm: &Communicator,
     buffer: Buffer<'_>,
@@ -87,23 +87,36 @@ pub unsafe fn send(
     tag: Tag,
     mode: SendMode,
 ) -> Result<()> {
-    // SAFETY: the caller vouches for the buffer, and the slot outlasts the blocking call.
+    // SAFETY: passed on from the caller.
     unsafe {
         if let Some(to) = send_at_once(comm, buffer, destination, tag, mode)? {
-            let slot = Slot::new();
-            comm.engine()
-                .start_send(&slot.operation, to, slot.lend(buffer), mode.for_engine());
-            comm.engine().wait(&slot.operation)?;
+            send_and_wait(comm, to, buffer, mode)?;
         }
     }
     Ok(())
+}
+
+#[inline(never)]
+unsafe fn send_and_wait(
+    comm: &Communicator,
+    to: mtl::Envelope,
+    buffer: Buffer<'_>,
+    mode: SendMode,
+) -> Result<()> {
+    let slot = Slot::new();
+    // SAFETY: the caller vouches for the buffer, and the slot outlasts the wait.
+    unsafe {
+        comm.engine()
+            .start_send(&slot.operation, to, slot.lend(buffer), mode.for_engine())
+    };
+    Ok(comm.engine().wait(&slot.operation).map(drop)?)
 }
 
 /// Receives a message that is no longer than the buffer.
 ///
 /// # Safety
 /// The buffer is valid to write.
-#[inline]
+#[inline(always)]
 pub unsafe fn receive(
     comm: &Communicator,
     buffer: Buffer<'_>,
@@ -116,11 +129,17 @@ pub unsafe fn receive(
     let from = comm.envelope_from(source, tag)?;
     let slot = Slot::new();
     // SAFETY: the caller vouches for the buffer, and the slot stays until its operation is done.
-    let outcome = unsafe {
+    unsafe {
         comm.engine()
             .receive(&slot.operation, from, slot.lend(buffer))
     };
-    slot.received(outcome, |peer| source_in(comm.peers(), peer))
+    slot.received(|peer| {
+        if source == ANY_SOURCE {
+            source_in(comm.peers(), peer)
+        } else {
+            source
+        }
+    })
 }
 
 /// Sends to one `(rank, tag)` and receives from another at the same time, so that a ring of these

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use mica_engine::Drive;
 
 use super::point_to_point::send_at_once;
-use super::transfer::{Slot, source_in};
+use super::transfer::{Slot, source_in, translate};
 use super::{Buffer, Engine, Message, SendMode, Transfer};
 use crate::error::error;
 use crate::{ANY_SOURCE, Communicator, Group, PROC_NULL, Rank, Result, Status, Tag};
@@ -98,7 +98,7 @@ impl Request {
     ///
     /// # Safety
     /// See [`Request`]; the buffer is valid to write.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn start_receive(
         &self,
         comm: &Communicator,
@@ -253,12 +253,8 @@ impl Request {
             State::Inactive | State::Sent => Ok(Status::EMPTY),
             State::Send => self.slot.sent(),
             State::Receive(PROC_NULL) => Ok(Status::NULL_PROCESS),
-            State::Receive(source) => self
-                .slot
-                .received(self.slot.operation.outcome(), |_| *source),
-            State::ReceiveAny(group) => self
-                .slot
-                .received(self.slot.operation.outcome(), |peer| source_in(group, peer)),
+            State::Receive(source) => self.slot.received(|_| *source),
+            State::ReceiveAny(group) => self.slot.received(|peer| source_in(group, peer)),
             State::Task(outcome) => outcome.wait().clone(),
             State::Generalized(callbacks, _) => callbacks.query(),
         }
@@ -269,6 +265,19 @@ impl Request {
     pub fn finish(&self) -> Result<Status> {
         let outcome = self.peek();
         self.discard().and(outcome)
+    }
+
+    /// [`finish`](Self::finish) for the common case, which needs no look at the other kinds: a
+    /// receive from a named rank that has succeeded. After `None` nothing has changed.
+    #[inline(always)]
+    pub fn finish_plain_receive(&self) -> Option<Status> {
+        let State::Receive(source @ 0..) = *self.state() else {
+            return None;
+        };
+        let status = translate(self.slot.operation.success()?, |_| source);
+        // SAFETY: by the promise, no other thread is looking. This state owns nothing.
+        unsafe { self.state.get().write(State::Inactive) };
+        Some(status)
     }
 
     /// Makes a request that is done inactive, without asking how it ended.

@@ -49,7 +49,7 @@ impl Slot {
     /// # Safety
     /// The operation is done, and no other thread uses the slot. The slot stays in place, and the
     /// buffer valid, for as long as the engine has the result.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn lend(&self, buffer: Buffer<'_>) -> mtl::Buffer {
         match buffer.contiguous() {
             Some(start) => mtl::Buffer::contiguous(start, buffer.size()),
@@ -75,26 +75,36 @@ impl Slot {
     }
 
     /// How a receive ended. `rank_of` names the peer that sent the message.
-    #[inline]
-    pub fn received(
-        &self,
-        outcome: mica_engine::Result<mtl::Status>,
-        rank_of: impl Fn(u32) -> Rank,
-    ) -> Result<Status> {
-        let translate = |status: mtl::Status| Status {
-            source: rank_of(status.source.0),
-            tag: if status.tag == mtl::ANY_TAG {
-                ANY_TAG
-            } else {
-                status.tag
-            },
-            bytes: status.len,
-            cancelled: status.cancelled,
-        };
-        match outcome {
-            Ok(status) => Ok(translate(status)),
-            Err(error) => Err(Error::from(error).with_status(translate(self.operation.status()))),
+    #[inline(always)]
+    pub fn received(&self, rank_of: impl Fn(u32) -> Rank) -> Result<Status> {
+        match self.operation.success() {
+            Some(status) => Ok(translate(status, rank_of)),
+            None => Err(self.failure(&rank_of)),
         }
+    }
+
+    #[cold]
+    fn failure(&self, rank_of: &dyn Fn(u32) -> Rank) -> Error {
+        let error = self
+            .operation
+            .outcome()
+            .expect_err("it is done, and no success");
+        Error::from(error).with_status(translate(self.operation.status(), rank_of))
+    }
+}
+
+#[inline(always)]
+pub(super) fn translate(status: mtl::Status, rank_of: impl Fn(u32) -> Rank) -> Status {
+    let tag = if status.tag == mtl::ANY_TAG {
+        ANY_TAG
+    } else {
+        status.tag
+    };
+    Status {
+        source: rank_of(status.source.0),
+        tag,
+        bytes: status.len,
+        cancelled: status.cancelled,
     }
 }
 
@@ -152,7 +162,7 @@ impl Future for Transfer {
 
     fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
         match self.0.as_ref().filter(|slot| slot.operation.is_done()) {
-            Some(slot) => Poll::Ready(slot.received(slot.operation.outcome(), |peer| peer as Rank)),
+            Some(slot) => Poll::Ready(slot.received(|peer| peer as Rank)),
             None => Poll::Pending,
         }
     }

@@ -36,7 +36,7 @@ impl StatusPtr {
     }
 
     /// Element `index` of an array, which is ignored if the array is.
-    #[inline]
+    #[inline(always)]
     pub fn at(self, index: usize) -> Self {
         if self.is_ignored() {
             return self;
@@ -46,7 +46,7 @@ impl StatusPtr {
     }
 
     /// Stores all but the error field, which only calls that complete several requests change.
-    #[inline]
+    #[inline(always)]
     pub fn set(self, status: &Status) -> Result {
         if self.is_ignored() {
             return Ok(());
@@ -63,7 +63,7 @@ impl StatusPtr {
     }
 
     /// Stores the outcome of a receive. One that was truncated has a status too.
-    #[inline]
+    #[inline(always)]
     pub fn report(self, outcome: mica::Result<Status>) -> Result {
         match outcome {
             Ok(status) => self.set(&status),
@@ -77,7 +77,7 @@ impl StatusPtr {
         stored.err().unwrap_or_else(|| error.into())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_error(self, code: i32) -> Result {
         if self.is_ignored() {
             Ok(())
@@ -87,6 +87,7 @@ impl StatusPtr {
     }
 
     /// Stores the status that a null or inactive request has.
+    #[inline(always)]
     pub fn set_empty(self) -> Result {
         self.set(&Status::EMPTY)?;
         self.set_error(0)

@@ -70,6 +70,26 @@ fn conclude(
         return status.set_empty();
     }
     let request = handle.get()?;
+    if manner != Manner::Peek
+        && request.persistent.is_none()
+        && let Some(received) = request.operation.finish_plain_receive()
+    {
+        Request::table().retire(handle.raw);
+        requests.set_at(index, Request::KIND.null.handle())?;
+        return status.set(&received);
+    }
+    conclude_any_kind(manner, requests, index, status)
+}
+
+#[inline(never)]
+fn conclude_any_kind(
+    manner: Manner,
+    requests: HandlePtr<Request>,
+    index: usize,
+    status: StatusPtr,
+) -> Result {
+    let handle = requests.at(index)?;
+    let request = handle.get()?;
     let (operation, owner) = (&request.operation, request.owner);
     if !operation.is_active() {
         return status.set_empty();
@@ -80,7 +100,7 @@ fn conclude(
         Manner::Peek => operation.peek(),
     };
     if manner != Manner::Peek && request.persistent.is_none() {
-        Request::table().remove(handle.raw);
+        Request::table().retire(handle.raw);
         requests.set_at(index, Request::KIND.null.handle())?;
     }
     status

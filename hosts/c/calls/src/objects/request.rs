@@ -15,6 +15,7 @@ use crate::process::{self, lock};
 /// What a nonblocking call runs. Boxed, so that the engine's code for it is compiled once.
 type Task = Pin<Box<dyn Future<Output = mica::Result<()>> + Send>>;
 
+#[derive(Default)]
 pub struct Request {
     pub operation: raw::Request,
     /// The communicator or window whose error handler hears if it fails.
@@ -93,12 +94,7 @@ impl HandlePtr<Request> {
         start: impl FnOnce(&raw::Request) -> mica::Result<()>,
     ) -> Result {
         self.check()?;
-        let request = Request {
-            operation: raw::Request::new(),
-            owner,
-            persistent: None,
-        };
-        let (handle, request) = Request::table().insert(request)?;
+        let (handle, request) = Request::table().revive(|request| request.owner = owner)?;
         match start(&request.operation) {
             Ok(()) => self.set(handle),
             Err(error) => {

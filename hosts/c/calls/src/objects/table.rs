@@ -26,6 +26,8 @@ const CHUNKS: usize = (INDEX_BITS - FIRST_CHUNK.ilog2() + 1) as usize;
 /// All zeroes is a vacant slot.
 struct Slot<T> {
     live: AtomicBool,
+    /// It is vacant, but still holds an object that was [retired](Table::retire).
+    has_spare: AtomicBool,
     object: UnsafeCell<MaybeUninit<T>>,
 }
 
@@ -67,15 +69,23 @@ impl<T: Object> Table<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn with_indices<R>(&self, change: impl FnOnce(&mut Indices) -> R) -> R {
-        let shared = !T::ON_MESSAGE_PATH || process::is_multithreaded();
-        let _guard = shared.then(|| process::lock(&self.lock));
-        // SAFETY: the lock is held, or the program has promised to make one call at a time.
+        if T::ON_MESSAGE_PATH && !process::is_multithreaded() {
+            // SAFETY: the program has promised to make one call at a time.
+            return change(unsafe { &mut *self.indices.get() });
+        }
+        self.with_locked_indices(change)
+    }
+
+    #[inline(never)]
+    fn with_locked_indices<R>(&self, change: impl FnOnce(&mut Indices) -> R) -> R {
+        let _guard = process::lock(&self.lock);
+        // SAFETY: the lock is held.
         change(unsafe { &mut *self.indices.get() })
     }
 
-    #[inline]
+    #[inline(always)]
     fn slot(&self, index: u32) -> Option<&Slot<T>> {
         if index >= CAPACITY {
             return None;
@@ -86,7 +96,7 @@ impl<T: Object> Table<T> {
         (!slots.is_null()).then(|| unsafe { &*slots.add(place) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, handle: u32) -> Option<&T> {
         let slot = self.slot(handle.wrapping_sub(Self::FIRST_HANDLE))?;
         // SAFETY: a live slot holds an object.
@@ -96,8 +106,53 @@ impl<T: Object> Table<T> {
     }
 
     /// Returns the object's handle, and the object in its final place.
-    #[inline]
     pub fn insert(&self, object: T) -> Result<(u32, &T)> {
+        let (handle, slot) = self.take_vacant()?;
+        // SAFETY: the slot is vacant, and only this call has its index.
+        let place = unsafe { &mut *slot.object.get() };
+        if slot.has_spare.swap(false, Relaxed) {
+            // SAFETY: a spare is a whole object.
+            unsafe { place.assume_init_drop() };
+        }
+        let object = place.write(object);
+        slot.live.store(true, Release);
+        Ok((handle, object))
+    }
+
+    /// Like [`insert`](Self::insert), but uses a retired object again where there is one, which
+    /// costs far less than building one and moving it here. `renew` adapts it.
+    #[inline(always)]
+    pub fn revive(&self, renew: impl FnOnce(&mut T)) -> Result<(u32, &T)>
+    where
+        T: Default,
+    {
+        let (handle, slot) = self.take_vacant()?;
+        // SAFETY: the slot is vacant, and only this call has its index.
+        let place = unsafe { &mut *slot.object.get() };
+        if !slot.has_spare.load(Relaxed) {
+            place.write(T::default());
+        }
+        slot.has_spare.store(false, Relaxed);
+        // SAFETY: it held a spare, or has just been written.
+        let object = unsafe { place.assume_init_mut() };
+        renew(object);
+        slot.live.store(true, Release);
+        Ok((handle, object))
+    }
+
+    /// Frees a live handle, and leaves its object for [`revive`](Self::revive).
+    #[inline(always)]
+    pub fn retire(&self, handle: u32) {
+        let index = handle.wrapping_sub(Self::FIRST_HANDLE);
+        if let Some(slot) = self.slot(index) {
+            slot.live.store(false, Relaxed);
+            slot.has_spare.store(true, Relaxed);
+            self.with_indices(|indices| indices.vacant.push(index));
+        }
+    }
+
+    #[inline(always)]
+    fn take_vacant(&self) -> Result<(u32, &Slot<T>)> {
         let index = self.with_indices(|indices| match indices.vacant.pop() {
             Some(index) => Ok(index),
             None => self.extend(indices),
@@ -105,10 +160,7 @@ impl<T: Object> Table<T> {
         let slot = self
             .slot(index)
             .expect("an index that was handed out has a slot");
-        // SAFETY: the slot is vacant, and only this call has its index.
-        let object = unsafe { (*slot.object.get()).write(object) };
-        slot.live.store(true, Release);
-        Ok((Self::FIRST_HANDLE + index, object))
+        Ok((Self::FIRST_HANDLE + index, slot))
     }
 
     #[cold]
