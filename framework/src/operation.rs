@@ -358,25 +358,31 @@ impl Incoming {
     /// Ends the receive of a message of `len` bytes: as an error, if the buffer is shorter.
     #[inline(always)]
     pub fn complete(self, source: PeerId, tag: i32, len: usize) {
-        let room = self.size();
-        let status = Status {
-            source,
-            tag,
-            len: len.min(room),
-            cancelled: false,
-        };
-        match len <= room {
-            true => self.0.finish(status, None),
-            false => self.truncate(status, len),
+        if len > self.size() {
+            return self.truncate(source, tag, len);
         }
+        self.0.finish(
+            Status {
+                source,
+                tag,
+                len,
+                cancelled: false,
+            },
+            None,
+        );
     }
 
     #[cold]
-    fn truncate(self, status: Status, len: usize) {
-        let message = format!(
-            "a message of {len} bytes does not fit the receive buffer of {} bytes",
-            status.len
-        );
+    fn truncate(self, source: PeerId, tag: i32, len: usize) {
+        let room = self.size();
+        let message =
+            format!("a message of {len} bytes does not fit the receive buffer of {room} bytes");
+        let status = Status {
+            source,
+            tag,
+            len: room,
+            cancelled: false,
+        };
         self.0
             .finish(status, Some(Error::new(ErrorKind::Truncated, message)));
     }

@@ -7,7 +7,7 @@ use crate::layout::{self, CLOSED, CREDIT, Count, HEADER, Layout, Place, Position
 use crate::memory::{Inbound, Outbound};
 
 /// Far enough ahead that the reader, which fetches lines in pairs, is not polling there.
-const CELLS_PREPARED: u32 = 4;
+const CELLS_PREPARED: u32 = 12;
 
 /// See the [crate's documentation](crate).
 pub struct RingWriter<Entries, Credits, const WAKES: bool> {

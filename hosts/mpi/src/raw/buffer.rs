@@ -83,13 +83,13 @@ impl<'t> Buffer<'t> {
     }
 
     /// Where the packed bytes are, if they lie in memory as they are. That is never null.
-    #[inline]
+    #[inline(always)]
     pub fn contiguous(&self) -> Option<*mut u8> {
         let start = match self.datatype.is_contiguous() {
             true => self.address,
             false => self
                 .address
-                .wrapping_offset(self.datatype.single_run(self.count)?),
+                .wrapping_offset(single_run(self.datatype, self.count)?),
         };
         // C passes null for an empty buffer, but not even an empty slice may be null.
         Some(if start.is_null() {
@@ -247,4 +247,10 @@ fn check_room(needed: usize, room: usize) -> Result<()> {
             "the data takes {needed} bytes, but the buffer has only {room}"
         )),
     }
+}
+
+/// Out of line, so that the way of a predefined type stays short.
+#[inline(never)]
+fn single_run(datatype: &Datatype, count: usize) -> Option<isize> {
+    datatype.single_run(count)
 }

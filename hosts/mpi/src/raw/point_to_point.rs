@@ -103,7 +103,7 @@ unsafe fn send_and_wait(
     buffer: Buffer<'_>,
     mode: SendMode,
 ) -> Result<()> {
-    let slot = Slot::new();
+    let slot = const { Slot::new() };
     // SAFETY: the caller vouches for the buffer, and the slot outlasts the wait.
     unsafe {
         comm.engine()
@@ -127,7 +127,7 @@ pub unsafe fn receive(
         return Ok(Status::NULL_PROCESS);
     }
     let from = comm.envelope_from(source, tag)?;
-    let slot = Slot::new();
+    let slot = const { Slot::new() };
     // SAFETY: the caller vouches for the buffer, and the slot stays until its operation is done.
     unsafe {
         comm.engine()

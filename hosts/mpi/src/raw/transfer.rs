@@ -9,7 +9,7 @@ use mica_engine::Engine;
 use mica_framework::mtl::{self, Cursor, Envelope, Operation};
 
 use super::{Buffer, Region};
-use crate::{ANY_SOURCE, ANY_TAG, Error, Group, Rank, Result, Status};
+use crate::{ANY_SOURCE, ANY_TAG, Datatype, Error, Group, Rank, Result, Status};
 
 /// An engine operation, with room for the cursor of a buffer that is not contiguous.
 #[derive(Default)]
@@ -54,12 +54,19 @@ impl Slot {
         match buffer.contiguous() {
             Some(start) => mtl::Buffer::contiguous(start, buffer.size()),
             // SAFETY: passed on from the caller.
-            None => unsafe { self.lend_spread(buffer) },
+            None => unsafe { self.lend_spread(buffer.address, buffer.count, buffer.datatype) },
         }
     }
 
+    /// The buffer comes in parts, so that the caller need not keep it in memory.
     #[inline(never)]
-    unsafe fn lend_spread(&self, buffer: Buffer<'_>) -> mtl::Buffer {
+    unsafe fn lend_spread(
+        &self,
+        address: *mut u8,
+        count: usize,
+        datatype: &Datatype,
+    ) -> mtl::Buffer {
+        let buffer = Buffer::new(address, count, datatype);
         // SAFETY: the operation is done, so nothing else refers to the cursor.
         let cursor = unsafe { &mut *self.cursor.get() };
         mtl::Buffer::packed::<Spread>(cursor.insert(Spread(buffer.into())), buffer.size())

@@ -250,9 +250,11 @@ pub fn irecv(
     let (owner, comm) = (comm.raw, comm.communicator()?);
     let (buffer, (source, tag)) = (buf.buffer(count, datatype)?, from(comm, source, tag)?);
     // SAFETY: the caller's contract, and see `start`.
-    request.start(owner, |request| unsafe {
-        request.start_receive(comm, buffer, source, tag)
-    })
+    request.start(
+        owner,
+        #[inline(always)]
+        move |request| unsafe { request.start_receive(comm, buffer, source, tag) },
+    )
 }
 
 pub fn recv_init(

@@ -19,9 +19,9 @@ use crate::process;
 
 const INDEX_BITS: u32 = 24;
 const CAPACITY: u32 = 1 << INDEX_BITS;
-/// Each further chunk is twice as long, so objects never move and a small program pays little.
-const FIRST_CHUNK: u32 = 16;
-const CHUNKS: usize = (INDEX_BITS - FIRST_CHUNK.ilog2() + 1) as usize;
+/// Objects lie in chunks, so they never move. A chunk's pages take memory only once they are used.
+const CHUNK_LEN: usize = 4096;
+const CHUNKS: usize = CAPACITY as usize / CHUNK_LEN;
 
 /// All zeroes is a vacant slot.
 struct Slot<T> {
@@ -50,9 +50,7 @@ unsafe impl<T: Send + Sync> Sync for Table<T> {}
 /// The chunk that holds `index`, and the place in it.
 #[inline]
 fn locate(index: u32) -> (usize, usize) {
-    let position = index + FIRST_CHUNK;
-    let chunk = position.ilog2() - FIRST_CHUNK.ilog2();
-    (chunk as usize, (position - (FIRST_CHUNK << chunk)) as usize)
+    (index as usize / CHUNK_LEN, index as usize % CHUNK_LEN)
 }
 
 impl<T: Object> Table<T> {
@@ -173,7 +171,7 @@ impl<T: Object> Table<T> {
             return full("which is the limit; free some");
         }
         if let (chunk, 0) = locate(indices.used) {
-            let layout = Layout::array::<Slot<T>>((FIRST_CHUNK as usize) << chunk);
+            let layout = Layout::array::<Slot<T>>(CHUNK_LEN);
             // SAFETY: the layout is not empty.
             let slots = unsafe { alloc::alloc_zeroed(layout.expect("a chunk is of modest size")) };
             if slots.is_null() {
