@@ -151,6 +151,12 @@ pub trait Mtl: Send + Sized + 'static {
     /// What a peer needs to reach this module.
     fn address(&self) -> Vec<u8>;
 
+    /// Called once by every rank, when all addresses are known and before any operation. It is for
+    /// a fabric that needs them all at once, and may wait for the other ranks.
+    fn start(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Sends a whole standard-mode message now, if that is cheap. After `false`, which is always a
     /// valid answer, the host calls [`send`](Self::send).
     fn try_send(&mut self, _to: &Envelope, _message: &[u8]) -> bool {

@@ -51,9 +51,16 @@ pub trait RawMtl: Send {
     fn pending(&self, _most: usize) -> RVec<Pending> {
         RVec::new()
     }
+    fn start(&mut self) -> RResult<(), Error> {
+        ROk(())
+    }
 }
 
 impl<T: Mtl> RawMtl for Edge<T> {
+    fn start(&mut self) -> RResult<(), Error> {
+        self.vital_call(T::start)
+    }
+
     fn caps(&self) -> Caps {
         self.ask(T::caps).unwrap_or_default()
     }
@@ -187,6 +194,10 @@ impl Module {
 
     pub fn address(&self) -> Vec<u8> {
         self.0.address().into()
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        self.0.start().into()
     }
 
     #[inline]

@@ -134,7 +134,7 @@ impl Engine {
         let ranks = Arc::new(Ranks::new(mica_launch::connect()?));
         let registry = Registry::new(settings, prefix)?;
         let parameters: Parameters = registry.values_of("mpi")?;
-        let selection = registry.open_mtl(ranks.clone())?;
+        let mut selection = registry.open_mtl(ranks.clone())?;
         if ranks.info.me.0 == 0 {
             registry
                 .warnings()
@@ -149,13 +149,12 @@ impl Engine {
                 answer => answer == "yes",
             },
         )?;
-        Ok(Self::new(
-            selection.mtl,
-            ranks.info,
-            Peers::Launched(ranks),
-            registry,
-            crowding,
-        )?)
+        selection.mtl.start()?;
+        let (job, peers) = (ranks.info, Peers::Launched(ranks));
+        let engine = Self::new(selection.mtl, job, peers, registry, crowding)?;
+        // Peers may need an answer before the program's first call.
+        engine.engage_service(&mut engine.0.core.lock());
+        Ok(engine)
     }
 
     fn ranks(&self) -> Option<&Ranks> {

@@ -105,11 +105,13 @@ pub(super) struct End<'a> {
 impl<'a> End<'a> {
     /// Opens the module and swaps addresses.
     pub fn open(rig: &'a Rig) -> Checked<Self> {
-        let module = ManuallyDrop::new(rig.open(|| rig.registry.open_mtl(rig.job.clone()))?.mtl);
+        let mut module =
+            ManuallyDrop::new(rig.open(|| rig.registry.open_mtl(rig.job.clone()))?.mtl);
         let address = watched("address", || module.address());
         rig.job
             .set_address(rig.other(), rig.exchange(address.clone())?);
         rig.job.set_address(rig.me(), address);
+        Rule::Delivery.expect("start", watched("start", || module.start()))?;
         Ok(Self { rig, module })
     }
 
