@@ -1,0 +1,411 @@
+//! One tagged endpoint with its address vector and completion queue.
+
+use std::cell::UnsafeCell;
+use std::ffi::{c_int, c_void};
+use std::mem::{self, MaybeUninit};
+use std::os::fd::{BorrowedFd, RawFd};
+use std::pin::Pin;
+use std::ptr::{self, NonNull};
+
+use mica_framework::Span;
+use mica_framework::prelude::*;
+
+use crate::provider::{Offer, checked, failure};
+use crate::sys::*;
+use crate::wire::Pattern;
+
+const BATCH: usize = 16;
+const QUEUE_SIZE: usize = 16384;
+const LONGEST_NAME: usize = 512;
+
+/// An object of libfabric's, closed on drop. `T` begins with a `fid`.
+struct Object<T>(NonNull<T>);
+
+impl<T> Object<T> {
+    /// Takes the object that `open` makes.
+    fn new(api: &Api, call: &str, open: impl FnOnce(*mut *mut T) -> c_int) -> Result<Self> {
+        let mut object = ptr::null_mut();
+        checked(api, call, open(&mut object))?;
+        NonNull::new(object)
+            .map(Self)
+            .ok_or_else(|| Error::failed(format_args!("{call} gave nothing")))
+    }
+
+    #[inline]
+    fn as_ptr(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+
+    fn fid(&self) -> *mut fid {
+        self.as_ptr().cast()
+    }
+
+    /// The tables of the object's own calls.
+    #[inline]
+    fn calls(&self) -> &T {
+        // SAFETY: the object is open until `self` is dropped.
+        unsafe { self.0.as_ref() }
+    }
+
+    fn common_calls(&self) -> &fi_ops {
+        // SAFETY: the object is open, and begins with a `fid`.
+        unsafe { (*self.fid()).ops }
+    }
+}
+
+impl<T> Drop for Object<T> {
+    fn drop(&mut self) {
+        // SAFETY: this is the object's last use.
+        unsafe { (self.common_calls().close)(self.fid()) };
+    }
+}
+
+/// Names an operation in its [`Completion`]. Tokens are small numbers, and each is used for one
+/// operation at a time.
+pub type Token = usize;
+
+/// Room that the provider may use while an operation is under way.
+#[repr(C)]
+struct Scratch {
+    context: UnsafeCell<fi_context2>,
+    token: Token,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Completion {
+    pub token: Token,
+    pub tag: u64,
+    /// The message's whole length, even if it was truncated.
+    pub len: usize,
+    /// 0, or an `FI_E*` code.
+    pub error: c_int,
+    provider_error: c_int,
+}
+
+impl Completion {
+    /// For a receive that never reached the provider.
+    pub fn cancelled(token: Token) -> Self {
+        Self {
+            token,
+            tag: 0,
+            len: 0,
+            error: FI_ECANCELED,
+            provider_error: 0,
+        }
+    }
+}
+
+/// Whether the provider took an operation. If not, try again after reading completions.
+pub type Posted = Result<bool>;
+
+/// The fields close in the order in which they are declared.
+pub struct Endpoint {
+    endpoint: Object<fid_ep>,
+    addresses: Object<fid_av>,
+    queue: Object<fid_cq>,
+    _domain: Object<fid_domain>,
+    fabric: Object<fid_fabric>,
+    offer: Offer,
+    /// By token.
+    scratch: Vec<Pin<Box<Scratch>>>,
+    doorbell: Option<RawFd>,
+}
+
+// SAFETY: `FI_THREAD_DOMAIN` lets any thread use the objects, one thread at a time.
+unsafe impl Send for Endpoint {}
+
+impl Endpoint {
+    pub fn open(offer: Offer, av_kind: u32, ranks: usize) -> Result<Self> {
+        let (api, info, none) = (&offer.api, offer.info, ptr::null_mut());
+        // SAFETY: each call gets objects that are open, and the offer that they were made from.
+        unsafe {
+            let fabric = Object::new(api, "fi_fabric", |out| {
+                (api.fi_fabric)((*info).fabric_attr, out, none)
+            })?;
+            let open_domain = fabric.calls().ops.domain;
+            let domain = Object::new(api, "fi_domain", |out| {
+                open_domain(fabric.as_ptr(), info, out, none)
+            })?;
+            let (calls, parent) = (domain.calls().ops, domain.as_ptr());
+            let open_queue = |wait_obj| {
+                let mut attributes = fi_cq_attr {
+                    size: QUEUE_SIZE,
+                    format: FI_CQ_FORMAT_TAGGED,
+                    wait_obj,
+                    ..Default::default()
+                };
+                Object::new(api, "fi_cq_open", |out| {
+                    (calls.cq_open)(parent, &mut attributes, out, none)
+                })
+            };
+            let queue = open_queue(FI_WAIT_FD).or_else(|_| open_queue(FI_WAIT_NONE))?;
+            let mut attributes = fi_av_attr {
+                kind: av_kind,
+                count: ranks,
+                ..Default::default()
+            };
+            let addresses = Object::new(api, "fi_av_open", |out| {
+                (calls.av_open)(parent, &mut attributes, out, none)
+            })?;
+            let endpoint = Object::new(api, "fi_endpoint", |out| {
+                (calls.endpoint)(parent, info, out, none)
+            })?;
+            let fi_ops { bind, control, .. } = *endpoint.common_calls();
+            checked(
+                api,
+                "fi_ep_bind",
+                bind(endpoint.fid(), queue.fid(), FI_TRANSMIT | FI_RECV),
+            )?;
+            checked(api, "fi_ep_bind", bind(endpoint.fid(), addresses.fid(), 0))?;
+            checked(api, "fi_enable", control(endpoint.fid(), FI_ENABLE, none))?;
+            let mut fd: RawFd = -1;
+            let code =
+                (queue.common_calls().control)(queue.fid(), FI_GETWAIT, (&raw mut fd).cast());
+            let doorbell = (code == 0 && fd >= 0).then_some(fd);
+            Ok(Self {
+                endpoint,
+                addresses,
+                queue,
+                _domain: domain,
+                fabric,
+                offer,
+                scratch: Vec::new(),
+                doorbell,
+            })
+        }
+    }
+
+    pub fn name(&self) -> Result<Vec<u8>> {
+        let (mut name, mut len) = (vec![0; LONGEST_NAME], LONGEST_NAME);
+        // SAFETY: `name` has `len` bytes.
+        let code = unsafe {
+            (self.endpoint.calls().cm.getname)(self.endpoint.fid(), name.as_mut_ptr(), &mut len)
+        };
+        checked(&self.offer.api, "fi_getname", code)?;
+        name.truncate(len);
+        Ok(name)
+    }
+
+    /// The provider's handle for another endpoint's [`name`](Self::name).
+    pub fn insert(&mut self, name: &[u8]) -> Result<u64> {
+        // The provider takes the length from its own format, so it must not run off a short name.
+        let (mut padded, mut handle) = (name.to_vec(), 0);
+        padded.resize(name.len() + LONGEST_NAME, 0);
+        let insert = self.addresses.calls().ops.insert;
+        // SAFETY: there is one name, and room for one handle.
+        let count = unsafe {
+            insert(
+                self.addresses.as_ptr(),
+                padded.as_ptr(),
+                1,
+                &mut handle,
+                0,
+                ptr::null_mut(),
+            )
+        };
+        checked(&self.offer.api, "fi_av_insert", count)?;
+        (count == 1)
+            .then_some(handle)
+            .ok_or_else(|| Error::unreachable("fi_av_insert refused its address"))
+    }
+
+    /// Sends a message of up to the inject size. It has no completion.
+    #[inline]
+    pub fn inject(&mut self, to: u64, tag: u64, message: &[u8]) -> Posted {
+        let inject = self.endpoint.calls().tagged.inject;
+        // SAFETY: the provider has copied the message when this returns.
+        self.posted("fi_tinject", unsafe {
+            inject(
+                self.endpoint.as_ptr(),
+                message.as_ptr(),
+                message.len(),
+                to,
+                tag,
+            )
+        })
+    }
+
+    /// # Safety
+    /// `message` must stay valid until the completion.
+    #[inline]
+    pub unsafe fn send(&mut self, to: u64, tag: u64, message: &[u8], token: Token) -> Posted {
+        let (context, send) = (self.context(token), self.endpoint.calls().tagged.send);
+        let (start, len) = (message.as_ptr(), message.len());
+        // SAFETY: passed on to the caller.
+        self.posted("fi_tsend", unsafe {
+            send(
+                self.endpoint.as_ptr(),
+                start,
+                len,
+                ptr::null_mut(),
+                to,
+                tag,
+                context,
+            )
+        })
+    }
+
+    /// Sends an empty message, which completes only once the peer's endpoint has it.
+    pub fn signal(&mut self, to: u64, tag: u64, token: Token) -> Posted {
+        let (part, context) = (iovec::default(), self.context(token));
+        let message = fi_msg_tagged {
+            msg_iov: &part,
+            iov_count: 1,
+            addr: to,
+            tag,
+            context,
+            ..Default::default()
+        };
+        let (send, flags) = (
+            self.endpoint.calls().tagged.sendmsg,
+            FI_COMPLETION | FI_TRANSMIT_COMPLETE,
+        );
+        // SAFETY: the message has no bytes.
+        self.posted("fi_tsendmsg", unsafe {
+            send(self.endpoint.as_ptr(), &message, flags)
+        })
+    }
+
+    /// Posts a receive into `into` and then `excess`, or with `FI_PEEK` a search.
+    ///
+    /// # Safety
+    /// The memory must stay valid until the completion. With `FI_CLAIM` alone, `token` must be that
+    /// of a search that has claimed a message.
+    #[inline]
+    pub unsafe fn receive(
+        &mut self,
+        pattern: Pattern,
+        into: Option<Span>,
+        excess: Option<Span>,
+        flags: u64,
+        token: Token,
+    ) -> Posted {
+        let parts = [into, excess].map(|part| {
+            part.map_or_else(iovec::default, |span| iovec {
+                iov_base: ptr::with_exposed_provenance_mut(span.address()),
+                iov_len: span.len(),
+            })
+        });
+        let message = fi_msg_tagged {
+            msg_iov: parts.as_ptr(),
+            iov_count: 1 + usize::from(excess.is_some()),
+            addr: FI_ADDR_UNSPEC,
+            tag: pattern.tag,
+            ignore: pattern.ignore,
+            context: self.context(token),
+            ..Default::default()
+        };
+        let receive = self.endpoint.calls().tagged.recvmsg;
+        // SAFETY: passed on to the caller.
+        self.posted("fi_trecvmsg", unsafe {
+            receive(self.endpoint.as_ptr(), &message, flags | FI_COMPLETION)
+        })
+    }
+
+    /// Asks for a receive to complete with `FI_ECANCELED`. One that has matched goes on.
+    pub fn cancel(&mut self, token: Token) {
+        let context = self.context(token);
+        // SAFETY: the provider only looks for the context among its receives.
+        unsafe { (self.endpoint.calls().ops.cancel)(self.endpoint.fid(), context) };
+    }
+
+    /// Drives the provider, and appends some of the completions that are ready.
+    #[inline]
+    pub fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
+        let mut batch = [MaybeUninit::<fi_cq_tagged_entry>::uninit(); BATCH];
+        // SAFETY: the queue has the tagged format, and there is room for `BATCH` entries.
+        let count = unsafe {
+            (self.queue.calls().ops.read)(self.queue.as_ptr(), batch.as_mut_ptr().cast(), BATCH)
+        };
+        match -count as c_int {
+            FI_EAGAIN => {}
+            FI_EAVAIL => completions.extend(self.read_error()?),
+            code if code > 0 => return Err(failure(&self.offer.api, "fi_cq_read", code)),
+            _ => completions.extend(batch[..count as usize].iter().filter_map(|entry| {
+                // SAFETY: the provider has written the first `count` entries.
+                let entry = unsafe { entry.assume_init_ref() };
+                let token = token_of(entry.op_context)?;
+                Some(Completion {
+                    token,
+                    tag: entry.tag,
+                    len: entry.len,
+                    error: 0,
+                    provider_error: 0,
+                })
+            })),
+        }
+        Ok(())
+    }
+
+    /// `None` for an injected message, which has no token. The next ping shows its peer's state.
+    #[cold]
+    fn read_error(&mut self) -> Result<Option<Completion>> {
+        // SAFETY: the entry holds only numbers and raw pointers.
+        let mut entry: fi_cq_err_entry = unsafe { mem::zeroed() };
+        // SAFETY: a zeroed entry asks for no details.
+        let count = unsafe { (self.queue.calls().ops.readerr)(self.queue.as_ptr(), &mut entry, 0) };
+        if !self.posted("fi_cq_readerr", count.min(0))? {
+            return Ok(None);
+        }
+        let (error, provider_error) = (entry.err.abs(), entry.prov_errno);
+        let len = entry.len.wrapping_add(entry.olen);
+        Ok(token_of(entry.op_context).map(|token| Completion {
+            token,
+            tag: entry.tag,
+            len,
+            error,
+            provider_error,
+        }))
+    }
+
+    /// Why an operation failed.
+    #[cold]
+    pub fn explain(&self, completion: &Completion) -> Error {
+        let report = format!("libfabric (provider's code {})", completion.provider_error);
+        failure(&self.offer.api, &report, completion.error)
+    }
+
+    /// Ends the coming sleep when the provider has work, if it can tell.
+    pub fn watch_doorbell(&mut self, wait: &mut WaitSet) {
+        let Some(fd) = self.doorbell else { return };
+        // SAFETY: the queue is open, and keeps its descriptor open.
+        unsafe {
+            if (self.fabric.calls().ops.trywait)(self.fabric.as_ptr(), &mut self.queue.fid(), 1)
+                == 0
+            {
+                wait.readable(BorrowedFd::borrow_raw(fd));
+            } else {
+                wait.ready();
+            }
+        }
+    }
+
+    #[inline]
+    fn context(&mut self, token: Token) -> *mut c_void {
+        while self.scratch.len() <= token {
+            let scratch = Scratch {
+                context: UnsafeCell::default(),
+                token: self.scratch.len(),
+            };
+            self.scratch.push(Box::pin(scratch));
+        }
+        ptr::from_ref::<Scratch>(&self.scratch[token])
+            .cast_mut()
+            .cast()
+    }
+
+    #[inline]
+    fn posted(&self, call: &str, code: isize) -> Posted {
+        match -code as c_int {
+            0 => Ok(true),
+            FI_EAGAIN => Ok(false),
+            code => Err(failure(&self.offer.api, call, code)),
+        }
+    }
+}
+
+#[inline]
+fn token_of(context: *mut c_void) -> Option<Token> {
+    // SAFETY: a completion's context is null or one that `Endpoint::context` made.
+    NonNull::new(context.cast::<Scratch>()).map(|scratch| unsafe { (*scratch.as_ptr()).token })
+}

@@ -1,0 +1,214 @@
+//! Reaches peers, and notices those that have ended.
+//!
+//! A reliable endpoint says nothing of a peer unless something is sent to it, and some providers
+//! not even then. So a peer on this host is watched through a lifeline. One on another host is
+//! pinged while an operation waits for it, and is lost when a send fails or is refused for too long.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use mica_framework::mtl::prelude::*;
+
+use crate::endpoint::{Completion, Token};
+use crate::module::{Ofi, Request};
+use crate::wire::Address;
+
+pub const TICK: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Remote {
+    /// The provider's handle.
+    pub address: u64,
+    is_local: bool,
+    /// Sends and signals that the provider has had no room for, oldest first.
+    pub backlog: VecDeque<Token>,
+    /// Synchronous sends that it has not acknowledged, oldest first.
+    pub unacknowledged: VecDeque<Token>,
+    /// Something has been sent since the last ping, and may still lie in the provider's buffers.
+    pub is_unconfirmed: bool,
+    is_pinged: bool,
+    pub refused_ticks: u32,
+    pub loss: Option<Error>,
+}
+
+impl Ofi {
+    /// Makes the peer known on first use. The error is why it is lost.
+    #[inline]
+    pub fn reach(&mut self, peer: PeerId) -> Result<()> {
+        match self.peers.get(peer) {
+            Some(remote) => remote.loss.clone().map_or(Ok(()), Err),
+            None => self.introduce(peer),
+        }
+    }
+
+    #[cold]
+    fn introduce(&mut self, id: PeerId) -> Result<()> {
+        let peer = self.host.peer(id)?;
+        let address = Address::parse(peer.address())
+            .ok_or_else(|| Error::unreachable("its address is not ofi's"));
+        let inserted = address.and_then(|Address { lifeline, provider, endpoint }| {
+            if provider != self.provider.name {
+                return Err(Error::unreachable(format_args!(
+                    "it uses provider {provider}, and this rank {}; set mtl_ofi_provider_include",
+                    self.provider.name
+                )));
+            }
+            self.lifelines.watch(&peer, lifeline)?;
+            self.endpoint.insert(endpoint)
+        });
+        let inserted =
+            inserted.map_err(|cause| cause.within(format_args!("mtl ofi cannot reach {peer}")));
+        let (address, loss) = (*inserted.as_ref().unwrap_or(&0), inserted.clone().err());
+        self.peers.insert(
+            id,
+            Remote {
+                address,
+                is_local: peer.is_local,
+                loss,
+                ..Remote::default()
+            },
+        );
+        inserted.map(drop)
+    }
+
+    /// Returns how many things happened.
+    pub fn tick(&mut self) -> Result<usize> {
+        let mut lost: Vec<_> = self
+            .lifelines
+            .ended()?
+            .into_iter()
+            .map(|peer| (peer, Error::peer_lost("it has ended")))
+            .collect();
+        let limit = self.peer_timeout;
+        for &peer in &self.stalled {
+            // A full queue on this host is no sign of anything, and there the lifeline tells.
+            if let Some(remote) = self.peers.get_mut(peer).filter(|remote| !remote.is_local) {
+                remote.refused_ticks += 1;
+                if limit > 0 && TICK * remote.refused_ticks > Duration::from_secs(limit.into()) {
+                    let cause = format!(
+                        "the provider has refused every send for {limit} s (mtl_ofi_peer_timeout)"
+                    );
+                    lost.push((peer, Error::peer_lost(cause)));
+                }
+            }
+        }
+        let mut events = lost.len();
+        lost.into_iter()
+            .for_each(|(peer, cause)| self.lose(peer, cause));
+
+        let waiting = self
+            .requests
+            .iter()
+            .filter_map(|(token, request)| match request {
+                Request::Send(send) => Some((token, send.handle.envelope().peer)),
+                Request::Receive(receive) => Some((token, receive.handle.envelope().peer)),
+                _ => None,
+            });
+        for (token, peer) in waiting.collect::<Vec<_>>() {
+            match self.peers.get(peer) {
+                Some(Remote { loss: Some(_), .. }) => events += self.end_receive(token),
+                Some(Remote {
+                    is_local: false, ..
+                }) => self.ping(peer),
+                _ => {}
+            }
+        }
+        Ok(events)
+    }
+
+    fn ping(&mut self, peer: PeerId) {
+        if let Some(remote) = self.peers.get_mut(peer).filter(|remote| !remote.is_pinged) {
+            (remote.is_pinged, remote.is_unconfirmed) = (true, false);
+            self.enqueue(peer, Request::Signal(peer, self.tags.control));
+        }
+    }
+
+    pub fn on_signalled(&mut self, peer: PeerId, tag: u64, completion: &Completion) {
+        self.requests.remove(completion.token);
+        if completion.error != 0 {
+            self.lose(peer, self.endpoint.explain(completion));
+        } else if let Some(remote) = self
+            .peers
+            .get_mut(peer)
+            .filter(|_| tag == self.tags.control)
+        {
+            remote.is_pinged = false;
+        }
+    }
+
+    /// Whether all that was sent has reached its peer's endpoint. A ping follows it to find out.
+    pub fn confirm_sends(&mut self) -> bool {
+        let unconfirmed = self
+            .peers
+            .iter()
+            .filter(|(_, remote)| remote.is_unconfirmed && remote.loss.is_none());
+        let unconfirmed: Vec<_> = unconfirmed.map(|(peer, _)| peer).collect();
+        unconfirmed.iter().for_each(|&peer| self.ping(peer));
+        unconfirmed.is_empty()
+            && !self
+                .requests
+                .iter()
+                .any(|(_, request)| matches!(request, Request::Signal(..)))
+    }
+
+    /// Fails every send to the peer. Its receives end at the ticks, unless their messages are here.
+    #[cold]
+    pub fn lose(&mut self, peer: PeerId, cause: Error) {
+        let Some(remote) = self.peers.get_mut(peer) else {
+            return;
+        };
+        let loss = remote.loss.get_or_insert_with(|| {
+            Error::peer_lost(format_args!("rank {} is lost: {cause}", peer.0))
+        });
+        remote.unacknowledged.clear();
+        for token in remote.backlog.drain(..) {
+            if let Request::Send(send) = self.requests.remove(token) {
+                send.handle.fail(loss.clone());
+            }
+        }
+        self.requests.retain(|_, request| {
+            let is_affected = match request {
+                Request::Send(send) => send.handle.envelope().peer == peer,
+                Request::Signal(to, _) => *to == peer,
+                _ => false,
+            };
+            if is_affected
+                && let Request::Send(send) =
+                    std::mem::replace(request, Request::Abandoned { _staging: None })
+            {
+                send.handle.fail(loss.clone());
+                *request = Request::Abandoned {
+                    _staging: send.packed,
+                };
+                return send.is_posted;
+            }
+            true
+        });
+    }
+
+    /// Cancels a receive from a lost peer. One that is still there a tick later had begun to
+    /// arrive, and the rest will never come.
+    fn end_receive(&mut self, token: Token) -> usize {
+        let Some(Request::Receive(receive)) = self.requests.get_mut(token) else {
+            return 0;
+        };
+        if !std::mem::replace(&mut receive.is_doomed, true) {
+            self.cancel_receive(token);
+        } else if let Request::Receive(receive) = std::mem::replace(
+            &mut self.requests[token],
+            Request::Abandoned { _staging: None },
+        ) {
+            self.receives.backlog.retain(|&queued| queued != token);
+            self.requests[token] = Request::Abandoned {
+                _staging: receive.staging,
+            };
+            self.fail_with_peer(receive.handle);
+        }
+        1
+    }
+
+    pub fn fail_with_peer(&mut self, handle: Incoming) {
+        let loss = self.reach(handle.envelope().peer).err();
+        handle.fail(loss.unwrap_or_else(|| Error::peer_lost("its sender is lost")));
+    }
+}

@@ -1,0 +1,297 @@
+//! Asks libfabric what it offers, and chooses.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::net::Ipv6Addr;
+use std::{iter, ptr, slice};
+
+use mica_framework::JobInfo;
+use mica_framework::prelude::*;
+use mica_plugin_support::Library;
+
+use crate::params::Config;
+use crate::sys::*;
+
+/// Providers without a device of their own.
+const WITHOUT_DEVICE: [&str; 7] = ["shm", "sm2", "sockets", "tcp", "udp", "rstream", "net"];
+/// Providers with one that still match in software, where Mica's own btls do better.
+const WITHOUT_MATCHING: [&str; 3] = ["usnic", "verbs", "psm3"];
+
+/// A list of offers, or of hints. Its first entry is the one that counts.
+pub struct Offer {
+    pub api: Api,
+    pub info: *mut fi_info,
+}
+
+impl Drop for Offer {
+    fn drop(&mut self) {
+        // SAFETY: the list came from the library, and is `self`'s alone.
+        unsafe { (self.api.fi_freeinfo)(self.info) };
+    }
+}
+
+/// What the module needs to know of an offer.
+#[derive(Clone, Debug, Default)]
+pub struct Traits {
+    /// The core provider and those on top of it, as in `udp;ofi_rxd`.
+    pub name: String,
+    pub domain: String,
+    pub inject_size: usize,
+    pub max_message: usize,
+    pub tag_bits: u32,
+    /// Whether a receive may have two parts.
+    pub can_scatter: bool,
+    /// Before 1.19 the shm provider takes a peek for a receive, and so would lose the message.
+    pub can_peek: bool,
+    is_loopback: bool,
+}
+
+impl Traits {
+    pub fn has_device(&self) -> bool {
+        !self.is_among(&WITHOUT_DEVICE)
+    }
+
+    fn is_among(&self, names: &[impl AsRef<str>]) -> bool {
+        let mut spellings = self.name.split(';').chain([self.name.as_str()]);
+        spellings.any(|own| {
+            names
+                .iter()
+                .any(|name| own.eq_ignore_ascii_case(name.as_ref()))
+        })
+    }
+
+    fn is_allowed(&self, config: &Config) -> bool {
+        let is_wanted = config.requested
+            || !config.provider_include.is_empty()
+            || self.has_device() && !self.is_among(&WITHOUT_MATCHING);
+        is_wanted
+            && !self.is_among(&config.provider_exclude)
+            && (config.domain.is_empty() || config.domain == self.domain)
+    }
+}
+
+impl Offer {
+    /// The best offer that the parameters allow.
+    pub fn choose(config: &Config, job: &JobInfo) -> Result<(Self, Traits)> {
+        let api = Api::find(&Library::open(&config.library, "mtl_ofi_library")?)?;
+        let mut names: Vec<_> = config
+            .provider_include
+            .iter()
+            .map(|name| Some(name.as_str()))
+            .collect();
+        if names.is_empty() {
+            names.push(None);
+        }
+        let mut passed_over = Vec::new();
+        for name in names {
+            let list = Self::ask(api, name, config, job)?;
+            // SAFETY: the entries live as long as `list`.
+            let entries = iter::successors(unsafe { list.info.as_ref() }, |info| unsafe {
+                info.next.as_ref()
+            });
+            let (allowed, others): (Vec<_>, Vec<_>) = entries
+                // SAFETY: as above.
+                .map(|info| (info, unsafe { traits_of(&api, info) }))
+                .partition(|(_, traits)| traits.is_allowed(config));
+            passed_over.extend(
+                others
+                    .iter()
+                    .map(|(_, it)| format!("{} on {}", it.name, it.domain)),
+            );
+            // A job on one host listens only on loopback, and one across hosts cannot use that.
+            let best = allowed.into_iter().min_by_key(|(_, traits)| {
+                let is_misplaced = !traits.has_device()
+                    && traits.name != "shm"
+                    && traits.is_loopback == job.spans_hosts();
+                (
+                    is_misplaced,
+                    name.is_some_and(|name| !name.eq_ignore_ascii_case(&traits.name)),
+                )
+            });
+            if let Some((info, traits)) = best {
+                return Ok((Self::copy_of(api, info)?, traits));
+            }
+        }
+        passed_over.sort();
+        passed_over.dedup();
+        Err(no_provider(config, &passed_over))
+    }
+
+    /// The offers of tagged, reliable, ordered messages from unregistered memory.
+    fn ask(api: Api, provider: Option<&str>, config: &Config, job: &JobInfo) -> Result<Self> {
+        let provider = provider.map(|name| CString::new(name.to_ascii_lowercase()));
+        let provider = provider.transpose().map_err(Error::invalid)?;
+        let hints = Self::copy_of(api, ptr::null())?;
+        let mut list = Self {
+            api,
+            info: ptr::null_mut(),
+        };
+        // SAFETY: fresh hints have all their parts. The name is taken back before they are freed.
+        let code = unsafe {
+            let info = &mut *hints.info;
+            info.caps =
+                FI_TAGGED | FI_LOCAL_COMM | if job.spans_hosts() { FI_REMOTE_COMM } else { 0 };
+            info.mode = FI_CONTEXT | FI_CONTEXT2;
+            (*info.ep_attr).kind = FI_EP_RDM;
+            (*info.tx_attr).msg_order = FI_ORDER_SAS;
+            (*info.rx_attr).msg_order = FI_ORDER_SAS;
+            let domain = &mut *info.domain_attr;
+            domain.threading = FI_THREAD_DOMAIN;
+            domain.resource_mgmt = FI_RM_ENABLED;
+            domain.av_type = av_kind(config);
+            domain.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+            (*info.fabric_attr).prov_name = provider.as_deref().map_or(ptr::null(), CStr::as_ptr);
+            let code = (api.fi_getinfo)(
+                API_VERSION,
+                ptr::null(),
+                ptr::null(),
+                0,
+                info,
+                &mut list.info,
+            );
+            (*info.fabric_attr).prov_name = ptr::null();
+            code
+        };
+        if code != -FI_ENODATA {
+            checked(&api, "fi_getinfo", code)?;
+        }
+        Ok(list)
+    }
+
+    /// Null gives empty hints.
+    fn copy_of(api: Api, info: *const fi_info) -> Result<Self> {
+        // SAFETY: the callers pass null or an entry of a live list.
+        let info = unsafe { (api.fi_dupinfo)(info) };
+        match info.is_null() {
+            true => Err(failure(&api, "fi_dupinfo", FI_ENOMEM)),
+            false => Ok(Self { api, info }),
+        }
+    }
+}
+
+pub fn av_kind(config: &Config) -> u32 {
+    if config.av == "table" {
+        FI_AV_TABLE
+    } else {
+        FI_AV_MAP
+    }
+}
+
+fn no_provider(config: &Config, passed_over: &[String]) -> Error {
+    let named = match config.provider_include.join(",") {
+        names if names.is_empty() => names,
+        names => format!(" among {names} (mtl_ofi_provider_include)"),
+    };
+    let rest = match passed_over.join(", ") {
+        offers if offers.is_empty() => "`fi_info -t FI_EP_RDM -c FI_TAGGED` lists them".to_owned(),
+        offers if config.requested => {
+            format!("mtl_ofi_provider_exclude or mtl_ofi_domain rules out {offers}")
+        }
+        offers => format!("only if ofi is asked for does it use {offers}"),
+    };
+    Error::unavailable(format_args!(
+        "libfabric has no usable provider{named} for this job; {rest}"
+    ))
+}
+
+/// # Safety
+/// `info` must be an entry that `fi_getinfo` returned.
+unsafe fn traits_of(api: &Api, info: &fi_info) -> Traits {
+    // SAFETY: such an entry has all its parts, and an address of the length that it gives.
+    unsafe {
+        let name = text((*info.fabric_attr).prov_name);
+        let is_socket = [FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6].contains(&info.addr_format);
+        let address = (is_socket && !info.src_addr.is_null())
+            .then(|| slice::from_raw_parts(info.src_addr, info.src_addrlen));
+        Traits {
+            domain: text((*info.domain_attr).name),
+            inject_size: (*info.tx_attr).inject_size,
+            max_message: (*info.ep_attr).max_msg_size,
+            tag_bits: u64::BITS - (*info.ep_attr).mem_tag_format.leading_zeros(),
+            can_scatter: (*info.rx_attr).iov_limit >= 2,
+            can_peek: name != "shm" || (api.fi_version)() >= (1 << 16 | 19),
+            is_loopback: address.is_some_and(is_loopback),
+            name,
+        }
+    }
+}
+
+/// `address` is a `struct sockaddr`.
+fn is_loopback(address: &[u8]) -> bool {
+    const AF_INET: u8 = 2;
+    const AF_INET6: u8 = 10;
+    match address {
+        [AF_INET, _, _, _, network, ..] => *network == 127,
+        [AF_INET6, ..] => address.get(8..24) == Some(&Ipv6Addr::LOCALHOST.octets()),
+        _ => false,
+    }
+}
+
+/// # Safety
+/// `string` must be null or end with a zero.
+unsafe fn text(string: *const c_char) -> String {
+    match string.is_null() {
+        true => String::new(),
+        // SAFETY: passed on to the caller.
+        false => unsafe { CStr::from_ptr(string) }
+            .to_string_lossy()
+            .into_owned(),
+    }
+}
+
+/// The result of a call that returns a negative error code.
+pub fn checked(api: &Api, call: &str, code: c_int) -> Result<()> {
+    if code < 0 {
+        Err(failure(api, call, -code))
+    } else {
+        Ok(())
+    }
+}
+
+#[cold]
+pub fn failure(api: &Api, call: &str, code: c_int) -> Error {
+    // SAFETY: the call returns a static string for any code.
+    let cause = unsafe { text((api.fi_strerror)(code)) };
+    let advice = if code == FI_ENOMEM {
+        "; a device needs locked memory, so check `ulimit -l`"
+    } else {
+        ""
+    };
+    Error::failed(format_args!("{call}: {cause}{advice}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unasked_only_providers_that_match_in_hardware_are_allowed() {
+        let allows = |requested, exclude: &[&str], name: &str| {
+            let config = Config {
+                provider_include: Vec::new(),
+                provider_exclude: exclude.iter().map(|name| name.to_string()).collect(),
+                domain: String::new(),
+                av: String::new(),
+                peer_timeout: 0,
+                library: String::new(),
+                requested,
+            };
+            Traits {
+                name: name.to_owned(),
+                ..Traits::default()
+            }
+            .is_allowed(&config)
+        };
+        for name in ["tcp", "tcp;ofi_rxm", "udp;ofi_rxd", "shm", "verbs;ofi_rxm"] {
+            assert!(
+                !allows(false, &[], name) && allows(true, &[], name),
+                "{name}"
+            );
+        }
+        assert!(
+            ["cxi", "efa", "psm2", "opx"]
+                .iter()
+                .all(|name| allows(false, &[], name))
+        );
+        assert!(!allows(true, &["OFI_RXM"], "tcp;ofi_rxm") && allows(true, &["ofi_rxm"], "tcp"));
+    }
+}

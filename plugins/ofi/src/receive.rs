@@ -1,0 +1,311 @@
+//! Receives and probes.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use mica_framework::Span;
+use mica_framework::mtl::prelude::*;
+use mica_plugin_support::Stashed;
+
+use crate::endpoint::{Completion, Posted, Token};
+use crate::module::{Ofi, Request};
+use crate::provider::Traits;
+use crate::sys::{FI_CLAIM, FI_ECANCELED, FI_ENOMSG, FI_ETRUNC, FI_PEEK};
+use crate::vacant::Vacant;
+
+/// A provider answers a search without the network, so one that takes this long has failed.
+const SEARCH_LIMIT: Duration = Duration::from_secs(60);
+
+pub struct Receive {
+    pub handle: Incoming,
+    /// Where the message lands, if the caller's buffer is not contiguous.
+    pub staging: Option<Vec<u8>>,
+    is_claimed: bool,
+    /// It names a lost peer, and the provider has been asked to cancel it.
+    pub is_doomed: bool,
+}
+
+pub struct Receives {
+    /// Those that the provider has had no room for, oldest first.
+    pub backlog: VecDeque<Token>,
+    /// The listener, if the provider has had no room for it.
+    deaf: Option<Token>,
+    /// Takes what does not fit a receive. When they truncate, the providers without a device drop
+    /// the connection, fail the sender or never return, so they are kept from doing it.
+    excess: Option<Vacant>,
+    /// Takes a message of any size from a provider that cannot peek.
+    landing: Option<Vacant>,
+}
+
+impl Receives {
+    pub fn new(provider: &Traits) -> Self {
+        let needs_excess = !provider.has_device() && provider.can_scatter;
+        let excess = needs_excess.then(Vacant::new).and_then(Result::ok);
+        Self {
+            backlog: VecDeque::new(),
+            deaf: None,
+            excess,
+            landing: None,
+        }
+    }
+}
+
+impl Ofi {
+    pub fn listen(&mut self, token: Token) -> Result<()> {
+        // SAFETY: the receive has no memory.
+        let is_posted = unsafe {
+            self.endpoint
+                .receive(self.tags.any_control(), None, None, 0, token)?
+        };
+        self.receives.deaf = (!is_posted).then_some(token);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn start_receive(&mut self, handle: Incoming) {
+        let pattern = handle.envelope();
+        if let Some(message) = self.stash.take(&pattern) {
+            return self.deliver(message, handle);
+        }
+        let token = self
+            .requests
+            .insert(Request::Receive(Receive::new(handle, false)));
+        if !self.receives.backlog.is_empty() || !self.try_post(token) {
+            self.receives.backlog.push_back(token);
+        }
+        if pattern.peer != PeerId::ANY {
+            // From now on the peer is watched. If it is lost, the next tick ends the receive.
+            let _ = self.reach(pattern.peer);
+        }
+    }
+
+    pub fn start_claimed_receive(&mut self, claim: u64, handle: Incoming) {
+        let token = claim as Token;
+        if let Some(message) = self.stash.take_claimed(claim) {
+            self.deliver(message, handle);
+        } else if let Some(request @ Request::Search(Some(_))) = self.requests.get_mut(token) {
+            *request = Request::Receive(Receive::new(handle, true));
+            if !self.try_post(token) {
+                self.receives.backlog.push_front(token);
+            }
+        } else {
+            handle.fail(Error::invalid(
+                "no message has been claimed under this name",
+            ));
+        }
+    }
+
+    /// False if the provider has no room. After an error the receive has failed.
+    #[inline]
+    fn try_post(&mut self, token: Token) -> bool {
+        self.post(token).unwrap_or_else(|cause| {
+            if let Request::Receive(receive) = self.requests.remove(token) {
+                receive.handle.fail(cause);
+            }
+            true
+        })
+    }
+
+    #[inline]
+    fn post(&mut self, token: Token) -> Posted {
+        let Request::Receive(receive) = &mut self.requests[token] else {
+            return Ok(true);
+        };
+        let pattern = self.tags.pattern(&receive.handle.envelope());
+        let excess = self.receives.excess.as_ref().map(Vacant::span);
+        let flags = if receive.is_claimed { FI_CLAIM } else { 0 };
+        // SAFETY: the request keeps its buffers until its completion, and a claim keeps its token.
+        unsafe {
+            let staging = receive
+                .staging
+                .as_mut()
+                .map(|bytes| Span::new(bytes.as_mut_ptr(), bytes.len()));
+            self.endpoint.receive(
+                pattern,
+                staging.or(receive.handle.span()),
+                excess,
+                flags,
+                token,
+            )
+        }
+    }
+
+    /// Returns how many receives have left the backlog.
+    #[inline]
+    pub fn retry_receives(&mut self) -> Result<usize> {
+        if let Some(token) = self.receives.deaf {
+            self.listen(token)?;
+        }
+        let before = self.receives.backlog.len();
+        while let Some(&token) = self.receives.backlog.front()
+            && self.try_post(token)
+        {
+            self.receives.backlog.pop_front();
+        }
+        Ok(before - self.receives.backlog.len())
+    }
+
+    #[inline]
+    pub fn on_received(&mut self, completion: &Completion) {
+        let Request::Receive(Receive {
+            mut handle,
+            staging,
+            is_doomed,
+            ..
+        }) = self.requests.remove(completion.token)
+        else {
+            return;
+        };
+        match completion.error {
+            0 | FI_ETRUNC => {
+                if let Some(staging) = staging {
+                    handle.write(0, &staging[..completion.len.min(staging.len())]);
+                }
+                if let Some(excess) = self
+                    .receives
+                    .excess
+                    .as_mut()
+                    .filter(|_| completion.len > handle.size())
+                {
+                    excess.clear();
+                }
+                self.finish(handle, completion.tag, completion.len);
+            }
+            _ if is_doomed => self.fail_with_peer(handle),
+            FI_ECANCELED => handle.cancelled(),
+            _ => handle.fail(self.endpoint.explain(completion)),
+        }
+    }
+
+    fn deliver(&mut self, message: Stashed<(u64, Vec<u8>)>, mut handle: Incoming) {
+        let (tag, bytes) = message.contents;
+        handle.write(0, &bytes);
+        self.finish(handle, tag, bytes.len());
+    }
+
+    #[inline]
+    fn finish(&mut self, handle: Incoming, tag: u64, len: usize) {
+        let message = self.tags.decode(tag);
+        if tag & self.tags.synchronous != 0 {
+            self.acknowledge(&message);
+        }
+        handle.complete(message.peer, message.tag, len);
+    }
+
+    pub fn cancel_receive(&mut self, token: Token) {
+        if matches!(
+            self.requests[token],
+            Request::Receive(Receive {
+                is_claimed: true,
+                ..
+            })
+        ) {
+            return;
+        }
+        match self
+            .receives
+            .backlog
+            .iter()
+            .position(|&queued| queued == token)
+        {
+            Some(position) => {
+                self.receives.backlog.remove(position);
+                self.on_received(&Completion::cancelled(token));
+            }
+            None => self.endpoint.cancel(token),
+        }
+    }
+
+    pub fn search(&mut self, pattern: &Envelope, claim: bool) -> Result<Option<Found>> {
+        self.retry_receives()?;
+        // What has arrived may belong to a receive that the provider has not seen yet.
+        if !self.receives.backlog.is_empty() {
+            return Ok(None);
+        }
+        if !self.provider.can_peek {
+            while self.stash_one()? {}
+            return Ok(self.stash.probe(pattern, claim));
+        }
+        let (token, flags) = (
+            self.requests.vacant_key(),
+            FI_PEEK | if claim { FI_CLAIM } else { 0 },
+        );
+        // SAFETY: the search has no memory.
+        if !unsafe {
+            self.endpoint
+                .receive(self.tags.pattern(pattern), None, None, flags, token)?
+        } {
+            return Ok(None);
+        }
+        let answer = self.await_answer()?;
+        if answer.is_none() || !claim {
+            self.requests.remove(token);
+        }
+        Ok(answer.map(|answer| Found {
+            envelope: self.tags.decode(answer.tag),
+            len: answer.len,
+            claim: token as u64,
+        }))
+    }
+
+    /// Receives the oldest unmatched message, if there is one. So the stash always holds the oldest
+    /// ones, and receives that look there first keep MPI's order.
+    fn stash_one(&mut self) -> Result<bool> {
+        let landing = match &self.receives.landing {
+            Some(landing) => landing.span(),
+            None => self.receives.landing.insert(Vacant::new()?).span(),
+        };
+        let token = self.requests.vacant_key();
+        // SAFETY: the landing outlives the endpoint.
+        if !unsafe {
+            self.endpoint
+                .receive(self.tags.any_message(), Some(landing), None, 0, token)?
+        } {
+            return Ok(false);
+        }
+        self.endpoint.cancel(token);
+        let answer = self.await_answer()?;
+        self.requests.remove(token);
+        if let (Some(answer), Some(landing)) = (answer, &mut self.receives.landing) {
+            let contents = (answer.tag, landing.take(answer.len));
+            self.stash.push(Stashed {
+                envelope: self.tags.decode(answer.tag),
+                len: answer.len,
+                contents,
+            });
+        }
+        Ok(answer.is_some())
+    }
+
+    /// Waits for the search that has just been posted with the vacant token.
+    fn await_answer(&mut self) -> Result<Option<Completion>> {
+        let (token, deadline) = (
+            self.requests.insert(Request::Search(None)),
+            Instant::now() + SEARCH_LIMIT,
+        );
+        while Instant::now() < deadline {
+            self.take_completions()?;
+            if let Request::Search(Some(answer)) = self.requests[token] {
+                return match answer.error {
+                    0 => Ok(Some(answer)),
+                    FI_ENOMSG | FI_ECANCELED => Ok(None),
+                    _ => Err(self.endpoint.explain(&answer)),
+                };
+            }
+        }
+        Err(Error::failed("the provider has not answered a probe"))
+    }
+}
+
+impl Receive {
+    #[inline]
+    fn new(mut handle: Incoming, is_claimed: bool) -> Self {
+        let staging = handle.bytes_mut().is_none().then(|| vec![0; handle.size()]);
+        Self {
+            handle,
+            staging,
+            is_claimed,
+            is_doomed: false,
+        }
+    }
+}

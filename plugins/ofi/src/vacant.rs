@@ -1,0 +1,39 @@
+//! A large range of addresses that takes memory only while a message lies in it.
+
+use memmap2::{Advice, MmapMut, MmapOptions, UncheckedAdvice};
+use mica_framework::Span;
+use mica_framework::prelude::*;
+
+const SIZE: usize = 16 << 30;
+
+pub struct Vacant(MmapMut);
+
+impl Vacant {
+    pub fn new() -> Result<Self> {
+        let pages = MmapOptions::new().len(SIZE).no_reserve_swap().map_anon();
+        let pages = pages.context("reserving addresses for messages of unknown size")?;
+        pages.advise(Advice::DontDump).context("madvise")?;
+        Ok(Self(pages))
+    }
+
+    #[inline]
+    pub fn span(&self) -> Span {
+        // SAFETY: the module closes its endpoint before it drops this.
+        unsafe { Span::new(self.0.as_ptr(), SIZE) }
+    }
+
+    /// A copy of the first `len` bytes.
+    pub fn take(&mut self, len: usize) -> Vec<u8> {
+        let bytes = self.0[..len].to_vec();
+        if len > 1 << 20 {
+            self.clear();
+        }
+        bytes
+    }
+
+    /// Gives the memory back.
+    pub fn clear(&mut self) {
+        // SAFETY: `&mut self` shows that nothing borrows the bytes, which become zero.
+        let _ = unsafe { self.0.unchecked_advise(UncheckedAdvice::DontNeed) };
+    }
+}

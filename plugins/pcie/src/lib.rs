@@ -1,0 +1,23 @@
+//! The btl for two hosts that share a PCIe memory window.
+//!
+//! Each pair of ranks has one fifo in each direction. Reads across PCIe are very slow, so all that
+//! a rank polls (entries, credits, signs of life) lies on its own side, and the other rank writes
+//! it there. There is no doorbell, so a rank that waits takes naps.
+//!
+//! [`window`] finds the fifos between hosts, where [`layout`] has put them. [`local`] makes those
+//! between ranks of one host, in ordinary memory. [`module`] treats both alike.
+
+mod layout;
+mod local;
+mod lock;
+mod module;
+mod params;
+mod window;
+mod wire;
+
+mica_framework::export_btl!(
+    module::Pcie,
+    name = "pcie",
+    exclusivity = 1025,
+    reach = "fabric"
+);

@@ -1,0 +1,184 @@
+//! Fifos between ranks of one host. The sender makes one in anonymous memory and hands it over;
+//! after that the socket only shows when the other rank has ended.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+
+use mica_framework::btl::prelude::*;
+use mica_framework::fifo::{CREDITS_SIZE, ReaderModule, WriterModule};
+use mica_framework::handover::{ADDRESS_LEN, Link, Listener, Notice};
+use mica_framework::{SharedMemory, av};
+use rustix::event::{Timespec, epoll};
+use rustix::io::Errno;
+use slab::Slab;
+
+use crate::module::News;
+
+const LISTENER: u64 = u64::MAX;
+
+/// A fifo that its reader does not have yet.
+struct Handover {
+    peer: PeerId,
+    name: u64,
+    listener: av::Handle,
+    memory: OwnedFd,
+    link: Option<Link>,
+}
+
+pub struct Local {
+    listener: Listener,
+    /// With the peer, once it is known.
+    links: Slab<(Link, Option<PeerId>)>,
+    unfinished: Vec<Handover>,
+    addresses: av::Module,
+    events: OwnedFd,
+    host: Host,
+}
+
+/// A fifo's writing end in new memory, and the descriptor for its reader.
+pub fn new_fifo(host: &Host, ring_size: usize) -> Result<(WriterModule, OwnedFd)> {
+    let (memory, fd) = SharedMemory::create("mica-pcie", CREDITS_SIZE + ring_size)?;
+    let (entries, credits) = (
+        memory.write_region(CREDITS_SIZE, ring_size)?,
+        memory.read_region(0, CREDITS_SIZE)?,
+    );
+    Ok((host.open_fifo_writer(entries, credits)?, fd))
+}
+
+impl Local {
+    pub fn open(host: &Host) -> Result<Self> {
+        let local = Self {
+            listener: Listener::open(host)?,
+            links: Slab::new(),
+            unfinished: Vec::new(),
+            addresses: host.open_av(&av::Options::new("pcie", ADDRESS_LEN))?,
+            events: epoll::create(epoll::CreateFlags::CLOEXEC).context("epoll_create")?,
+            host: host.clone(),
+        };
+        local.watch(&local.listener, LISTENER)?;
+        Ok(local)
+    }
+
+    pub fn address(&self) -> [u8; ADDRESS_LEN] {
+        self.listener.address()
+    }
+
+    pub fn connect(
+        &mut self,
+        peer: &Peer,
+        listener: &[u8],
+        ring_size: usize,
+    ) -> Result<WriterModule> {
+        let (writer, memory) = new_fifo(&self.host, ring_size)?;
+        let listener = self.addresses.insert(listener)?;
+        self.hand_over(Handover {
+            peer: peer.id,
+            name: peer.name,
+            listener,
+            memory,
+            link: None,
+        })?;
+        Ok(writer)
+    }
+
+    fn hand_over(&mut self, mut handover: Handover) -> Result<()> {
+        if handover.link.is_none() {
+            let address = self
+                .addresses
+                .address(handover.listener)
+                .unwrap_or_default();
+            handover.link = Link::dial(&self.listener, address)?;
+        }
+        match handover.link {
+            Some(link) if link.offer(&self.host, handover.name, 0, handover.memory.as_fd())? => {
+                self.addresses.remove(handover.listener)?;
+                self.keep(link, Some(handover.peer))
+            }
+            _ => {
+                self.unfinished.push(handover);
+                Ok(())
+            }
+        }
+    }
+
+    /// Looks for ranks that have connected or ended.
+    pub fn look(&mut self, news: &mut Vec<News>) -> Result<()> {
+        for handover in std::mem::take(&mut self.unfinished) {
+            let peer = handover.peer;
+            news.extend(
+                self.hand_over(handover)
+                    .err()
+                    .map(|cause| News::Ended(peer, cause)),
+            );
+        }
+        // Until nothing is left, so that a rank's fifo is found no later than its end.
+        let mut space = [MaybeUninit::uninit(); 32];
+        loop {
+            let ready = match epoll::wait(&self.events, &mut space, Some(&Timespec::default())) {
+                Ok(([], _)) => return Ok(()),
+                Ok((ready, _)) => ready,
+                Err(Errno::INTR) => continue,
+                Err(cause) => return Err(cause).context("epoll_wait"),
+            };
+            for event in ready {
+                match event.data.u64() {
+                    LISTENER => {
+                        if let Some(link) = self.listener.accept()? {
+                            self.keep(link, None)?;
+                        }
+                    }
+                    key => self.read_notice(key as usize, news)?,
+                }
+            }
+        }
+    }
+
+    fn read_notice(&mut self, key: usize, news: &mut Vec<News>) -> Result<()> {
+        let (link, peer) = &mut self.links[key];
+        match link.notice(&self.host)? {
+            Some(Notice::Offer { from, memory, .. }) => {
+                *peer = Some(from);
+                news.push(match self.reader_of(memory) {
+                    Ok(reader) => News::Sender(from, reader),
+                    Err(cause) => News::Ended(from, cause),
+                });
+            }
+            Some(Notice::Closed) => {
+                let (link, peer) = self.links.remove(key);
+                // A forked child may hold the socket open, and epoll would go on reporting it.
+                epoll::delete(&self.events, link).context("epoll_ctl")?;
+                news.extend(peer.map(|peer| News::Ended(peer, Error::peer_lost("it has ended"))));
+            }
+            Some(Notice::Ring) | None => {}
+        }
+        Ok(())
+    }
+
+    fn reader_of(&self, memory: OwnedFd) -> Result<ReaderModule> {
+        let memory = SharedMemory::attach(memory)?;
+        let entries =
+            memory.read_region(CREDITS_SIZE, memory.size().saturating_sub(CREDITS_SIZE))?;
+        self.host
+            .open_fifo_reader(entries, memory.write_region(0, CREDITS_SIZE)?)
+    }
+
+    fn keep(&mut self, link: Link, peer: Option<PeerId>) -> Result<()> {
+        self.watch(&link, self.links.vacant_key() as u64)?;
+        self.links.insert((link, peer));
+        Ok(())
+    }
+
+    fn watch(&self, socket: impl AsFd, key: u64) -> Result<()> {
+        epoll::add(
+            &self.events,
+            socket,
+            epoll::EventData::new_u64(key),
+            epoll::EventFlags::IN,
+        )
+        .context("epoll_ctl")
+    }
+
+    pub fn before_sleep(&self, wait: &mut WaitSet) {
+        wait.readable(&self.events);
+    }
+}

@@ -1,0 +1,258 @@
+//! This rank's part of the window.
+//!
+//! The window outlives jobs, so nothing in it is believed at first. Before the job exchanges
+//! addresses, each rank clears the slots that it writes and puts its epoch in them. A slot is read
+//! as a fifo only once it holds a proof over the reader's epoch, which its writer can make only
+//! after that exchange.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use mica_framework::btl::prelude::*;
+use mica_framework::fifo::{CREDITS_SIZE, WriterModule};
+use mica_framework::{ReadRegion, SharedMemory, WriteRegion};
+use mica_plugin_support::Ticker;
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::layout::{Layout, Memory};
+use crate::lock;
+use crate::module::News;
+use crate::params::Config;
+use crate::wire::{self, Address};
+
+pub struct Window {
+    outbound: SharedMemory,
+    inbound: SharedMemory,
+    pub layout: Layout,
+    /// This rank's row.
+    me: usize,
+    pub epoch: u64,
+    /// By their local rank.
+    others: Vec<Other>,
+    pulse: u64,
+    seconds: Ticker,
+    peer_timeout: u32,
+    pub description: String,
+    host: Host,
+    _locked: File,
+}
+
+/// A rank across the window.
+struct Other {
+    greeting_out: WriteRegion,
+    greeting_in: ReadRegion,
+    /// Known once either side has connected, and until the peer is lost.
+    peer: Option<PeerId>,
+    has_greeted: bool,
+    /// The last words that failed as a proof, so that noise is checked only once.
+    refused: [u64; 3],
+    pulse: u64,
+    silent_seconds: u32,
+}
+
+impl Window {
+    /// `None` for a rank that has no row, on a host with more ranks than the average.
+    pub fn open(config: &Config, host: &Host) -> Result<Option<Self>> {
+        let (file, outbound) = map("btl_pcie_window", &config.window)?;
+        let (inbound, memory, description) = if config.inbound.is_empty() {
+            let memory = Memory::Common(outbound.size());
+            (
+                outbound.clone(),
+                memory,
+                format!("the window {}", config.window),
+            )
+        } else {
+            let (inbound_file, inbound) = map("btl_pcie_inbound", &config.inbound)?;
+            if identity(&file)? == identity(&inbound_file)? {
+                return Err(Error::invalid(
+                    "btl_pcie_inbound names the same file as btl_pcie_window; \
+                     leave it empty where both hosts map the same memory",
+                ));
+            }
+            let memory = Memory::Separate(outbound.size().min(inbound.size()));
+            (
+                inbound,
+                memory,
+                format!(
+                    "the window {} and {} inbound",
+                    config.window, config.inbound
+                ),
+            )
+        };
+        let named = |cause: Error| cause.within(&config.window);
+        let layout = Layout::new(host.job(), memory, config.ring_size.0).map_err(named)?;
+        let me = host.job().local_rank as usize;
+        lock::claim(&file, me, host.job().local_size as usize).map_err(named)?;
+        if me >= layout.near {
+            return Ok(None);
+        }
+
+        let mut epoch = [0; 8];
+        getrandom(&mut epoch, GetRandomFlags::empty()).context("getrandom")?;
+        let epoch = u64::from_le_bytes(epoch) | 1;
+        outbound
+            .write_region(layout.row(me).start, layout.row(me).len())?
+            .clear();
+        let other = |index| {
+            let mut greeting_out =
+                outbound.write_region(layout.outbound(me, index), wire::GREETING_SIZE)?;
+            greeting_out.store(wire::EPOCH, epoch);
+            Ok(Other {
+                greeting_out,
+                greeting_in: inbound.read_region(layout.inbound(me, index), wire::GREETING_SIZE)?,
+                peer: None,
+                has_greeted: false,
+                refused: [0; 3],
+                pulse: 0,
+                silent_seconds: 0,
+            })
+        };
+        Ok(Some(Self {
+            others: (0..layout.far).map(other).collect::<Result<_>>()?,
+            outbound,
+            inbound,
+            layout,
+            me,
+            epoch,
+            pulse: 0,
+            seconds: Ticker::new(Duration::from_secs(1)),
+            peer_timeout: config.peer_timeout,
+            description,
+            host: host.clone(),
+            _locked: file,
+        }))
+    }
+
+    /// Greets a rank on another host, if the window leads there, and returns the fifo to it.
+    pub fn connect(&mut self, peer: &Peer, address: &Address) -> Result<WriterModule> {
+        let (index, ring_size) = (address.local_rank as usize, self.layout.ring_size);
+        if address.epoch == 0 {
+            return Err(Error::unreachable("it has no part of a window"));
+        }
+        if address.ring_size as usize != ring_size {
+            return Err(Error::unreachable(
+                "its window or its btl_pcie_ring_size has another size",
+            ));
+        }
+        let other = self.others.get_mut(index);
+        let Some(other) =
+            other.filter(|other| other.greeting_in.load(wire::EPOCH) == address.epoch)
+        else {
+            return Err(Error::unreachable(format_args!(
+                "what it wrote to its window is not in {}, so that does not lead to its host",
+                self.description
+            )));
+        };
+        let entries = self.layout.outbound(self.me, index) + wire::ENTRIES;
+        let credits = self.layout.inbound(self.me, index) + wire::CREDITS;
+        let writer = self.host.open_fifo_writer(
+            self.outbound.write_region(entries, ring_size)?,
+            self.inbound.read_region(credits, CREDITS_SIZE)?,
+        )?;
+        let proof = u128::from_le_bytes(self.host.proof(wire::PURPOSE, peer.name, address.epoch));
+        other.greeting_out.store(wire::NAME, self.host.job().name);
+        other.greeting_out.store(wire::PROOF, proof as u64);
+        other
+            .greeting_out
+            .store(wire::PROOF + 8, (proof >> 64) as u64);
+        other.peer = Some(peer.id);
+        Ok(writer)
+    }
+
+    /// Looks for ranks that have connected or ended, and shows that this one lives.
+    pub fn look(&mut self, news: &mut Vec<News>) -> Result<()> {
+        let is_new_second = self.seconds.is_due();
+        self.pulse += u64::from(is_new_second);
+        for (index, other) in self.others.iter_mut().enumerate() {
+            if is_new_second {
+                other.greeting_out.store(wire::PULSE, self.pulse);
+            }
+            // The end is read first, so that a rank which greets and ends at once is not missed.
+            let end = other.check_pulse(is_new_second, self.peer_timeout);
+            if let Some(peer) = other.new_greeting(&self.host, self.epoch) {
+                let entries = self.layout.inbound(self.me, index) + wire::ENTRIES;
+                let credits = self.layout.outbound(self.me, index) + wire::CREDITS;
+                let reader = self.host.open_fifo_reader(
+                    self.inbound.read_region(entries, self.layout.ring_size)?,
+                    self.outbound.write_region(credits, CREDITS_SIZE)?,
+                )?;
+                news.push(News::Sender(peer, reader));
+            }
+            if let Some(cause) = end {
+                other.has_greeted = true;
+                news.extend(other.peer.take().map(|peer| News::Ended(peer, cause)));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Other {
+    fn new_greeting(&mut self, host: &Host, epoch: u64) -> Option<PeerId> {
+        if self.has_greeted {
+            return None;
+        }
+        let words =
+            [wire::NAME, wire::PROOF, wire::PROOF + 8].map(|offset| self.greeting_in.load(offset));
+        if std::mem::replace(&mut self.refused, words) == words {
+            return None;
+        }
+        let [name, low, high] = words;
+        let proof = (u128::from(high) << 64 | u128::from(low)).to_le_bytes();
+        let peer = host
+            .verify(wire::PURPOSE, name, epoch, proof)
+            .then(|| host.identify(name))??;
+        (self.peer, self.has_greeted) = (Some(peer), true);
+        Some(peer)
+    }
+
+    /// Why the peer is lost, if it is.
+    fn check_pulse(&mut self, is_new_second: bool, timeout: u32) -> Option<Error> {
+        self.peer?;
+        let pulse = self.greeting_in.load(wire::PULSE);
+        if pulse == wire::CLOSED {
+            return Some(Error::peer_lost("it has closed its side of the window"));
+        }
+        self.silent_seconds = match std::mem::replace(&mut self.pulse, pulse) == pulse {
+            true => self.silent_seconds.saturating_add(is_new_second.into()),
+            false => 0,
+        };
+        (timeout > 0 && self.silent_seconds > timeout).then(|| {
+            Error::peer_lost(format_args!(
+                "it has given no sign of life through the window for {timeout} s (btl_pcie_peer_timeout)"
+            ))
+        })
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        for other in &mut self.others {
+            other.greeting_out.store(wire::PULSE, wire::CLOSED);
+        }
+    }
+}
+
+fn map(parameter: &str, path: &str) -> Result<(File, SharedMemory)> {
+    let open = || {
+        if path.ends_with("_wc") {
+            return Err(Error::failed(
+                "a write-combining mapping reorders writes; use the file without _wc",
+            ));
+        }
+        let file = File::options().read(true).write(true).open(path)?;
+        let size = file.metadata()?.len() as usize;
+        if size == 0 {
+            return Err(Error::failed("the file is empty, so it maps no memory"));
+        }
+        let memory = SharedMemory::map(&file, 0, size)?;
+        Ok((file, memory))
+    };
+    open().map_err(|cause| Error::invalid(format_args!("{parameter} = {path}: {cause}")))
+}
+
+fn identity(file: &File) -> Result<(u64, u64)> {
+    let metadata = file.metadata()?;
+    Ok((metadata.dev(), metadata.ino()))
+}

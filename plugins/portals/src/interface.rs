@@ -1,0 +1,551 @@
+//! [`Network`] on the real library.
+
+use std::ffi::c_int;
+use std::ptr;
+
+use mica_framework::Span;
+use mica_framework::mtl::prelude::*;
+use mica_plugin_support::Library;
+
+use crate::network::{Arrival, Entry, Event, Network, Source, Token};
+use crate::params::Config;
+use crate::sys::*;
+use crate::wire::{self, Form, Signal};
+
+/// The portals. Every rank must use the same indices.
+const MESSAGES: u32 = 1;
+const GETS: u32 = 2;
+const CONTROL: u32 = 3;
+
+/// The overflow memory is cut into this many parts, each given back once it is all received.
+const OVERFLOW_PARTS: usize = 8;
+/// List entries that are not the protocol's: those parts, and the two for signals.
+pub const OWN_ENTRIES: usize = OVERFLOW_PARTS + 2;
+
+/// An entry that goes after one match, with no event to say so.
+const ONCE: u32 = PTL_ME_USE_ONCE | PTL_ME_EVENT_UNLINK_DISABLE;
+
+/// What an event is about. It is the low bits of `user_ptr`; the others are a token, a part of
+/// the overflow memory, or a signal's target.
+const REQUEST: usize = 0;
+const OVERFLOW: usize = 1;
+const SIGNAL_SENT: usize = 2;
+const SIGNAL_RECEIVED: usize = 3;
+
+fn label(subject: usize, number: usize) -> usize {
+    number << 2 | subject
+}
+
+/// What has been set up, to be undone in reverse.
+enum Resource {
+    Library,
+    Interface,
+    Queue,
+    Portal(u32),
+    Binding(Handle),
+    Entry(Handle),
+}
+
+pub struct Interface {
+    api: Api,
+    resources: Vec<Resource>,
+    handle: Handle,
+    queue: Handle,
+    user: u32,
+    pub limits: ptl_ni_limits_t,
+    /// The bindings of the copy blocks, and of the whole address space.
+    blocks_binding: Handle,
+    memory_binding: Handle,
+    block_size: usize,
+    // These two are freed only after `drop` has ended the interface.
+    blocks: Vec<u8>,
+    overflow: Vec<u8>,
+    /// The entry of each part of `overflow`, while it is linked.
+    overflow_entries: [Option<Handle>; OVERFLOW_PARTS],
+}
+
+impl Interface {
+    /// Opens the interface, which cannot be used before [`join`](Self::join).
+    pub fn open(config: &Config) -> Result<Self> {
+        let api = Api::find(&Library::open(&config.library, "mtl_portals_library")?)?;
+        let block_size = config.eager_limit.0;
+        let mut interface = Self {
+            api,
+            resources: Vec::new(),
+            handle: 0,
+            queue: 0,
+            user: 0,
+            limits: ptl_ni_limits_t::default(),
+            blocks_binding: 0,
+            memory_binding: 0,
+            block_size,
+            blocks: vec![0; config.copy_blocks.max(1) * block_size],
+            overflow: vec![0; config.overflow_size.0.max(OVERFLOW_PARTS * 2 * block_size)],
+            overflow_entries: [None; OVERFLOW_PARTS],
+        };
+        let entries = (2 * config.depth + OWN_ENTRIES) as c_int;
+        let wanted = ptl_ni_limits_t {
+            max_entries: entries,
+            max_list_size: entries,
+            max_unexpected_headers: config.overflow_messages,
+            max_mds: 8,
+            max_cts: 8,
+            max_eqs: 8,
+            max_pt_index: 63,
+            max_iovecs: 1,
+            max_msg_size: Form::LONGEST as u64,
+            ..Default::default()
+        };
+        let no_device = |cause: Error| {
+            Error::unavailable(format_args!(
+                "there is no usable Portals device ({cause}); the reference implementation needs PTL_IFACE_NAME"
+            ))
+        };
+        let Self {
+            resources,
+            handle,
+            user,
+            limits,
+            ..
+        } = &mut interface;
+        // SAFETY: the calls come in the order that Portals requires, and write only their results.
+        unsafe {
+            checked("PtlInit", (api.PtlInit)()).map_err(no_device)?;
+            resources.push(Resource::Library);
+            let options = PTL_NI_MATCHING | PTL_NI_LOGICAL;
+            let code = (api.PtlNIInit)(
+                PTL_IFACE_DEFAULT,
+                options,
+                PTL_PID_ANY,
+                &wanted,
+                limits,
+                handle,
+            );
+            checked("PtlNIInit", code).map_err(no_device)?;
+            resources.push(Resource::Interface);
+            checked("PtlGetUid", (api.PtlGetUid)(*handle, user))?;
+        }
+        Ok(interface)
+    }
+
+    /// This process's physical address.
+    pub fn address(&self) -> Result<ptl_process_t> {
+        let mut address = ptl_process_t::default();
+        // SAFETY: the interface is open.
+        checked("PtlGetPhysId", unsafe {
+            (self.api.PtlGetPhysId)(self.handle, &mut address)
+        })?;
+        Ok(address)
+    }
+
+    /// Gives the interface each rank's physical address, and sets everything else up.
+    pub fn join(&mut self, ranks: &[ptl_process_t], depth: usize) -> Result<()> {
+        // Room for every event that the protocol's limits allow, as one that is dropped is fatal.
+        let events = 6 * depth + 16 * ranks.len() + 2 * OVERFLOW_PARTS + 64;
+        // SAFETY: the interface is open, and the map has the length given.
+        unsafe {
+            checked(
+                "PtlSetMap",
+                (self.api.PtlSetMap)(self.handle, ranks.len() as u64, ranks.as_ptr()),
+            )?;
+            checked(
+                "PtlEQAlloc",
+                (self.api.PtlEQAlloc)(self.handle, events as u64, &mut self.queue),
+            )?;
+        }
+        self.resources.push(Resource::Queue);
+        let (start, len) = (self.blocks.as_mut_ptr(), self.blocks.len() as u64);
+        self.blocks_binding = self.bind(start, len)?;
+        self.memory_binding = self.bind(ptr::null_mut(), PTL_SIZE_MAX)?;
+        // Messages come last, so that whoever sent one can be answered.
+        self.open_portal(CONTROL, 0)?;
+        let quiet = PTL_ME_OP_PUT | PTL_ME_EVENT_LINK_DISABLE | PTL_ME_EVENT_UNLINK_DISABLE;
+        for (match_bits, options) in [(0, quiet | PTL_ME_EVENT_COMM_DISABLE), (1, quiet)] {
+            let entry = ptl_me_t {
+                match_bits,
+                ..self.entry(PeerId::ANY, None, options)
+            };
+            // SAFETY: the entry has no memory.
+            let entry = unsafe {
+                self.append(
+                    CONTROL,
+                    &entry,
+                    PTL_PRIORITY_LIST,
+                    label(SIGNAL_RECEIVED, 0),
+                )?
+            };
+            self.resources
+                .push(Resource::Entry(entry.ok_or_else(no_room)?.0));
+        }
+        self.open_portal(GETS, 0)?;
+        self.open_portal(MESSAGES, PTL_PT_FLOWCTRL)?;
+        (0..OVERFLOW_PARTS).try_for_each(|part| self.link_overflow(part))
+    }
+
+    fn bind(&mut self, start: *mut u8, length: u64) -> Result<Handle> {
+        let memory = ptl_md_t {
+            start,
+            length,
+            options: 0,
+            eq_handle: self.queue,
+            ct_handle: PTL_CT_NONE,
+        };
+        let mut binding = 0;
+        // SAFETY: binding touches no memory; puts and gets do.
+        checked("PtlMDBind", unsafe {
+            (self.api.PtlMDBind)(self.handle, &memory, &mut binding)
+        })?;
+        self.resources.push(Resource::Binding(binding));
+        Ok(binding)
+    }
+
+    fn open_portal(&mut self, index: u32, options: u32) -> Result<()> {
+        // SAFETY: the interface and the queue are open.
+        checked("PtlPTAlloc", unsafe {
+            (self.api.PtlPTAlloc)(self.handle, options, self.queue, index, &mut 0)
+        })?;
+        self.resources.push(Resource::Portal(index));
+        Ok(())
+    }
+
+    fn link_overflow(&mut self, part: usize) -> Result<()> {
+        let len = self.overflow.len() / OVERFLOW_PARTS;
+        let options = PTL_ME_OP_PUT
+            | PTL_ME_MANAGE_LOCAL
+            | PTL_ME_EVENT_COMM_DISABLE
+            | PTL_ME_EVENT_LINK_DISABLE;
+        // SAFETY: the part lies inside `overflow`, which outlives the interface.
+        let entry = unsafe {
+            let memory = Span::new(self.overflow.as_mut_ptr().add(part * len), len);
+            let entry = self.entry(PeerId::ANY, Some(memory), options);
+            let entry = ptl_me_t {
+                ignore_bits: u64::MAX,
+                min_free: self.block_size as u64,
+                ..entry
+            };
+            self.append(MESSAGES, &entry, PTL_OVERFLOW_LIST, label(OVERFLOW, part))?
+        };
+        self.overflow_entries[part] = Some(entry.ok_or_else(no_room)?.0);
+        Ok(())
+    }
+
+    /// An entry that admits only this user's processes.
+    fn entry(&self, peer: PeerId, memory: Option<Span>, options: u32) -> ptl_me_t {
+        let (address, len) = memory
+            .filter(|span| !span.is_empty())
+            .map_or((0, 0), |span| (span.address(), span.len()));
+        ptl_me_t {
+            start: ptr::with_exposed_provenance_mut(address),
+            length: len as u64,
+            ct_handle: PTL_CT_NONE,
+            uid: self.user,
+            options,
+            match_id: process(peer),
+            ..Default::default()
+        }
+    }
+
+    /// # Safety
+    /// The entry's memory must stay valid while it is linked.
+    unsafe fn append(
+        &self,
+        portal: u32,
+        entry: &ptl_me_t,
+        list: u8,
+        label: usize,
+    ) -> Result<Option<Entry>> {
+        let mut handle = 0;
+        // SAFETY: passed on to the caller.
+        let code =
+            unsafe { (self.api.PtlMEAppend)(self.handle, portal, entry, list, label, &mut handle) };
+        Ok(found_room("PtlMEAppend", code)?.then_some(Entry(handle)))
+    }
+
+    /// `None` for an event that the protocol need not see.
+    fn translate(&mut self, event: &ptl_event_t) -> Result<Option<Event>> {
+        let (subject, number, outcome) =
+            (event.user_ptr & 3, event.user_ptr >> 2, event.ni_fail_type);
+        Ok(Some(match (subject, event.kind, outcome) {
+            (_, PTL_EVENT_PT_DISABLED, _) => Event::Disabled,
+            (_, PTL_EVENT_SEND, PTL_NI_OK) => return Ok(None),
+            (REQUEST, PTL_EVENT_ACK, PTL_NI_OK) => Event::Accepted(number),
+            // A peer that has not opened its portal yet drops what comes.
+            (REQUEST, PTL_EVENT_ACK | PTL_EVENT_SEND, PTL_NI_PT_DISABLED | PTL_NI_DROPPED) => {
+                Event::Refused(number)
+            }
+            (REQUEST, PTL_EVENT_PUT | PTL_EVENT_PUT_OVERFLOW, PTL_NI_OK) => {
+                Event::Matched(number, arrival(event))
+            }
+            (REQUEST, PTL_EVENT_SEARCH, PTL_NI_NO_MATCH) => Event::NotFound,
+            (REQUEST, PTL_EVENT_LINK, PTL_NI_OK) => Event::Exposed(number),
+            (REQUEST, PTL_EVENT_GET, PTL_NI_OK) => Event::Fetched(number),
+            (REQUEST, PTL_EVENT_REPLY, PTL_NI_OK) => Event::Got(number),
+            (REQUEST, _, failure) if failure != PTL_NI_OK => {
+                Event::Failed(number, network_failure(failure))
+            }
+            (OVERFLOW, PTL_EVENT_AUTO_UNLINK, _) => {
+                self.overflow_entries[number] = None;
+                return Ok(None);
+            }
+            (OVERFLOW, PTL_EVENT_AUTO_FREE, _) => return self.link_overflow(number).map(|()| None),
+            (SIGNAL_SENT, _, PTL_NI_OK | PTL_NI_DROPPED) => return Ok(None),
+            (SIGNAL_SENT, _, failure) => {
+                Event::Unreachable(PeerId(number as u32), network_failure(failure))
+            }
+            (SIGNAL_RECEIVED, PTL_EVENT_PUT, PTL_NI_OK)
+                if let Some(signal) = Signal::from_header(event.hdr_data) =>
+            {
+                Event::Signal(PeerId(event.initiator.rank), signal)
+            }
+            (_, kind, _) => {
+                tracing::info!("ignored a Portals event of kind {kind} with outcome {outcome}");
+                return Ok(None);
+            }
+        }))
+    }
+}
+
+impl Network for Interface {
+    fn block(&mut self, index: usize) -> &mut [u8] {
+        assert!(
+            (index + 1) * self.block_size <= self.blocks.len(),
+            "no such block"
+        );
+        // SAFETY: it lies inside `blocks`, whose other parts the interface may be reading.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.blocks.as_mut_ptr().add(index * self.block_size),
+                self.block_size,
+            )
+        }
+    }
+
+    unsafe fn put(
+        &mut self,
+        to: &Envelope,
+        form: Form,
+        source: Source,
+        token: Token,
+    ) -> Result<bool> {
+        let (binding, offset, len) = match source {
+            Source::Block(index, len) => (self.blocks_binding, index * self.block_size, len),
+            Source::Memory(span) if span.is_empty() => (self.blocks_binding, 0, 0),
+            Source::Memory(span) => (self.memory_binding, span.address(), span.len()),
+        };
+        let (target, bits, label) = (
+            process(to.peer),
+            wire::match_bits(to),
+            label(REQUEST, token),
+        );
+        // SAFETY: passed on to the caller.
+        found_room("PtlPut", unsafe {
+            (self.api.PtlPut)(
+                binding,
+                offset as u64,
+                len as u64,
+                PTL_ACK_REQ,
+                target,
+                MESSAGES,
+                bits,
+                0,
+                label,
+                form.to_header(),
+            )
+        })
+    }
+
+    fn signal(&mut self, to: PeerId, signal: Signal) -> Result<bool> {
+        let (bits, label) = (
+            u64::from(signal != Signal::Ping),
+            label(SIGNAL_SENT, to.0 as usize),
+        );
+        // SAFETY: the put has no bytes.
+        found_room("PtlPut", unsafe {
+            (self.api.PtlPut)(
+                self.blocks_binding,
+                0,
+                0,
+                PTL_ACK_REQ,
+                process(to),
+                CONTROL,
+                bits,
+                0,
+                label,
+                signal as u64,
+            )
+        })
+    }
+
+    unsafe fn post(
+        &mut self,
+        pattern: &Envelope,
+        into: Span,
+        token: Token,
+    ) -> Result<Option<Entry>> {
+        let options = PTL_ME_OP_PUT | ONCE | PTL_ME_EVENT_LINK_DISABLE;
+        let (match_bits, ignore_bits) = (wire::match_bits(pattern), wire::ignore_bits(pattern));
+        let entry = ptl_me_t {
+            match_bits,
+            ignore_bits,
+            ..self.entry(pattern.peer, Some(into), options)
+        };
+        // SAFETY: passed on to the caller.
+        unsafe { self.append(MESSAGES, &entry, PTL_PRIORITY_LIST, label(REQUEST, token)) }
+    }
+
+    unsafe fn expose(
+        &mut self,
+        peer: PeerId,
+        key: u16,
+        memory: Span,
+        token: Token,
+    ) -> Result<Option<Entry>> {
+        let entry = ptl_me_t {
+            match_bits: key.into(),
+            ..self.entry(peer, Some(memory), PTL_ME_OP_GET | ONCE)
+        };
+        // SAFETY: passed on to the caller.
+        unsafe { self.append(GETS, &entry, PTL_PRIORITY_LIST, label(REQUEST, token)) }
+    }
+
+    unsafe fn get(&mut self, from: PeerId, key: u16, into: Span, token: Token) -> Result<bool> {
+        let (offset, len, label) = (
+            into.address() as u64,
+            into.len() as u64,
+            label(REQUEST, token),
+        );
+        // SAFETY: passed on to the caller.
+        found_room("PtlGet", unsafe {
+            (self.api.PtlGet)(
+                self.memory_binding,
+                offset,
+                len,
+                process(from),
+                GETS,
+                key.into(),
+                0,
+                label,
+            )
+        })
+    }
+
+    fn unlink(&mut self, entry: Entry) -> bool {
+        // SAFETY: the library checks the handle.
+        unsafe { (self.api.PtlMEUnlink)(entry.0) == PTL_OK }
+    }
+
+    fn take_unmatched(&mut self, token: Token) -> Result<()> {
+        let entry = ptl_me_t {
+            ignore_bits: u64::MAX,
+            ..self.entry(PeerId::ANY, None, PTL_ME_OP_PUT | ONCE)
+        };
+        // SAFETY: the entry has no memory.
+        checked("PtlMESearch", unsafe {
+            (self.api.PtlMESearch)(
+                self.handle,
+                MESSAGES,
+                &entry,
+                PTL_SEARCH_DELETE,
+                label(REQUEST, token),
+            )
+        })
+    }
+
+    fn enable(&mut self) -> Result<()> {
+        // SAFETY: the portal is open.
+        checked("PtlPTEnable", unsafe {
+            (self.api.PtlPTEnable)(self.handle, MESSAGES)
+        })
+    }
+
+    fn poll(&mut self) -> Result<Option<Event>> {
+        loop {
+            let mut event = ptl_event_t::default();
+            // SAFETY: the queue is open.
+            match unsafe { (self.api.PtlEQGet)(self.queue, &mut event) } {
+                PTL_EQ_EMPTY => return Ok(None),
+                code => checked("PtlEQGet", code)?,
+            }
+            if let Some(event) = self.translate(&event)? {
+                return Ok(Some(event));
+            }
+        }
+    }
+}
+
+impl Drop for Interface {
+    fn drop(&mut self) {
+        let (api, overflow) = (&self.api, self.overflow_entries.into_iter().flatten());
+        for resource in self
+            .resources
+            .drain(..)
+            .chain(overflow.map(Resource::Entry))
+            .rev()
+        {
+            // SAFETY: each is released once, before what it was made from. What is still in use
+            // refuses, and ends with the interface.
+            unsafe {
+                match resource {
+                    Resource::Entry(entry) => _ = (api.PtlMEUnlink)(entry),
+                    Resource::Binding(binding) => _ = (api.PtlMDRelease)(binding),
+                    Resource::Portal(index) => _ = (api.PtlPTFree)(self.handle, index),
+                    Resource::Queue => _ = (api.PtlEQFree)(self.queue),
+                    Resource::Interface => _ = (api.PtlNIFini)(self.handle),
+                    Resource::Library => (api.PtlFini)(),
+                }
+            }
+        }
+    }
+}
+
+fn process(peer: PeerId) -> ptl_process_t {
+    ptl_process_t {
+        rank: if peer == PeerId::ANY {
+            PTL_RANK_ANY
+        } else {
+            peer.0
+        },
+        pid: 0,
+    }
+}
+
+fn arrival(event: &ptl_event_t) -> Arrival {
+    // SAFETY: the part is linked again only after a later event.
+    let overflow = || unsafe { Span::new(event.start, event.mlength as usize) };
+    Arrival {
+        envelope: wire::envelope(PeerId(event.initiator.rank), event.match_bits),
+        form: Form::from_header(event.hdr_data),
+        len: event.rlength as usize,
+        overflow: (event.kind == PTL_EVENT_PUT_OVERFLOW).then(overflow),
+    }
+}
+
+fn found_room(call: &str, code: c_int) -> Result<bool> {
+    match code {
+        PTL_NO_SPACE | PTL_LIST_TOO_LONG => Ok(false),
+        _ => checked(call, code).map(|()| true),
+    }
+}
+
+fn checked(call: &str, code: c_int) -> Result<()> {
+    let cause = match code {
+        PTL_OK => return Ok(()),
+        PTL_ARG_INVALID => "an argument is invalid",
+        PTL_EQ_DROPPED => "events were dropped",
+        PTL_NO_INIT => "the library or the device is not ready",
+        PTL_NO_SPACE => "no memory, or no locked memory; see `ulimit -l`",
+        _ => "failed",
+    };
+    Err(Error::failed(format_args!("{call}: {cause} (code {code})")))
+}
+
+fn no_room() -> Error {
+    Error::failed("the Portals interface has no room for another entry; lower mtl_portals_depth")
+}
+
+fn network_failure(code: u8) -> Error {
+    match code {
+        PTL_NI_UNDELIVERABLE => Error::peer_lost("Portals could not deliver to it"),
+        _ => Error::failed(format_args!("Portals reports the network failure {code}")),
+    }
+}

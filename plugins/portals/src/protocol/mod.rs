@@ -1,0 +1,261 @@
+//! MPI's messages over Portals, without I/O.
+//!
+//! A short message is one put. It is copied into a block, and so completes at once; with no block
+//! free it goes from the caller's buffer. A long or synchronous message is an empty put that tells
+//! the receiver where to get the bytes.
+//!
+//! # Flow control
+//!
+//! An interface that has no room for another unmatched message disables its portal and refuses all
+//! puts, so each is kept until it is acknowledged, and made again if it was refused. For order, no
+//! later put may be accepted meanwhile. A sender therefore has only one put under way until the
+//! receiver says `Go`. Once disabled, the receiver says `Stop` to those who may stream, waits until
+//! each has `Stopped` with nothing under way, moves the unmatched messages to ordinary memory, and
+//! enables the portal. Ranks that do not send to it take no part.
+
+mod receive;
+mod send;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, VecDeque};
+
+use mica_framework::mtl::prelude::*;
+use mica_plugin_support::{Stash, Traffic};
+use slab::Slab;
+
+use crate::network::{Arrival, Event, Network, Token};
+use crate::params::Config;
+use crate::wire::Signal;
+use receive::{Contents, Receive};
+use send::{Lane, Send};
+
+/// The events of one `progress`.
+const BATCH: usize = 64;
+
+enum Request {
+    Send(Send),
+    Receive(Receive),
+    /// A search for an unmatched message.
+    Search,
+    /// Failed with its peer. Events may still name it, so its token is never used again.
+    Abandoned {
+        _staging: Option<Vec<u8>>,
+    },
+}
+
+pub struct Protocol<N> {
+    /// First, so that it has let go of all memory before the requests fail.
+    pub network: N,
+    pub config: Config,
+    longest: usize,
+    requests: Slab<Request>,
+    /// Events that `progress` has not reported yet. Probes and cancels take some too.
+    pub unreported: usize,
+
+    lanes: PeerMap<Lane>,
+    /// Peers for which sends are queued.
+    queued: Vec<PeerId>,
+    free_blocks: Vec<usize>,
+    /// Its keys are those of the long sends that are exposed.
+    keys: Slab<()>,
+    puts: usize,
+    pub traffic: Traffic<3>,
+    /// Puts that were refused, and so made again.
+    pub repeats: u64,
+
+    /// Receives that the interface has had no room for, oldest first.
+    unposted: VecDeque<Token>,
+    posted: usize,
+    /// Receives of long messages whose gets have not started.
+    unfetched: VecDeque<Token>,
+    gets: usize,
+    pub stash: Stash<Contents>,
+    stashed_bytes: usize,
+    /// Whether the search under way has found a message, once that is known.
+    search_answer: Option<bool>,
+
+    /// Peers that were told `Go`, and have not `Stopped`.
+    streaming: BTreeSet<PeerId>,
+    is_disabled: bool,
+    pub recoveries: u64,
+    signals: VecDeque<(PeerId, Signal)>,
+    losses: PeerMap<Error>,
+}
+
+impl<N: Network> Protocol<N> {
+    /// `longest` is the interface's limit on one get.
+    pub fn new(network: N, config: &Config, longest: usize) -> Self {
+        Self {
+            network,
+            config: config.clone(),
+            longest,
+            requests: Slab::new(),
+            unreported: 0,
+            lanes: PeerMap::default(),
+            queued: Vec::new(),
+            free_blocks: (0..config.copy_blocks).rev().collect(),
+            keys: Slab::new(),
+            puts: 0,
+            traffic: Traffic::new("portals", send::PROTOCOL_NAMES),
+            unposted: VecDeque::new(),
+            posted: 0,
+            unfetched: VecDeque::new(),
+            gets: 0,
+            stash: Stash::default(),
+            stashed_bytes: 0,
+            search_answer: None,
+            streaming: BTreeSet::new(),
+            is_disabled: false,
+            recoveries: 0,
+            repeats: 0,
+            signals: VecDeque::new(),
+            losses: PeerMap::default(),
+        }
+    }
+
+    /// Returns how many things happened.
+    pub fn progress(&mut self) -> Result<usize> {
+        while self.unreported < BATCH && self.take_event()? {}
+        if self.is_disabled && self.streaming.is_empty() {
+            while self.stashed_bytes < self.config.unexpected_budget.0 && self.stash_one()? {}
+            self.network.enable()?;
+            self.is_disabled = false;
+            self.recoveries += 1;
+        }
+        let started = self.start_waiting_receives()? + self.start_queued_sends()?;
+        while let Some(&(to, signal)) = self.signals.front()
+            && (self.losses.get(to).is_some() || self.network.signal(to, signal)?)
+        {
+            self.signals.pop_front();
+        }
+        Ok(started + std::mem::take(&mut self.unreported))
+    }
+
+    /// False if there was none.
+    fn take_event(&mut self) -> Result<bool> {
+        let Some(event) = self.network.poll()? else {
+            return Ok(false);
+        };
+        self.unreported += usize::from(!matches!(event, Event::NotFound));
+        match event {
+            Event::Accepted(token) => self.on_answer(token, true),
+            Event::Refused(token) => self.on_answer(token, false),
+            Event::Exposed(token) => self.on_exposed(token),
+            Event::Fetched(token) => self.on_fetched(token),
+            Event::Matched(token, arrival) => self.on_arrival(token, &arrival),
+            Event::NotFound => self.search_answer = Some(false),
+            Event::Got(token) => self.on_got(token),
+            Event::Failed(token, cause) => match self.requests.get(token) {
+                Some(Request::Send(send)) => self.lose(send.to.peer, cause),
+                Some(Request::Receive(_)) => self.on_receive_failed(token, cause),
+                Some(Request::Search) => return Err(cause),
+                Some(Request::Abandoned { .. }) | None => {}
+            },
+            Event::Disabled => {
+                if !std::mem::replace(&mut self.is_disabled, true) {
+                    self.signals
+                        .extend(self.streaming.iter().map(|&peer| (peer, Signal::Stop)));
+                }
+            }
+            Event::Signal(from, Signal::Stopped) => _ = self.streaming.remove(&from),
+            Event::Signal(from, signal) => self.on_pace_signal(from, signal),
+            Event::Unreachable(peer, cause) => self.lose(peer, cause),
+        }
+        Ok(true)
+    }
+
+    fn on_arrival(&mut self, token: Token, arrival: &Arrival) {
+        let source = arrival.envelope.peer;
+        if !self.is_disabled && self.losses.get(source).is_none() && self.streaming.insert(source) {
+            self.signals.push_back((source, Signal::Go));
+        }
+        self.on_matched(token, arrival);
+    }
+
+    pub fn cancel(&mut self, operation: OperationId) -> Result<()> {
+        let found = self
+            .requests
+            .iter()
+            .find_map(|(token, request)| match request {
+                Request::Send(send) if send.handle.as_ref()?.id() == operation => {
+                    Some((token, true))
+                }
+                Request::Receive(receive) if receive.handle.id() == operation => {
+                    Some((token, false))
+                }
+                _ => None,
+            });
+        match found {
+            Some((token, true)) => self.cancel_send(token),
+            Some((token, false)) => self
+                .withdraw(token)?
+                .into_iter()
+                .for_each(Incoming::cancelled),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Fails every send to the peer and every get from it.
+    pub fn lose(&mut self, peer: PeerId, cause: Error) {
+        let loss = || Error::peer_lost(format_args!("rank {} is lost: {cause}", peer.0));
+        let loss = self.losses.get_or_insert_with(peer, loss).clone();
+        self.streaming.remove(&peer);
+        self.unreported += 1;
+        self.fail_sends(peer, &loss);
+        self.fail_gets(peer, &loss);
+    }
+
+    /// Fails the receives that name a lost peer, and returns the other peers that are waited for.
+    pub fn review(&mut self) -> Result<BTreeSet<PeerId>> {
+        let waiting = self
+            .requests
+            .iter()
+            .filter_map(|(token, request)| match request {
+                Request::Send(send) => Some((token, send.to.peer)),
+                Request::Receive(receive) => Some((token, receive.source())),
+                _ => None,
+            });
+        let mut awaited = BTreeSet::new();
+        for (token, peer) in waiting
+            .filter(|&(_, peer)| peer != PeerId::ANY)
+            .collect::<Vec<_>>()
+        {
+            match self.losses.get(peer).cloned() {
+                Some(loss) => {
+                    if let Some(handle) = self.withdraw(token)? {
+                        handle.fail(loss);
+                        self.unreported += 1;
+                    }
+                }
+                None => _ = awaited.insert(peer),
+            }
+        }
+        if self.is_disabled {
+            awaited.extend(&self.streaming);
+        }
+        Ok(awaited)
+    }
+
+    pub fn ping(&mut self, peer: PeerId) {
+        self.signals.push_back((peer, Signal::Ping));
+    }
+
+    /// Whether every send has been accepted.
+    pub fn is_flushed(&self) -> bool {
+        self.puts == 0 && self.queued.is_empty()
+    }
+
+    pub fn pending(&self) -> impl Iterator<Item = Pending> {
+        self.requests
+            .iter()
+            .filter_map(|(_, request)| match request {
+                Request::Send(send) => send.handle.as_ref().map(Outgoing::pending),
+                Request::Receive(receive) => Some(receive.handle.pending()),
+                _ => None,
+            })
+    }
+}

@@ -1,0 +1,326 @@
+//! The protocol over the simulation. A hang fails at a step limit.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use mica_framework::mtl::prelude::*;
+use mica_framework::mtl::{Buffer, Operation};
+
+use super::Protocol;
+use super::simulation::{BLOCK_SIZE, Simulated, World};
+use crate::params::Config;
+
+/// An operation and its memory, which are never freed.
+#[derive(Clone, Copy)]
+struct Started {
+    operation: &'static Operation,
+    buffer: Buffer,
+}
+
+impl Started {
+    fn new(bytes: Vec<u8>) -> Self {
+        let bytes = bytes.leak();
+        Self {
+            operation: Box::leak(Box::default()),
+            buffer: Buffer::contiguous(bytes.as_mut_ptr(), bytes.len()),
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        self.operation.is_done()
+    }
+
+    fn received(&self) -> &[u8] {
+        // SAFETY: `status` panics unless the receive is done, and its length fits the buffer.
+        unsafe {
+            std::slice::from_raw_parts(self.buffer.start().unwrap(), self.operation.status().len)
+        }
+    }
+
+    fn error(&self) -> ErrorKind {
+        self.operation.outcome().unwrap_err().kind()
+    }
+}
+
+struct Job {
+    ranks: Vec<Protocol<Simulated>>,
+    world: Rc<RefCell<World>>,
+    random: fastrand::Rng,
+}
+
+fn envelope(peer: usize, tag: i32) -> Envelope {
+    Envelope {
+        context: 0,
+        peer: PeerId(peer as u32),
+        tag,
+    }
+}
+
+fn message(index: usize, len: usize) -> Vec<u8> {
+    (0..len).map(|at| (index * 7 + at) as u8).collect()
+}
+
+impl Job {
+    /// Interfaces that keep 3 unmatched messages, and ranks with 4 blocks.
+    fn new(size: usize, depth: usize, budget: usize, seed: u64) -> Self {
+        let config = Config {
+            eager_limit: Size(BLOCK_SIZE),
+            copy_blocks: 4,
+            overflow_size: Size(0),
+            overflow_messages: 3,
+            unexpected_budget: Size(budget),
+            depth,
+            library: String::new(),
+            requested: true,
+        };
+        let world = World::new(size, config.overflow_messages as usize, seed);
+        let rank = |me| {
+            Protocol::new(
+                Simulated::new(me, &world, config.copy_blocks),
+                &config,
+                1 << 20,
+            )
+        };
+        Self {
+            ranks: (0..size).map(rank).collect(),
+            world,
+            random: fastrand::Rng::with_seed(!seed),
+        }
+    }
+
+    fn send(&mut self, from: usize, to: Envelope, bytes: Vec<u8>, mode: SendMode) -> Started {
+        let started = Started::new(bytes);
+        // SAFETY: the operation is new, and it and its memory are leaked.
+        self.ranks[from]
+            .send(unsafe { started.operation.start_send(to, started.buffer, mode) })
+            .unwrap();
+        started
+    }
+
+    fn receive(
+        &mut self,
+        rank: usize,
+        pattern: Envelope,
+        room: usize,
+        claim: Option<u64>,
+    ) -> Started {
+        let started = Started::new(vec![0; room]);
+        // SAFETY: as in `send`.
+        let handle = unsafe { started.operation.start_receive(pattern, started.buffer) };
+        match claim {
+            Some(claim) => self.ranks[rank].receive_claimed(claim, handle).unwrap(),
+            None => self.ranks[rank].receive(handle).unwrap(),
+        }
+        started
+    }
+
+    fn run(&mut self, steps: usize) {
+        for _ in 0..steps {
+            let rank = self.random.usize(..self.ranks.len());
+            match self.random.u8(..8) {
+                0 => self.ranks[rank].resume(),
+                1..=3 => _ = self.ranks[rank].progress().unwrap(),
+                _ => self.world.borrow_mut().step(),
+            }
+        }
+    }
+
+    fn finish(&mut self, operations: &[Started]) {
+        for operation in operations {
+            let is_done = (0..20_000).any(|_| operation.is_done() || (self.run(5), false).1);
+            assert!(is_done, "{:?} hangs", operation.operation.envelope());
+        }
+    }
+
+    fn count(&self, rank: usize, protocol: &str) -> u64 {
+        let counters = self.ranks[rank].traffic.counters();
+        counters
+            .iter()
+            .filter(|it| it.protocol() == protocol)
+            .map(|it| it.messages)
+            .sum()
+    }
+}
+
+#[test]
+fn floods_arrive_whole_and_in_order_through_every_recovery() {
+    const COUNT: usize = 60;
+    let len_of = |index: usize| [0, 8, BLOCK_SIZE, 20, BLOCK_SIZE + 1, 3, 500][index % 7];
+    let (mut recoveries, mut repeats) = (0, 0);
+    for seed in 0..120 {
+        let mut job = Job::new(
+            3,
+            [2, 5, 100][seed % 3],
+            [0, 400, 1 << 20][seed / 3 % 3],
+            seed as u64,
+        );
+        let (mut sends, mut receives) = (Vec::new(), [const { Vec::new() }; 3]);
+        let mut sent = [0; 3];
+        while receives.iter().any(|from| from.len() < COUNT) || sent != [COUNT; 3] {
+            let (from, steps) = (job.random.usize(..3), job.random.usize(..12));
+            match job.random.u8(..8) {
+                0..=4 if sent[from] < COUNT => {
+                    let (index, mode) = (
+                        sent[from],
+                        [SendMode::Standard, SendMode::Synchronous][usize::from(steps == 0)],
+                    );
+                    sends.push(job.send(
+                        from,
+                        envelope(0, index as i32),
+                        message(index + from, len_of(index)),
+                        mode,
+                    ));
+                    sent[from] += 1;
+                }
+                5 | 6 if receives[from].len() < COUNT => {
+                    let pattern = envelope(from, ANY_TAG);
+                    let found = (steps == 1)
+                        .then(|| job.ranks[0].probe(&pattern, true).unwrap())
+                        .flatten();
+                    receives[from].push(job.receive(
+                        0,
+                        pattern,
+                        500,
+                        found.map(|found| found.claim),
+                    ));
+                }
+                _ => job.run(steps * steps),
+            }
+        }
+        job.finish(&[sends.as_slice(), &receives.concat()].concat());
+        assert!(
+            sends.iter().all(|send| send.operation.outcome().is_ok()),
+            "seed {seed}"
+        );
+        for (from, receives) in receives.iter().enumerate() {
+            for (index, receive) in receives.iter().enumerate() {
+                assert_eq!(
+                    receive.operation.outcome().unwrap().tag,
+                    index as i32,
+                    "seed {seed}"
+                );
+                assert_eq!(
+                    receive.received(),
+                    message(index + from, len_of(index)),
+                    "seed {seed}"
+                );
+            }
+        }
+        job.run(2000);
+        for rank in &job.ranks {
+            assert!(
+                rank.is_flushed() && rank.requests.is_empty() && rank.keys.is_empty(),
+                "seed {seed}"
+            );
+            assert_eq!(
+                (
+                    rank.free_blocks.len(),
+                    rank.stashed_bytes,
+                    rank.posted,
+                    rank.gets
+                ),
+                (4, 0, 0, 0)
+            );
+            (recoveries, repeats) = (recoveries + rank.recoveries, repeats + rank.repeats);
+        }
+    }
+    assert!(
+        recoveries > 500 && repeats > 2 * recoveries / 3,
+        "{recoveries} recoveries, {repeats} repeats"
+    );
+}
+
+#[test]
+fn short_sends_complete_at_once_until_the_blocks_run_out() {
+    let mut job = Job::new(2, 100, 1 << 20, 1);
+    let send =
+        |job: &mut Job, index| job.send(0, envelope(1, 0), message(index, 8), SendMode::Standard);
+    let sends: Vec<_> = (0..6).map(|index| send(&mut job, index)).collect();
+    assert_eq!(
+        sends.iter().map(Started::is_done).collect::<Vec<_>>(),
+        [true, true, true, true, false, false]
+    );
+    job.finish(&sends);
+    assert!(send(&mut job, 6).is_done());
+    assert_eq!(
+        (job.count(0, "copy_block"), job.count(0, "user_buffer")),
+        (5, 2)
+    );
+}
+
+#[test]
+fn a_synchronous_send_waits_for_its_receive_and_survives_truncation() {
+    let mut job = Job::new(2, 100, 1 << 20, 2);
+    let send = job.send(0, envelope(1, 0), message(0, 30), SendMode::Synchronous);
+    job.run(500);
+    assert_eq!(
+        job.ranks[1]
+            .probe(&envelope(0, 0), false)
+            .unwrap()
+            .unwrap()
+            .len,
+        30
+    );
+    job.run(500);
+    assert!(!send.is_done());
+    let receive = job.receive(1, envelope(0, 0), 10, None);
+    job.finish(&[send, receive]);
+    assert!(send.operation.outcome().is_ok());
+    assert_eq!(
+        (receive.error(), receive.received()),
+        (ErrorKind::Truncated, &message(0, 10)[..])
+    );
+}
+
+#[test]
+fn receives_beyond_the_interface_match_and_any_can_be_cancelled() {
+    let mut job = Job::new(2, 2, 1 << 20, 3);
+    let receives: Vec<_> = (0..6)
+        .map(|tag| job.receive(1, envelope(0, tag), 8, None))
+        .collect();
+    job.send(0, envelope(1, 5), message(5, 8), SendMode::Standard);
+    job.finish(&receives[5..]);
+    for receive in &receives {
+        job.ranks[1].cancel(receive.operation.id()).unwrap();
+    }
+    let cancelled: Vec<_> = receives
+        .iter()
+        .map(|receive| receive.operation.status().cancelled)
+        .collect();
+    assert_eq!(cancelled, [true, true, true, true, true, false]);
+}
+
+#[test]
+fn a_lost_peer_fails_what_involves_it_and_holds_up_no_recovery() {
+    for seed in 0..20 {
+        let mut job = Job::new(3, 100, 1 << 20, seed);
+        let first = [
+            job.send(2, envelope(0, 0), message(0, 8), SendMode::Standard),
+            job.receive(0, envelope(2, 0), 8, None),
+        ];
+        job.finish(&first);
+        job.send(2, envelope(0, 1), message(0, 500), SendMode::Standard);
+        let waiting = job.send(0, envelope(2, 0), message(0, 500), SendMode::Standard);
+        job.run(500);
+        job.world.borrow_mut().kill(2);
+        job.ranks.pop();
+        let flood: Vec<_> = (0..20)
+            .map(|index| job.send(1, envelope(0, 0), message(index, 8), SendMode::Standard))
+            .collect();
+        job.finish(&flood);
+        let doomed = [
+            waiting,
+            job.receive(0, envelope(2, 1), 500, None),
+            job.receive(0, envelope(2, 2), 8, None),
+        ];
+        job.run(500);
+        job.ranks[0].review().unwrap();
+        assert!(
+            doomed
+                .iter()
+                .all(|operation| operation.error() == ErrorKind::PeerLost),
+            "seed {seed}"
+        );
+        assert!(job.ranks[0].probe(&envelope(2, 3), false).is_err());
+    }
+}
