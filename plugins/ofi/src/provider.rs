@@ -128,8 +128,13 @@ impl Offer {
         // SAFETY: fresh hints have all their parts. The name is taken back before they are freed.
         let code = unsafe {
             let info = &mut *hints.info;
-            info.caps =
-                FI_TAGGED | FI_LOCAL_COMM | if job.spans_hosts() { FI_REMOTE_COMM } else { 0 };
+            // Old versions of the shm provider do not claim FI_LOCAL_COMM.
+            info.caps = FI_TAGGED
+                | if job.spans_hosts() {
+                    FI_LOCAL_COMM | FI_REMOTE_COMM
+                } else {
+                    0
+                };
             info.mode = FI_CONTEXT | FI_CONTEXT2;
             (*info.ep_attr).kind = FI_EP_RDM;
             (*info.tx_attr).msg_order = FI_ORDER_SAS;

@@ -20,7 +20,8 @@ pub struct Receive {
     pub handle: Incoming,
     /// Where the message lands, if the caller's buffer is not contiguous.
     pub staging: Option<Vec<u8>>,
-    is_claimed: bool,
+    /// The tag of the message that a probe has claimed for it. Not every provider repeats that.
+    claimed: Option<u64>,
     /// It names a lost peer, and the provider has been asked to cancel it.
     pub is_doomed: bool,
 }
@@ -69,7 +70,7 @@ impl Ofi {
         }
         let token = self
             .requests
-            .insert(Request::Receive(Receive::new(handle, false)));
+            .insert(Request::Receive(Receive::new(handle, None)));
         if !self.receives.backlog.is_empty() || !self.try_post(token) {
             self.receives.backlog.push_back(token);
         }
@@ -83,8 +84,8 @@ impl Ofi {
         let token = claim as Token;
         if let Some(message) = self.stash.take_claimed(claim) {
             self.deliver(message, handle);
-        } else if let Some(request @ Request::Search(Some(_))) = self.requests.get_mut(token) {
-            *request = Request::Receive(Receive::new(handle, true));
+        } else if let Some(&Request::Search(Some(answer))) = self.requests.get(token) {
+            self.requests[token] = Request::Receive(Receive::new(handle, Some(answer.tag)));
             if !self.try_post(token) {
                 self.receives.backlog.push_front(token);
             }
@@ -113,7 +114,11 @@ impl Ofi {
         };
         let pattern = self.tags.pattern(&receive.handle.envelope());
         let excess = self.receives.excess.as_ref().map(Vacant::span);
-        let flags = if receive.is_claimed { FI_CLAIM } else { 0 };
+        let flags = if receive.claimed.is_some() {
+            FI_CLAIM
+        } else {
+            0
+        };
         // SAFETY: the request keeps its buffers until its completion, and a claim keeps its token.
         unsafe {
             let staging = receive
@@ -151,7 +156,7 @@ impl Ofi {
             mut handle,
             staging,
             is_doomed,
-            ..
+            claimed,
         }) = self.requests.remove(completion.token)
         else {
             return;
@@ -169,7 +174,7 @@ impl Ofi {
                 {
                     excess.clear();
                 }
-                self.finish(handle, completion.tag, completion.len);
+                self.finish(handle, claimed.unwrap_or(completion.tag), completion.len);
             }
             _ if is_doomed => self.fail_with_peer(handle),
             FI_ECANCELED => handle.cancelled(),
@@ -196,7 +201,7 @@ impl Ofi {
         if matches!(
             self.requests[token],
             Request::Receive(Receive {
-                is_claimed: true,
+                claimed: Some(_),
                 ..
             })
         ) {
@@ -299,12 +304,12 @@ impl Ofi {
 
 impl Receive {
     #[inline]
-    fn new(mut handle: Incoming, is_claimed: bool) -> Self {
+    fn new(mut handle: Incoming, claimed: Option<u64>) -> Self {
         let staging = handle.bytes_mut().is_none().then(|| vec![0; handle.size()]);
         Self {
             handle,
             staging,
-            is_claimed,
+            claimed,
             is_doomed: false,
         }
     }

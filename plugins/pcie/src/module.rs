@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mica_framework::btl::prelude::*;
 use mica_framework::fifo::{Pushed, ReaderModule, WriterModule};
-use mica_plugin_support::Ticker;
+use mica_plugin_support::{PathCounts, Ticker};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::local::{self, Local};
@@ -42,8 +42,7 @@ pub struct Pcie {
     caps: Caps,
     looks: Ticker,
     has_slept: bool,
-    /// Fragments and bytes, by [`Way`].
-    counts: [(u64, u64); 2],
+    counts: PathCounts<2>,
     host: Host,
 }
 
@@ -84,7 +83,7 @@ impl Btl for Pcie {
             caps,
             looks: Ticker::new(LOOK_PERIOD),
             has_slept: true,
-            counts: Default::default(),
+            counts: PathCounts::new("pcie", WAY_NAMES),
             host: host.clone(),
         }])
     }
@@ -134,9 +133,7 @@ impl Btl for Pcie {
         };
         match writer.push(header, payload) {
             Pushed::Yes | Pushed::WakePeer => {
-                let (fragments, bytes) = &mut self.counts[*way as usize];
-                *fragments += 1;
-                *bytes += payload.len() as u64;
+                self.counts.count(*way as usize, payload.len());
                 Sent::Yes
             }
             Pushed::Full | Pushed::Closed => Sent::Full,
@@ -183,13 +180,7 @@ impl Btl for Pcie {
     }
 
     fn counters(&self) -> Vec<Counter> {
-        let counter =
-            |(name, (count, bytes))| Counter::new("pcie", name, PeerId::ANY, count, bytes);
-        WAY_NAMES
-            .into_iter()
-            .zip(self.counts)
-            .map(counter)
-            .collect()
+        self.counts.counters()
     }
 }
 

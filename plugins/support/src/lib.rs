@@ -11,4 +11,4 @@ pub use library::{Library, has_device};
 pub use lifelines::Lifelines;
 pub use stash::{Stash, Stashed};
 pub use ticker::Ticker;
-pub use traffic::Traffic;
+pub use traffic::{PathCounts, Traffic};

@@ -1,6 +1,6 @@
-//! An mtl's counts of what it has sent.
+//! Counts of what a module has sent.
 
-use mica_framework::{Counter, PeerId, PeerMap};
+use mica_framework::{Counter, PeerId, PeerMap, tracing};
 
 /// Messages and bytes, by peer and by each of `PROTOCOLS` protocols.
 pub struct Traffic<const PROTOCOLS: usize> {
@@ -41,5 +41,58 @@ impl<const PROTOCOLS: usize> Traffic<PROTOCOLS> {
             })
         };
         self.counts.iter().flat_map(of_peer).collect()
+    }
+}
+
+/// A btl's operations and bytes on each of its `PATHS` paths. They are logged when it closes.
+pub struct PathCounts<const PATHS: usize> {
+    component: &'static str,
+    names: [&'static str; PATHS],
+    counts: [(u64, u64); PATHS],
+}
+
+impl<const PATHS: usize> PathCounts<PATHS> {
+    /// No traffic yet.
+    pub fn new(component: &'static str, names: [&'static str; PATHS]) -> Self {
+        Self {
+            component,
+            names,
+            counts: [(0, 0); PATHS],
+        }
+    }
+
+    /// Counts an operation on `len` bytes. `path` is an index of the names.
+    #[inline]
+    pub fn count(&mut self, path: usize, len: usize) {
+        let (operations, bytes) = &mut self.counts[path];
+        *operations += 1;
+        *bytes += len as u64;
+    }
+
+    /// One for each path.
+    pub fn counters(&self) -> Vec<Counter> {
+        let counter =
+            |(name, (count, bytes))| Counter::new(self.component, name, PeerId::ANY, count, bytes);
+        self.names
+            .into_iter()
+            .zip(self.counts)
+            .map(counter)
+            .collect()
+    }
+}
+
+impl<const PATHS: usize> Drop for PathCounts<PATHS> {
+    fn drop(&mut self) {
+        for (name, (count, bytes)) in self
+            .names
+            .into_iter()
+            .zip(self.counts)
+            .filter(|(_, (count, _))| *count > 0)
+        {
+            tracing::info!(
+                "{} used {name} {count} times, for {bytes} bytes",
+                self.component
+            );
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mica_framework::Span;
 use mica_framework::btl::prelude::*;
 use mica_framework::btl::{Receiver, Registration, Started, Transfer};
-use mica_plugin_support::{Ticker, has_device};
+use mica_plugin_support::{PathCounts, Ticker, has_device};
 use slab::Slab;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -52,8 +52,7 @@ pub struct Verbs {
     /// Peers for which a packet of the protocol's own found no room.
     owed: Vec<PeerId>,
     probes: Ticker,
-    /// Operations and bytes, by [`Route`].
-    counts: [(u64, u64); 4],
+    counts: PathCounts<4>,
 }
 
 impl Btl for Verbs {
@@ -74,7 +73,7 @@ impl Btl for Verbs {
             polled: Vec::new(),
             owed: Vec::new(),
             probes: Ticker::new(PROBE_PERIOD),
-            counts: Default::default(),
+            counts: PathCounts::new("verbs", ROUTE_NAMES),
         }])
     }
 
@@ -117,7 +116,7 @@ impl Btl for Verbs {
                 } else {
                     Route::EagerRdma
                 };
-                count(&mut self.counts, route, payload.len());
+                self.counts.count(route as usize, payload.len());
                 return Ok(Sent::Yes);
             }
             Ok(if link.stage == Stage::Up {
@@ -217,21 +216,8 @@ impl Btl for Verbs {
     }
 
     fn counters(&self) -> Vec<Counter> {
-        let counter =
-            |(name, (count, bytes))| Counter::new("verbs", name, PeerId::ANY, count, bytes);
-        ROUTE_NAMES
-            .into_iter()
-            .zip(self.counts)
-            .map(counter)
-            .collect()
+        self.counts.counters()
     }
-}
-
-#[inline]
-fn count(counts: &mut [(u64, u64); 4], route: Route, len: usize) {
-    let (operations, bytes) = &mut counts[route as usize];
-    *operations += 1;
-    *bytes += len as u64;
 }
 
 impl Verbs {
@@ -344,7 +330,7 @@ impl Verbs {
         if let Err(cause) = link.transfer(opcode, transfer, key, largest) {
             self.links.fail(peer, cause);
         }
-        count(&mut self.counts, route, len);
+        self.counts.count(route as usize, len);
         Ok(Started::Pending)
     }
 
