@@ -1,6 +1,6 @@
 //! One tagged endpoint with its address vector and completion queue.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::ffi::{c_int, c_void};
 use std::mem::{self, MaybeUninit};
 use std::os::fd::{BorrowedFd, RawFd};
@@ -69,6 +69,8 @@ pub type Token = usize;
 struct Scratch {
     context: UnsafeCell<fi_context2>,
     token: Token,
+    /// The token stands for a send that is under way.
+    is_sending: Cell<bool>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -109,13 +111,20 @@ pub struct Endpoint {
     /// By token.
     scratch: Vec<Pin<Box<Scratch>>>,
     doorbell: Option<RawFd>,
+    /// How many more sends the provider may be given.
+    send_room: usize,
 }
 
 // SAFETY: `FI_THREAD_DOMAIN` lets any thread use the objects, one thread at a time.
 unsafe impl Send for Endpoint {}
 
 impl Endpoint {
-    pub fn open(offer: Offer, av_kind: u32, ranks: usize) -> Result<Self> {
+    pub fn open(
+        offer: Offer,
+        av_kind: u32,
+        ranks: usize,
+        most_sends: Option<usize>,
+    ) -> Result<Self> {
         let (api, info, none) = (&offer.api, offer.info, ptr::null_mut());
         // SAFETY: each call gets objects that are open, and the offer that they were made from.
         unsafe {
@@ -171,6 +180,7 @@ impl Endpoint {
                 offer,
                 scratch: Vec::new(),
                 doorbell,
+                send_room: most_sends.unwrap_or(usize::MAX),
             })
         }
     }
@@ -231,17 +241,10 @@ impl Endpoint {
     pub unsafe fn send(&mut self, to: u64, tag: u64, message: &[u8], token: Token) -> Posted {
         let (context, send) = (self.context(token), self.endpoint.calls().tagged.send);
         let (start, len) = (message.as_ptr(), message.len());
+        let endpoint = self.endpoint.as_ptr();
         // SAFETY: passed on to the caller.
-        self.posted("fi_tsend", unsafe {
-            send(
-                self.endpoint.as_ptr(),
-                start,
-                len,
-                ptr::null_mut(),
-                to,
-                tag,
-                context,
-            )
+        self.post_send("fi_tsend", token, || unsafe {
+            send(endpoint, start, len, ptr::null_mut(), to, tag, context)
         })
     }
 
@@ -260,10 +263,19 @@ impl Endpoint {
             self.endpoint.calls().tagged.sendmsg,
             FI_COMPLETION | FI_TRANSMIT_COMPLETE,
         );
+        let endpoint = self.endpoint.as_ptr();
         // SAFETY: the message has no bytes.
-        self.posted("fi_tsendmsg", unsafe {
-            send(self.endpoint.as_ptr(), &message, flags)
+        self.post_send("fi_tsendmsg", token, || unsafe {
+            send(endpoint, &message, flags)
         })
+    }
+
+    #[inline]
+    fn post_send(&mut self, call: &str, token: Token, post: impl FnOnce() -> isize) -> Posted {
+        let is_posted = self.send_room > 0 && self.posted(call, post())?;
+        self.scratch[token].is_sending.set(is_posted);
+        self.send_room -= usize::from(is_posted);
+        Ok(is_posted)
     }
 
     /// Posts a receive into `into` and then `excess`, or with `FI_PEEK` a search.
@@ -309,7 +321,7 @@ impl Endpoint {
         unsafe { (self.endpoint.calls().ops.cancel)(self.endpoint.fid(), context) };
     }
 
-    /// Drives the provider, and appends some of the completions that are ready.
+    /// Drives the provider, and replaces `completions` with some of those that are ready.
     #[inline]
     pub fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
         let mut batch = [MaybeUninit::<fi_cq_tagged_entry>::uninit(); BATCH];
@@ -317,6 +329,7 @@ impl Endpoint {
         let count = unsafe {
             (self.queue.calls().ops.read)(self.queue.as_ptr(), batch.as_mut_ptr().cast(), BATCH)
         };
+        completions.clear();
         match -count as c_int {
             FI_EAGAIN => {}
             FI_EAVAIL => completions.extend(self.read_error()?),
@@ -333,6 +346,9 @@ impl Endpoint {
                     provider_error: 0,
                 })
             })),
+        }
+        for completion in completions {
+            self.send_room += usize::from(self.scratch[completion.token].is_sending.take());
         }
         Ok(())
     }
@@ -386,6 +402,7 @@ impl Endpoint {
             let scratch = Scratch {
                 context: UnsafeCell::default(),
                 token: self.scratch.len(),
+                is_sending: Cell::new(false),
             };
             self.scratch.push(Box::pin(scratch));
         }

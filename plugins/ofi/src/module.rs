@@ -76,8 +76,13 @@ impl Mtl for Ofi {
         }
         let (offer, provider) = Offer::choose(config, job)?;
         let tags = Tags::new(provider.tag_bits, job.size)?;
-        let endpoint = Endpoint::open(offer, av_kind(config), job.size as usize)
-            .map_err(|cause| cause.within(format_args!("provider {}", provider.name)))?;
+        let endpoint = Endpoint::open(
+            offer,
+            av_kind(config),
+            job.size as usize,
+            provider.most_sends,
+        )
+        .map_err(|cause| cause.within(format_args!("provider {}", provider.name)))?;
         let (lifelines, name) = (Lifelines::open(host)?, endpoint.name()?);
         let address = Address {
             lifeline: &lifelines.address(),
@@ -220,7 +225,6 @@ impl Ofi {
     /// Drives the provider, and acts on a batch of completions.
     #[inline]
     pub fn take_completions(&mut self) -> Result<()> {
-        self.completions.clear();
         self.endpoint.poll(&mut self.completions)?;
         for index in 0..self.completions.len() {
             self.on_completion(self.completions[index])?;

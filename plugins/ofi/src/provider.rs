@@ -40,8 +40,13 @@ pub struct Traits {
     pub tag_bits: u32,
     /// Whether a receive may have two parts.
     pub can_scatter: bool,
-    /// Before 1.19 the shm provider takes a peek for a receive, and so would lose the message.
+    /// False for ofi_rxd, which corrupts its list of unmatched messages when one is claimed.
     pub can_peek: bool,
+    /// A limit that the module must keep to by itself, and so without injecting. Before 2.4,
+    /// ofi_rxd drops a message for which it has no room, and reports success.
+    pub most_sends: Option<usize>,
+    /// Before 1.19, shm cannot peek, and may not let wildcards match what has arrived already.
+    is_unfit: bool,
     is_loopback: bool,
 }
 
@@ -103,11 +108,18 @@ impl Offer {
                     && traits.name != "shm"
                     && traits.is_loopback == job.spans_hosts();
                 (
+                    traits.is_unfit,
                     is_misplaced,
                     name.is_some_and(|name| !name.eq_ignore_ascii_case(&traits.name)),
                 )
             });
             if let Some((info, traits)) = best {
+                if traits.is_unfit {
+                    return Err(Error::unavailable(
+                        "the shm provider matches wildcards wrongly or cannot probe before libfabric 1.19; \
+                         set mtl_ofi_library to a newer one, or use btl sm",
+                    ));
+                }
                 return Ok((Self::copy_of(api, info)?, traits));
             }
         }
@@ -204,6 +216,8 @@ unsafe fn traits_of(api: &Api, info: &fi_info) -> Traits {
     // SAFETY: such an entry has all its parts, and an address of the length that it gives.
     unsafe {
         let name = text((*info.fabric_attr).prov_name);
+        let is_rxd = name.ends_with(";ofi_rxd");
+        let is_before = |major: u32, minor: u32| (api.fi_version)() < (major << 16 | minor);
         let is_socket = [FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6].contains(&info.addr_format);
         let address = (is_socket && !info.src_addr.is_null())
             .then(|| slice::from_raw_parts(info.src_addr, info.src_addrlen));
@@ -213,7 +227,9 @@ unsafe fn traits_of(api: &Api, info: &fi_info) -> Traits {
             max_message: (*info.ep_attr).max_msg_size,
             tag_bits: u64::BITS - (*info.ep_attr).mem_tag_format.leading_zeros(),
             can_scatter: (*info.rx_attr).iov_limit >= 2,
-            can_peek: name != "shm" || (api.fi_version)() >= (1 << 16 | 19),
+            can_peek: !is_rxd,
+            most_sends: (is_rxd && is_before(2, 4)).then_some((*info.tx_attr).size / 2),
+            is_unfit: name == "shm" && is_before(1, 19),
             is_loopback: address.is_some_and(is_loopback),
             name,
         }

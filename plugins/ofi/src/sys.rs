@@ -69,6 +69,7 @@ mica_plugin_support::declarations! {
         msg_order: u64,
         _completion_order: u64,
         inject_size: usize,
+        size: usize,
     }
     struct fi_rx_attr = prefix "struct fi_rx_attr" {
         _caps_and_flags: [u64; 3],
