@@ -212,19 +212,6 @@ impl ReadRegion {
         self.0.word(offset).load(Ordering::Acquire)
     }
 
-    /// Asks the CPU to fetch the cache line at `offset`.
-    #[inline]
-    pub fn expect(&self, offset: usize) {
-        let line = self.0.address.wrapping_add(offset);
-        // SAFETY: a prefetch changes no memory, and never faults.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            asm!("prefetcht0 [{}]", in(reg) line, options(nostack, preserves_flags));
-            #[cfg(target_arch = "aarch64")]
-            asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, preserves_flags));
-        }
-    }
-
     /// Bytes that the other side has published, and leaves alone until told that they were read.
     #[inline]
     pub fn bytes(&self, offset: usize, len: usize) -> &[u8] {

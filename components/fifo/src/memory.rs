@@ -9,8 +9,6 @@ use mica_framework::{ReadRegion, WriteRegion};
 pub trait Inbound: Send + 'static {
     fn load(&self, offset: usize) -> u64;
     fn bytes(&self, offset: usize, len: usize) -> impl Deref<Target = [u8]>;
-    /// A hint that this line will be read soon.
-    fn expect(&self, _offset: usize) {}
 }
 
 /// A region that this side writes.
@@ -24,11 +22,6 @@ pub trait Outbound: Send + 'static {
 }
 
 impl Inbound for ReadRegion {
-    #[inline]
-    fn expect(&self, offset: usize) {
-        self.expect(offset);
-    }
-
     #[inline]
     fn load(&self, offset: usize) -> u64 {
         self.load(offset)

@@ -6,9 +6,6 @@ use crate::flag::Flags;
 use crate::layout::{self, CLOSED, CREDIT, Count, HEADER, Layout, Position};
 use crate::memory::{Inbound, Outbound};
 
-/// How far ahead a reader that has fallen behind fetches cells.
-const CELLS_EXPECTED: u32 = 8;
-
 /// See the [crate's documentation](crate).
 pub struct RingReader<Entries, Credits, const WAKES: bool> {
     layout: Layout,
@@ -82,11 +79,7 @@ impl<Entries: Inbound, Credits: Outbound, const WAKES: bool> RingReader<Entries,
             // The caller may have been waiting for just this entry, and a look at the next cell is
             // a cache miss.
             match if is_awaited { None } else { self.peek() } {
-                Some(next) => {
-                    len = next;
-                    self.entries
-                        .expect(self.layout.cell_ahead(self.at, CELLS_EXPECTED));
-                }
+                Some(next) => len = next,
                 None => return drained,
             }
         }

@@ -6,8 +6,8 @@ use crate::flag::Flags;
 use crate::layout::{self, CLOSED, CREDIT, Count, HEADER, Layout, Place, Position};
 use crate::memory::{Inbound, Outbound};
 
-/// Far enough ahead that the reader, which fetches lines in pairs, is not polling there.
-const CELLS_PREPARED: u32 = 12;
+/// A line that is fetched much earlier is taken back by the reader's own prefetcher.
+const CELLS_PREPARED: u32 = 3;
 
 /// See the [crate's documentation](crate).
 pub struct RingWriter<Entries, Credits, const WAKES: bool> {
