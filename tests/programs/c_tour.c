@@ -65,6 +65,26 @@ static void persistent_buffered_and_freed_requests(void) {
     }
 }
 
+/* What needs no other rank is seen through by one test. */
+static void handshakes_with_oneself(void) {
+    MPI_Request send, receive;
+    MPI_Message message;
+    MPI_Status status;
+    int got, done, cancelled;
+    MPI_Issend(&next, 1, MPI_INT, 0, 0, MPI_COMM_SELF, &send);
+    MPI_Mprobe(0, 0, MPI_COMM_SELF, &message, &status);
+    MPI_Imrecv(&got, 1, MPI_INT, &message, &receive);
+    MPI_Test(&receive, &done, &status);
+    EXPECT(done && got == next);
+    MPI_Wait(&send, &status);
+
+    MPI_Issend(&next, 1, MPI_INT, 0, 0, MPI_COMM_SELF, &send);
+    MPI_Cancel(&send);
+    MPI_Test(&send, &done, &status);
+    MPI_Test_cancelled(&status, &cancelled);
+    EXPECT(done && cancelled);
+}
+
 static void datatypes(void) {
     struct { char letter; double number; } item = {'a' + rank, rank};
     MPI_Datatype types[2] = {MPI_CHAR, MPI_DOUBLE}, parts[2], absolute, box;
@@ -188,6 +208,7 @@ int main(int argc, char **argv) {
     previous = (rank + size - 1) % size;
     statuses_and_special_ranks();
     persistent_buffered_and_freed_requests();
+    handshakes_with_oneself();
     datatypes();
     collectives();
     communicators();

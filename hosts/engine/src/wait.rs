@@ -10,15 +10,17 @@ use crate::sleep::Alarm;
 use crate::{Core, Drive, Engine, Operation, Result, Status};
 
 impl Engine {
-    /// Does the work that is ready, without waiting.
-    pub fn progress(&self) {
+    /// Does the work that is ready, without waiting. Says whether there was any.
+    pub fn progress(&self) -> bool {
         let before = self.0.changes.get();
         self.0.tasks.make_due();
         self.drive();
-        if self.0.changes.get() == before {
+        let was_idle = self.0.changes.get() == before;
+        if was_idle {
             self.look_at_monitor();
             self.0.crowding.let_others_run();
         }
+        !was_idle
     }
 
     /// Waits for an operation, and gives its outcome.

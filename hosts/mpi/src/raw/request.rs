@@ -323,13 +323,6 @@ impl Request {
         match self.state() {
             State::Generalized(callbacks, _) => return callbacks.cancel(self.is_done()),
             _ if self.slot.operation.is_done() => {}
-            State::Send => {
-                engine.cancel(&self.slot.operation);
-                // Withdrawing a message takes a request and an answer. For one to this process,
-                // programs count on seeing the result at once.
-                engine.progress();
-                engine.progress();
-            }
             _ => engine.cancel(&self.slot.operation),
         }
         Ok(())

@@ -7,13 +7,17 @@ use crate::failure::{Failure, Result};
 use crate::objects::{Object, Request};
 use crate::process;
 
+/// How often a test makes progress while that keeps finding work. A handshake with this process
+/// itself takes several rounds, and programs count on one test seeing it through.
+const TEST_ROUNDS: usize = 4;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Manner {
     /// Blocks, and retires the requests that it reports.
     Wait,
-    /// Makes progress once, and retires the requests that it reports.
+    /// Does not block, and retires the requests that it reports.
     Test,
-    /// Makes progress once, and changes no request.
+    /// Does not block, and changes no request.
     Peek,
 }
 
@@ -49,7 +53,13 @@ fn seek<T>(manner: Manner, look: impl Fn() -> Result<Option<T>>) -> Result<Optio
     let engine = process::engine()?;
     match manner {
         Manner::Wait => engine.wait_until(|| !matches!(look(), Ok(None))),
-        Manner::Test | Manner::Peek => engine.progress(),
+        Manner::Test | Manner::Peek => {
+            for _ in 0..TEST_ROUNDS {
+                if !engine.progress() || look()?.is_some() {
+                    break;
+                }
+            }
+        }
     }
     look()
 }

@@ -23,6 +23,9 @@ type Index = [(u32, Option<Predefined>); 256];
 static STANDARD: Index = index(Abi::Standard);
 static MPICH: Index = index(Abi::Mpich);
 
+/// MPICH's own name for half precision, `MPIX_C_FLOAT16`, which mpi4py uses for NumPy's `float16`.
+const MPICH_FLOAT16: u32 = 0x4c00_0246;
+
 /// The types from `MPI_Type_create_f90_*`. They count as predefined, so each is made once.
 static FORTRAN: Mutex<Vec<(Datatype, u32)>> = Mutex::new(Vec::new());
 
@@ -49,6 +52,9 @@ const fn index(abi: Abi) -> Index {
         assert!(index[position(handle)].1.is_none());
         index[position(handle)] = (handle, Some(predefined));
         kind += 1;
+    }
+    if let Abi::Mpich = abi {
+        index[position(MPICH_FLOAT16)] = (MPICH_FLOAT16, Some(Predefined::Real2));
     }
     index
 }
