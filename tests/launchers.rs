@@ -216,3 +216,27 @@ fn with_no_launcher_for_other_hosts_nothing_runs() {
         assert_eq!(outcome.complains(advice).stdout, "");
     }
 }
+
+#[test]
+fn the_same_binary_runs_under_every_launcher_and_its_last_words_arrive() {
+    let Some(network) = Namespace::new() else {
+        return;
+    };
+    let launchers = || {
+        let all = [Some(mica().arg("run")), hydra().map(Run::new), open_mpi()];
+        let all = all.into_iter().flatten();
+        all.map(|run| run.args(["-n", "3"]).c("cluster").within(&network))
+    };
+    for run in launchers() {
+        run.succeeds()
+            .prints("Mica rank 2 of 3, program 0, one of 3");
+    }
+    for run in launchers() {
+        let outcome = run.arg("abort").fails();
+        assert_eq!(outcome.status.code(), Some(5), "{outcome}");
+    }
+    for run in launchers() {
+        let outcome = run.env("MICA_MCA_btl", "nonesuch").fails();
+        outcome.complains("no btl named");
+    }
+}

@@ -13,6 +13,7 @@ mod install;
 mod launchers;
 mod manual;
 mod messages;
+mod one_host;
 mod progress;
 mod routes;
 mod run;

@@ -56,7 +56,7 @@ fn first_processor() -> String {
 #[test]
 fn an_old_job_script_runs_silently() {
     let flags = "-np 3 --allow-run-as-root --oversubscribe -bind-to none -map-by :OVERSUBSCRIBE \
-                 -mca btl ^openib --prtemca plm_rsh_agent ssh --pmixmca gds hash";
+                 -mca btl ^openib --prtemca plm_rsh_agent ssh --pmixmca gds hash --mca pml ob1";
     let run = mica().arg("run").args(flags.split(' '));
     let outcome = run.args(["echo", "-np", "--help"]).succeeds();
     assert_eq!(outcome.stdout, "-np --help\n".repeat(3));

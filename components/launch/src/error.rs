@@ -12,7 +12,7 @@ pub enum Error {
     /// The process is one of several, under a launcher that no client can talk to.
     #[error(
         "this process is part of a parallel job ({evidence}), but Mica cannot reach its launcher: \
-         {advice}. To run it as a job of its own, start it with `mica run -n 1`"
+         {advice}. To run it as a job of its own, start it with `mica run --host localhost -n 1`"
     )]
     UnknownLauncher {
         /// The environment variable that shows the launcher, with its value.

@@ -8,9 +8,10 @@
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustix::io::{Errno, retry_on_intr};
+use rustix::fs::{FileType, fstat};
+use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
 use rustix::net::{RecvFlags, SendFlags, SocketType, recv, send};
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,9 @@ pub const REPORT_VARIABLE: &str = "MICA_MONITOR_REPORT";
 
 /// The longest packet. A longer notice is not sent.
 pub const MAX_PACKET: usize = 64 * 1024;
+
+/// How long a failing rank gives another launcher to read its output.
+const LAST_WORDS_PATIENCE: Duration = Duration::from_millis(500);
 
 /// What a rank tells `mica run`.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,6 +123,23 @@ impl AsFd for Monitor {
 /// Shows why this rank is about to fail: once for the job under `mica run`, else on standard error.
 pub fn report_error(message: &str) {
     report(Notice::Error, "mica", message);
+    if Monitor::get().is_none() {
+        let_launcher_read_output();
+    }
+}
+
+/// Hydra drops the output that it has not read when it learns of a failure, the reason included.
+fn let_launcher_read_output() {
+    let deadline = Instant::now() + LAST_WORDS_PATIENCE;
+    let is_unread = |stream: BorrowedFd<'_>| {
+        fstat(stream).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) == FileType::Fifo)
+            && ioctl_fionread(stream).is_ok_and(|bytes| bytes > 0)
+    };
+    let (out, err) = (std::io::stdout(), std::io::stderr());
+    // A pipe has no event for becoming empty.
+    while (is_unread(out.as_fd()) || is_unread(err.as_fd())) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// Shows a warning: once for the job under `mica run`, else on standard error.

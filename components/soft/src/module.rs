@@ -167,6 +167,25 @@ impl Mtl for Soft {
             .collect()
     }
 
+    fn pending(&self, most: usize) -> Vec<Pending> {
+        let State {
+            posted,
+            rendezvous,
+            peers,
+            backlog,
+            ..
+        } = &self.state;
+        let matched = rendezvous.receives.values().map(|it| &it.receive);
+        let receives = posted.iter().chain(matched).map(Incoming::pending);
+        let offered = rendezvous.sends.values().map(|it| &it.send);
+        let queued = backlog
+            .iter()
+            .filter_map(|&peer| peers.get(peer))
+            .flat_map(|peer| &peer.sends);
+        let sends = offered.chain(queued).map(Outgoing::pending);
+        receives.chain(sends).take(most).collect()
+    }
+
     fn unmatched(&self, most: usize) -> Vec<Found> {
         let unexpected = &self.state.unexpected;
         unexpected

@@ -114,7 +114,14 @@ pub fn find(peer: &Peer, modules: &mut [Module], passed_over: &str) -> Result<Ve
         let addresses = theirs.iter().filter(|(name, _)| name == module.name());
         let addresses: Vec<_> = addresses.map(|(_, address)| address.as_slice()).collect();
         let connected = match addresses.is_empty() {
-            true => Err(Error::unreachable("the peer has not opened it")),
+            true => {
+                let mut names: Vec<_> = theirs.iter().map(|(name, _)| name.as_str()).collect();
+                names.dedup();
+                let names = names.join(", ");
+                Err(Error::unreachable(format_args!(
+                    "the peer has not opened it, only {names}"
+                )))
+            }
             false => module.connect(peer, &addresses),
         };
         match connected {

@@ -14,7 +14,7 @@ use crate::NodeMap;
 const MAX_RUNS: usize = 1 << 16;
 
 /// Reads the placement of a job of `size` ranks, or gives `None` if the text makes no sense.
-pub(crate) fn parse(text: &str, size: u32) -> Option<NodeMap> {
+pub fn parse(text: &str, size: u32) -> Option<NodeMap> {
     let mut rest = text.strip_prefix("(vector,")?.strip_suffix(')')?;
     let mut runs = Vec::new();
     while !rest.is_empty() {

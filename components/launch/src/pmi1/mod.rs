@@ -1,7 +1,7 @@
 //! PMI-1, the text protocol that `mica run`, Hydra and `srun --mpi=pmi2` serve on `PMI_FD`.
 
 mod connection;
-pub(crate) mod mapping;
+pub mod mapping;
 pub mod wire;
 
 use std::os::fd::{AsFd, RawFd};

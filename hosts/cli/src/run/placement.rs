@@ -134,7 +134,7 @@ impl Placement {
 
     /// The number of ranks that this host has cores for, within its quota of processor time.
     pub fn slots(&self) -> u32 {
-        let cores = topology::groups(&self.processors, self.slot).len();
+        let cores = topology::count(self.slot);
         let quota = std::thread::available_parallelism().map_or(cores, usize::from);
         (cores.min(quota) as u32 / self.cores_per_rank().unwrap_or(1)).max(1)
     }

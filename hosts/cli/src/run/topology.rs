@@ -1,6 +1,6 @@
 //! The processors that this process may use, and how they are grouped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
@@ -42,19 +42,17 @@ pub(super) struct Processor {
 impl Processor {
     /// Reads a processor's place. Where the kernel hides it, each is a core of one package.
     fn read(number: usize) -> Self {
-        let folder = format!("/sys/devices/system/cpu/cpu{number}");
-        let first_number_in = |file: &str| {
-            let text = fs::read_to_string(format!("{folder}/topology/{file}")).ok()?;
-            text.trim().split([',', '-']).next()?.parse().ok()
-        };
-        let mut entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        let mut entries = fs::read_dir(folder_of(number))
+            .into_iter()
+            .flatten()
+            .flatten();
         let numa =
             entries.find_map(|it| it.file_name().to_str()?.strip_prefix("node")?.parse().ok());
         Self {
             number,
-            core: first_number_in("thread_siblings_list").unwrap_or(number),
+            core: core_of(number),
             numa: numa.unwrap_or(0),
-            package: first_number_in("physical_package_id").unwrap_or(0),
+            package: first_number_in(number, "physical_package_id").unwrap_or(0),
         }
     }
 
@@ -70,8 +68,30 @@ impl Processor {
     }
 }
 
+fn folder_of(processor: usize) -> String {
+    format!("/sys/devices/system/cpu/cpu{processor}")
+}
+
+fn first_number_in(processor: usize, file: &str) -> Option<usize> {
+    let text = fs::read_to_string(format!("{}/topology/{file}", folder_of(processor))).ok()?;
+    text.trim().split([',', '-']).next()?.parse().ok()
+}
+
+fn core_of(processor: usize) -> usize {
+    first_number_in(processor, "thread_siblings_list").unwrap_or(processor)
+}
+
+/// The number of allowed threads, or else cores. Every job asks, so this reads less than [`read`].
+pub(super) fn count(level: Level) -> usize {
+    let threads = allowed().into_iter();
+    match level {
+        Level::Thread => threads.len(),
+        _ => threads.map(core_of).collect::<BTreeSet<_>>().len(),
+    }
+}
+
 /// The numbers of the processors in this process's affinity mask.
-pub(super) fn allowed() -> Vec<usize> {
+fn allowed() -> Vec<usize> {
     match sched_getaffinity(None) {
         Ok(mask) => (0..CpuSet::MAX_CPU).filter(|&it| mask.is_set(it)).collect(),
         Err(_) => vec![0],

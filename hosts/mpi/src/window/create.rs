@@ -150,6 +150,7 @@ fn introduce(comm: &Communicator, size: usize, unit: usize) -> Result<(Communica
         ));
     }
     let comm = comm.duplicate()?;
+    comm.set_name("a window"); // for hang reports
     let member = |[size, unit]: [usize; 2]| Member {
         size,
         unit,
