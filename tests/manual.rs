@@ -56,3 +56,8 @@ fn installing() {
 fn benchmarking() {
     follow("bench.md");
 }
+
+#[test]
+fn troubleshooting() {
+    follow("troubleshooting.md");
+}

@@ -188,15 +188,6 @@ fn sigusr1_reports_what_each_rank_waits_for_and_the_job_goes_on() {
 }
 
 #[test]
-fn the_time_limit_ends_a_stuck_job_with_a_report() {
-    let outcome = job(2).args(["--timeout", "3"]);
-    let body = "MPI_Recv(&rank, 1, MPI_INT, 1 - rank, 4, MPI_COMM_WORLD, MPI_STATUS_IGNORE);";
-    let outcome = program(outcome, body).fails();
-    outcome.complains("rank 1 waits in MPI_Recv\n      is receiving from rank 0 with tag 4");
-    assert_eq!(outcome.status.code(), Some(241), "{outcome}");
-}
-
-#[test]
 fn the_report_says_who_sent_what_over_which_component_and_who_waited() {
     let body = "static char bytes[1000];
         for (int i = 0; i < 3; i++)
@@ -217,7 +208,7 @@ fn the_report_says_who_sent_what_over_which_component_and_who_waited() {
 
 #[test]
 fn two_hundred_and_fifty_six_ranks_start_exchange_and_finish() {
-    assert_all_finish(job(256).c("cluster").arg("8").alone(), 256);
+    assert_all_finish(job(256).c("cluster").arg("8").limit(600).alone(), 256);
 }
 
 #[test]

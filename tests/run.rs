@@ -1,7 +1,9 @@
 //! `mica run` with programs that are no MPI programs: flags, variables, streams and statuses.
 
-use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use rustix::process::{Signal, kill_process};
 
 use crate::support::{MICA, Outcome, Run, job, mica, need_program};
 
@@ -252,4 +254,29 @@ fn a_low_limit_on_open_files_is_raised_or_explained() {
     let limited = |limit| shell(&format!(r#"ulimit -n {limit}; "$0" run -n 20 true"#));
     ends_with(limited(64), 183).complains("need a limit of 112 open files");
     limited(112).succeeds();
+}
+
+#[test]
+fn signals_stop_continue_and_reach_the_ranks_and_nohup_holds() {
+    let rank = "trap 'echo heard; exit 0' USR2; echo $$ ready; while :; do sleep 0.05 & wait; done";
+    let mut running = script(job(1).under(["nohup"]), rank).spawn();
+    let stdout = running.wait_for("ready");
+    let rank = stdout.split(' ').next().unwrap();
+    let launcher = running.pid();
+    let wait_until_stopped = |pid: &str| {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        let stat = || fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+        while !stat().contains(") T ") {
+            assert!(Instant::now() < deadline, "{}", stat());
+            thread::sleep(Duration::from_millis(5));
+        }
+    };
+    kill_process(launcher, Signal::TSTP).unwrap();
+    wait_until_stopped(rank);
+    wait_until_stopped(&launcher.as_raw_pid().to_string());
+    for signal in [Signal::CONT, Signal::HUP, Signal::USR2] {
+        kill_process(launcher, signal).unwrap();
+    }
+    let outcome = running.wait();
+    assert!(outcome.prints("heard").status.success(), "{outcome}");
 }

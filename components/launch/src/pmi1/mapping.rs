@@ -8,7 +8,7 @@
 //!
 //! Ranks that are left over start the text again.
 
-use crate::NodeMap;
+use crate::{NodeMap, number_in};
 
 /// The most runs that a text may stand for. It is at most a line long, so real ones have far fewer.
 const MAX_RUNS: usize = 1 << 16;
@@ -33,6 +33,13 @@ pub fn parse(text: &str, size: u32) -> Option<NodeMap> {
         runs.extend(group.repeat(repeats));
     }
     NodeMap::from_runs(&runs, size)
+}
+
+/// Whether the map agrees with what else the launcher has said. Under `--distribution=arbitrary`,
+/// Slurm 22.05 describes every rank as having a node of its own.
+pub(crate) fn is_credible(map: &NodeMap, size: u32) -> bool {
+    number_in("SLURM_STEP_NUM_TASKS") != Some(size)
+        || number_in("SLURM_STEP_NUM_NODES").is_none_or(|nodes| nodes == map.node_count())
 }
 
 /// Splits off the items up to the next bracket, or those within it: items, repeats, rest.

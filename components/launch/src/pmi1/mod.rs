@@ -76,7 +76,8 @@ impl Pmi1 {
             nodes: NodeMap::one_node(size),
         };
         let mapping = client.get(wire::MAPPING_KEY)?;
-        client.nodes = match mapping.and_then(|text| mapping::parse(&text, size)) {
+        let nodes = mapping.and_then(|text| mapping::parse(&text, size));
+        client.nodes = match nodes.filter(|nodes| mapping::is_credible(nodes, size)) {
             Some(nodes) => nodes,
             None => client.compare_host_names()?,
         };

@@ -65,6 +65,7 @@ fn node_map(session: &Session, size: u32) -> Result<NodeMap> {
     }
     if let Some(Value::Text(text)) = session.get(WHOLE_JOB, c"pmix.anlmap", Search::Here)?
         && let Some(nodes) = mapping::parse(&text, size)
+        && mapping::is_credible(&nodes, size)
     {
         return Ok(nodes);
     }

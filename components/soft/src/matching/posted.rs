@@ -61,12 +61,6 @@ impl Posted {
         self.remove(self.by_pattern.find(pattern, is_it)?)
     }
 
-    /// All of them, in no particular order.
-    pub fn iter(&self) -> impl Iterator<Item = &Incoming> {
-        let hashed = self.entries.iter().filter_map(|it| it.receive.as_ref());
-        hashed.chain(&self.queue)
-    }
-
     /// Takes out the receives that only `peer` could satisfy.
     pub fn take_from(&mut self, peer: PeerId) -> Vec<Incoming> {
         self.hash_queue();
