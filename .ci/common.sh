@@ -20,11 +20,11 @@ need_packages() {
     "${apt[@]}" install --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# need_mica: builds the program for release, and sets $mica to it.
+# need_mica: sets $mica to the program that $MICA names, or else builds one for release.
 need_mica() {
-    cargo build --release --locked
+    [[ -n ${MICA:-} ]] || cargo build --release --locked
     # shellcheck disable=SC2034 # for the caller
-    mica=$target/release/mica
+    mica=$(realpath "${MICA:-$target/release/mica}")
 }
 
 # need_scratch: sets $scratch to a folder outside the repository, removed when the script ends.
