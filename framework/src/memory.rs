@@ -247,6 +247,30 @@ impl WriteRegion {
         unsafe { copy(bytes, target) };
     }
 
+    /// Like [`write`](Self::write), but past this CPU's caches where it can. That is faster for long
+    /// stretches which the reader, on a CPU far away, has in its own.
+    pub fn stream(&mut self, offset: usize, bytes: &[u8]) {
+        let mut done = 0;
+        #[cfg(target_arch = "x86_64")]
+        if offset.is_multiple_of(16) {
+            use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+            let (target, blocks) = (
+                self.0.at(offset, bytes.len()).cast::<__m128i>(),
+                bytes.as_chunks::<16>().0,
+            );
+            // SAFETY: the target is aligned and lies inside the mapping. The fence orders these stores
+            // like ordinary ones before anything else can touch the memory.
+            unsafe {
+                for (index, block) in blocks.iter().enumerate() {
+                    _mm_stream_si128(target.add(index), _mm_loadu_si128(block.as_ptr().cast()));
+                }
+                _mm_sfence();
+            }
+            done += size_of_val(blocks);
+        }
+        self.write(offset + done, &bytes[done..]);
+    }
+
     /// Asks the CPU to fetch the cache line at `offset` for writing. Device memory ignores this.
     #[inline]
     pub fn prepare(&self, offset: usize) {
@@ -299,6 +323,12 @@ mod tests {
             .unwrap();
         for len in 0..64 {
             let bytes: Vec<u8> = (1..=len).collect();
+            writer.clear();
+            writer.stream(16, &bytes);
+            assert_eq!(
+                reader.bytes(16, bytes.len() + 1),
+                [&bytes[..], &[0]].concat()
+            );
             writer.clear();
             writer.write(3, &bytes);
             assert_eq!(

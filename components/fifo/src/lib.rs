@@ -9,6 +9,7 @@
 //! the region that the other reads. The reader returns credit for each quarter of a ring, and the
 //! writer reads that only when it has run out.
 
+mod copier;
 mod flag;
 mod layout;
 mod memory;

@@ -15,6 +15,10 @@ pub trait Inbound: Send + 'static {
 pub trait Outbound: Send + 'static {
     fn store(&mut self, offset: usize, value: u64);
     fn write(&mut self, offset: usize, bytes: &[u8]);
+    /// Like `write`, past the cache.
+    fn stream(&mut self, offset: usize, bytes: &[u8]) {
+        self.write(offset, bytes);
+    }
     /// A hint that this line will be written soon.
     fn prepare(&self, _offset: usize) {}
     /// Keeps later loads from passing earlier stores.
@@ -42,6 +46,10 @@ impl Outbound for WriteRegion {
     #[inline]
     fn write(&mut self, offset: usize, bytes: &[u8]) {
         self.write(offset, bytes);
+    }
+
+    fn stream(&mut self, offset: usize, bytes: &[u8]) {
+        self.stream(offset, bytes);
     }
 
     #[inline]

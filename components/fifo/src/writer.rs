@@ -2,6 +2,7 @@
 
 use mica_framework::fifo::prelude::*;
 
+use crate::copier::{self, Copier};
 use crate::flag::Flags;
 use crate::layout::{self, CLOSED, CREDIT, Count, HEADER, Layout, Place, Position};
 use crate::memory::{Inbound, Outbound};
@@ -20,11 +21,12 @@ pub struct RingWriter<Entries, Credits, const WAKES: bool> {
     /// The length of the payload that was last refused.
     refused: usize,
     flags: Flags<WAKES>,
+    copier: Copier,
 }
 
 impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> RingWriter<Entries, Credits, WAKES> {
     pub(crate) fn new(layout: Layout, entries: Entries, credits: Credits) -> Self {
-        let (at, credit, flags) = Default::default();
+        let (at, credit, flags, copier) = Default::default();
         Self {
             layout,
             entries,
@@ -33,6 +35,7 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> RingWriter<Entries,
             credit,
             refused: 0,
             flags,
+            copier,
         }
     }
 
@@ -55,7 +58,10 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> RingWriter<Entries,
     /// The reader polls the cell, so its words are written together, after the bulk.
     #[inline(always)]
     fn fill(&mut self, place: &Place, header: Header, payload: &[u8]) {
-        self.entries.write(place.payload, payload);
+        match payload.len() {
+            ..copier::LONG => self.entries.write(place.payload, payload),
+            _ => self.copier.write(&mut self.entries, place.payload, payload),
+        }
         self.entries.write(place.cell + HEADER, &header.to_bytes());
     }
 

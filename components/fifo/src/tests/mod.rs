@@ -92,7 +92,7 @@ fn every_region_size_works_or_is_refused() {
 
 #[test]
 fn every_payload_length_arrives() {
-    let (mut writer, mut reader, _) = ends(8192).unwrap();
+    let (mut writer, mut reader, _) = ends(20 << 10).unwrap();
     for len in 0..=writer.max_payload() {
         let payload: Vec<u8> = (0..len).map(|place| (place + len) as u8).collect();
         assert_eq!(writer.push(Header(1, 2), &payload), Pushed::Yes);

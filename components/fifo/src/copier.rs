@@ -1,0 +1,67 @@
+//! Chooses how the writer copies a long payload: through its cache, or past it.
+//!
+//! Where the two sides share a cache, ordinary stores are twice as fast. Where they do not, each
+//! line must first be taken from the reader's cache, and streaming stores are twice as fast. The
+//! scheduler or a hypervisor may move either side at any time, so now and then one payload is
+//! written half one way and half the other, and the halves are timed.
+
+use std::time::Instant;
+
+use crate::memory::Outbound;
+
+/// Below this, waiting for streaming stores to drain costs more than they save.
+pub const LONG: usize = 2 << 10;
+const SHORTEST_TRIAL: usize = 4 << 10;
+const PAYLOADS_PER_TRIAL: u32 = 128;
+/// One trial can be upset by an interrupt, so it takes this many to change the choice.
+const VOTES: i8 = 2;
+
+#[derive(Default)]
+pub struct Copier {
+    is_streaming: bool,
+    /// Trials in a row that went against the choice.
+    doubts: i8,
+    until_trial: u32,
+}
+
+impl Copier {
+    #[inline(never)]
+    pub fn write(&mut self, region: &mut impl Outbound, offset: usize, payload: &[u8]) {
+        self.until_trial = self.until_trial.saturating_sub(1);
+        if self.until_trial == 0 && payload.len() >= SHORTEST_TRIAL {
+            self.vote(streaming_is_faster(region, offset, payload));
+        } else if self.is_streaming {
+            region.stream(offset, payload);
+        } else {
+            region.write(offset, payload);
+        }
+    }
+
+    fn vote(&mut self, for_streaming: bool) {
+        self.doubts = if for_streaming == self.is_streaming {
+            0
+        } else {
+            self.doubts + 1
+        };
+        if self.doubts == VOTES {
+            (self.is_streaming, self.doubts) = (for_streaming, 0);
+        }
+        self.until_trial = if self.doubts == 0 {
+            PAYLOADS_PER_TRIAL
+        } else {
+            PAYLOADS_PER_TRIAL / 16
+        };
+    }
+}
+
+/// Writes the payload.
+fn streaming_is_faster(region: &mut impl Outbound, offset: usize, payload: &[u8]) -> bool {
+    let (first, second) = payload.split_at(payload.len() / 128 * 64);
+    let start = Instant::now();
+    region.write(offset, first);
+    region.fence();
+    let middle = Instant::now();
+    region.stream(offset + first.len(), second);
+    region.fence();
+    middle.elapsed() < middle - start
+}
