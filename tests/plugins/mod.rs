@@ -1,0 +1,173 @@
+//! Plugins that are built apart from Mica: `mica plugin new`, `check` and `install`.
+
+mod workshop;
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use self::workshop::Draft;
+use crate::support::{Namespace, Run, job, mica};
+
+fn check(plugin: &Path) -> Run {
+    mica().args(["plugin", "check"]).arg(plugin)
+}
+
+/// A job that finds `plugin` and no other of the workshop's.
+fn job_with(plugin: &Path, ranks: usize) -> Run {
+    let name = plugin.file_name().unwrap().display();
+    job(ranks).file(&format!(".local/share/mica/plugins/{name}"), std::fs::read(plugin).unwrap())
+}
+
+/// Generates, builds, checks and installs a plugin, and runs a job in which it logs `evidence`.
+fn from_nothing_to_a_job(framework: &str, evidence: &str) {
+    let draft = Draft::new(framework, "demo");
+    assert!(!draft.code().contains("unsafe"));
+    let plugin = draft.build();
+    check(&plugin).succeeds().prints(&format!("{framework} demo passes"));
+
+    let installed = mica().args(["plugin", "install"]).arg(&plugin).succeeds();
+    job(3)
+        .env("HOME", installed.path(""))
+        .mca(framework, "demo")
+        .mca(&format!("{framework}_base_verbose"), "max")
+        .c("exchange")
+        .succeeds()
+        .complains(&format!("mica[2]: {framework} demo: chosen"))
+        .complains(evidence);
+}
+
+#[test]
+fn a_new_btl_carries_a_job() {
+    from_nothing_to_a_job("btl", "btl demo: connected to rank 1");
+}
+
+#[test]
+fn a_new_mtl_carries_a_job() {
+    from_nothing_to_a_job("mtl", "mtl demo: sm reaches rank 1");
+}
+
+#[test]
+fn a_new_av_carries_a_job() {
+    from_nothing_to_a_job("av", "stands for");
+}
+
+#[test]
+fn a_new_fifo_carries_a_job() {
+    from_nothing_to_a_job("fifo", "fifo demo: 4 slots");
+}
+
+#[test]
+fn new_and_install_refuse_what_would_do_harm() {
+    let new = |name| mica().args(["plugin", "new", "btl", name, "crate"]);
+    new("a\"b").fails().complains("cannot name a component");
+    new("tcp2").file("crate/notes", "mine").fails().complains("is not empty");
+    let install = mica().file("junk.so", "junk").args(["plugin", "install", "junk.so"]);
+    install.fails().complains("junk.so: it is not a shared library");
+}
+
+#[test]
+fn every_standard_component_that_needs_no_fabric_passes_its_suite() {
+    let Some(network) = Namespace::new() else { return };
+    let report = mica().args(["info", "--json"]).succeeds().stdout;
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    for component in report["components"].as_array().unwrap() {
+        let names = ["framework", "name"].map(|key| component[key].as_str().unwrap());
+        // The full suite checks these, on emulated fabrics.
+        if !["verbs", "ofi", "portals"].contains(&names[1]) {
+            mica().args(["plugin", "check"]).args(names).within(&network).succeeds();
+        }
+    }
+}
+
+static FAULTY_BTL: LazyLock<PathBuf> = LazyLock::new(|| {
+    Draft::new("btl", "faulty")
+        .replace("src/lib.rs", "export_btl!(Sockets", "export_btl!(Faulty")
+        .edit("src/lib.rs", |code| code.push_str(include_str!("faulty_btl.rs")))
+        .build()
+});
+
+#[track_caller]
+fn breaks(check: Run, only: &str, rule: &str) {
+    let outcome = check.args(["--only", only, "--patience", "3"]).fails();
+    outcome.complains(&format!("breaks the rule \"{rule}\""));
+}
+
+#[test]
+fn a_broken_btl_is_told_which_rule_it_breaks() {
+    std::thread::scope(|scope| {
+        for (fault, only, rule) in [
+            ("drops", "sizes", "delivery"),
+            ("reorders", "sizes", "order"),
+            ("corrupts", "sizes", "integrity"),
+            ("panics", "sizes", "no panic"),
+            ("panics_at_once", "first", "no panic"),
+            ("crashes", "sizes", "no crash"),
+            ("hangs", "sizes", "no hang"),
+            ("never_wakes", "first,wake", "wake-up"),
+            ("never_sleeps", "rest", "rest"),
+        ] {
+            scope.spawn(move || breaks(check(&FAULTY_BTL).mca("btl_faulty_fault", fault), only, rule));
+        }
+    });
+}
+
+#[test]
+fn the_other_suites_find_faults_too() {
+    for (framework, sound, broken, only, rule) in [
+        ("mtl", ".position(fits)", ".rposition(fits)", "order", "order"),
+        ("av", "entry.inserts += 1", "entry.inserts = 1", "repeat", "handles"),
+        ("fifo", "true => Pushed::WakePeer", "true => Pushed::Yes", "wake", "wake-up"),
+    ] {
+        let plugin = Draft::new(framework, "faulty").replace("src/lib.rs", sound, broken).build();
+        breaks(check(&plugin), only, rule);
+    }
+}
+
+#[test]
+fn a_plugins_panic_is_an_error_for_the_jobs_that_ask_for_it() {
+    let panicking = || job_with(&FAULTY_BTL, 2).mca("btl_faulty_fault", "panics_at_once");
+    panicking().mca("btl", "faulty").c("loaded").fails().complains("btl faulty: panicked");
+    (panicking().mca("btl_faulty_exclusivity", "65000").c("loaded").succeeds())
+        .complains("goes on without btl faulty");
+}
+
+const BTL_ABI: &str = "mica/framework/src/abi/btl.rs";
+
+#[test]
+fn a_plugin_from_before_the_optional_methods_still_works() {
+    let plugin = Draft::new("btl", "older")
+        .with_own_framework()
+        .cut_block_after(BTL_ABI, "fn describe(&self) -> RString;")
+        .cut_block_after(BTL_ABI, "self.ask(T::describe).unwrap_or_default().into()\n    }")
+        .cut_block_after(BTL_ABI, "self.object.describe().into()\n    }")
+        .build();
+    // The report asks each module for its counters, which is one of the methods that it lacks.
+    let job = job_with(&plugin, 2).mca("btl", "older").arg("--report");
+    job.c("exchange").succeeds();
+}
+
+#[test]
+fn a_plugin_from_after_a_further_optional_method_works() {
+    let plugin = Draft::new("btl", "newer")
+        .with_own_framework()
+        .edit(BTL_ABI, |code| {
+            let start = code.find("pub trait RawBtl").unwrap();
+            let end = start + code[start..].find("\n}\n").unwrap();
+            code.insert_str(end, "\n    fn from_the_future(&self) {}");
+        })
+        .build();
+    job_with(&plugin, 2).mca("btl", "newer").c("exchange").succeeds();
+}
+
+#[test]
+fn an_incompatible_plugin_is_refused_in_one_sentence() {
+    let plugin = Draft::new("btl", "alien")
+        .with_own_framework()
+        .replace("mica/framework/src/btl.rs", "pub latency: u32", "pub latency: u64")
+        .build();
+    job_with(&plugin, 2).c("loaded").succeeds();
+    let outcome = job_with(&plugin, 2).mca("btl", "alien").c("loaded").fails();
+    let refusals: Vec<_> = outcome.stderr.lines().filter(|line| line.contains("alien")).collect();
+    assert!(refusals.len() == 1 && outcome.stderr.len() < 600, "{outcome}");
+    outcome.complains("libmca_btl_alien.so: its interfaces do not match");
+}

@@ -1,0 +1,95 @@
+//! Builds plugins as their authors do: `mica plugin new`, some edits, `cargo build`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+
+use crate::support::mica;
+
+/// A crate's files, by their paths in it.
+pub struct Draft {
+    library: String,
+    files: BTreeMap<PathBuf, String>,
+}
+
+impl Draft {
+    /// What `mica plugin new` writes.
+    pub fn new(framework: &str, name: &str) -> Self {
+        let written = mica().args(["plugin", "new", framework, name, "crate"]).succeeds();
+        let mut draft = Self {
+            library: format!("libmca_{framework}_{name}.so"),
+            files: BTreeMap::new(),
+        };
+        draft.read(&written.path("crate"), Path::new(""));
+        draft
+    }
+
+    /// Gives the crate a copy of the framework to edit, in `mica/framework`.
+    pub fn with_own_framework(mut self) -> Self {
+        let prefix = mica().args(["info", "--path", "prefix"]).succeeds().stdout;
+        let source = Path::new(prefix.trim_end()).join("share/mica/source");
+        self.read(&source, Path::new("mica"));
+        self.replace("Cargo.toml", source.to_str().unwrap(), "mica")
+            .replace("Cargo.toml", "[workspace]", "[workspace]\nexclude = ['mica']")
+    }
+
+    pub fn edit(mut self, file: &str, edit: impl FnOnce(&mut String)) -> Self {
+        edit(self.files.get_mut(Path::new(file)).unwrap());
+        self
+    }
+
+    #[track_caller]
+    pub fn replace(self, file: &str, old: &str, new: &str) -> Self {
+        assert!(self.files[Path::new(file)].contains(old), "{file} has no {old:?}");
+        self.edit(file, |text| *text = text.replacen(old, new, 1))
+    }
+
+    /// Removes the rest of a trait or impl block, from the line after that which has `marker`.
+    pub fn cut_block_after(self, file: &str, marker: &str) -> Self {
+        self.edit(file, |text| {
+            let start = text.find(marker).expect(marker) + marker.len();
+            let end = start + text[start..].find("\n}\n").unwrap();
+            text.replace_range(start..end, "");
+        })
+    }
+
+    pub fn code(&self) -> &str {
+        &self.files[Path::new("src/lib.rs")]
+    }
+
+    /// Builds the plugin. All crates share their dependencies' build, and it outlasts the test run.
+    pub fn build(mut self) -> PathBuf {
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        let workshop = Path::new(env!("CARGO_TARGET_TMPDIR")).join("workshop");
+        let folder = workshop.join(self.library.trim_end_matches(".so"));
+        self = self.edit("Cargo.toml", |text| text.push_str("[profile.dev]\ndebug = false\n"));
+        for (path, text) in &self.files {
+            let path = folder.join(path);
+            if fs::read_to_string(&path).ok().as_ref() != Some(text) {
+                fs::create_dir_all(path.parent().unwrap()).unwrap();
+                fs::write(path, text).unwrap();
+            }
+        }
+        let cargo = Command::new(env!("CARGO"))
+            .args(["build", "--offline", "--quiet", "--target-dir"])
+            .arg(&workshop)
+            .current_dir(folder)
+            .output()
+            .unwrap();
+        assert!(cargo.status.success(), "{}", String::from_utf8_lossy(&cargo.stderr));
+        workshop.join("debug").join(self.library)
+    }
+
+    fn read(&mut self, folder: &Path, path: &Path) {
+        for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+            let (source, path) = (entry.path(), path.join(entry.file_name()));
+            match source.is_dir() {
+                true => self.read(&source, &path),
+                false => drop(self.files.insert(path, fs::read_to_string(source).unwrap())),
+            }
+        }
+    }
+}
