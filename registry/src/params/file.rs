@@ -46,6 +46,8 @@ impl ParameterFile {
             return Err(unreadable("it is larger than the limit of 1 MiB".into()));
         }
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        // Otherwise a comment would swallow every line that a lone carriage return ends.
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let named_toml = path
             .extension()
             .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
@@ -229,8 +231,8 @@ mod tests {
     }
 
     #[test]
-    fn a_byte_order_mark_changes_nothing() {
-        let text = "\u{feff}btl = tcp\r\n";
+    fn a_byte_order_mark_and_other_line_ends_change_nothing() {
+        let text = "\u{feff}# site\rbtl = tcp\r\n";
         let utf16 = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [text.as_bytes().to_vec(), utf16] {
             let file = tempfile::NamedTempFile::new().unwrap();
