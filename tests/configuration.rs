@@ -15,7 +15,10 @@ fn loaded(job: Run) -> Outcome {
 }
 
 fn standard_plugin(name: &str) -> Vec<u8> {
-    let folder = mica().args(["info", "--path", "pkglibdir"]).succeeds().stdout;
+    let folder = mica()
+        .args(["info", "--path", "pkglibdir"])
+        .succeeds()
+        .stdout;
     fs::read(PathBuf::from(folder.trim_end()).join(name)).unwrap()
 }
 
@@ -23,15 +26,24 @@ fn standard_plugin(name: &str) -> Vec<u8> {
 fn a_rank_maps_only_the_plugins_that_its_job_needs() {
     assert_eq!(loaded(job(1)).stdout, "");
     assert_eq!(loaded(job(2)).stdout, "libmca_btl_sm.so\n");
-    assert_eq!(loaded(job(2).mca("btl", "tcp")).stdout, "libmca_btl_tcp.so\n");
+    assert_eq!(
+        loaded(job(2).mca("btl", "tcp")).stdout,
+        "libmca_btl_tcp.so\n"
+    );
 }
 
 #[test]
 fn flags_keep_their_places_among_the_sources_in_the_ranks() {
     let all_below_the_flag = || {
         job(2)
-            .file(USER_FILE, "btl_tcp_links = 2\nbtl_base_verbose = -1\n[av_table]\ncapacity = 100")
-            .file("job.conf", "--mca btl_tcp_links 3\nbtl = tcp\n-x TUNED=yes\n")
+            .file(
+                USER_FILE,
+                "btl_tcp_links = 2\nbtl_base_verbose = -1\n[av_table]\ncapacity = 100",
+            )
+            .file(
+                "job.conf",
+                "--mca btl_tcp_links 3\nbtl = tcp\n-x TUNED=yes\n",
+            )
             .args(["--tune", "job.conf", "--wdir", "/"])
             .mca("mpi_show_mca_params", "file,enviro")
     };
@@ -41,14 +53,22 @@ fn flags_keep_their_places_among_the_sources_in_the_ranks() {
         .prints("libmca_btl_tcp.so");
     let with_variable = || all_below_the_flag().env("OMPI_MCA_btl_tcp_links", "4");
     loaded(with_variable()).complains("btl_tcp_links = 4 (environment (OMPI_MCA_btl_tcp_links))");
-    let flagged = with_variable().env("MICA_MCA_btl_tcp_links", "5").mca("btl_tcp_links", "6");
+    let flagged = with_variable()
+        .env("MICA_MCA_btl_tcp_links", "5")
+        .mca("btl_tcp_links", "6");
     loaded(flagged).complains("btl_tcp_links = 6 (command line (--mca))");
-    all_below_the_flag().args(["printenv", "TUNED"]).succeeds().prints("yes");
+    all_below_the_flag()
+        .args(["printenv", "TUNED"])
+        .succeeds()
+        .prints("yes");
 }
 
 #[test]
 fn a_bad_value_stops_the_job_with_one_message() {
-    let outcome = job(4).file(USER_FILE, "\n[btl_tcp]\nlinks = \"many\"").c("loaded").fails();
+    let outcome = job(4)
+        .file(USER_FILE, "\n[btl_tcp]\nlinks = \"many\"")
+        .c("loaded")
+        .fails();
     outcome
         .complains("bad value \"many\" for btl_tcp_links")
         .complains("mca-params.toml:3")
@@ -59,7 +79,9 @@ fn a_bad_value_stops_the_job_with_one_message() {
 #[test]
 fn an_unknown_key_draws_one_warning_for_the_job() {
     let outcome = loaded(job(4).mca("btl_tcp_lniks", "2"));
-    outcome.complains("btl_tcp_lniks").complains("the nearest name is btl_tcp_links");
+    outcome
+        .complains("btl_tcp_lniks")
+        .complains("the nearest name is btl_tcp_links");
     assert_eq!(outcome.stderr.lines().count(), 1, "{outcome}");
 }
 
@@ -83,23 +105,42 @@ fn old_open_mpi_command_lines_run_in_silence() {
         let outcome = loaded(job(2).args(line.split_whitespace()));
         assert_eq!(outcome.stderr, "", "{outcome}");
     }
-    loaded(job(2).mca("pml", "ucx")).complains("pml ucx").complains("is absent");
-    job(2).mca("btl", "openib,self").c("loaded").fails().complains("no btl named \"openib\"");
+    loaded(job(2).mca("pml", "ucx"))
+        .complains("pml ucx")
+        .complains("is absent");
+    job(2)
+        .mca("btl", "openib,self")
+        .c("loaded")
+        .fails()
+        .complains("no btl named \"openib\"");
 }
 
 #[test]
 fn a_peer_without_a_route_is_an_error_that_says_what_was_tried() {
     let outcome = job(2).mca("btl", "self").c("loaded").fails();
-    outcome.complains("tcp").complains("ruled out by btl = self");
+    outcome
+        .complains("tcp")
+        .complains("ruled out by btl = self");
 }
 
 #[test]
 fn verbosity_names_the_chosen_components_without_colour() {
-    let verbose = |level| loaded(job(2).mca("btl_base_verbose", level).mca("mtl_base_verbose", level));
+    let verbose = |level| {
+        loaded(
+            job(2)
+                .mca("btl_base_verbose", level)
+                .mca("mtl_base_verbose", level),
+        )
+    };
     assert_eq!(verbose("9").stderr, "");
     let outcome = verbose("10");
-    outcome.complains("mica[0]: btl sm: chosen").complains("mica[1]: mtl soft: chosen");
-    assert!(!outcome.stderr.contains(['\x1b']) && !outcome.stderr.contains("tcp"), "{outcome}");
+    outcome
+        .complains("mica[0]: btl sm: chosen")
+        .complains("mica[1]: mtl soft: chosen");
+    assert!(
+        !outcome.stderr.contains(['\x1b']) && !outcome.stderr.contains("tcp"),
+        "{outcome}"
+    );
     verbose("warn").complains("btl tcp: not needed");
 }
 
@@ -111,9 +152,14 @@ fn a_broken_file_stops_only_the_jobs_that_ask_for_it() {
         bytes[offset] = byte;
         bytes
     };
-    let abi = good.windows(9).position(|bytes| bytes == b"\nabi = 1\n").unwrap();
+    let abi = good
+        .windows(9)
+        .position(|bytes| bytes == b"\nabi = 1\n")
+        .unwrap();
     let system_library = fs::read_to_string("/proc/self/maps").unwrap();
-    let system_library = system_library.split_whitespace().find(|word| word.contains("/libgcc_s"));
+    let system_library = system_library
+        .split_whitespace()
+        .find(|word| word.contains("/libgcc_s"));
     let broken = [
         ("junk", b"not a library".to_vec(), "no ELF header"),
         ("empty", Vec::new(), "no ELF header"),
@@ -121,8 +167,16 @@ fn a_broken_file_stops_only_the_jobs_that_ask_for_it() {
         ("half", good[..good.len() / 2].to_vec(), "truncated"),
         ("foreign", patched(18, 0xf3), "another kind of machine"),
         ("future", patched(abi + 7, b'9'), "built for plugin ABI 9"),
-        ("other", fs::read(system_library.unwrap()).unwrap(), "not a Mica plugin"),
-        ("renamed", good.clone(), "its name must be libmca_btl_tcp.so"),
+        (
+            "other",
+            fs::read(system_library.unwrap()).unwrap(),
+            "not a Mica plugin",
+        ),
+        (
+            "renamed",
+            good.clone(),
+            "its name must be libmca_btl_tcp.so",
+        ),
     ];
     let folder = tempfile::tempdir().unwrap();
     for (name, bytes, _) in &broken {
@@ -133,10 +187,18 @@ fn a_broken_file_stops_only_the_jobs_that_ask_for_it() {
     let outcome = loaded(among_them());
     assert_eq!(outcome.stderr.lines().count(), broken.len(), "{outcome}");
     assert_eq!(loaded(among_them().mca("btl", "sm")).stderr, "");
-    assert_eq!(loaded(among_them().mca("mca_base_component_show_load_errors", "0")).stderr, "");
+    assert_eq!(
+        loaded(among_them().mca("mca_base_component_show_load_errors", "0")).stderr,
+        ""
+    );
     for (name, _, cause) in broken {
-        let outcome = among_them().mca("btl", format!("sm,{name}")).c("loaded").fails();
-        outcome.complains(&format!("libmca_btl_{name}.so")).complains(cause);
+        let outcome = among_them()
+            .mca("btl", format!("sm,{name}"))
+            .c("loaded")
+            .fails();
+        outcome
+            .complains(&format!("libmca_btl_{name}.so"))
+            .complains(cause);
         assert_eq!(outcome.stderr.lines().count(), 1, "{outcome}");
     }
 }
@@ -149,7 +211,8 @@ fn no_damage_to_a_plugins_headers_crashes_the_reader() {
     let section_table = u64::from_le_bytes(good[40..48].try_into().unwrap()) as usize;
     let mut refusals = 0;
     for offset in (0..700).chain(section_table..good.len()) {
-        let put = |byte| std::os::unix::fs::FileExt::write_at(file.as_file(), &[byte], offset as u64);
+        let put =
+            |byte| std::os::unix::fs::FileExt::write_at(file.as_file(), &[byte], offset as u64);
         put(!good[offset]).unwrap();
         refusals += usize::from(mica_registry::Manifest::of_plugin(file.path()).is_err());
         put(good[offset]).unwrap();
@@ -177,9 +240,17 @@ fn the_search_goes_through_the_path_then_the_users_folder_then_the_install() {
 fn every_example_in_the_shipped_file_is_valid() {
     let shipped = include_str!("../etc/mca-params.toml");
     let is_example = |line: &&str| line.starts_with('#') && !line.starts_with("# ") && *line != "#";
-    let examples: Vec<_> = shipped.lines().filter(is_example).map(|line| &line[1..]).collect();
+    let examples: Vec<_> = shipped
+        .lines()
+        .filter(is_example)
+        .map(|line| &line[1..])
+        .collect();
     let text = examples.join("\n").replace("btl_base_verbose = 10", "");
     let outcome = mica().file(USER_FILE, text).arg("info").succeeds();
-    assert_eq!(outcome.stdout.matches("mca-params.toml:").count(), examples.len() - 2, "{outcome}");
+    assert_eq!(
+        outcome.stdout.matches("mca-params.toml:").count(),
+        examples.len() - 2,
+        "{outcome}"
+    );
     assert_eq!(outcome.stderr, "");
 }

@@ -13,7 +13,12 @@ fn report(info: Run) -> Value {
 }
 
 fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
-    (list.as_array().unwrap().iter().find(|one| one["name"] == name)).unwrap()
+    (list
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|one| one["name"] == name))
+    .unwrap()
 }
 
 fn chosen(report: &Value) -> Vec<&str> {
@@ -36,39 +41,69 @@ fn it_names_winners_losers_values_and_sources() {
 #[test]
 fn json_has_the_same_facts_with_typed_values() {
     let report = report(info().mca("btl", "tcp").mca("btl_tcp_eager_limit", "16k"));
-    assert_eq!(chosen(&report), ["soft", "self", "tcp", "table", "blocking"]);
+    assert_eq!(
+        chosen(&report),
+        ["soft", "self", "tcp", "table", "blocking"]
+    );
     let verdict = &named(&report["components"], "sm")["verdict"];
     assert_eq!(verdict, "ruled out by btl = tcp, from command line (--mca)");
     let limit = named(&report["parameters"], "btl_tcp_eager_limit");
-    assert_eq!([&limit["value"], &limit["source"]], [&json!(16384), &json!("command line (--mca)")]);
+    assert_eq!(
+        [&limit["value"], &limit["source"]],
+        [&json!(16384), &json!("command line (--mca)")]
+    );
 }
 
 #[test]
 fn a_job_on_several_hosts_gets_a_network_too() {
-    let Some(network) = Namespace::new() else { return };
+    let Some(network) = Namespace::new() else {
+        return;
+    };
     let hosts = network.hosts(1);
-    let report = report(info().args(["--hosts", "2"]).mca("btl", "sm,tcp").within(&hosts[0]));
+    let report = report(
+        info()
+            .args(["--hosts", "2"])
+            .mca("btl", "sm,tcp")
+            .within(&hosts[0]),
+    );
     assert_eq!(chosen(&report)[..4], ["soft", "self", "sm", "tcp"]);
 }
 
 #[test]
 fn param_and_level_narrow_as_in_ompi_info() {
-    let tcp = |level| info().args(["--param", "btl", "tcp", "--level", level]).succeeds().stdout;
+    let tcp = |level| {
+        info()
+            .args(["--param", "btl", "tcp", "--level", level])
+            .succeeds()
+            .stdout
+    };
     assert!(tcp("9").contains("btl_tcp_exclusivity = ") && !tcp("9").contains("btl_sm"));
     assert!(!tcp("6").contains("btl_tcp_exclusivity") && tcp("6").contains("--level 9 shows"));
-    info().args(["--param", "all", "all"]).succeeds().prints("btl_tcp_if_include = ");
-    info().args(["--param", "btl", "nosuch"]).fails().complains("no parameters of");
+    info()
+        .args(["--param", "all", "all"])
+        .succeeds()
+        .prints("btl_tcp_if_include = ");
+    info()
+        .args(["--param", "btl", "nosuch"])
+        .fails()
+        .complains("no parameters of");
 }
 
 #[test]
 fn parsable_has_ompi_infos_lines() {
-    (info().args(["--parseable", "--all"]).env("OMPI_MCA_btl_tcp_links", "2"))
-        .mca("mca_base_component_path", "/a:/b\nmca:forged")
-        .succeeds()
-        .prints(concat!("\nmca:btl:tcp:version:\"component:", env!("CARGO_PKG_VERSION"), "\"\n"))
-        .prints("\nmca:btl:tcp:param:btl_tcp_links:value:2\n")
-        .prints("\nmca:btl:tcp:param:btl_tcp_links:source:environment\n")
-        .prints(":mca_base_component_path:value:\"/a:/b mca:forged\"\n");
+    (info()
+        .args(["--parseable", "--all"])
+        .env("OMPI_MCA_btl_tcp_links", "2"))
+    .mca("mca_base_component_path", "/a:/b\nmca:forged")
+    .succeeds()
+    .prints(concat!(
+        "\nmca:btl:tcp:version:\"component:",
+        env!("CARGO_PKG_VERSION"),
+        "\"\n"
+    ))
+    .prints("\nmca:btl:tcp:param:btl_tcp_links:value:2\n")
+    .prints("\nmca:btl:tcp:param:btl_tcp_links:source:environment\n")
+    .prints(":mca_base_component_path:value:\"/a:/b mca:forged\"\n");
 }
 
 #[test]
@@ -76,7 +111,11 @@ fn the_reference_page_is_current() {
     if option_env!("MICA_BUNDLE_PLUGINS").is_some() {
         return skip("this build has only some of the plugins");
     }
-    let generated = info().arg("--reference").mca("btl_tcp_links", "2").succeeds().stdout;
+    let generated = info()
+        .arg("--reference")
+        .mca("btl_tcp_links", "2")
+        .succeeds()
+        .stdout;
     assert!(
         generated == include_str!("../docs/parameters.md"),
         "run: cargo run -- info --reference > docs/parameters.md"

@@ -15,7 +15,10 @@ fn check(plugin: &Path) -> Run {
 /// A job that finds `plugin` and no other of the workshop's.
 fn job_with(plugin: &Path, ranks: usize) -> Run {
     let name = plugin.file_name().unwrap().display();
-    job(ranks).file(&format!(".local/share/mica/plugins/{name}"), std::fs::read(plugin).unwrap())
+    job(ranks).file(
+        &format!(".local/share/mica/plugins/{name}"),
+        std::fs::read(plugin).unwrap(),
+    )
 }
 
 /// Generates, builds, checks and installs a plugin, and runs a job in which it logs `evidence`.
@@ -23,7 +26,9 @@ fn from_nothing_to_a_job(framework: &str, evidence: &str) {
     let draft = Draft::new(framework, "demo");
     assert!(!draft.code().contains("unsafe"));
     let plugin = draft.build();
-    check(&plugin).succeeds().prints(&format!("{framework} demo passes"));
+    check(&plugin)
+        .succeeds()
+        .prints(&format!("{framework} demo passes"));
 
     let installed = mica().args(["plugin", "install"]).arg(&plugin).succeeds();
     job(3)
@@ -60,21 +65,34 @@ fn a_new_fifo_carries_a_job() {
 fn new_and_install_refuse_what_would_do_harm() {
     let new = |name| mica().args(["plugin", "new", "btl", name, "crate"]);
     new("a\"b").fails().complains("cannot name a component");
-    new("tcp2").file("crate/notes", "mine").fails().complains("is not empty");
-    let install = mica().file("junk.so", "junk").args(["plugin", "install", "junk.so"]);
-    install.fails().complains("junk.so: it is not a shared library");
+    new("tcp2")
+        .file("crate/notes", "mine")
+        .fails()
+        .complains("is not empty");
+    let install = mica()
+        .file("junk.so", "junk")
+        .args(["plugin", "install", "junk.so"]);
+    install
+        .fails()
+        .complains("junk.so: it is not a shared library");
 }
 
 #[test]
 fn every_standard_component_that_needs_no_fabric_passes_its_suite() {
-    let Some(network) = Namespace::new() else { return };
+    let Some(network) = Namespace::new() else {
+        return;
+    };
     let report = mica().args(["info", "--json"]).succeeds().stdout;
     let report: serde_json::Value = serde_json::from_str(&report).unwrap();
     for component in report["components"].as_array().unwrap() {
         let names = ["framework", "name"].map(|key| component[key].as_str().unwrap());
         // The full suite checks these, on emulated fabrics.
         if !["verbs", "ofi", "portals"].contains(&names[1]) {
-            mica().args(["plugin", "check"]).args(names).within(&network).succeeds();
+            mica()
+                .args(["plugin", "check"])
+                .args(names)
+                .within(&network)
+                .succeeds();
         }
     }
 }
@@ -82,7 +100,9 @@ fn every_standard_component_that_needs_no_fabric_passes_its_suite() {
 static FAULTY_BTL: LazyLock<PathBuf> = LazyLock::new(|| {
     Draft::new("btl", "faulty")
         .replace("src/lib.rs", "export_btl!(Sockets", "export_btl!(Faulty")
-        .edit("src/lib.rs", |code| code.push_str(include_str!("faulty_btl.rs")))
+        .edit("src/lib.rs", |code| {
+            code.push_str(include_str!("faulty_btl.rs"))
+        })
         .build()
 });
 
@@ -106,7 +126,13 @@ fn a_broken_btl_is_told_which_rule_it_breaks() {
             ("never_wakes", "first,wake", "wake-up"),
             ("never_sleeps", "rest", "rest"),
         ] {
-            scope.spawn(move || breaks(check(&FAULTY_BTL).mca("btl_faulty_fault", fault), only, rule));
+            scope.spawn(move || {
+                breaks(
+                    check(&FAULTY_BTL).mca("btl_faulty_fault", fault),
+                    only,
+                    rule,
+                )
+            });
         }
     });
 }
@@ -114,11 +140,31 @@ fn a_broken_btl_is_told_which_rule_it_breaks() {
 #[test]
 fn the_other_suites_find_faults_too() {
     for (framework, sound, broken, only, rule) in [
-        ("mtl", ".position(fits)", ".rposition(fits)", "order", "order"),
-        ("av", "entry.inserts += 1", "entry.inserts = 1", "repeat", "handles"),
-        ("fifo", "true => Pushed::WakePeer", "true => Pushed::Yes", "wake", "wake-up"),
+        (
+            "mtl",
+            ".position(fits)",
+            ".rposition(fits)",
+            "order",
+            "order",
+        ),
+        (
+            "av",
+            "entry.inserts += 1",
+            "entry.inserts = 1",
+            "repeat",
+            "handles",
+        ),
+        (
+            "fifo",
+            "true => Pushed::WakePeer",
+            "true => Pushed::Yes",
+            "wake",
+            "wake-up",
+        ),
     ] {
-        let plugin = Draft::new(framework, "faulty").replace("src/lib.rs", sound, broken).build();
+        let plugin = Draft::new(framework, "faulty")
+            .replace("src/lib.rs", sound, broken)
+            .build();
         breaks(check(&plugin), only, rule);
     }
 }
@@ -126,9 +172,16 @@ fn the_other_suites_find_faults_too() {
 #[test]
 fn a_plugins_panic_is_an_error_for_the_jobs_that_ask_for_it() {
     let panicking = || job_with(&FAULTY_BTL, 2).mca("btl_faulty_fault", "panics_at_once");
-    panicking().mca("btl", "faulty").c("loaded").fails().complains("btl faulty: panicked");
-    (panicking().mca("btl_faulty_exclusivity", "65000").c("loaded").succeeds())
-        .complains("goes on without btl faulty");
+    panicking()
+        .mca("btl", "faulty")
+        .c("loaded")
+        .fails()
+        .complains("btl faulty: panicked");
+    (panicking()
+        .mca("btl_faulty_exclusivity", "65000")
+        .c("loaded")
+        .succeeds())
+    .complains("goes on without btl faulty");
 }
 
 const BTL_ABI: &str = "mica/framework/src/abi/btl.rs";
@@ -138,7 +191,10 @@ fn a_plugin_from_before_the_optional_methods_still_works() {
     let plugin = Draft::new("btl", "older")
         .with_own_framework()
         .cut_block_after(BTL_ABI, "fn describe(&self) -> RString;")
-        .cut_block_after(BTL_ABI, "self.ask(T::describe).unwrap_or_default().into()\n    }")
+        .cut_block_after(
+            BTL_ABI,
+            "self.ask(T::describe).unwrap_or_default().into()\n    }",
+        )
         .cut_block_after(BTL_ABI, "self.object.describe().into()\n    }")
         .build();
     // The report asks each module for its counters, which is one of the methods that it lacks.
@@ -156,18 +212,32 @@ fn a_plugin_from_after_a_further_optional_method_works() {
             code.insert_str(end, "\n    fn from_the_future(&self) {}");
         })
         .build();
-    job_with(&plugin, 2).mca("btl", "newer").c("exchange").succeeds();
+    job_with(&plugin, 2)
+        .mca("btl", "newer")
+        .c("exchange")
+        .succeeds();
 }
 
 #[test]
 fn an_incompatible_plugin_is_refused_in_one_sentence() {
     let plugin = Draft::new("btl", "alien")
         .with_own_framework()
-        .replace("mica/framework/src/btl.rs", "pub latency: u32", "pub latency: u64")
+        .replace(
+            "mica/framework/src/btl.rs",
+            "pub latency: u32",
+            "pub latency: u64",
+        )
         .build();
     job_with(&plugin, 2).c("loaded").succeeds();
     let outcome = job_with(&plugin, 2).mca("btl", "alien").c("loaded").fails();
-    let refusals: Vec<_> = outcome.stderr.lines().filter(|line| line.contains("alien")).collect();
-    assert!(refusals.len() == 1 && outcome.stderr.len() < 600, "{outcome}");
+    let refusals: Vec<_> = outcome
+        .stderr
+        .lines()
+        .filter(|line| line.contains("alien"))
+        .collect();
+    assert!(
+        refusals.len() == 1 && outcome.stderr.len() < 600,
+        "{outcome}"
+    );
     outcome.complains("libmca_btl_alien.so: its interfaces do not match");
 }

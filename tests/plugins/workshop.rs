@@ -17,7 +17,9 @@ pub struct Draft {
 impl Draft {
     /// What `mica plugin new` writes.
     pub fn new(framework: &str, name: &str) -> Self {
-        let written = mica().args(["plugin", "new", framework, name, "crate"]).succeeds();
+        let written = mica()
+            .args(["plugin", "new", framework, name, "crate"])
+            .succeeds();
         let mut draft = Self {
             library: format!("libmca_{framework}_{name}.so"),
             files: BTreeMap::new(),
@@ -32,7 +34,11 @@ impl Draft {
         let source = Path::new(prefix.trim_end()).join("share/mica/source");
         self.read(&source, Path::new("mica"));
         self.replace("Cargo.toml", source.to_str().unwrap(), "mica")
-            .replace("Cargo.toml", "[workspace]", "[workspace]\nexclude = ['mica']")
+            .replace(
+                "Cargo.toml",
+                "[workspace]",
+                "[workspace]\nexclude = ['mica']",
+            )
     }
 
     pub fn edit(mut self, file: &str, edit: impl FnOnce(&mut String)) -> Self {
@@ -42,7 +48,10 @@ impl Draft {
 
     #[track_caller]
     pub fn replace(self, file: &str, old: &str, new: &str) -> Self {
-        assert!(self.files[Path::new(file)].contains(old), "{file} has no {old:?}");
+        assert!(
+            self.files[Path::new(file)].contains(old),
+            "{file} has no {old:?}"
+        );
         self.edit(file, |text| *text = text.replacen(old, new, 1))
     }
 
@@ -65,7 +74,9 @@ impl Draft {
         let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
         let workshop = Path::new(env!("CARGO_TARGET_TMPDIR")).join("workshop");
         let folder = workshop.join(self.library.trim_end_matches(".so"));
-        self = self.edit("Cargo.toml", |text| text.push_str("[profile.dev]\ndebug = false\n"));
+        self = self.edit("Cargo.toml", |text| {
+            text.push_str("[profile.dev]\ndebug = false\n")
+        });
         for (path, text) in &self.files {
             let path = folder.join(path);
             if fs::read_to_string(&path).ok().as_ref() != Some(text) {
@@ -79,7 +90,11 @@ impl Draft {
             .current_dir(folder)
             .output()
             .unwrap();
-        assert!(cargo.status.success(), "{}", String::from_utf8_lossy(&cargo.stderr));
+        assert!(
+            cargo.status.success(),
+            "{}",
+            String::from_utf8_lossy(&cargo.stderr)
+        );
         workshop.join("debug").join(self.library)
     }
 

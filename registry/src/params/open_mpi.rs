@@ -36,14 +36,31 @@ pub(crate) fn translate(key: String, text: &str) -> (String, String) {
         ("mca_param_files", _) => (super::own::PARAM_FILES, text),
         (super::own::SHOW_LOAD_ERRORS, "all") => (&*key, "true"),
         (super::own::SHOW_LOAD_ERRORS, "none") => (&*key, "false"),
+        ("smsc", list) if rules_out_cma(list) => ("btl_sm_single_copy_mechanism", "none"),
         _ => (&*key, text),
     };
     (key.to_owned(), text.to_owned())
 }
 
+/// Of Open MPI's single-copy mechanisms, cross-memory attach is the one that `sm` has.
+fn rules_out_cma(list: &str) -> bool {
+    let names_it = |names: &str| names.split(',').any(|name| name == "cma");
+    match list.strip_prefix('^') {
+        Some(excluded) => names_it(excluded),
+        None => !list.is_empty() && !names_it(list),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_smsc_list_without_cma_turns_single_copy_off() {
+        let is_off = |list| translate("smsc".into(), list).0 == "btl_sm_single_copy_mechanism";
+        assert_eq!(["^cma", "^knem, CMA", "xpmem"].map(is_off), [true; 3]);
+        assert_eq!(["", "cma", "^knem"].map(is_off), [false; 3]);
+    }
 
     #[test]
     fn a_family_covers_its_own_name_and_no_longer_word() {
