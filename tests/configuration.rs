@@ -248,7 +248,7 @@ fn every_example_in_the_shipped_file_is_valid() {
     let text = examples.join("\n").replace("btl_base_verbose = 10", "");
     let outcome = mica().file(USER_FILE, text).arg("info").succeeds();
     assert_eq!(
-        outcome.stdout.matches("mca-params.toml:").count(),
+        outcome.stdout.matches("  file (").count(),
         examples.len() - 2,
         "{outcome}"
     );

@@ -178,13 +178,13 @@ fn a_plugins_panic_is_an_error_for_the_jobs_that_ask_for_it() {
         .fails()
         .complains("btl faulty: panicked");
     (panicking()
-        .mca("btl_faulty_exclusivity", "65000")
+        .mca("btl_faulty_exclusivity", "65536")
         .c("loaded")
         .succeeds())
     .complains("goes on without btl faulty");
 }
 
-const BTL_ABI: &str = "mica/framework/src/abi/btl.rs";
+const BTL_ABI: &str = "framework/src/abi/btl.rs";
 
 #[test]
 fn a_plugin_from_before_the_optional_methods_still_works() {
@@ -197,6 +197,9 @@ fn a_plugin_from_before_the_optional_methods_still_works() {
         )
         .cut_block_after(BTL_ABI, "self.object.describe().into()\n    }")
         .build();
+    let bytes = std::fs::read(&plugin).unwrap();
+    let has_register = String::from_utf8_lossy(&bytes).contains("registering memory");
+    assert!(!has_register, "it was built with the present framework");
     // The report asks each module for its counters, which is one of the methods that it lacks.
     let job = job_with(&plugin, 2).mca("btl", "older").arg("--report");
     job.c("exchange").succeeds();
@@ -223,7 +226,7 @@ fn an_incompatible_plugin_is_refused_in_one_sentence() {
     let plugin = Draft::new("btl", "alien")
         .with_own_framework()
         .replace(
-            "mica/framework/src/btl.rs",
+            "framework/src/btl.rs",
             "pub latency: u32",
             "pub latency: u64",
         )

@@ -28,17 +28,17 @@ impl Draft {
         draft
     }
 
-    /// Gives the crate a copy of the framework to edit, in `mica/framework`.
+    /// Gives the crate a copy of the framework to edit, in `framework`.
     pub fn with_own_framework(mut self) -> Self {
         let prefix = mica().args(["info", "--path", "prefix"]).succeeds().stdout;
         let source = Path::new(prefix.trim_end()).join("share/mica/source");
-        self.read(&source, Path::new("mica"));
-        self.replace("Cargo.toml", source.to_str().unwrap(), "mica")
-            .replace(
-                "Cargo.toml",
-                "[workspace]",
-                "[workspace]\nexclude = ['mica']",
-            )
+        self.read(&source.join("framework"), Path::new("framework"));
+        // Cargo tells the copies apart only if they lie outside their crates' folders.
+        let copy = format!("../{}.mica", self.library);
+        let workspace = fs::read_to_string(source.join("Cargo.toml")).unwrap();
+        self.files
+            .insert(format!("{copy}/Cargo.toml").into(), workspace);
+        self.replace("Cargo.toml", source.to_str().unwrap(), &copy)
     }
 
     pub fn edit(mut self, file: &str, edit: impl FnOnce(&mut String)) -> Self {
@@ -78,7 +78,10 @@ impl Draft {
             text.push_str("[profile.dev]\ndebug = false\n")
         });
         for (path, text) in &self.files {
-            let path = folder.join(path);
+            let path = match path.starts_with("framework") {
+                true => workshop.join(format!("{}.mica", self.library)).join(path),
+                false => folder.join(path),
+            };
             if fs::read_to_string(&path).ok().as_ref() != Some(text) {
                 fs::create_dir_all(path.parent().unwrap()).unwrap();
                 fs::write(path, text).unwrap();

@@ -76,20 +76,15 @@ pub(crate) trait Driver: Sized {
 
     /// Demands that a module with nothing to do does not keep its host busy.
     fn rests(&mut self) -> Checked {
-        const MOST_ROUNDS: u32 = 500;
+        const ROUNDS: u32 = 100;
         self.pass(LULL)?;
-        let (end, mut rounds) = (Instant::now() + 2 * LULL, 0);
-        while Instant::now() < end {
-            if self.progress()? == 0 {
-                self.sleep(LULL);
-            }
-            rounds += 1;
+        let mut busy = 0;
+        for _ in 0..ROUNDS {
+            // Counted, not timed, so that a loaded machine changes nothing.
+            busy += u32::from(self.progress()? > 0 || self.sleep(DOZE / 2));
         }
-        let evidence = format_args!(
-            "with nothing to do, it ran {rounds} times in {:?}",
-            2 * LULL
-        );
-        Rule::Rest.demand(rounds <= MOST_ROUNDS, evidence)
+        let evidence = format_args!("with nothing to do, it cut {busy} of {ROUNDS} sleeps short");
+        Rule::Rest.demand(busy <= ROUNDS / 2, evidence)
     }
 
     /// One sleep. Returns false if it was `limit` that ended it.
