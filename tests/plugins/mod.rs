@@ -200,9 +200,12 @@ fn a_plugin_from_before_the_optional_methods_still_works() {
     let bytes = std::fs::read(&plugin).unwrap();
     let has_register = String::from_utf8_lossy(&bytes).contains("registering memory");
     assert!(!has_register, "it was built with the present framework");
-    // The report asks each module for its counters, which is one of the methods that it lacks.
-    let job = job_with(&plugin, 2).mca("btl", "older").arg("--report");
-    job.c("exchange").succeeds();
+    // This check calls `counters`, which is one of the methods that it lacks.
+    check(&plugin).args(["--only", "first"]).succeeds();
+    job_with(&plugin, 2)
+        .mca("btl", "older")
+        .c("exchange")
+        .succeeds();
 }
 
 #[test]

@@ -56,7 +56,13 @@ fn first(rig: &Rig) -> Checked {
     if rig.sends() {
         end.connect()?;
     }
-    one_way(&mut end, rig, &[8])
+    one_way(&mut end, rig, &[8])?;
+    let counters = watched("counters", || end.module().counters());
+    let are_its_own = counters.iter().all(|one| one.peer == PeerId::ANY);
+    Rule::Claims.demand(
+        are_its_own,
+        "its counters name a peer, which only the mtl's may",
+    )
 }
 
 fn sizes(rig: &Rig) -> Checked {
