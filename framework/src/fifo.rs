@@ -100,6 +100,9 @@ pub trait Writer: Send + 'static {
     /// Reserves, fills and commits one entry.
     fn push(&mut self, header: Header, payload: &[u8]) -> Pushed;
 
+    /// A hint that an entry may follow within some tens of nanoseconds.
+    fn prepare(&mut self) {}
+
     /// Asks to be woken when the entry that was last refused may fit.
     fn arm(&mut self) -> Armed {
         Armed::Polled

@@ -108,6 +108,12 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> Writer
         }
     }
 
+    /// The reader is polling the cell, and taking its line back is half of the latency.
+    #[inline]
+    fn prepare(&mut self) {
+        self.entries.prepare(self.layout.cell(self.at));
+    }
+
     fn arm(&mut self) -> Armed {
         self.flags.raise(&mut self.entries);
         Flags::<WAKES>::verdict(self.is_closed(), self.reserve(self.refused).is_some())

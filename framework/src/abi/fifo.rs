@@ -17,9 +17,16 @@ pub trait RawWriter: Send {
     fn disarm(&mut self);
     #[sabi(last_prefix_field)]
     fn close(&mut self) -> bool;
+
+    fn prepare(&mut self) {}
 }
 
 impl<T: Writer> RawWriter for Edge<T> {
+    #[inline]
+    fn prepare(&mut self) {
+        self.call(T::prepare);
+    }
+
     fn max_payload(&self) -> usize {
         self.ask(T::max_payload).unwrap_or(0)
     }
@@ -96,6 +103,11 @@ impl WriterModule {
     #[inline]
     pub fn push(&mut self, header: Header, payload: &[u8]) -> Pushed {
         self.0.push(header, payload.into())
+    }
+
+    #[inline]
+    pub fn prepare(&mut self) {
+        self.0.prepare();
     }
 
     pub fn arm(&mut self) -> Armed {

@@ -56,7 +56,11 @@ impl Inbound {
 
     /// Delivers from the busy fifos, and returns how many entries that was.
     #[inline(always)]
-    pub fn poll(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
+    pub fn poll(
+        &mut self,
+        inbox: &mut Inbox<'_>,
+        mut heard_from: impl FnMut(PeerId),
+    ) -> Result<usize> {
         if self.board.has_marks(self.channels.capacity()) {
             self.rouse_marked();
         }
@@ -71,6 +75,7 @@ impl Inbound {
             if let Some(drained) = drains.find(|drained| drained.entries > 0 || drained.corrupt) {
                 entries += drained.entries as usize;
                 source.idle_looks = 0;
+                heard_from(source.peer);
                 if drained.wake_peer || drained.corrupt {
                     follow_up(drained, source.peer, &self.channels[source.slot].link)?;
                 }

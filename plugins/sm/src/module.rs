@@ -64,7 +64,10 @@ impl Btl for Sm {
 
     #[inline(always)]
     fn progress(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
-        let entries = self.inbound.poll(inbox)?;
+        // A message is often answered at once, and the way up and down again hides a cache miss.
+        let entries = self
+            .inbound
+            .poll(inbox, |peer| self.outbound.prepare(peer))?;
         match self.sockets.are_due(entries == 0) {
             true => Ok(entries + self.serve_sockets(inbox)?),
             false => Ok(entries),
@@ -132,7 +135,7 @@ impl Sm {
         }
         // A fifo that is new or roused has entries, which the caller should get in this round.
         Ok(if events > 0 {
-            events + self.inbound.poll(inbox)?
+            events + self.inbound.poll(inbox, |_| ())?
         } else {
             0
         })

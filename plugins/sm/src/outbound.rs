@@ -138,6 +138,13 @@ impl Outbound {
         }
     }
 
+    #[inline]
+    pub fn prepare(&mut self, to: PeerId) {
+        if let Some(channel) = self.channels.get_mut(to) {
+            channel.writer.prepare();
+        }
+    }
+
     /// Reads what the peer has sent back on the link. False if it has closed.
     pub fn read_link(&mut self, peer: PeerId) -> Result<bool> {
         let Some(channel) = self.channels.get_mut(peer) else {
