@@ -126,3 +126,17 @@ fn check_key(key: &str) -> Result<()> {
     }
     Ok(())
 }
+
+/// Finds the node map the slow way, for a placement that the launcher has not described.
+/// It has a barrier, so either every rank calls it or none does.
+fn compare_hosts(launcher: &mut dyn Launcher) -> Result<NodeMap> {
+    const KEY: &str = "launch.host";
+    // Two machines may have been given the same name.
+    let mut host = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    host.extend(rustix::system::uname().nodename().to_bytes());
+    launcher.publish(KEY, &host)?;
+    launcher.begin_barrier()?;
+    launcher.end_barrier()?;
+    let hosts = (0..launcher.size()).map(|rank| launcher.fetch(rank, KEY));
+    Ok(NodeMap::from_hosts(hosts.collect::<Result<Vec<_>>>()?))
+}

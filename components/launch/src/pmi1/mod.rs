@@ -79,19 +79,9 @@ impl Pmi1 {
         let nodes = mapping.and_then(|text| mapping::parse(&text, size));
         client.nodes = match nodes.filter(|nodes| mapping::is_credible(nodes, size)) {
             Some(nodes) => nodes,
-            None => client.compare_host_names()?,
+            None => crate::compare_hosts(&mut client)?,
         };
         Ok(client)
-    }
-
-    /// Finds the node map the slow way, for a placement that the launcher could not describe.
-    fn compare_host_names(&mut self) -> Result<NodeMap> {
-        const KEY: &str = "launch.host";
-        self.publish(KEY, rustix::system::uname().nodename().to_bytes())?;
-        self.begin_barrier()?;
-        self.end_barrier()?;
-        let hosts: Result<Vec<_>> = (0..self.size).map(|rank| self.fetch(rank, KEY)).collect();
-        Ok(NodeMap::from_hosts(hosts?))
     }
 
     fn put(&mut self, key: &str, value: &str) -> Result<()> {

@@ -35,15 +35,32 @@ struct Pmix {
 
 impl Pmix {
     fn start(session: Session) -> Result<Self> {
-        let size = required(&session, WHOLE_JOB, c"pmix.job.size")?;
-        Ok(Self {
+        let size = number(&session, WHOLE_JOB, c"pmix.job.size")?;
+        let size = size.ok_or_else(|| Error::Protocol("it gives no job size".to_owned()))?;
+        let mut client = Self {
             size,
             app_number: crate::app_number(number(&session, session.rank(), c"pmix.appnum")?),
             universe_size: number(&session, WHOLE_JOB, c"pmix.univ.size")?,
-            nodes: node_map(&session, size)?,
+            nodes: NodeMap::one_node(size),
             session,
             barrier: None,
-        })
+        };
+        if number(&client.session, WHOLE_JOB, c"pmix.local.size")? != Some(size) {
+            client.nodes = match client.described_nodes()? {
+                Some(nodes) => nodes,
+                // Not each rank's `pmix.nodeid`: Slurm and Open MPI 4 do not give it for other hosts.
+                None => crate::compare_hosts(&mut client)?,
+            };
+        }
+        Ok(client)
+    }
+
+    fn described_nodes(&self) -> Result<Option<NodeMap>> {
+        let Some(Value::Text(text)) = self.session.get(WHOLE_JOB, c"pmix.anlmap", Search::Here)?
+        else {
+            return Ok(None);
+        };
+        Ok(mapping::parse(&text, self.size).filter(|it| mapping::is_credible(it, self.size)))
     }
 }
 
@@ -52,25 +69,6 @@ fn number(session: &Session, rank: u32, key: &CStr) -> Result<Option<u32>> {
         Some(Value::Number(number)) => Ok(Some(number)),
         _ => Ok(None),
     }
-}
-
-fn required(session: &Session, rank: u32, key: &CStr) -> Result<u32> {
-    number(session, rank, key)?.ok_or_else(|| Error::Protocol(format!("it gives no {key:?}")))
-}
-
-/// Tries the descriptions that are the same size for any job, before it asks about each rank.
-fn node_map(session: &Session, size: u32) -> Result<NodeMap> {
-    if number(session, WHOLE_JOB, c"pmix.local.size")? == Some(size) {
-        return Ok(NodeMap::one_node(size));
-    }
-    if let Some(Value::Text(text)) = session.get(WHOLE_JOB, c"pmix.anlmap", Search::Here)?
-        && let Some(nodes) = mapping::parse(&text, size)
-        && mapping::is_credible(&nodes, size)
-    {
-        return Ok(nodes);
-    }
-    let nodes = (0..size).map(|rank| required(session, rank, c"pmix.nodeid"));
-    Ok(NodeMap::from_hosts(nodes.collect::<Result<Vec<_>>>()?))
 }
 
 impl Launcher for Pmix {
