@@ -30,8 +30,9 @@ class PrefixHook(BuildHookInterface):
                 command.write_text(ALIAS.format(name=shlex.quote(command.name)))
                 command.chmod(0o755)
             build_data["shared_scripts"][str(command)] = command.name
-        for folder in ("etc", "include", "lib", "share"):
-            build_data["shared_data"][str(prefix / folder)] = folder
+        for path in prefix.rglob("*"):
+            if path.is_file() and path.parent != prefix / "bin":
+                build_data["shared_data"][str(path)] = str(path.relative_to(prefix))
         build_data["pure_python"] = False
         build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")
 
