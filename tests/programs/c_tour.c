@@ -137,6 +137,13 @@ static void collectives(void) {
     MPI_Iallgatherv_c(&rank, 1, MPI_INT, all, counts, places, MPI_INT, world, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     for (int i = 0; i < size; i++) EXPECT(all[i] == size - 1 - i);
+
+    /* Strictly an error, but one that MPICH allows and programs make. */
+    if (rank > 0) MPI_Barrier(world);
+    MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_LONG, MPI_MIN, world, &request);
+    if (rank == 0) MPI_Barrier(world);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    EXPECT(value == 10);
 }
 
 static int deleted;

@@ -47,7 +47,7 @@ pub(crate) fn allgather_bytes(
     comm: &Communicator,
     mut mine: Vec<u8>,
 ) -> impl Future<Output = Result<Vec<u8>>> + Send + use<> {
-    let (comm, tags) = (comm.clone(), Tags::take(comm));
+    let (comm, tags) = (comm.clone(), Tags::take(comm, false));
     async move {
         let (team, each) = (Team::new(&comm, tags), mine.len());
         let mut all = vec![0; each * team.size];

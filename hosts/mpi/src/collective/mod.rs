@@ -71,7 +71,7 @@ impl Communicator {
     #[inline]
     pub unsafe fn run(&self, collective: &impl Collective) -> Result<()> {
         collective.check(self)?;
-        let team = Team::new(self, Tags::take(self));
+        let team = Team::new(self, Tags::take(self, true));
         // SAFETY: passed on from the caller.
         let future = pin!(unsafe { collective.perform(&team) });
         self.engine().block_on(future)
@@ -94,7 +94,11 @@ impl Communicator {
     /// order; they may then start their plans in any order.
     pub fn prepare<C: Collective>(&self, collective: C) -> Result<Plan<C>> {
         collective.check(self)?;
-        Ok(Plan(Arc::new((self.clone(), Tags::take(self), collective))))
+        Ok(Plan(Arc::new((
+            self.clone(),
+            Tags::take(self, false),
+            collective,
+        ))))
     }
 }
 

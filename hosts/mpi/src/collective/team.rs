@@ -20,10 +20,10 @@ pub struct Tags {
 
 impl Tags {
     #[inline]
-    pub(super) fn take(comm: &Communicator) -> Self {
-        let own = comm.next_collective_tag();
+    pub(super) fn take(comm: &Communicator, is_blocking: bool) -> Self {
+        let own = comm.next_collective_tag(is_blocking);
         let local = if comm.is_inter() {
-            comm.local().next_collective_tag()
+            comm.local().next_collective_tag(is_blocking)
         } else {
             own
         };

@@ -45,6 +45,7 @@ struct Inner {
     local: Option<Communicator>,
     max_tag: Tag,
     next_tag: AtomicI32,
+    next_blocking_tag: AtomicI32,
     collective: collective::State,
     topology: Option<Topology>,
     send_buffer: SendBuffer,
@@ -80,6 +81,7 @@ impl Communicator {
             local,
             max_tag: shared.engine.caps().max_tag,
             next_tag: AtomicI32::new(0),
+            next_blocking_tag: AtomicI32::new(2),
             collective: collective::State::default(),
             topology,
             send_buffer: SendBuffer::default(),
@@ -251,12 +253,23 @@ impl Communicator {
 
     /// The tag of the next collective call, which has the one after it too. Take it when the call
     /// is made, so that all members count alike.
+    ///
+    /// Blocking calls count apart from the others. Some programs start a nonblocking collective
+    /// before a barrier on one rank and after it on another, which MPICH allows.
     #[inline]
-    pub(crate) fn next_collective_tag(&self) -> Tag {
+    pub(crate) fn next_collective_tag(&self, is_blocking: bool) -> Tag {
+        let counter = match is_blocking {
+            true => &self.0.next_blocking_tag,
+            false => &self.0.next_tag,
+        };
         // Collective calls on one communicator are ordered, so this needs no atomic increment.
-        let tag = self.0.next_tag.load(Ordering::Relaxed);
-        let next = if tag < self.0.max_tag - 2 { tag + 2 } else { 0 };
-        self.0.next_tag.store(next, Ordering::Relaxed);
+        let tag = counter.load(Ordering::Relaxed);
+        let next = if tag < self.0.max_tag - 4 {
+            tag + 4
+        } else {
+            tag % 4
+        };
+        counter.store(next, Ordering::Relaxed);
         tag
     }
 

@@ -71,11 +71,9 @@ pub fn finalized(flag: IntPtr) -> Result {
 }
 
 pub fn abort(_comm: Handle<Comm>, code: Int) -> Result {
-    let rank = process::universe().map(|universe| universe.world().rank());
-    let who = rank.map_or("a rank".to_owned(), |rank| format!("rank {rank}"));
     process::abort(
         code.int(),
-        &format!("{who} called MPI_Abort with code {}", code.value),
+        &format!("MPI_Abort was called with code {}", code.value),
     )
 }
 
