@@ -204,6 +204,13 @@ pub trait Btl: Send + Sized + 'static {
     fn counters(&self) -> Vec<Counter> {
         Vec::new()
     }
+
+    /// Like [`send`](Self::send), for a payload that stays unchanged for as long as the peer needs
+    /// it. A module may then give the kernel its pages instead of a copy. It must not keep the
+    /// slice, which may be unmapped as soon as the peer has the bytes or is lost.
+    fn lend(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
+        self.send(to, header, payload)
+    }
 }
 
 /// The other side of an [`Inbox`]: what an mtl implements to use btls. The methods are documented

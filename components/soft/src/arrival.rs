@@ -23,12 +23,22 @@ impl Receiver for State {
     }
 
     fn landing(&mut self, from: PeerId, header: Header, len: usize) -> Option<&mut [u8]> {
-        (wire::kind(header)? == Kind::Data)
-            .then(|| self.rendezvous.landing(from, Data::parse(header), len))?
+        match wire::kind(header)? {
+            Kind::Data => self.rendezvous.landing(from, Data::parse(header), len),
+            Kind::Lent => self.claim(from, header)?.bytes_mut()?.get_mut(..len),
+            _ => None,
+        }
     }
 
     fn landed(&mut self, from: PeerId, header: Header, len: usize) {
-        self.on_data(from, Data::parse(header), len, None);
+        if wire::kind(header) == Some(Kind::Data) {
+            return self.on_data(from, Data::parse(header), len, None);
+        }
+        let peer = self.peers.get_or_insert_with(from, PeerState::default);
+        if peer.channel.admit(Stamp::parse(header), &mut self.store) {
+            self.on_lent(wire::envelope(from, header.1), len, None);
+            self.after_numbered(from);
+        }
     }
 
     fn transferred(&mut self, token: u64, outcome: Result<()>) {
@@ -58,15 +68,20 @@ impl State {
             }
             _ => {
                 self.on_numbered(from, header, payload);
-                while self.peer(from).channel.has_early()
-                    && let Some((header, payload)) = self.peer(from).channel.take_next_early()
-                {
-                    self.on_numbered(from, header, &payload);
-                }
-                if self.peer(from).channel.owes_confirmation() {
-                    self.enlist(from);
-                }
+                self.after_numbered(from);
             }
+        }
+    }
+
+    /// Handles the frames whose turn has now come.
+    fn after_numbered(&mut self, from: PeerId) {
+        while self.peer(from).channel.has_early()
+            && let Some((header, payload)) = self.peer(from).channel.take_next_early()
+        {
+            self.on_numbered(from, header, &payload);
+        }
+        if self.peer(from).channel.owes_confirmation() {
+            self.enlist(from);
         }
     }
 
@@ -88,6 +103,7 @@ impl State {
         let only_word = || wire::words(payload).map(|[word]| word);
         match wire::kind(header)? {
             Kind::Eager => self.on_eager(envelope, payload),
+            Kind::Lent => self.on_lent(envelope, payload.len(), Some(payload)),
             Kind::Begin => self.on_begin(
                 envelope,
                 only_word().filter(|&len| len <= LARGEST_WINDOW as u64)? as usize,

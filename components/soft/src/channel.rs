@@ -8,6 +8,7 @@ use std::collections::{HashMap, VecDeque};
 
 use mica_framework::btl::Module;
 use mica_framework::btl::prelude::*;
+use mica_framework::mtl::Outgoing;
 
 use crate::routes::{Protocol, Route};
 use crate::store::{Store, Stored};
@@ -15,6 +16,13 @@ use crate::wire::{Kind, Number, Stamp};
 
 /// A peer that keeps its frames is told after this many, if nothing else has gone its way.
 const FRAMES_PER_CONFIRMATION: u32 = 1024;
+
+/// The payload of a frame that may have to be sent again.
+enum Kept {
+    Copy(Stored),
+    /// The send's own buffer.
+    Lent(Outgoing),
+}
 
 #[derive(Default)]
 pub struct Channel {
@@ -30,7 +38,7 @@ pub struct Channel {
     next: Number,
     confirmed: Number,
     /// If frames are kept, those from `confirmed` up to `next`.
-    kept: VecDeque<(Header, Stored)>,
+    kept: VecDeque<(Header, Kept)>,
     /// How many of the last of them must be sent again.
     to_repeat: usize,
     /// The number after the last `Query`.
@@ -90,9 +98,29 @@ impl Channel {
         is_sent
     }
 
+    /// Sends a contiguous message as the next frame, and completes the send when that is confirmed.
+    /// Without room, it gives the send back.
+    pub fn lend(&mut self, wire: Wire<'_>, word: u64, send: Outgoing) -> Result<(), Outgoing> {
+        let header = self.stamp().emit(Kind::Lent, word);
+        let payload = send.bytes().unwrap_or_default();
+        let is_sent = match wire.modules[self.lane().module].lend(wire.to, header, payload) {
+            Sent::Yes => true,
+            Sent::Full => false,
+            Sent::Connecting => self.change_lane(wire.modules, wire.to, header, payload),
+        };
+        if !is_sent {
+            return Err(send);
+        }
+        self.lane().count(Protocol::Eager, 1, send.size());
+        self.kept.push_back((header, Kept::Lent(send)));
+        (self.next, self.unconfirmed) = (self.next.next(), 0);
+        Ok(())
+    }
+
     #[inline(never)]
     fn keep(&mut self, store: &mut Store, header: Header, payload: &[u8]) {
-        self.kept.push_back((header, store.keep(payload)));
+        self.kept
+            .push_back((header, Kept::Copy(store.keep(payload))));
         self.unconfirmed = 0;
     }
 
@@ -146,8 +174,12 @@ impl Channel {
     pub fn catch_up(&mut self, wire: Wire<'_>) -> bool {
         while self.to_repeat > 0 {
             let kept = std::mem::take(&mut self.kept);
-            let (header, stored) = &kept[kept.len() - self.to_repeat];
-            let is_sent = self.transmit(wire.modules, wire.to, *header, wire.store.bytes(stored));
+            let (header, payload) = &kept[kept.len() - self.to_repeat];
+            let payload = match payload {
+                Kept::Copy(stored) => wire.store.bytes(stored),
+                Kept::Lent(send) => send.bytes().unwrap_or_default(),
+            };
+            let is_sent = self.transmit(wire.modules, wire.to, *header, payload);
             self.kept = kept;
             if !is_sent {
                 return false;
@@ -179,6 +211,10 @@ impl Channel {
             .is_some()
     }
 
+    pub fn is_next(&self, header: Header) -> bool {
+        Stamp::parse(header).number == self.expected
+    }
+
     /// Notes a frame's confirmation, and says whether the frame is the next in order.
     #[inline(always)]
     pub fn admit(&mut self, stamp: Stamp, store: &mut Store) -> bool {
@@ -198,16 +234,20 @@ impl Channel {
         {
             self.confirmed = confirmed;
             if !self.kept.is_empty() {
-                self.release(count, store);
+                self.release(count, store, Outgoing::complete);
             }
         }
     }
 
+    /// Lets go of the oldest kept frames. `finish` ends the sends that lent theirs.
     #[inline(never)]
-    pub fn release(&mut self, count: usize, store: &mut Store) {
-        self.kept
-            .drain(..count.min(self.kept.len()))
-            .for_each(|(_, stored)| store.release(stored));
+    pub fn release(&mut self, count: usize, store: &mut Store, finish: impl Fn(Outgoing)) {
+        for (_, payload) in self.kept.drain(..count.min(self.kept.len())) {
+            match payload {
+                Kept::Copy(stored) => store.release(stored),
+                Kept::Lent(send) => finish(send),
+            }
+        }
         self.to_repeat = self.to_repeat.min(self.kept.len());
     }
 

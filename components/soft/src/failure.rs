@@ -92,7 +92,11 @@ impl State {
             return;
         };
         state.controls = Default::default();
-        state.channel.release(usize::MAX, &mut self.store);
+        let fail = |send: Outgoing| send.fail(cause.clone());
+        state.channel.release(usize::MAX, &mut self.store, fail);
+        if let Some(receive) = state.claimed.take() {
+            receive.fail(cause);
+        }
         if let Some(Place::Held(stored)) = state.assembly.take().map(|assembly| assembly.place) {
             self.store.release(stored);
         }

@@ -21,6 +21,10 @@ pub struct Config {
     /// get, split between a get and a put, or whichever has been fastest.
     #[param(default = "fastest", choices = ["fastest", "fragments", "get", "split"], level = 5)]
     pub large_messages: String,
+    /// Over a link that can break, an eager message of this size or more is not copied: its send
+    /// ends when the receiving process has it, matched or not.
+    #[param(default = "64KiB", level = 5)]
+    pub lend_from: Size,
 }
 
 impl Config {

@@ -1,11 +1,12 @@
 //! Matching messages with receives, and returning the budget that they used.
 
+use mica_framework::btl::Header;
 use mica_framework::mtl::prelude::*;
 
 use crate::matching::{Body, Message};
 use crate::state::State;
 use crate::store::{self, Stored};
-use crate::wire::{Kind, Offer, Words};
+use crate::wire::{self, Kind, Offer, Words};
 
 /// An eager message whose pieces are arriving. Nothing from its sender can overtake it, so one
 /// that has no receive yet is matched only when it is whole.
@@ -85,6 +86,33 @@ impl State {
                 self.free(envelope.peer, message.len());
             }
             None => self.hold_copy(envelope.context, envelope.peer, envelope.tag, message),
+        }
+    }
+
+    /// Matches a `Lent` frame that has begun to arrive, if its turn has come. The receive stays
+    /// claimed if the link breaks, as the frame then comes again.
+    pub fn claim(&mut self, from: PeerId, header: Header) -> Option<&mut Incoming> {
+        let peer = self.peers.get_mut(from)?;
+        if peer.failure.is_some() || !peer.channel.is_next(header) {
+            return None;
+        }
+        if peer.claimed.is_none() {
+            peer.claimed = self.posted.take_match(&wire::envelope(from, header.1));
+        }
+        peer.claimed.as_mut()
+    }
+
+    /// A `Lent` frame has come: with its `message`, or straight into the claimed receive.
+    pub fn on_lent(&mut self, envelope: Envelope, len: usize, message: Option<&[u8]>) {
+        let peer = self.peer(envelope.peer);
+        peer.channel.confirm_soon();
+        match peer.claimed.take() {
+            Some(mut receive) => {
+                receive.write(0, message.unwrap_or_default());
+                receive.complete(envelope.peer, envelope.tag, len);
+                self.free(envelope.peer, len);
+            }
+            None => self.on_eager(envelope, message.unwrap_or_default()),
         }
     }
 

@@ -175,10 +175,11 @@ impl State {
         while self.stream_fragment(modules, to) {
             *steps += 1;
         }
-        let peer = self.peer(to);
+        let peer = self.peers.get_or_insert_with(to, PeerState::default);
         if peer.sends.is_empty() && peer.controls.is_empty() && peer.refusal(to).is_none() {
             let whole = piece_size(&peer.channel.lane().caps, 0).min(peer.channel.max_payload);
-            peer.express_below = whole.min(peer.eager_limit) + 1;
+            let lent = self.lend_from.filter(|_| peer.channel.keeps_frames);
+            peer.express_below = (whole.min(peer.eager_limit) + 1).min(lent.unwrap_or(usize::MAX));
         }
         peer.sends.is_empty() && peer.streams.is_empty() && peer.controls.is_empty()
     }
@@ -199,6 +200,13 @@ impl State {
             Some(offset) => (Kind::Piece, offset..len.min(offset + piece)),
             None if send.mode() == SendMode::Synchronous || !is_eager(len) => {
                 return self.offer_first(modules, to);
+            }
+            None if len <= piece
+                && peer.channel.keeps_frames
+                && self.lend_from.is_some_and(|least| len >= least)
+                && send.bytes().is_some() =>
+            {
+                return self.lend_first(modules, to, word);
             }
             None if len <= piece => (Kind::Eager, 0..len),
             None => (Kind::Begin, 0..0),
@@ -228,6 +236,21 @@ impl State {
             send.complete();
         }
         true
+    }
+
+    /// Sends the peer's oldest queued send straight from its buffer, if there is room.
+    fn lend_first(&mut self, modules: &mut [Module], to: PeerId, word: u64) -> bool {
+        let Some(peer) = self.peers.get_mut(to) else {
+            return false;
+        };
+        let Some(send) = peer.sends.pop_front() else {
+            return false;
+        };
+        let (cost, store) = (store::cost(send.size()), &mut self.store);
+        let lent = peer.channel.lend(Wire { to, modules, store }, word, send);
+        lent.map(|()| peer.spent += cost)
+            .map_err(|send| peer.sends.push_front(send))
+            .is_ok()
     }
 
     /// Cancels a send that has not left, or asks the receiver to give its offer back.

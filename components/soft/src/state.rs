@@ -20,6 +20,9 @@ pub struct State {
     pub passed_over: String,
     /// See [`Config::window`].
     pub window: usize,
+    /// See [`Config::lend_from`]. `None` where peers can be removed, which would end a send while
+    /// its pages are still on their way.
+    pub lend_from: Option<usize>,
     pub peers: PeerMap<PeerState>,
     /// The peers that have something to send.
     pub backlog: Vec<PeerId>,
@@ -69,6 +72,8 @@ pub struct PeerState {
     pub streams: VecDeque<Stream>,
     /// The eager message whose pieces are arriving.
     pub assembly: Option<Assembly>,
+    /// The receive that the next frame, a `Lent` one, has matched while it is still arriving.
+    pub claimed: Option<Incoming>,
 
     /// The size from which put and get are tried; `None` without them, or once they have failed.
     pub direct_from: Option<usize>,
@@ -106,6 +111,7 @@ impl State {
             host: host.clone(),
             passed_over,
             window: config.window(host.job()),
+            lend_from: (!host.job().is_open).then_some(config.lend_from.0),
             peers: PeerMap::default(),
             backlog: Vec::new(),
             has_failures: false,

@@ -44,13 +44,15 @@ pub enum Kind {
     Query,
     Confirm,
     Data,
+    /// As `Eager`, but the send ends only when the frame is confirmed, so that is done at once.
+    Lent,
 }
 
-const KINDS: [Kind; 14] = {
+const KINDS: [Kind; 15] = {
     use Kind::*;
     [
         Eager, Begin, Piece, Offer, Accept, Placed, Done, Withdraw, Withdrawn, Removal, Credit,
-        Query, Confirm, Data,
+        Query, Confirm, Data, Lent,
     ]
 };
 const KEPT: u64 = 0x80;

@@ -34,6 +34,9 @@ pub trait RawBtl: Send {
     fn counters(&self) -> RVec<Counter> {
         RVec::new()
     }
+    fn lend(&mut self, to: PeerId, header: Header, payload: RSlice<'_, u8>) -> Sent {
+        self.send(to, header, payload)
+    }
 }
 
 impl<T: Btl> RawBtl for Edge<T> {
@@ -97,6 +100,11 @@ impl<T: Btl> RawBtl for Edge<T> {
 
     fn counters(&self) -> RVec<Counter> {
         self.ask(T::counters).unwrap_or_default().into()
+    }
+
+    fn lend(&mut self, to: PeerId, header: Header, payload: RSlice<'_, u8>) -> Sent {
+        self.call(|btl| btl.lend(to, header, payload.as_slice()))
+            .unwrap_or(Sent::Full)
     }
 }
 
@@ -172,6 +180,10 @@ impl Module {
     #[inline]
     pub fn send(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
         self.object.send(to, header, payload.into())
+    }
+
+    pub fn lend(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
+        self.object.lend(to, header, payload.into())
     }
 
     #[inline]

@@ -8,12 +8,13 @@ use mica_framework::{Error, ErrorKind, PeerId, Result, tracing};
 use rustix::event::epoll::EventFlags;
 use socket2::Socket;
 
+use crate::burst::Burst;
 use crate::dial::{Dialer, Path};
 use crate::module::Tcp;
 use crate::poller::Token;
 use crate::reader::Reader;
 use crate::wire::{Callee, Hello, Kind};
-use crate::writer::{Burst, Writer};
+use crate::writer::Writer;
 
 /// What a module knows of one peer.
 #[derive(Default)]
@@ -198,7 +199,7 @@ impl Tcp {
 
     /// Has epoll watch for room exactly while the writer waits for it.
     #[inline]
-    fn watch_room(&mut self, key: usize) {
+    pub fn watch_room(&mut self, key: usize) {
         let connection = &mut self.connections[key];
         if connection.awaits_room == connection.writer.is_blocked() {
             return;

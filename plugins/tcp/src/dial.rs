@@ -88,7 +88,7 @@ impl Tcp {
             Err(error) if socket::is_out_of_descriptors(&error) => {
                 return match self.door.drop_oldest(&self.poller) {
                     true => self.attempt(peer),
-                    false => Err(self.shortage(error)),
+                    false => Err(self.shortage("socket", error)),
                 };
             }
             Err(error) => {

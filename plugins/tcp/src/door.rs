@@ -80,14 +80,13 @@ impl Door {
         for index in 0..self.listeners.len() {
             for _ in 0..ACCEPTS_A_TURN {
                 let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-                let accept = || Ok(accept_with(&self.listeners[index].0, flags)?);
-                match socket::with_descriptor(accept) {
+                match accept_with(&self.listeners[index].0, flags) {
                     Ok(socket) => keys.push(self.hold(socket.into(), poller)?),
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                    Err(Errno::AGAIN) => break,
                     // Those just taken in may be members, so they are heard before any is dropped.
-                    Err(error) if is_shortage(&error) && !keys.is_empty() => return Ok(keys),
-                    Err(error) if is_shortage(&error) && !self.drop_oldest(poller) => {
-                        return Err(error);
+                    Err(error) if is_shortage(error) && !keys.is_empty() => return Ok(keys),
+                    Err(error) if is_shortage(error) && !self.drop_oldest(poller) => {
+                        return Err(error.into());
                     }
                     // `accept` also passes on the errors of a connection that broke in the queue.
                     Err(_) => {}
@@ -162,7 +161,6 @@ fn listen(address: SocketAddr, config: &Config) -> io::Result<(Socket, SocketAdd
     Ok((socket, bound))
 }
 
-fn is_shortage(error: &io::Error) -> bool {
-    let shortages = [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM];
-    Errno::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
+fn is_shortage(error: Errno) -> bool {
+    [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM].contains(&error)
 }

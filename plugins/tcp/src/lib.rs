@@ -14,6 +14,7 @@
 //!
 //! The kernel answers keep-alive probes, so a rank that computes is never taken for dead.
 
+mod burst;
 mod connections;
 mod dial;
 mod door;
@@ -22,6 +23,7 @@ mod params;
 mod poller;
 mod reader;
 mod socket;
+mod splice;
 #[cfg(test)]
 mod tests;
 mod wire;

@@ -6,25 +6,27 @@ use std::time::{Duration, Instant};
 
 use mica_framework::av;
 use mica_framework::btl::prelude::*;
+use mica_framework::descriptors::Need;
 use mica_ip::{Interface, Network};
 use rustix::event::epoll::EventFlags;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use slab::Slab;
 
+use crate::burst::{self, ACK_DELAY};
 use crate::connections::{Connection, Remote, Stage, Standing};
 use crate::dial::Path;
 use crate::door::Door;
 use crate::params::Config;
 use crate::poller::{Pace, Poller, Token};
 use crate::wire::Kind;
-use crate::{reader, socket, writer};
+use crate::{reader, writer};
 
-/// How long a burst may pause before the reader acknowledges it. Sooner makes for small packets.
-const ACK_DELAY: Duration = Duration::from_micros(50);
 /// How long a closing module waits for its sockets to take the last bytes.
 const LINGER: Duration = Duration::from_secs(1);
 /// Mbit/s of an interface whose driver gives no speed.
 const UNKNOWN_SPEED: u32 = 1000;
+/// Without a launcher the number of peers is not known.
+const ASSUMED_PEERS: u32 = 512;
 
 /// One link of one interface. The `impl` blocks in `dial` and `connections` share its fields.
 pub struct Tcp {
@@ -36,6 +38,7 @@ pub struct Tcp {
     interface: usize,
     link: u8,
 
+    descriptors: Need,
     pub av: av::Module,
     pub door: Door,
     pub poller: Poller,
@@ -71,12 +74,18 @@ impl Btl for Tcp {
 
     fn open(config: &Config, host: &Host) -> Result<Vec<Self>> {
         let network = Arc::new(Network::discover("tcp", &config.ip, host.job())?);
-        socket::reserve_descriptors(most_sockets(host, config, &network));
+        let descriptors = Need::reserve(most_sockets(host, config, &network));
         let mut modules = Vec::new();
         for interface in 0..network.interfaces.len() {
             for link in 0..config.links {
                 let index = modules.len() as u16;
-                let module = Self::new(host, config, &network, (index, interface, link))?;
+                let module = Self::new(
+                    host,
+                    config,
+                    &network,
+                    descriptors,
+                    (index, interface, link),
+                )?;
                 if module.door.addresses().next().is_some() {
                     modules.push(module);
                 }
@@ -140,7 +149,12 @@ impl Btl for Tcp {
                 is_proven: peer.is_local || proven.contains(&route.target),
             });
         }
-        self.remote(peer.id).name = peer.name;
+        let remote = self.remote(peer.id);
+        remote.name = peer.name;
+        // It was lost on the one path that its own call showed. These may be better.
+        if matches!(remote.standing, Standing::Lost) {
+            remote.standing = Standing::Present;
+        }
         self.set_paths(peer.id, paths)
     }
 
@@ -155,11 +169,44 @@ impl Btl for Tcp {
         if connection.stage != Stage::Open || !self.write(key, (kind, header), payload) {
             return Sent::Full;
         }
-        let Connection { socket, burst, .. } = &mut self.connections[key];
-        if self.config.coalesce && burst.written(socket, kind, self.turn) {
-            self.bursting.push(key);
+        let Connection {
+            socket,
+            burst,
+            reader,
+            ..
+        } = &mut self.connections[key];
+        if !burst.is_on() {
+            // The frame has left at once, with the acknowledgement in it.
+            if std::mem::take(&mut reader.owes_ack) {
+                self.unacknowledged.retain(|&other| other != key);
+            }
+            if kind == Kind::Burst {
+                self.bursting.push(key);
+            }
+        }
+        if self.config.coalesce {
+            burst.written(socket, kind, self.turn);
         }
         Sent::Yes
+    }
+
+    fn lend(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
+        let Some(key) = self.sending(to).or_else(|| self.open_way(to)) else {
+            return Sent::Connecting;
+        };
+        self.pace.sent(key);
+        let Connection {
+            socket,
+            writer,
+            burst,
+            stage,
+            ..
+        } = &mut self.connections[key];
+        let is_taken =
+            *stage == Stage::Open && writer.lend(socket, &mut self.outgoing, header, payload);
+        burst.end(socket);
+        self.watch_room(key);
+        if is_taken { Sent::Yes } else { Sent::Full }
     }
 
     #[inline]
@@ -208,9 +255,10 @@ impl Tcp {
         host: &Host,
         config: &Config,
         network: &Arc<Network>,
+        descriptors: Need,
         (index, interface, link): (u16, usize, u8),
     ) -> Result<Self> {
-        let poller = socket::with_descriptor(Poller::new).context("epoll_create")?;
+        let poller = Poller::new().map_err(|error| descriptors.explain("epoll_create", error))?;
         let offset = host.job().local_rank * u32::from(config.links) + u32::from(link);
         Ok(Self {
             host: host.clone(),
@@ -219,6 +267,7 @@ impl Tcp {
             index,
             interface,
             link,
+            descriptors,
             av: host.open_av(&av::Options::new("tcp", mica_ip::wire::STORED))?,
             door: Door::open(&network.interfaces[interface], config, offset, &poller)?,
             poller,
@@ -226,7 +275,7 @@ impl Tcp {
             remotes: PeerMap::default(),
             connections: Slab::new(),
             incoming: reader::Buffers::default(),
-            outgoing: writer::Buffers::new(config.max_send_size.0, config.pool),
+            outgoing: writer::Buffers::new(config),
             serial: 0,
             turn: 0,
             blocked: 0,
@@ -300,7 +349,7 @@ impl Tcp {
 
     fn accept(&mut self, inbox: &mut Inbox<'_>) -> Result<()> {
         let callers = self.door.accept(&self.poller);
-        let callers = callers.map_err(|error| self.shortage(error))?;
+        let callers = callers.map_err(|error| self.shortage("accept", error))?;
         callers
             .into_iter()
             .try_for_each(|key| self.hear(key, inbox))
@@ -313,13 +362,12 @@ impl Tcp {
         }
     }
 
-    /// Explains why no socket could be had.
-    pub fn shortage(&self, error: io::Error) -> Error {
-        if !socket::is_out_of_descriptors(&error) {
-            return Error::from(error).within("accepting a connection");
-        }
-        let most = most_sockets(&self.host, &self.config, &self.network);
-        socket::limit_too_low(self.connections.len() as u64, most)
+    /// The error that closes this module for want of a socket. It is logged at once, because the
+    /// peers see the closing and may end the job before this rank has told why.
+    pub fn shortage(&self, call: &str, cause: io::Error) -> Error {
+        let error = self.descriptors.explain(call, cause);
+        tracing::error!("{error}");
+        error
     }
 
     #[inline]
@@ -348,7 +396,7 @@ impl Tcp {
             if let Some(Connection { socket, reader, .. }) = self.connections.get_mut(key)
                 && std::mem::take(&mut reader.owes_ack)
             {
-                socket.set_tcp_quickack(true).ok();
+                burst::acknowledge(socket);
             }
         }
     }
@@ -392,5 +440,10 @@ fn has_come(deadline: Instant) -> bool {
 /// What all modules hold if every pair of ranks dials at the same moment.
 fn most_sockets(host: &Host, config: &Config, network: &Network) -> u64 {
     let modules = network.interfaces.len() as u64 * u64::from(config.links);
-    modules * (2 * u64::from(host.job().size) + 2)
+    let peers = if host.job().is_open {
+        ASSUMED_PEERS
+    } else {
+        host.job().size
+    };
+    modules * (2 * u64::from(peers) + 2)
 }

@@ -27,6 +27,9 @@ pub struct Config {
     /// Size of each socket's receive buffer; 0 leaves it to the kernel.
     #[param(default = 0, range = 0..=0x4000_0000, level = 4)]
     pub rcvbuf: Size,
+    /// Give the kernel the pages of large messages, where it would otherwise copy them.
+    #[param(default = true, level = 5)]
+    pub zero_copy: bool,
     /// Let the kernel join small messages that are sent in a burst.
     #[param(default = true, level = 5)]
     pub coalesce: bool,

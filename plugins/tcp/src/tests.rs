@@ -105,6 +105,7 @@ struct Rank {
     mailbox: Mailbox,
     other: PeerId,
     sent: u64,
+    lent: Vec<Vec<u8>>,
 }
 
 impl Rank {
@@ -125,6 +126,7 @@ impl Rank {
             // Small, so that many writes are partial.
             sndbuf: Size(40_000),
             rcvbuf: Size(0),
+            zero_copy: true,
             coalesce: true,
             latency: 0,
             bandwidth: 0,
@@ -139,6 +141,7 @@ impl Rank {
             mailbox: Mailbox::default(),
             other: PeerId(1 - rank),
             sent: 0,
+            lent: Vec::new(),
         }
     }
 
@@ -149,12 +152,17 @@ impl Rank {
 
     /// Sends the fragments below `count` that there is room for.
     fn send_up_to(&mut self, count: u64) {
-        while self.sent < count
-            && self
-                .tcp
-                .send(self.other, Header(self.sent, 0), &payload(self.sent))
-                == Sent::Yes
-        {
+        while self.sent < count {
+            let (header, bytes) = (Header(self.sent, 0), payload(self.sent));
+            let send = if self.sent.is_multiple_of(3) {
+                Tcp::send
+            } else {
+                Tcp::lend
+            };
+            if send(&mut self.tcp, self.other, header, &bytes) != Sent::Yes {
+                break;
+            }
+            self.lent.push(bytes);
             self.sent += 1;
         }
     }
@@ -287,7 +295,7 @@ fn a_peer_that_closes_is_lost_after_its_last_fragment() {
         receiver.progress();
         sender.sent == 50 && sender.tcp.blocked == 0
     });
-    drop(sender);
+    drop(sender.tcp);
     until(|| {
         receiver.progress();
         receiver.mailbox.loss.is_some()

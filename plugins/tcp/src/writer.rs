@@ -1,23 +1,24 @@
 //! Frames into a socket.
 
 use std::io::{self, IoSlice};
+use std::mem;
 use std::net::Shutdown;
 use std::ops::Range;
-use std::time::{Duration, Instant};
 
 use mica_framework::btl::Header;
-use mica_framework::pool::{Fragment, Limits, Pool};
+use mica_framework::pool::{Fragment, Pool};
+use mica_framework::tracing;
 use rustix::net::SendFlags;
 use socket2::Socket;
 
+use crate::params::Config;
+use crate::splice::Pipe;
 use crate::wire::{Kind, Prefix};
 
 /// Up to this size, copying a payload behind its prefix is cheaper than a vectored write.
 const JOINED: usize = 4096;
-/// Larger payloads gain little from sharing a packet.
-const COALESCED: usize = 2048;
-/// Sends that are closer than this, with no wait between them, are a burst.
-const BURST_GAP: Duration = Duration::from_micros(10);
+/// From this size, lending pages is cheaper than copying them.
+const SPLICED: usize = 32 << 10;
 
 const NO_SIGNAL: SendFlags = SendFlags::NOSIGNAL;
 
@@ -26,22 +27,68 @@ pub struct Buffers {
     joined: Box<[u8; Prefix::SIZE + JOINED]>,
     /// For what a socket did not take: the eager class, then the max class.
     pools: [Pool; 2],
+    pipe: PipeSlot,
+}
+
+/// A module has one pipe. While a full socket holds it, the others copy.
+enum PipeSlot {
+    Unmade,
+    Free(Pipe),
+    Taken,
+    Unusable,
 }
 
 impl Buffers {
-    pub fn new(max_payload: usize, limits: Limits) -> Self {
+    pub fn new(config: &Config) -> Self {
         Self {
             joined: Box::new([0; _]),
-            pools: [JOINED, max_payload].map(|size| Pool::new(Prefix::SIZE + size, limits)),
+            pools: [JOINED, config.max_send_size.0]
+                .map(|size| Pool::new(Prefix::SIZE + size, config.pool)),
+            pipe: if config.zero_copy {
+                PipeSlot::Unmade
+            } else {
+                PipeSlot::Unusable
+            },
+        }
+    }
+
+    /// The pipe with a frame in it, if that can be had.
+    fn fill_pipe(&mut self, prefix: &[u8], payload: &[u8]) -> Option<Pipe> {
+        let pipe = match mem::replace(&mut self.pipe, PipeSlot::Taken) {
+            PipeSlot::Unmade => Pipe::new(),
+            PipeSlot::Free(pipe) => Ok(pipe),
+            other => {
+                self.pipe = other;
+                return None;
+            }
+        };
+        let filled = pipe.and_then(|pipe| pipe.filled(prefix, payload));
+        if let Err(error) = &filled {
+            tracing::info!("large messages are copied from now on: {error}");
+            self.pipe = PipeSlot::Unusable;
+        }
+        filled.ok()
+    }
+
+    fn release(&mut self, unsent: Unsent) {
+        match unsent {
+            Unsent::Copied {
+                class, fragment, ..
+            } => self.pools[class].release(fragment),
+            Unsent::Lent(pipe) if pipe.is_empty() => self.pipe = PipeSlot::Free(pipe),
+            Unsent::Lent(_) => self.pipe = PipeSlot::Unmade,
         }
     }
 }
 
 /// The end of a frame that the socket took only in part.
-struct Unsent {
-    class: usize,
-    fragment: Fragment,
-    range: Range<usize>,
+enum Unsent {
+    Copied {
+        class: usize,
+        fragment: Fragment,
+        range: Range<usize>,
+    },
+    Lent(Pipe),
 }
 
 /// The sending half of a connection.
@@ -100,12 +147,34 @@ impl Writer {
         bytes[..Prefix::SIZE].copy_from_slice(&prefix);
         bytes[Prefix::SIZE..][sent..len].copy_from_slice(&payload[sent..]);
         self.is_blocked = true;
-        self.unsent = Some(Unsent {
+        self.unsent = Some(Unsent::Copied {
             class,
             fragment,
             range: written..Prefix::SIZE + len,
         });
         true
+    }
+
+    /// Like [`write`](Self::write), for a payload that stays unchanged until the peer has it.
+    pub fn lend(
+        &mut self,
+        socket: &Socket,
+        buffers: &mut Buffers,
+        header: Header,
+        payload: &[u8],
+    ) -> bool {
+        let (kind, len) = (Kind::Data, payload.len());
+        let is_ready = !self.is_blocked && self.failure.is_none();
+        if is_ready
+            && len >= SPLICED
+            && Pipe::fits(payload)
+            && let Some(pipe) = buffers.fill_pipe(&Prefix { kind, header, len }.emit(), payload)
+        {
+            self.unsent = Some(Unsent::Lent(pipe));
+            self.flush(socket, buffers);
+            return true;
+        }
+        self.write(socket, buffers, (kind, header), payload)
     }
 
     /// Resumes once the socket has room.
@@ -114,11 +183,26 @@ impl Writer {
         let Some(mut unsent) = self.unsent.take() else {
             return;
         };
-        let pool = &mut buffers.pools[unsent.class];
-        let outcome = send(socket, &pool.bytes(&unsent.fragment)[unsent.range.clone()]);
-        unsent.range.start += self.taken(socket, outcome);
-        if unsent.range.is_empty() || self.failure.is_some() {
-            pool.release(unsent.fragment);
+        let is_done = match &mut unsent {
+            Unsent::Copied {
+                class,
+                fragment,
+                range,
+            } => {
+                let outcome = send(
+                    socket,
+                    &buffers.pools[*class].bytes(fragment)[range.clone()],
+                );
+                range.start += self.taken(socket, outcome);
+                range.start == range.end
+            }
+            Unsent::Lent(pipe) => {
+                self.taken(socket, pipe.drain(socket));
+                pipe.is_empty()
+            }
+        };
+        if is_done || self.failure.is_some() {
+            buffers.release(unsent);
         } else {
             (self.unsent, self.is_blocked) = (Some(unsent), true);
         }
@@ -127,7 +211,7 @@ impl Writer {
     /// Gives back what it holds, and says why writing failed, if it did.
     pub fn close(self, buffers: &mut Buffers) -> Option<io::Error> {
         if let Some(unsent) = self.unsent {
-            buffers.pools[unsent.class].release(unsent.fragment);
+            buffers.release(unsent);
         }
         self.failure
     }
@@ -151,51 +235,4 @@ impl Writer {
 #[inline]
 pub fn send(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
     Ok(rustix::net::send(socket, bytes, NO_SIGNAL)?)
-}
-
-/// Finds bursts of small sends, during which Nagle's algorithm is on.
-///
-/// The kernel then holds frames while an earlier one is unacknowledged. It lets them go when this
-/// rank next waits, or else when the reader acknowledges, which [`Kind::Burst`] asks it to do.
-/// So nothing is held for long, even if the sender goes off to compute.
-#[derive(Default)]
-pub struct Burst {
-    /// When the last small send ended, unless there was a wait since.
-    last: Option<(Instant, u64)>,
-    is_on: bool,
-}
-
-impl Burst {
-    /// The kind of frame for a payload of `len` bytes. `turn` counts the calls of `progress`.
-    #[inline]
-    pub fn kind(&self, len: usize, turn: u64) -> Kind {
-        match self.last {
-            Some((at, then)) if then == turn && len <= COALESCED && at.elapsed() < BURST_GAP => {
-                Kind::Burst
-            }
-            _ => Kind::Data,
-        }
-    }
-
-    /// Follows each write, so that the frame that the kernel waits on is itself a `Burst`.
-    /// Returns whether a burst has begun.
-    #[inline]
-    pub fn written(&mut self, socket: &Socket, kind: Kind, turn: u64) -> bool {
-        let begins = kind == Kind::Burst && !self.is_on;
-        self.switch(socket, kind == Kind::Burst);
-        self.last = Some((Instant::now(), turn));
-        begins
-    }
-
-    /// Sends what the kernel holds.
-    pub fn end(&mut self, socket: &Socket) {
-        self.switch(socket, false);
-    }
-
-    #[inline]
-    fn switch(&mut self, socket: &Socket, on: bool) {
-        if self.is_on != on && socket.set_tcp_nodelay(!on).is_ok() {
-            self.is_on = on;
-        }
-    }
 }

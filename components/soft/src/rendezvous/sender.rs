@@ -145,8 +145,13 @@ impl State {
         }
         .emit();
         let len = payload.len();
-        let Some(route) = routes::stripe(routes, len, |module| {
-            modules[module].send(to, header, payload)
+        // A send that ends with the receiver's `Done` holds its buffer until the bytes are there.
+        let lends = self.lend_from.is_some()
+            && sending.send.bytes().is_some()
+            && sending.accepted.as_ref().is_some_and(|it| it.will_confirm);
+        let Some(route) = routes::stripe(routes, len, |module| match lends {
+            true => modules[module].lend(to, header, payload),
+            false => modules[module].send(to, header, payload),
         }) else {
             return false;
         };

@@ -65,6 +65,7 @@ impl World {
         let config = Config {
             unexpected_budget: Size(0),
             large_messages: method.into(),
+            lend_from: Size(2000),
         };
         let ranks: Vec<_> = (0..running)
             .map(|rank| Soft::open(&config, &port.host(rank)).unwrap())
