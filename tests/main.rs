@@ -15,6 +15,7 @@ mod install;
 mod launchers;
 mod manual;
 mod messages;
+mod networks;
 mod one_host;
 mod plugins;
 mod progress;
