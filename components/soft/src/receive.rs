@@ -97,7 +97,7 @@ impl State {
             return None;
         }
         if peer.claimed.is_none() {
-            peer.claimed = self.posted.take_match(&wire::envelope(from, header.1));
+            peer.claimed = self.posted.take_match(wire::envelope(from, header.1));
         }
         peer.claimed.as_mut()
     }

@@ -1,6 +1,6 @@
 //! The module: one interface's listeners and connections, behind the `Btl` trait.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -362,11 +362,13 @@ impl Tcp {
         }
     }
 
-    /// The error that closes this module for want of a socket. It is logged at once, because the
+    /// The error that closes this module for want of a socket. It is printed at once, because the
     /// peers see the closing and may end the job before this rank has told why.
     pub fn shortage(&self, call: &str, cause: io::Error) -> Error {
         let error = self.descriptors.explain(call, cause);
-        tracing::error!("{error}");
+        io::stderr()
+            .write_all(format!("mica: btl tcp: {error}\n").as_bytes())
+            .ok();
         error
     }
 
