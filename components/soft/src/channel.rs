@@ -30,6 +30,8 @@ pub struct Channel {
     pub routes: Vec<Route>,
     /// The route that numbered frames take.
     lane: usize,
+    /// Its module, one load nearer.
+    lane_module: usize,
     /// The largest payload that every route takes.
     pub max_payload: usize,
     /// Some route can lose frames.
@@ -60,6 +62,11 @@ impl Channel {
             .unwrap_or(0);
         self.keeps_frames = routes.iter().any(|route| route.caps.interruptible);
         self.routes = routes;
+        self.take_lane(0);
+    }
+
+    fn take_lane(&mut self, route: usize) {
+        (self.lane, self.lane_module) = (route, self.routes[route].module);
     }
 
     /// The route that numbered frames take. The channel must be open.
@@ -141,7 +148,7 @@ impl Channel {
         header: Header,
         payload: &[u8],
     ) -> bool {
-        match modules[self.routes[self.lane].module].send(to, header, payload) {
+        match modules[self.lane_module].send(to, header, payload) {
             Sent::Yes => true,
             Sent::Full => false,
             Sent::Connecting => self.change_lane(modules, to, header, payload),
@@ -162,12 +169,13 @@ impl Channel {
                 && route.loss.is_none()
                 && modules[route.module].send(to, header, payload) == Sent::Yes
         };
-        self.routes
+        let found = self
+            .routes
             .iter()
             .enumerate()
             .find(takes_it)
-            .map(|(index, _)| self.lane = index)
-            .is_some()
+            .map(|(index, _)| index);
+        found.inspect(|&index| self.take_lane(index)).is_some()
     }
 
     /// Sends what is owed before any new frame, and says whether all of it went.
@@ -207,7 +215,7 @@ impl Channel {
         self.routes
             .iter()
             .position(|route| route.loss.is_none())
-            .map(|index| self.lane = index)
+            .map(|index| self.take_lane(index))
             .is_some()
     }
 
