@@ -16,7 +16,7 @@ const LOOKS_UNTIL_REST: u32 = 32;
 
 /// A round of progress takes far longer than a look at a fifo, and half of that would be added to
 /// every message's latency.
-const LOOKS_AT_ONLY_FIFO: u32 = 24;
+const LOOKS_AT_ONLY_FIFO: u32 = 6;
 
 /// An accepted link. Its index is its slot on the board.
 struct Channel {
@@ -71,7 +71,13 @@ impl Inbound {
         };
         let mut entries = 0;
         for source in &mut self.busy {
-            let mut drains = (0..looks).map(|_| source.reader.drain(source.peer, inbox));
+            let mut drains = (0..looks).map(|look| {
+                if look > 0 {
+                    // Loads that pile up on a line delay the writer that wants it.
+                    std::hint::spin_loop();
+                }
+                source.reader.drain(source.peer, inbox)
+            });
             if let Some(drained) = drains.find(|drained| drained.entries > 0 || drained.corrupt) {
                 entries += drained.entries as usize;
                 source.idle_looks = 0;
