@@ -1,5 +1,6 @@
 //! What a host application or a command line says about parameters.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -114,6 +115,12 @@ impl Settings {
         let mut variables = Vec::new();
         for path in self.files.iter().chain(&self.flags.tune) {
             variables.extend(ParameterFile::read(path)?.exports);
+            if path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
+                return Err(Error::UnreadableFile {
+                    path: path.clone(),
+                    cause: "every rank reads it, so it cannot be a pipe".into(),
+                });
+            }
             // Ranks may start in another folder.
             flags
                 .tune

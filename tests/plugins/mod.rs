@@ -195,7 +195,7 @@ fn a_plugin_from_before_the_optional_methods_still_works() {
             BTL_ABI,
             "self.ask(T::describe).unwrap_or_default().into()\n    }",
         )
-        .cut_block_after(BTL_ABI, "self.object.describe().into()\n    }")
+        .cut_block_after(BTL_ABI, "self.exclusivity\n    }")
         .build();
     let bytes = std::fs::read(&plugin).unwrap();
     let has_register = String::from_utf8_lossy(&bytes).contains("registering memory");

@@ -1,6 +1,7 @@
 //! The order of the sources, and what a bad value is told.
 
 use std::fs;
+use std::os::fd::AsRawFd;
 
 use mica_framework::Params;
 use tempfile::TempDir;
@@ -127,6 +128,14 @@ fn a_key_may_come_twice_on_a_command_line_only_with_one_value() {
     };
     assert!(twice("tcp").is_none());
     assert!(twice("sm").unwrap().to_string().contains("given twice"));
+}
+
+#[test]
+fn a_pipe_is_not_handed_to_ranks_that_would_find_it_empty() {
+    let (pipe, _) = std::io::pipe().unwrap();
+    let settings = Settings::default().tune(format!("/dev/fd/{}", pipe.as_raw_fd()));
+    let error = settings.rank_environment().unwrap_err();
+    assert!(error.to_string().contains("cannot be a pipe"), "{error}");
 }
 
 #[test]
