@@ -121,6 +121,7 @@ predefined! {
     Uint16: "MPI_UINT16_T", CInteger, U16;
     Uint32: "MPI_UINT32_T", CInteger, U32;
     Uint64: "MPI_UINT64_T", CInteger, U64;
+    CFloat16: "MPIX_C_FLOAT16", Float, F16;
     Float: "MPI_FLOAT", Float, F32;
     Double: "MPI_DOUBLE", Float, F64;
     LongDouble: "MPI_LONG_DOUBLE", Float, LongDouble;

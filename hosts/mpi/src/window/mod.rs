@@ -123,7 +123,7 @@ impl Window {
         if self.flavor() == Flavor::Dynamic {
             return Err(error!(RmaFlavor, "a dynamic window has no memory to share"));
         }
-        let has_memory = |member: &&Member| member.size > 0 && member.address.is_some();
+        let has_memory = |member: &&Member| member.size > 0;
         let member = match rank {
             Some(rank) => self.0.member(rank)?,
             None => self

@@ -35,26 +35,34 @@ const fn position(handle: u32) -> usize {
     (handle ^ (handle >> 24 & 0x80)) as u8 as usize
 }
 
-/// Pairs the Rust API's types with the description's handles, by name.
+/// Finds a type of the Rust API among the description's handles, by name.
+const fn handle_in(abi: Abi, predefined: Predefined) -> Option<u32> {
+    if let Predefined::CFloat16 = predefined {
+        return match abi {
+            Abi::Standard => None,
+            Abi::Mpich => Some(MPICH_FLOAT16),
+        };
+    }
+    let mut row = 0;
+    while !DATATYPES[row].0.eq_ignore_ascii_case(predefined.name()) {
+        row += 1;
+    }
+    Some(match abi {
+        Abi::Standard => DATATYPES[row].1.standard as u32,
+        Abi::Mpich => DATATYPES[row].1.mpich as u32,
+    })
+}
+
 const fn index(abi: Abi) -> Index {
     let mut index = [(0, None); _];
     let mut kind = 0;
     while kind < Predefined::ALL.len() {
         let predefined = Predefined::ALL[kind];
-        let mut row = 0;
-        while !DATATYPES[row].0.eq_ignore_ascii_case(predefined.name()) {
-            row += 1;
+        if let Some(handle) = handle_in(abi, predefined) {
+            assert!(index[position(handle)].1.is_none());
+            index[position(handle)] = (handle, Some(predefined));
         }
-        let handle = match abi {
-            Abi::Standard => DATATYPES[row].1.standard as u32,
-            Abi::Mpich => DATATYPES[row].1.mpich as u32,
-        };
-        assert!(index[position(handle)].1.is_none());
-        index[position(handle)] = (handle, Some(predefined));
         kind += 1;
-    }
-    if let Abi::Mpich = abi {
-        index[position(MPICH_FLOAT16)] = (MPICH_FLOAT16, Some(Predefined::Real2));
     }
     index
 }
