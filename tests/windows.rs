@@ -300,6 +300,7 @@ fn mistakes_have_their_classes_and_leave_the_window_usable() {
             }
             assert_eq!(class(window.detach(window.base())), RmaFlavor);
 
+            window.fence(PLAIN)?;
             window.lock(LockKind::Shared, 0, PLAIN)?;
             for nested in [
                 window.lock(LockKind::Shared, 0, PLAIN),
@@ -338,6 +339,11 @@ fn mistakes_have_their_classes_and_leave_the_window_usable() {
             );
             put(at(0, 0, 2))?;
             window.unlock(0)?;
+            assert_eq!(
+                class(put(at(0, 0, 2))),
+                RmaSync,
+                "the fence opened no epoch"
+            );
             window.free()?;
             assert_eq!(class(window.free()), Win);
             Ok(())
@@ -372,6 +378,63 @@ fn threads_share_a_window() {
             window.fence(PLAIN)?;
             // SAFETY: no access is under way.
             assert_eq!(unsafe { window.base().cast::<u64>().read() }, 800);
+            window.free()
+        })
+    };
+    job(2).rust(check).succeeds();
+}
+
+/// Makes the kernel refuse cross-memory attach to this process from now on, as containers do.
+fn deny_cross_memory_attach() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    let step = |code: u32, k: u32, jt: u8| libc::sock_filter {
+        code: code as u16,
+        jt,
+        jf: 0,
+        k,
+    };
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ, libc::SYS_process_vm_readv as u32, 2),
+        step(BPF_JMP | BPF_JEQ, libc::SYS_process_vm_writev as u32, 1),
+        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
+    ];
+    let filter = libc::sock_fprog {
+        len: steps.len() as u16,
+        filter: steps.as_mut_ptr(),
+    };
+    rustix::thread::set_no_new_privs(true).unwrap();
+    let (mode, flags) = (
+        libc::SECCOMP_SET_MODE_FILTER,
+        libc::SECCOMP_FILTER_FLAG_TSYNC,
+    );
+    // SAFETY: the filter outlives the call, which copies it.
+    assert_eq!(
+        unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const filter) },
+        0
+    );
+}
+
+#[test]
+fn what_the_mtl_cannot_put_or_get_after_all_goes_by_messages() {
+    let check = || {
+        in_world(|world| {
+            let (me, data) = (world.rank(), Vec::from_iter(0..50_000u64));
+            let mut window = TypedWindow::<u64>::allocate(world, 2 * data.len())?;
+            window.fence(|epoch| epoch.put(&data, 1 - me, 0))?;
+            deny_cross_memory_attach();
+            world.barrier()?;
+            // One rank is first refused a get, and the other a put.
+            let (mut first, mut second) = (vec![0; data.len()], vec![0; data.len()]);
+            window.lock(LockKind::Shared, 1 - me, |epoch| {
+                if me == 0 {
+                    epoch.get(&mut first, 1, 0)?;
+                }
+                epoch.put(&data, 1 - me, data.len())
+            })?;
+            window.fence(|epoch| epoch.get(&mut second, me, data.len()))?;
+            assert!((me == 1 || first == data) && second == data);
             window.free()
         })
     };

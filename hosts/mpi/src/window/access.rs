@@ -1,15 +1,18 @@
 //! Put, get, accumulate and the atomics, at the origin (MPI 5.0, section 12.3).
 
-use std::sync::Arc;
+use std::future::poll_fn;
+use std::sync::TryLockError;
+use std::task::Poll;
 
-use super::link::{Flight, MOST_FLIGHTS, Sender};
+use super::flight::{Errand, Rdma};
+use super::link::{MOST_FLIGHTS, Sender};
 use super::wire::{self, Action, Place, Request};
 use super::{Flavor, Member, Window};
 use crate::collective::data::Data;
 use crate::datatype::Category;
 use crate::error::error;
 use crate::op::{Builtin, Kernel};
-use crate::raw::{Buffer, Region, until};
+use crate::raw::{Buffer, Region};
 use crate::{Datatype, Op, PROC_NULL, Predefined, Rank, Result};
 
 /// How many packed pieces of one accumulate may exist at once.
@@ -73,7 +76,7 @@ impl Window {
     /// The origin's buffers stay valid until then.
     pub unsafe fn access(&self, access: Access, target: Target) -> Result<()> {
         // SAFETY: passed on from the caller.
-        unsafe { self.issue(&access, target, false) }.map(drop)
+        unsafe { self.issue(&access, target) }.map(drop)
     }
 
     /// Like [`access`](Self::access), with a future to run as a task of the engine. It ends once
@@ -86,25 +89,37 @@ impl Window {
         access: Access,
         target: Target,
     ) -> Result<impl Future<Output = Result<()>> + Send + use<>> {
-        let rank = target.rank;
+        let (window, rank) = (self.clone(), target.rank);
         // SAFETY: passed on from the caller.
-        let flights = unsafe { self.issue(&access, target, true) }?;
-        Ok(async move {
-            until(|| flights.iter().all(|flight| flight.is_done())).await;
-            flights.iter().try_for_each(|flight| flight.outcome(rank))
-        })
+        let started = unsafe { self.issue(&access, target) }?;
+        Ok(poll_fn(move |_| match started {
+            Some(started) => window.poll_landing(rank, started),
+            None => Poll::Ready(Ok(())),
+        }))
     }
 
-    /// Gives the access's flights, if they are `wanted`.
-    unsafe fn issue(
-        &self,
-        access: &Access,
-        target: Target,
-        wanted: bool,
-    ) -> Result<Vec<Arc<Flight>>> {
+    fn poll_landing(&self, rank: Rank, started: usize) -> Poll<Result<()>> {
+        let mut origin = match self.0.origin.try_lock() {
+            Ok(origin) => origin,
+            Err(TryLockError::Poisoned(origin)) => origin.into_inner(),
+            // The holder may be this very thread, waiting for room and polling tasks meanwhile.
+            Err(TryLockError::WouldBlock) => {
+                self.0.comm.engine().notify();
+                return Poll::Pending;
+            }
+        };
+        let mut sender = origin.links.to(&self.0.comm, rank);
+        match sender.have_landed(started) {
+            true => Poll::Ready(sender.take_error()),
+            false => Poll::Pending,
+        }
+    }
+
+    /// Gives the number of flights to the target up to the access's last, if it has any.
+    unsafe fn issue(&self, access: &Access, target: Target) -> Result<Option<usize>> {
         let rank = target.rank;
         if rank == PROC_NULL {
-            return Ok(Vec::new());
+            return Ok(None);
         }
         self.group().check_rank("target_rank", rank)?;
         let member = &self.0.members[rank as usize];
@@ -122,22 +137,18 @@ impl Window {
         }
         let mut origin = self.enter_epoch(rank)?;
         if is_empty {
-            return Ok(Vec::new());
+            return Ok(None);
         }
         let mut sender = origin.links.to(&self.0.comm, rank);
         sender.limit(MOST_FLIGHTS);
-        let started = sender.started();
+        let started = sender.link.started;
         // SAFETY: the buffers outlast the flights, and the place lies within the member's memory.
         unsafe {
             if !checked.take_short_cut(member, &mut sender)? {
                 checked.send(&mut sender)?;
             }
         }
-        Ok(if wanted {
-            sender.since(started)
-        } else {
-            Vec::new()
-        })
+        Ok(Some(sender.link.started).filter(|&now| now > started))
     }
 }
 
@@ -237,18 +248,24 @@ impl<'a> Checked<'a> {
             }
             .map(|()| true);
         }
-        match (
-            member.key.is_empty(),
-            own.as_bytes(),
-            datatype.single_run(count),
-        ) {
-            (false, Some(bytes), Some(start)) => {
-                let bytes = bytes.items(0..bytes.count.min(self.size()));
-                // SAFETY: passed on from the caller.
-                unsafe { sender.rdma(puts, *bytes, &member.key, (offset + start) as u64) }
-            }
-            _ => Ok(false),
+        let size = own.size().min(self.size());
+        // Within a host, the mtl's way is a system call, which costs more than a short message.
+        if member.key.is_empty()
+            || sender.link.lacks_rdma
+            || size <= wire::INBOX_BYTES && sender.is_near()
+        {
+            return Ok(false);
         }
+        let (Some(own), Some(start)) = (own.contiguous(), datatype.single_run(count)) else {
+            return Ok(false);
+        };
+        let rdma = Rdma {
+            puts,
+            bytes: Buffer::bytes(own, size),
+            offset: offset + start,
+        };
+        // SAFETY: passed on from the caller.
+        unsafe { sender.start(Errand::Rdma(rdma, &member.key), wire::PAYLOAD) }.map(|()| true)
     }
 
     unsafe fn send(self, sender: &mut Sender) -> Result<()> {
@@ -281,14 +298,14 @@ impl<'a> Checked<'a> {
         // SAFETY: the caller vouches for the buffers until the flights are done.
         unsafe {
             if let Some(result) = result {
-                sender.expect_reply(*result, size)?;
+                sender.start(Errand::Receive(*result, size), wire::REPLY)?;
             }
             match (action, payload[0].as_bytes()) {
                 _ if has_gone => Ok(()),
-                (Action::Put, _) => sender.send_payload(*payload[0]),
-                (_, Some(bytes)) => {
-                    { pieces }.try_for_each(|piece| sender.send_payload(*bytes.items(piece)))
-                }
+                (Action::Put, _) => sender.start(Errand::Send(*payload[0]), wire::PAYLOAD),
+                (_, Some(bytes)) => { pieces }.try_for_each(|piece| {
+                    sender.start(Errand::Send(*bytes.items(piece)), wire::PAYLOAD)
+                }),
                 (_, None) => { pieces }.try_for_each(|piece| {
                     sender.limit(PACKED_PIECES);
                     let mut packed = vec![0; piece.len()];

@@ -1,4 +1,5 @@
-//! When an origin may access a target, and when its accesses are complete (MPI 5.0, section 12.5).
+//! When an origin may access a target, and when its accesses are complete (MPI 5.0, section 12.5):
+//! the rules, and the epochs in which the target takes part.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::MutexGuard;
@@ -6,9 +7,9 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::link::Sender;
 use super::wire::{self, Request};
-use super::{Flavor, LockKind, Origin, Window};
+use super::{Flavor, Origin, Window};
 use crate::error::error;
-use crate::{Group, PROC_NULL, Rank, Result, lock};
+use crate::{Group, Rank, Result, lock};
 
 /// What the program promises in a synchronising call. MPI's other assertions gain Mica nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,8 +28,8 @@ pub(super) struct Epochs {
     /// The number of origins of [`Window::post`].
     posted: Option<usize>,
     /// The targets that are locked. Each has the number of flights up to its grant, if one was asked for.
-    locks: BTreeMap<Rank, Option<usize>>,
-    all_locked: Option<Assertions>,
+    pub locks: BTreeMap<Rank, Option<usize>>,
+    pub all_locked: Option<Assertions>,
 }
 
 #[derive(Default, PartialEq)]
@@ -41,7 +42,7 @@ enum Fence {
 }
 
 impl Epochs {
-    fn is_passive(&self) -> bool {
+    pub fn is_passive(&self) -> bool {
         self.all_locked.is_some() || !self.locks.is_empty()
     }
 
@@ -64,12 +65,19 @@ impl Epochs {
         ))
     }
 
+    /// Makes way for an epoch that `call` opens, which shows that the last fence opened none.
+    pub fn open(&mut self, call: &str, adds_a_lock: bool) -> Result<()> {
+        self.require_closed(call, adds_a_lock)?;
+        self.fence = Fence::Closed;
+        Ok(())
+    }
+
     /// Refuses an access to `rank` that no epoch covers.
-    fn admit(&mut self, rank: Rank) -> Result<()> {
+    pub fn admit(&mut self, rank: Rank) -> Result<()> {
         match &self.started {
             _ if self.locks.contains_key(&rank) => {}
             Some(targets) if targets.contains(&rank) => {}
-            None if self.fence != Fence::Closed && !self.is_passive() => self.fence = Fence::Used,
+            None if self.fence != Fence::Closed => self.fence = Fence::Used,
             _ => {
                 return Err(error!(
                     RmaSync,
@@ -132,7 +140,7 @@ impl Window {
     pub fn start(&self, targets: &Group, _: Assertions) -> Result<()> {
         let targets = self.ranks_of(targets)?;
         let mut origin = self.origin();
-        origin.epochs.require_closed("start access to", false)?;
+        origin.epochs.open("start access to", false)?;
         origin.epochs.started = Some(targets.iter().copied().collect());
         drop(origin);
         self.with_each(&targets, |sender| sender.expect_signal(wire::POSTED))
@@ -184,158 +192,8 @@ impl Window {
         Ok(true)
     }
 
-    /// Waits for the lock on `rank`'s memory, and opens an epoch of access to it.
-    pub fn lock(&self, kind: LockKind, rank: Rank, assertions: Assertions) -> Result<()> {
-        if rank == PROC_NULL {
-            return Ok(());
-        }
-        self.0.member(rank)?;
-        let mut origin = self.origin();
-        origin.epochs.require_closed("lock", true)?;
-        if origin.epochs.locks.contains_key(&rank) {
-            return Err(error!(
-                RmaSync,
-                "rank {rank} of the window is locked already"
-            ));
-        }
-        self.ask_for_lock(&mut origin, kind, rank, assertions)?;
-        drop(origin);
-        self.finish_here(&[rank])
-    }
-
-    /// Completes the accesses to `rank` there, and gives its lock up.
-    pub fn unlock(&self, rank: Rank) -> Result<()> {
-        if rank == PROC_NULL {
-            return Ok(());
-        }
-        self.0.member(rank)?;
-        let origin = self.origin();
-        if origin.epochs.all_locked.is_some() || !origin.epochs.locks.contains_key(&rank) {
-            return Err(error!(
-                RmaSync,
-                "rank {rank} of the window has not been locked by itself"
-            ));
-        }
-        drop(origin);
-        self.release(&[rank])
-    }
-
-    /// Opens an epoch of access to all ranks, under shared locks. Each lock is taken when first
-    /// needed: at once for memory that this process can load and store, else at the first access.
-    pub fn lock_all(&self, assertions: Assertions) -> Result<()> {
-        let mut origin = self.origin();
-        origin.epochs.require_closed("lock", false)?;
-        origin.epochs.all_locked = Some(assertions);
-        drop(origin);
-        let ranks = match self.flavor() {
-            Flavor::Shared => 0..self.group().size(),
-            _ => self.0.comm.rank()..self.0.comm.rank() + 1,
-        };
-        ranks
-            .into_iter()
-            .try_for_each(|rank| self.enter_epoch(rank).map(drop))
-    }
-
-    /// Completes all accesses at their targets, and undoes [`lock_all`](Self::lock_all).
-    pub fn unlock_all(&self) -> Result<()> {
-        let mut origin = self.origin();
-        if origin.epochs.all_locked.take().is_none() {
-            return Err(error!(
-                RmaSync,
-                "not all ranks of the window have been locked"
-            ));
-        }
-        let targets = Vec::from_iter(origin.epochs.locks.keys().copied());
-        drop(origin);
-        self.release(&targets)
-    }
-
-    /// Completes the accesses to the locked `rank`, there and here.
-    pub fn flush(&self, rank: Rank) -> Result<()> {
-        self.finish_at_targets(self.locked(rank)?.as_slice())
-    }
-
-    /// Completes all accesses under locks, at their targets and here.
-    pub fn flush_all(&self) -> Result<()> {
-        self.finish_at_targets(&self.busy_under_locks()?)
-    }
-
-    /// Completes the accesses to the locked `rank` here, so that their buffers are free.
-    pub fn flush_local(&self, rank: Rank) -> Result<()> {
-        self.finish_here(self.locked(rank)?.as_slice())
-    }
-
-    /// Completes all accesses under locks here.
-    pub fn flush_local_all(&self) -> Result<()> {
-        self.finish_here(&self.busy_under_locks()?)
-    }
-
-    /// Orders this process's own loads and stores of the window with the accesses of others.
-    pub fn sync(&self) -> Result<()> {
-        self.0.comm.engine().progress();
-        fence(Ordering::SeqCst);
-        Ok(())
-    }
-
     pub(super) fn origin(&self) -> MutexGuard<'_, Origin> {
         lock(&self.0.origin)
-    }
-
-    /// Checks that an epoch lets this process access `rank`, and waits for a lock that is due.
-    pub(super) fn enter_epoch(&self, rank: Rank) -> Result<MutexGuard<'_, Origin>> {
-        let mut origin = self.origin();
-        if let (Some(assertions), None) = (origin.epochs.all_locked, origin.epochs.locks.get(&rank))
-        {
-            self.ask_for_lock(&mut origin, LockKind::Shared, rank, assertions)?;
-        }
-        if let Some(&Some(grant)) = origin.epochs.locks.get(&rank)
-            && !origin.links.to(&self.0.comm, rank).have_landed(grant)
-        {
-            drop(origin);
-            return self.finish_here(&[rank]).map(|()| self.origin());
-        }
-        origin.epochs.admit(rank).map(|()| origin)
-    }
-
-    fn ask_for_lock(
-        &self,
-        origin: &mut Origin,
-        kind: LockKind,
-        rank: Rank,
-        assertions: Assertions,
-    ) -> Result<()> {
-        let mut sender = origin.links.to(&self.0.comm, rank);
-        if !assertions.no_check {
-            sender.request(&Request::Lock(kind), &[])?;
-            sender.expect_signal(wire::GRANT)?;
-        }
-        origin
-            .epochs
-            .locks
-            .insert(rank, (!assertions.no_check).then(|| sender.started()));
-        Ok(())
-    }
-
-    fn release(&self, targets: &[Rank]) -> Result<()> {
-        // The mtl's own puts and gets are not in line with requests.
-        let has_key = |&rank: &Rank| !self.0.members[rank as usize].key.is_empty();
-        let result = if targets.iter().any(has_key) {
-            self.finish_here(targets)
-        } else {
-            Ok(())
-        };
-        fence(Ordering::SeqCst);
-        let mut origin = self.origin();
-        for &rank in targets {
-            if let Some(Some(_)) = origin.epochs.locks.remove(&rank) {
-                origin
-                    .links
-                    .to(&self.0.comm, rank)
-                    .confirm(&Request::Unlock)?;
-            }
-        }
-        drop(origin);
-        result.and(self.finish_at_targets(targets))
     }
 
     pub(super) fn finish_here(&self, targets: &[Rank]) -> Result<()> {
@@ -362,46 +220,12 @@ impl Window {
             result = result.and(start(&mut self.origin().links.to(comm, rank)));
         }
         for &rank in targets {
-            let started = self.origin().links.to(comm, rank).started();
+            let started = self.origin().links.to(comm, rank).link.started;
             comm.engine()
                 .wait_until(|| self.origin().links.to(comm, rank).have_landed(started));
             result = result.and(self.origin().links.to(comm, rank).take_error());
         }
         result
-    }
-
-    /// `rank`, unless it is nobody, for a call that needs it to be locked.
-    fn locked(&self, rank: Rank) -> Result<Option<Rank>> {
-        if rank == PROC_NULL {
-            return Ok(None);
-        }
-        self.0.member(rank)?;
-        self.serve_meanwhile(rank);
-        let epochs = &self.origin().epochs;
-        match epochs.all_locked.is_some() || epochs.locks.contains_key(&rank) {
-            true => Ok(Some(rank)),
-            false => Err(error!(
-                RmaSync,
-                "a flush needs a lock on rank {rank} of the window"
-            )),
-        }
-    }
-
-    /// A program may poll memory that it has mapped with a get and a flush, which wait for nothing.
-    /// What it is waiting for may be a request to this process.
-    fn serve_meanwhile(&self, rank: Rank) {
-        if self.0.members[rank as usize].address.is_some() {
-            self.0.comm.engine().progress();
-        }
-    }
-
-    fn busy_under_locks(&self) -> Result<Vec<Rank>> {
-        self.serve_meanwhile(self.0.comm.rank());
-        let origin = self.origin();
-        match origin.epochs.is_passive() {
-            true => Ok(origin.links.busy()),
-            false => Err(error!(RmaSync, "a flush needs a lock on the window")),
-        }
     }
 
     fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {

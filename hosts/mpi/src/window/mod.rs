@@ -11,8 +11,10 @@
 mod access;
 mod create;
 mod epoch;
+mod flight;
 mod link;
 mod locks;
+mod passive;
 mod shared;
 mod target;
 mod typed;
@@ -83,7 +85,7 @@ pub enum Flavor {
 /// One process's memory in a window, as this process can load and store it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
-    /// The first byte.
+    /// The first byte; null if there is none.
     pub base: *mut u8,
     /// The number of bytes.
     pub size: usize,
@@ -134,7 +136,9 @@ impl Window {
                 .unwrap_or(&self.0.members[0]),
         };
         Ok(Segment {
-            base: std::ptr::with_exposed_provenance_mut(member.address.unwrap_or(0)),
+            base: std::ptr::with_exposed_provenance_mut(
+                member.address.filter(|_| member.size > 0).unwrap_or(0),
+            ),
             size: member.address.map_or(0, |_| member.size),
             unit: member.unit,
         })
