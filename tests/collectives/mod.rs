@@ -1,11 +1,12 @@
 //! Collectives, at rank counts and sizes that reach every algorithm.
 
+mod allocations;
 mod moves;
 mod reductions;
 
 use std::time::Duration;
 
-use mica::collective::AllReduce;
+use mica::collective::{AllReduce, AllToAll, Blocks};
 use mica::raw::Buffer;
 use mica::{Communicator, Equivalence, ErrorClass, Op, PROC_NULL, ROOT, Rank, Result, Settings};
 
@@ -52,7 +53,7 @@ fn on_one_host(ranks: usize, crowded: &str, counts: &str) -> Run {
 #[test]
 fn one_and_two_ranks() {
     for ranks in [1, 2] {
-        on_one_host(ranks, "no", "0 1 33 1500 20000")
+        on_one_host(ranks, "no", "0 1 33 1500 66000")
             .rust(check_all)
             .succeeds();
     }
@@ -60,7 +61,7 @@ fn one_and_two_ranks() {
 
 #[test]
 fn a_few_ranks_with_cores_of_their_own() {
-    on_one_host(3, "no", "1 1500 30000")
+    on_one_host(3, "no", "1 1500 20000")
         .rust(check_all)
         .succeeds();
     on_one_host(6, "no", "0 2 700 9000")
@@ -70,7 +71,7 @@ fn a_few_ranks_with_cores_of_their_own() {
 
 #[test]
 fn a_few_crowded_ranks_over_tcp() {
-    on_one_host(5, "yes", "0 3 9000")
+    on_one_host(5, "yes", "0 3 2000 21000")
         .mca("btl", "tcp")
         .rust(check_all)
         .succeeds();
@@ -113,6 +114,7 @@ fn ranks_on_several_hosts() {
                     reductions::check(comm, count)?;
                 }
             }
+            reductions::check_reduce(world, 66_000)?;
             let refusal = mica::Window::allocate_shared(world, 8, 1).unwrap_err();
             assert_eq!(refusal.class(), ErrorClass::RmaShared);
             Ok(())
@@ -385,6 +387,18 @@ fn mistakes_are_named_and_leave_the_communicator_usable() {
                 world.neighbor_all_gather_into(&0, &mut 0),
                 ErrorClass::Topology,
                 "no topology",
+            );
+            let mut twice = [0; 2];
+            let blocks = Blocks::even(Buffer::new(twice.as_mut_ptr(), 1, i32::datatype()).into());
+            let aliased = AllToAll {
+                send: Some(blocks.clone()),
+                receive: blocks,
+            };
+            // SAFETY: the array has both blocks.
+            refused(
+                unsafe { world.run(&aliased) },
+                ErrorClass::Buffer,
+                "MPI_IN_PLACE",
             );
             let differing =
                 world.all_reduce_in_place(&mut vec![0; 1 + world.rank() as usize], &Op::SUM);

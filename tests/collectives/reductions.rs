@@ -50,6 +50,16 @@ pub fn check(comm: &Communicator, count: usize) -> Result<()> {
     sum_with_gaps(comm, count)
 }
 
+/// Only reduce and allreduce, which need far less memory and time than the others.
+pub fn check_reduce(comm: &Communicator, count: usize) -> Result<()> {
+    Case {
+        comm,
+        op: Op::SUM,
+        rule: u64::wrapping_add,
+    }
+    .reduce(count)
+}
+
 impl Case<'_> {
     fn own(&self, count: usize) -> Vec<u64> {
         (0..count)

@@ -27,7 +27,9 @@ pub struct AllGather {
 impl Collective for AllGather {
     fn check(&self, comm: &Communicator) -> Result<()> {
         check_in_place(comm, &self.send)?;
-        self.receive.check("recvbuf", comm.peer_count() as usize)
+        self.receive.check("recvbuf", comm.peer_count() as usize)?;
+        self.receive
+            .check_apart(comm, || self.send.as_ref().map(Region::buffer))
     }
 
     async unsafe fn perform(&self, team: &Team<'_>) -> Result<()> {

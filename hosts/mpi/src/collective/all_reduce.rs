@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::batch::Batch;
-use super::data::Scratch;
+use super::data::{Data, Scratch};
 use super::hosts::Hosts;
-use super::reduce::{self, PIECE_BYTES, STAR_BYTES};
+use super::reduce;
 use super::team::{Team, doublings};
 use super::tree::{Reduction, Tree};
 use super::{Collective, broadcast, check_in_place};
@@ -15,10 +15,13 @@ use crate::{Communicator, Op, Result};
 
 /// Up to this many bytes, fewer steps count for more than less data and less arithmetic.
 const WHOLE_BYTES: usize = 8 << 10;
+/// Below this many bytes for each member, a crowded team's shares are not worth their messages.
+const CROWDED_SHARE_BYTES: usize = 32 << 10;
 /// Up to this many members, each exchanges its shares with all others.
 const DIRECT_MEMBERS: usize = 16;
-/// The piece where members share it out in ways other than [`direct`].
-const LARGE_PIECE_BYTES: usize = 8 * PIECE_BYTES;
+/// The piece that travels whole, and the piece that the members share out.
+const WHOLE_PIECE_BYTES: usize = 512 << 10;
+const SHARED_PIECE_BYTES: usize = 1 << 20;
 
 /// Combines the data of all processes, and gives each the same result. On an intercommunicator,
 /// each group gets the result of the other.
@@ -38,32 +41,37 @@ unsafe impl Send for AllReduce {}
 unsafe impl Sync for AllReduce {}
 
 impl Collective for AllReduce {
-    #[inline]
+    #[inline(always)]
     fn check(&self, comm: &Communicator) -> Result<()> {
         check_in_place(comm, &self.send)?;
         Combiner::new(&self.op, &self.receive.datatype).map(drop)
     }
 
     async unsafe fn perform(&self, team: &Team<'_>) -> Result<()> {
+        let combiner = Combiner::new(&self.op, &self.receive.datatype)?;
         // SAFETY: passed on from the caller.
-        let reduction = unsafe { Reduction::new(self.send, self.receive.buffer(), &self.op)? };
+        let reduction = unsafe { Reduction::new(self.send, self.receive.buffer(), combiner) };
         if reduction.input.size() == 0 {
             Ok(())
         } else if team.comm.is_inter() {
             Box::pin(between_groups(team, reduction)).await
         } else if let Some(hosts) = reduce::hosts_for(team, &reduction) {
             let step = |team, items| by_host(team, hosts, reduction.items(items));
-            let piece = reduction.items_in(LARGE_PIECE_BYTES);
+            let piece = reduction.items_in(WHOLE_PIECE_BYTES);
             Box::pin(team.pipeline(reduction.input.count, piece, step)).await
-        } else if is_small(team, &reduction) {
-            small(team, &reduction).await
-        } else {
-            let piece = match team.size <= DIRECT_MEMBERS {
-                true => reduction.items_in(PIECE_BYTES) * team.size,
-                false => reduction.items_in(LARGE_PIECE_BYTES),
-            };
+        } else if reduction.input.size() > WHOLE_PIECE_BYTES {
+            let piece = reduction.items_in(if team.size == 2 {
+                WHOLE_PIECE_BYTES
+            } else {
+                SHARED_PIECE_BYTES
+            });
             let step = |team, items| flat(team, reduction.items(items));
             Box::pin(team.pipeline(reduction.input.count, piece, step)).await
+        } else if Way::of(team, &reduction) == Way::Doubling {
+            // The commonest collective of all is spared a level of futures.
+            butterfly::<false>(team, &reduction).await
+        } else {
+            flat(*team, reduction).await
         }
     }
 }
@@ -89,31 +97,42 @@ async fn by_host<'c>(team: Team<'c>, hosts: &'c Hosts, reduction: Reduction<'_>)
     broadcast::whole(&levels.host, reduction.output, levels.leader).await
 }
 
-/// Whether there is too little to share out among the members.
-#[inline]
-fn is_small(team: &Team, reduction: &Reduction) -> bool {
-    reduction.input.size() <= WHOLE_BYTES || reduction.input.count < team.size || team.size == 1
+#[derive(PartialEq)]
+enum Way {
+    Alone,
+    ThroughRoot,
+    Doubling,
+    Direct,
+    Halving,
+}
+
+impl Way {
+    #[inline(always)]
+    fn of(team: &Team, reduction: &Reduction) -> Self {
+        let bytes = reduction.input.size();
+        match team.size {
+            1 => Self::Alone,
+            // For two, sharing out would move as many bytes, in two steps.
+            2 => Self::Doubling,
+            size if bytes < size * CROWDED_SHARE_BYTES && team.is_crowded() => Self::ThroughRoot,
+            size if bytes <= WHOLE_BYTES || reduction.input.count < size => Self::Doubling,
+            ..=DIRECT_MEMBERS => Self::Direct,
+            _ => Self::Halving,
+        }
+    }
 }
 
 /// Reduces one piece, with no notice of hosts.
 async fn flat(team: Team<'_>, reduction: Reduction<'_>) -> Result<()> {
-    if is_small(&team, &reduction) {
-        small(&team, &reduction).await
-    } else if team.size <= DIRECT_MEMBERS {
-        direct(&team, &reduction).await
-    } else {
-        butterfly::<true>(&team, &reduction).await
-    }
-}
-
-async fn small(team: &Team<'_>, reduction: &Reduction<'_>) -> Result<()> {
-    if team.size == 1 {
-        reduction.input.copy_to(reduction.output)
-    } else if team.is_crowded() && reduction.input.size() <= STAR_BYTES {
-        reduce::flat(team, reduction, 0).await?;
-        broadcast::whole(team, reduction.output, 0).await
-    } else {
-        butterfly::<false>(team, reduction).await
+    match Way::of(&team, &reduction) {
+        Way::Alone => reduction.input.copy_to(reduction.output),
+        Way::ThroughRoot => {
+            reduce::flat(&team, &reduction, 0).await?;
+            broadcast::whole(&team, reduction.output, 0).await
+        }
+        Way::Doubling => butterfly::<false>(&team, &reduction).await,
+        Way::Direct => Box::pin(direct(&team, &reduction)).await,
+        Way::Halving => butterfly::<true>(&team, &reduction).await,
     }
 }
 
@@ -140,19 +159,19 @@ async fn direct(team: &Team<'_>, reduction: &Reduction<'_>) -> Result<()> {
 /// Partners at distances 1, 2, 4 and so on combine their results. If `HALVE`, each keeps only half
 /// of what it had at every step, and the steps are then retraced to gather the whole.
 async fn butterfly<const HALVE: bool>(team: &Team<'_>, reduction: &Reduction<'_>) -> Result<()> {
-    let Reduction { input, output, .. } = *reduction;
+    let Reduction { input, output, .. } = reduction;
     let tree = Tree::new(team.size);
     let (leaf, twin) = (tree.leaf_of(team.rank), tree.twin_of(team.rank));
     let mut scratch = Scratch::new();
-    let arrival = scratch.like(*input)?;
     let mut partial = input;
     if let Some(twin) = twin {
         if twin < team.rank {
-            team.send(input, twin).await?;
-            return team.receive(output, twin).await;
+            team.send(*input, twin).await?;
+            return team.receive(*output, twin).await;
         }
+        let arrival = landing(*input, *output, &mut scratch)?;
         team.receive(arrival, twin).await?;
-        reduction.merge(input, arrival, true)?;
+        reduction.merge(*input, arrival, true)?;
         partial = output;
     }
     let kept_by = |leaf, distance| match HALVE {
@@ -161,13 +180,15 @@ async fn butterfly<const HALVE: bool>(team: &Team<'_>, reduction: &Reduction<'_>
     };
     for distance in doublings(tree.leaves) {
         let partner = tree.first_of(leaf ^ distance);
-        let (own, other) = (kept_by(leaf, distance), kept_by(leaf ^ distance, distance));
-        let arrival = arrival.items(0..own.len());
-        team.exchange((partial.items(other), partner), (arrival, partner))
-            .await?;
+        let own = || kept_by(leaf, distance);
+        let arrival = landing(partial.items(own()), output.items(own()), &mut scratch)?;
+        let mut batch = Batch::<2>::new(team);
+        batch.send(partial.items(kept_by(leaf ^ distance, distance)), partner);
+        batch.receive(arrival, partner);
+        batch.finish().await?;
         reduction
-            .items(own.clone())
-            .merge(partial.items(own), arrival, team.rank < partner)?;
+            .items(own())
+            .merge(partial.items(own()), arrival, team.rank < partner)?;
         partial = output;
     }
     if HALVE {
@@ -179,8 +200,17 @@ async fn butterfly<const HALVE: bool>(team: &Team<'_>, reduction: &Reduction<'_>
         }
     }
     match twin {
-        Some(twin) => team.send(output, twin).await,
+        Some(twin) => team.send(*output, twin).await,
         None => Ok(()),
+    }
+}
+
+/// Where to receive the operand for `partial`: where their result goes, while that is still free.
+#[inline(always)]
+fn landing<'a>(partial: Data<'a>, output: Data<'a>, scratch: &'a mut Scratch) -> Result<Data<'a>> {
+    match partial.address == output.address {
+        true => scratch.like(*output),
+        false => Ok(output),
     }
 }
 

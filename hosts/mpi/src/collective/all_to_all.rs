@@ -23,14 +23,16 @@ pub struct AllToAll {
 }
 
 impl Collective for AllToAll {
-    #[inline]
+    #[inline(always)]
     fn check(&self, comm: &Communicator) -> Result<()> {
         check_in_place(comm, &self.send)?;
         let peers = comm.peer_count() as usize;
         self.send
             .iter()
             .try_for_each(|send| send.check("sendbuf", peers))?;
-        self.receive.check("recvbuf", peers)
+        self.receive.check("recvbuf", peers)?;
+        let own = || Some(self.send.as_ref()?.block(comm.rank() as usize));
+        self.receive.check_apart(comm, own)
     }
 
     async unsafe fn perform(&self, team: &Team<'_>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! `MPI_Barrier`.
 
+use super::batch::Batch;
 use super::data::Data;
 use super::team::{Team, doublings};
 use super::{Collective, broadcast};
@@ -32,12 +33,10 @@ impl Collective for Barrier {
 /// After each round a member has heard, at first or second hand, from twice as many.
 async fn disseminate(team: &Team<'_>) -> Result<()> {
     for distance in doublings(team.size) {
-        let (to, from) = (
-            team.after(team.rank, distance),
-            team.before(team.rank, distance),
-        );
-        team.exchange((Data::nothing(), to), (Data::nothing(), from))
-            .await?;
+        let mut batch = Batch::<2>::new(team);
+        batch.send(Data::nothing(), team.after(team.rank, distance));
+        batch.receive(Data::nothing(), team.before(team.rank, distance));
+        batch.finish().await?;
     }
     Ok(())
 }

@@ -46,6 +46,7 @@ fn too_short(length: usize, expected: usize) -> crate::Error {
 
 /// Sends and receives within a team. The first `INLINE` that need a request allocate nothing.
 ///
+/// Its methods are always inlined: passing a buffer through memory stalls the CPU for longer than they take.
 /// The engine points into a batch, so it is only ever a local variable that is never moved.
 pub(super) struct Batch<'a, const INLINE: usize = 16> {
     team: &'a Team<'a>,
@@ -55,7 +56,7 @@ pub(super) struct Batch<'a, const INLINE: usize = 16> {
 }
 
 impl<'a, const INLINE: usize> Batch<'a, INLINE> {
-    #[inline]
+    #[inline(always)]
     pub fn new(team: &'a Team<'a>) -> Self {
         Self {
             team,
@@ -64,7 +65,7 @@ impl<'a, const INLINE: usize> Batch<'a, INLINE> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, data: Data<'a>, to: usize) {
         let (engine, envelope) = (self.team.engine(), self.team.envelope_to(to));
         if data.try_send(engine, envelope) {
@@ -82,7 +83,7 @@ impl<'a, const INLINE: usize> Batch<'a, INLINE> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, data: Data<'a>, from: usize) {
         let (engine, envelope) = (self.team.engine(), self.team.envelope_from(from));
         let message = self.add(data);
@@ -91,7 +92,7 @@ impl<'a, const INLINE: usize> Batch<'a, INLINE> {
     }
 
     /// Waits for every message, and gives the first error.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&self) -> impl Future<Output = Result<()>> + Send {
         let (mut next, mut result) = (0, Ok(()));
         poll_fn(move |_| {
@@ -108,15 +109,14 @@ impl<'a, const INLINE: usize> Batch<'a, INLINE> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, data: Data<'a>) -> &Message<'a> {
         let message = || Message {
             operation: Operation::new(),
             data,
         };
         if self.inline.is_full() {
-            self.more.push(Box::new(message()));
-            return &self.more[self.more.len() - 1];
+            return self.more.push_mut(Box::new(message()));
         }
         self.inline.push(message());
         &self.inline[self.inline.len() - 1]

@@ -3,7 +3,7 @@
 use super::data::{Data, Parts};
 use crate::error::error;
 use crate::raw::{Buffer, Region};
-use crate::{Datatype, Result};
+use crate::{Communicator, Datatype, Result};
 
 /// One block of memory for each process, in the order of their ranks.
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ enum Layout {
 
 impl Blocks {
     /// Blocks like `first`, one after another.
-    #[inline]
+    #[inline(always)]
     pub fn even(first: Region) -> Self {
         Self(Layout::Even(first))
     }
@@ -39,7 +39,7 @@ impl Blocks {
     }
 
     /// Checks that the buffer called `name` has `number` blocks.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check(&self, name: &str, number: usize) -> Result<()> {
         match &self.0 {
             Layout::Listed(blocks) if blocks.len() != number => {
@@ -56,9 +56,41 @@ impl Blocks {
         }
     }
 
+    /// The block of `rank`, of blocks that have passed their check.
+    #[inline(always)]
+    pub(super) fn block(&self, rank: usize) -> Buffer<'_> {
+        match &self.0 {
+            Layout::Even(first) => first
+                .buffer()
+                .slice(rank.wrapping_mul(first.count) as isize, first.count),
+            Layout::Listed(blocks) => blocks[rank].buffer(),
+        }
+    }
+
+    /// Refuses a process's `own` data that is its block here, as that is the mark of a call
+    /// which was meant to be in place.
+    #[inline(always)]
+    pub(super) fn check_apart<'b>(
+        &self,
+        comm: &Communicator,
+        own: impl FnOnce() -> Option<Buffer<'b>>,
+    ) -> Result<()> {
+        let Some(own) = (!comm.is_inter()).then(own).flatten() else {
+            return Ok(());
+        };
+        let block = self.block(comm.rank() as usize);
+        match own.address == block.address && own.datatype == block.datatype && own.size() > 0 {
+            true => Err(error!(
+                Buffer,
+                "sendbuf and recvbuf are the same memory; pass MPI_IN_PLACE instead"
+            )),
+            false => Ok(()),
+        }
+    }
+
     /// # Safety
     /// As for [`Data::new`], for each of `number` blocks.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn parts(&self, number: usize) -> Parts<'_> {
         // SAFETY: passed on from the caller.
         unsafe {

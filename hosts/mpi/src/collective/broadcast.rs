@@ -37,6 +37,9 @@ impl Collective for Broadcast {
             Ok(())
         } else if team.comm.is_inter() {
             Box::pin(between_groups(team, data, self.root)).await
+        } else if data.size() <= PIECE_BYTES && team.hosts().is_none() {
+            // Short broadcasts are spared two levels of futures.
+            whole(team, data, self.root as usize).await
         } else {
             broadcast(team, data, self.root as usize).await
         }

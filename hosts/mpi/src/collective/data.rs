@@ -44,7 +44,7 @@ impl<'a> Data<'a> {
     }
 
     /// A range of the items.
-    #[inline]
+    #[inline(always)]
     pub fn items(self, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.count);
         Self(self.0.slice(range.start as isize, range.len()))
@@ -57,7 +57,7 @@ impl<'a> Data<'a> {
     }
 
     /// Copies the packed bytes to the start of `target`'s, unless the two are the same.
-    #[inline]
+    #[inline(always)]
     pub fn copy_to(self, target: Data<'_>) -> Result<()> {
         if self.address == target.address && self.datatype == target.datatype {
             return Ok(());
@@ -67,7 +67,7 @@ impl<'a> Data<'a> {
     }
 
     /// Sends the data now, if it is contiguous and that needs no request.
-    #[inline]
+    #[inline(always)]
     pub fn try_send(self, engine: &Engine, to: Envelope) -> bool {
         // SAFETY: the data is valid to read.
         let bytes = |start| unsafe { std::slice::from_raw_parts(start, self.size()) };
@@ -127,7 +127,7 @@ impl<'a> Parts<'a> {
         Self::Listed(ValidRegions(regions))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(self, index: usize) -> Data<'a> {
         match self {
             Self::Even { all, each } => all.items(index * each..(index + 1) * each),
@@ -195,7 +195,7 @@ pub(crate) struct Slots<'a> {
 }
 
 impl<'a> Slots<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> Data<'a> {
         assert!(index < self.number);
         let address = self.first.address.wrapping_add(index * self.stride);
@@ -240,13 +240,13 @@ impl Scratch {
     }
 
     /// Room for a buffer with the count and layout of `shape`.
-    #[inline]
+    #[inline(always)]
     pub fn like<'a>(&'a mut self, shape: Buffer<'a>) -> Result<Data<'a>> {
         Ok(self.slots(shape, 1)?.get(0))
     }
 
     /// Room for `number` buffers with the count and layout of `shape`.
-    #[inline]
+    #[inline(always)]
     pub fn slots<'a>(&'a mut self, shape: Buffer<'a>, number: usize) -> Result<Slots<'a>> {
         let (start, length) = match shape.datatype.is_contiguous() {
             true => (0, shape.size()),

@@ -33,7 +33,9 @@ impl Collective for Gather {
     fn check(&self, comm: &Communicator) -> Result<()> {
         match Role::of(comm, self.root)? {
             Role::Root => {
-                required(&self.receive, "recvbuf")?.check("recvbuf", comm.peer_count() as usize)
+                let blocks = required(&self.receive, "recvbuf")?;
+                blocks.check("recvbuf", comm.peer_count() as usize)?;
+                blocks.check_apart(comm, || self.send.as_ref().map(Region::buffer))
             }
             Role::Member => required(&self.send, "sendbuf").map(drop),
             Role::Bystander => Ok(()),

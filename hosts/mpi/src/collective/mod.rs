@@ -68,7 +68,7 @@ impl Communicator {
     ///
     /// # Safety
     /// The buffers that matter at this process are valid until it returns.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run(&self, collective: &impl Collective) -> Result<()> {
         collective.check(self)?;
         let team = Team::new(self, Tags::take(self, true));

@@ -10,9 +10,10 @@ use crate::raw::{Buffer, Region};
 use crate::{Communicator, Op, Rank, Result};
 
 /// Up to this many bytes, a crowded team sends everything straight to one member.
-pub(super) const STAR_BYTES: usize = 8 << 10;
-/// An operand, the one that arrives and their result fit the second-level cache many times over.
-pub(super) const PIECE_BYTES: usize = 64 << 10;
+const STAR_BYTES: usize = 8 << 10;
+/// An operand, the one that arrives and their result fit the second-level cache. Smaller pieces
+/// lose more to each message's handshake than they gain.
+pub(super) const PIECE_BYTES: usize = 256 << 10;
 
 /// Combines the data of all processes at the root.
 #[derive(Clone, Debug)]
@@ -35,18 +36,21 @@ unsafe impl Sync for Reduce {}
 impl<'a> Reduction<'a> {
     /// # Safety
     /// As for [`Data::new`], for `receive` and for as many items at `send`.
-    #[inline]
-    pub unsafe fn new(send: Option<*const u8>, receive: Buffer<'a>, op: &'a Op) -> Result<Self> {
+    #[inline(always)]
+    pub unsafe fn new(
+        send: Option<*const u8>,
+        receive: Buffer<'a>,
+        combiner: Combiner<'a>,
+    ) -> Self {
         let address = send.map_or(receive.address, <*const u8>::cast_mut);
-        let combiner = Combiner::new(op, receive.datatype)?;
         // SAFETY: passed on from the caller.
         let (input, output) =
             unsafe { (Data::new(Buffer { address, ..receive }), Data::new(receive)) };
-        Ok(Self {
+        Self {
             input,
             output,
             combiner,
-        })
+        }
     }
 }
 
@@ -66,8 +70,9 @@ impl Collective for Reduce {
         if role == Role::Bystander || self.receive.buffer().size() == 0 {
             return Ok(());
         }
+        let combiner = Combiner::new(&self.op, &self.receive.datatype)?;
         // SAFETY: passed on from the caller; only the root's output is used.
-        let reduction = unsafe { Reduction::new(self.send, self.receive.buffer(), &self.op)? };
+        let reduction = unsafe { Reduction::new(self.send, self.receive.buffer(), combiner) };
         let root = self.root as usize;
         match (team.comm.is_inter(), role) {
             (false, _) => reduce(team, &reduction, root).await,
@@ -106,7 +111,7 @@ pub(super) async fn for_remote(
 }
 
 /// The hosts, if the operation allows a reduction to go host by host.
-#[inline]
+#[inline(always)]
 pub(super) fn hosts_for<'c>(team: &Team<'c>, reduction: &Reduction) -> Option<&'c Hosts> {
     team.hosts()
         .filter(|hosts| hosts.keep_order || reduction.combiner.is_commutative())

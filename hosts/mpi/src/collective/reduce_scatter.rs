@@ -18,7 +18,7 @@ const DIRECT_MEMBERS: usize = 8;
 /// Up to this many bytes for each member, a larger team reduces everything at one member.
 const CENTRAL_SHARE_BYTES: usize = 512;
 /// The most that one member receives at a time, from all others together.
-const ARRIVING_BYTES: usize = 16 * PIECE_BYTES;
+const ARRIVING_BYTES: usize = 1 << 20;
 
 /// Combines the data of all processes, and gives each one block of the result.
 #[derive(Clone, Debug)]
@@ -74,9 +74,9 @@ impl Collective for ReduceScatter {
             None => (local.size * blocks.each, blocks.each),
         };
         let receive = self.receive.buffer();
+        let combiner = Combiner::new(&self.op, &self.receive.datatype)?;
         // SAFETY: passed on from the caller; the output is cut to this process's block.
-        let mut reduction =
-            unsafe { Reduction::new(self.send, receive.slice(0, total), &self.op)? };
+        let mut reduction = unsafe { Reduction::new(self.send, receive.slice(0, total), combiner) };
         reduction.output = reduction.output.items(0..own);
         let bytes = reduction.input.size();
         let small = bytes <= CENTRAL_SHARE_BYTES * team.size;

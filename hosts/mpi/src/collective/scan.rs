@@ -3,12 +3,14 @@
 use super::Collective;
 use super::batch::Batch;
 use super::data::Scratch;
-use super::reduce::PIECE_BYTES;
 use super::team::{Team, doublings};
 use super::tree::Reduction;
 use crate::op::Combiner;
 use crate::raw::Region;
 use crate::{Communicator, Op, Result};
+
+/// Small, so that a chain soon has work for all its members.
+const PIECE_BYTES: usize = 64 << 10;
 
 /// Gives each process the combination of the data of all ranks up to its own.
 #[derive(Clone, Debug)]
@@ -35,8 +37,9 @@ impl Collective for Scan {
     }
 
     async unsafe fn perform(&self, team: &Team<'_>) -> Result<()> {
+        let combiner = Combiner::new(&self.op, &self.receive.datatype)?;
         // SAFETY: passed on from the caller.
-        let scan = unsafe { Reduction::new(self.send, self.receive.buffer(), &self.op)? };
+        let scan = unsafe { Reduction::new(self.send, self.receive.buffer(), combiner) };
         let (exclusive, count) = (self.exclusive, scan.input.count);
         let pieces = scan.input.size().div_ceil(PIECE_BYTES);
         if pieces == 0 {

@@ -25,7 +25,9 @@ impl Collective for Scatter {
     fn check(&self, comm: &Communicator) -> Result<()> {
         match Role::of(comm, self.root)? {
             Role::Root => {
-                required(&self.send, "sendbuf")?.check("sendbuf", comm.peer_count() as usize)
+                let blocks = required(&self.send, "sendbuf")?;
+                blocks.check("sendbuf", comm.peer_count() as usize)?;
+                blocks.check_apart(comm, || self.receive.as_ref().map(Region::buffer))
             }
             Role::Member => required(&self.receive, "recvbuf").map(drop),
             Role::Bystander => Ok(()),

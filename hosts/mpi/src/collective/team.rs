@@ -19,7 +19,7 @@ pub struct Tags {
 }
 
 impl Tags {
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(comm: &Communicator, is_blocking: bool) -> Self {
         let own = comm.next_collective_tag(is_blocking);
         let local = if comm.is_inter() {
@@ -72,7 +72,7 @@ pub(super) struct Levels<'c> {
 }
 
 impl<'c> Team<'c> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(comm: &'c Communicator, tags: Tags) -> Self {
         let (rank, size) = (comm.rank() as usize, comm.peer_count() as usize);
         Self {
@@ -111,12 +111,12 @@ impl<'c> Team<'c> {
         self.comm.engine()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn envelope_to(&self, member: usize) -> Envelope {
         self.comm.collective_to(self.rank_of(member), self.tags.own)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn envelope_from(&self, member: usize) -> Envelope {
         self.comm
             .collective_from(self.rank_of(member), self.tags.own)

@@ -66,7 +66,7 @@ pub(super) struct Reduction<'a> {
 }
 
 impl Reduction<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn items(self, range: Range<usize>) -> Self {
         Self {
             input: self.input.items(range.clone()),
@@ -76,7 +76,7 @@ impl Reduction<'_> {
     }
 
     /// Stores the combination of this member's data with another's in the output.
-    #[inline]
+    #[inline(always)]
     pub fn merge(&self, own: Data, other: Data, own_is_left: bool) -> Result<()> {
         let (left, right) = if own_is_left {
             (own, other)

@@ -73,6 +73,8 @@ macro_rules! predefined {
     ($($variant:ident: $name:literal, $category:ident, $scalar:ident;)*) => {
         /// A datatype that MPI predefines (MPI 5.0, section 3.2.2).
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        // A whole word, so that copies of a `Datatype` are not made of odd, overlapping pieces.
+        #[repr(usize)]
         pub enum Predefined {
             $(#[doc = concat!("`", $name, "`")] $variant,)*
         }
@@ -89,11 +91,13 @@ macro_rules! predefined {
             }
 
             /// The family that decides which reductions apply.
+            #[inline]
             pub const fn category(self) -> Category {
                 match self { $(Self::$variant => Category::$category,)* }
             }
 
             /// How the value is stored: both parts of a complex number, the first member of a pair.
+            #[inline]
             pub const fn scalar(self) -> Scalar {
                 match self { $(Self::$variant => Scalar::$scalar,)* }
             }

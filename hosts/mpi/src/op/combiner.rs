@@ -13,7 +13,7 @@ pub(crate) enum Combiner<'o> {
 }
 
 impl<'o> Combiner<'o> {
-    #[inline]
+    #[inline(always)]
     pub fn new(op: &'o Op, datatype: &Datatype) -> Result<Self> {
         match &op.0 {
             Kind::Builtin(builtin) => Kernel::new(*builtin, datatype).map(Self::Builtin),
@@ -36,7 +36,7 @@ impl<'o> Combiner<'o> {
 
     /// Stores `left[i] ∘ right[i]` in `out[i]`. All three have one count and this combiner's
     /// datatype; `out` may be one of the operands.
-    #[inline]
+    #[inline(always)]
     pub fn combine(self, left: Data, right: Data, out: Data) -> Result<()> {
         assert!(left.count == out.count && right.count == out.count);
         match self {

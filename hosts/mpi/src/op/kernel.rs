@@ -7,7 +7,7 @@ use super::number::{Complex, F16, F128, LongDouble, Number, Pair};
 use crate::collective::data::Data;
 use crate::datatype::{Category, Scalar};
 use crate::error::error;
-use crate::{Datatype, Result};
+use crate::{Datatype, Predefined, Result};
 
 type Loop = unsafe fn(left: *const u8, right: *const u8, out: *mut u8, bytes: usize);
 
@@ -21,12 +21,11 @@ pub(crate) struct Kernel {
 
 impl Kernel {
     /// The kernel for the elements that `datatype` is made of, if MPI defines `op` on them.
-    #[inline]
+    #[inline(always)]
     pub fn new(op: Builtin, datatype: &Datatype) -> Result<Self> {
         let kernel = datatype.element().and_then(|element| {
-            let (scalar, index) = (element.scalar(), element.index_scalar());
             Some(Self {
-                run: select(op, element.category(), scalar, index)?,
+                run: LOOPS[op as usize][element as usize]?,
                 element: element.datatype().size(),
             })
         });
@@ -77,19 +76,32 @@ fn undefined(op: Builtin, datatype: &Datatype) -> crate::Error {
     }
 }
 
+/// [`select`]'s answers, as it takes longer than the arithmetic of a short reduction.
+static LOOPS: [[Option<Loop>; Predefined::ALL.len()]; Builtin::ALL.len()] = {
+    let mut loops = [[None; Predefined::ALL.len()]; Builtin::ALL.len()];
+    let mut cell = 0;
+    while cell < Builtin::ALL.len() * Predefined::ALL.len() {
+        let (op, element) = (cell / Predefined::ALL.len(), cell % Predefined::ALL.len());
+        loops[op][element] = select(Builtin::ALL[op], Predefined::ALL[element]);
+        cell += 1;
+    }
+    loops
+};
+
 /// Which operations apply to which types (MPI 5.0, section 6.9.2).
-fn select(op: Builtin, category: Category, scalar: Scalar, index: Option<Scalar>) -> Option<Loop> {
+const fn select(op: Builtin, element: Predefined) -> Option<Loop> {
     use Builtin as B;
     use Category as C;
+    let (category, scalar) = (element.category(), element.scalar());
     let integer = matches!(category, C::CInteger | C::FortranInteger | C::MultiLanguage);
-    let real = integer || category == C::Float;
-    let logical = integer || category == C::Logical;
-    let bits = integer || category == C::Byte;
+    let real = integer || matches!(category, C::Float);
+    let logical = integer || matches!(category, C::Logical);
+    let bits = integer || matches!(category, C::Byte);
     match op {
         B::Sum if real => arithmetic::<Sum>(scalar),
         B::Product if real => arithmetic::<Product>(scalar),
-        B::Sum if category == C::Complex => complex::<Sum>(scalar),
-        B::Product if category == C::Complex => complex::<Product>(scalar),
+        B::Sum if matches!(category, C::Complex) => complex::<Sum>(scalar),
+        B::Product if matches!(category, C::Complex) => complex::<Product>(scalar),
         B::Min if real => ordered::<false>(scalar),
         B::Max if real => ordered::<true>(scalar),
         B::LogicalAnd if logical => unsigned::<Logical<And>>(scalar),
@@ -98,14 +110,14 @@ fn select(op: Builtin, category: Category, scalar: Scalar, index: Option<Scalar>
         B::BitAnd if bits => unsigned::<And>(scalar),
         B::BitOr if bits => unsigned::<Or>(scalar),
         B::BitXor if bits => unsigned::<Xor>(scalar),
-        B::MinLocation => located::<false>(scalar, index?),
-        B::MaxLocation => located::<true>(scalar, index?),
+        B::MinLocation => located::<false>(scalar, element.index_scalar()),
+        B::MaxLocation => located::<true>(scalar, element.index_scalar()),
         _ => None,
     }
 }
 
 /// For an operation that gives the same bits whether or not integers are signed.
-fn unsigned<R>(scalar: Scalar) -> Option<Loop>
+const fn unsigned<R>(scalar: Scalar) -> Option<Loop>
 where
     R: Rule<u8> + Rule<u16> + Rule<u32> + Rule<u64> + Rule<u128>,
 {
@@ -119,7 +131,7 @@ where
     })
 }
 
-fn arithmetic<R: Arithmetic>(scalar: Scalar) -> Option<Loop> {
+const fn arithmetic<R: Arithmetic>(scalar: Scalar) -> Option<Loop> {
     Some(match scalar {
         Scalar::F16 => singly::<R, F16>,
         Scalar::F32 => vectors::<R, f32>,
@@ -130,7 +142,7 @@ fn arithmetic<R: Arithmetic>(scalar: Scalar) -> Option<Loop> {
     })
 }
 
-fn complex<R: Arithmetic>(part: Scalar) -> Option<Loop> {
+const fn complex<R: Arithmetic>(part: Scalar) -> Option<Loop> {
     Some(match part {
         Scalar::F16 => singly::<R, Complex<F16>>,
         Scalar::F32 => vectors::<R, Complex<f32>>,
@@ -141,7 +153,7 @@ fn complex<R: Arithmetic>(part: Scalar) -> Option<Loop> {
     })
 }
 
-fn ordered<const MAX: bool>(scalar: Scalar) -> Option<Loop> {
+const fn ordered<const MAX: bool>(scalar: Scalar) -> Option<Loop> {
     Some(match scalar {
         Scalar::I8 => vectors::<Extreme<MAX>, i8>,
         Scalar::I16 => vectors::<Extreme<MAX>, i16>,
@@ -161,7 +173,10 @@ fn ordered<const MAX: bool>(scalar: Scalar) -> Option<Loop> {
     })
 }
 
-fn located<const MAX: bool>(value: Scalar, index: Scalar) -> Option<Loop> {
+const fn located<const MAX: bool>(value: Scalar, index: Option<Scalar>) -> Option<Loop> {
+    let Some(index) = index else {
+        return None;
+    };
     Some(match (value, index) {
         (Scalar::I16, Scalar::I32) => singly::<Located<MAX>, Pair<i16, i32>>,
         (Scalar::I32, Scalar::I32) => singly::<Located<MAX>, Pair<i32, i32>>,

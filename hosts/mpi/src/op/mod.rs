@@ -41,11 +41,16 @@ macro_rules! builtins {
     ($($(#[$doc:meta])* $constant:ident = $variant:ident;)*) => {
         /// A predefined operation, in the form in which it travels to a window's target.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        // A whole word, so that copies of an `Op` are not made of odd, overlapping pieces.
+        #[repr(usize)]
         pub(crate) enum Builtin {
             $($variant,)*
         }
 
         impl Builtin {
+            /// `ALL[op as usize]` is `op`.
+            const ALL: &[Self] = &[$(Self::$variant),*];
+
             fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => concat!("MPI_", stringify!($constant)),)*

@@ -9,12 +9,13 @@ use crate::constants::{MPI_IN_PLACE, MPI_PROC_NULL, MPI_ROOT};
 use crate::failure::{Failure, Result};
 use crate::objects::Type;
 
-#[inline]
+#[inline(always)]
 pub fn region(buffer: Address, count: Int, datatype: Handle<Type>) -> Result<Region> {
     Ok(buffer.buffer(count, datatype)?.into())
 }
 
 /// The same count for each rank, side by side.
+#[inline(always)]
 pub fn even(buffer: Address, count: Int, datatype: Handle<Type>) -> Result<Blocks> {
     Ok(Blocks::even(region(buffer, count, datatype)?))
 }
@@ -63,7 +64,7 @@ pub fn listed(
 }
 
 /// Reads a buffer's arguments unless it is `MPI_IN_PLACE`.
-#[inline]
+#[inline(always)]
 pub fn unless_in_place<T>(
     comm: &Communicator,
     buffer: Address,
@@ -89,6 +90,7 @@ pub struct Part {
 }
 
 impl Part {
+    #[inline(always)]
     pub fn new(comm: &Communicator, root: Int) -> Result<Self> {
         let (root, is_root, is_member) = if (0..comm.peer_count().into()).contains(&root.value) {
             (

@@ -17,11 +17,21 @@ pub enum Form {
 
 impl Form {
     /// Runs, starts or prepares `collective`.
+    #[inline(always)]
     pub fn run(self, comm: Handle<Comm>, collective: impl Collective) -> Result {
-        let (owner, comm) = (comm.raw, comm.communicator()?);
         match self {
             // SAFETY: the caller's contract.
-            Self::Blocking => Ok(unsafe { comm.run(&collective) }?),
+            Self::Blocking => Ok(unsafe { comm.communicator()?.run(&collective) }?),
+            _ => self.defer(comm, collective),
+        }
+    }
+
+    /// Kept apart, so that a blocking call does not pay for the room that a task takes.
+    #[inline(never)]
+    fn defer(self, comm: Handle<Comm>, collective: impl Collective) -> Result {
+        let (owner, comm) = (comm.raw, comm.communicator()?);
+        match self {
+            Self::Blocking => unreachable!("`run` has dealt with it"),
             Self::Nonblocking(request) => {
                 request.check()?;
                 // SAFETY: the caller's contract.

@@ -5,13 +5,14 @@ use mica::collective::{AllReduce, Reduce, ReduceScatter, Scan};
 use mica::raw::Buffer;
 
 use super::Form;
-use super::blocks::{Part, region, unless_in_place};
+use super::blocks::{Part, region};
 use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr, Width};
+use crate::constants::MPI_IN_PLACE;
 use crate::failure::{Failure, Result};
 use crate::objects::{Comm, Op, Type};
 
 /// Where the `count` items to reduce are, for a process that also has an output.
-#[inline]
+#[inline(always)]
 fn input(
     sendbuf: Address,
     recvbuf: Address,
@@ -26,7 +27,7 @@ fn input(
     Ok(input.address)
 }
 
-#[inline]
+#[inline(always)]
 fn input_unless_in_place(
     comm: Handle<Comm>,
     sendbuf: Address,
@@ -34,9 +35,11 @@ fn input_unless_in_place(
     count: Int,
     datatype: Handle<Type>,
 ) -> Result<Option<*const u8>> {
-    unless_in_place(comm.communicator()?, sendbuf, || {
-        input(sendbuf, recvbuf, count, datatype)
-    })
+    // An intercommunicator has no in-place forms, which `input` will say.
+    match sendbuf.is(MPI_IN_PLACE) && !comm.communicator()?.is_inter() {
+        true => Ok(None),
+        false => input(sendbuf, recvbuf, count, datatype).map(Some),
+    }
 }
 
 pub fn reduce(
@@ -96,13 +99,13 @@ pub fn allreduce(
     form: Form,
 ) -> Result {
     let send = input_unless_in_place(comm, sendbuf, recvbuf, count, datatype)?;
-    let receive = region(recvbuf, count, datatype)?;
+    let (receive, op) = (recvbuf.buffer(count, datatype)?, op.on(datatype)?);
     form.run(
         comm,
         AllReduce {
             send,
-            receive,
-            op: op.on(datatype)?,
+            receive: receive.into(),
+            op,
         },
     )
 }

@@ -71,7 +71,7 @@ impl Handle<Op> {
     }
 
     /// The operation, to be applied to items of `datatype`.
-    #[inline]
+    #[inline(always)]
     pub fn on(self, datatype: Handle<Type>) -> Result<mica::Op> {
         match predefined(self.raw) {
             Some(op) => Ok(op),
