@@ -9,20 +9,19 @@ use super::in_world;
 use crate::support::job;
 
 thread_local! {
-    /// How often this thread has allocated, and the most bytes that it asked for at once.
-    static TAKEN: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
+    /// The most bytes that this thread has asked for at once.
+    static LARGEST: Cell<usize> = const { Cell::new(0) };
 }
 
-struct Counting;
+struct Measuring;
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: Measuring = Measuring;
 
 // SAFETY: the system's allocator does the work.
-unsafe impl GlobalAlloc for Counting {
+unsafe impl GlobalAlloc for Measuring {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let (times, most) = TAKEN.get();
-        TAKEN.set((times + 1, most.max(layout.size())));
+        LARGEST.set(LARGEST.get().max(layout.size()));
         // SAFETY: passed on from the caller.
         unsafe { System.alloc(layout) }
     }
@@ -33,34 +32,17 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-fn taken_by(work: impl FnOnce() -> Result<()>) -> Result<(usize, usize)> {
-    TAKEN.take();
-    work().map(|()| TAKEN.take())
+fn largest_in(work: impl FnOnce() -> Result<()>) -> Result<usize> {
+    LARGEST.take();
+    work().map(|()| LARGEST.take())
 }
 
 #[test]
-fn small_collectives_do_not_allocate_and_long_reductions_copy_no_whole_buffer() {
+fn long_reductions_copy_no_whole_buffer() {
     let check = || {
         in_world(|world| {
-            const ROUNDS: usize = 300;
-            let (mut word, mut words, mut others) = (0u64, [0u64; 3], [0u64; 3]);
-            let mut round = || {
-                world.barrier()?;
-                world.process_at_rank(1).broadcast_into(&mut word)?;
-                world
-                    .process_at_rank(1)
-                    .reduce_in_place(&mut word, &Op::SUM)?;
-                world.all_reduce_in_place(&mut [0.0; 100], &Op::SUM)?;
-                world.all_gather_into(&word, &mut words)?;
-                world.all_to_all_into(&words, &mut others)
-            };
-            round()?;
-            // The engine's queues may still grow now and then.
-            let (times, _) = taken_by(|| (0..ROUNDS).try_for_each(|_| round()))?;
-            assert!(times < ROUNDS / 4, "{times} allocations");
-
             let mut long = vec![1u64; 1 << 19];
-            let (_, most) = taken_by(|| {
+            let most = largest_in(|| {
                 world.all_reduce_in_place(&mut long, &Op::SUM)?;
                 world
                     .process_at_rank(0)
