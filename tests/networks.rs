@@ -453,3 +453,26 @@ fn strangers_deliver_nothing_and_stall_nothing() {
         traffic.finish();
     }
 }
+
+#[test]
+fn tcp_waits_for_a_rank_that_is_stopped() {
+    const STOPS_RANK_1: &str = r#"
+    #include "check.h"
+    int main(int argc, char **argv) {
+        static char bytes[1 << 17];
+        start(&argc, &argv);
+        MPI_Barrier(MPI_COMM_WORLD);
+        if (rank == 1) CHECK(!system("kill -STOP $PPID; sleep 7; kill -CONT $PPID"), "not stopped");
+        MPI_Request requests[64]; /* more than the sockets hold */
+        if (rank == 0) nap(0.5);
+        for (int i = 0; i < 64; i++)
+            if (rank == 0) MPI_Isend(bytes, sizeof bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[i]);
+            else MPI_Recv(bytes, sizeof bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        if (rank == 0) MPI_Waitall(64, requests, MPI_STATUSES_IGNORE);
+        return MPI_Finalize();
+    }"#;
+    let Some(pair) = Pair::new() else { return };
+    pair.cable("link0", "10.80.0.#/24");
+    let run = pair.job("tcp", 1).env("MICA_MCA_btl_tcp_timeout", "6");
+    run.arg(c_source(STOPS_RANK_1)).succeeds();
+}

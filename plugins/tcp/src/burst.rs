@@ -42,7 +42,9 @@ impl Burst {
     #[inline]
     pub fn kind(&self, len: usize, turn: u64) -> Kind {
         let is_expected = !self.is_on && self.followers >= LONG_BURST;
-        let follows = |(at, then): (Instant, u64)| then == turn && at.elapsed() < BURST_GAP;
+        let follows = |(at, then): (Instant, u64)| {
+            then == turn && (self.is_untimed() || at.elapsed() < BURST_GAP)
+        };
         match len <= COALESCED && (is_expected || self.last.is_some_and(follows)) {
             true => Kind::Burst,
             false => Kind::Data,
@@ -59,7 +61,15 @@ impl Burst {
     pub fn written(&mut self, socket: &Socket, kind: Kind, turn: u64) {
         self.followers = if self.is_on { self.followers + 1 } else { 0 };
         self.switch(socket, kind == Kind::Burst);
-        self.last = Some((Instant::now(), turn));
+        if !self.is_untimed() {
+            self.last = Some((Instant::now(), turn));
+        }
+    }
+
+    /// Within a burst, only some gaps are worth two readings of the clock.
+    #[inline]
+    fn is_untimed(&self) -> bool {
+        self.is_on && !self.followers.is_multiple_of(LONG_BURST)
     }
 
     /// Sends what the kernel holds.

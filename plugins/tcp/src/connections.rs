@@ -200,10 +200,12 @@ impl Tcp {
     /// Has epoll watch for room exactly while the writer waits for it.
     #[inline]
     pub fn watch_room(&mut self, key: usize) {
-        let connection = &mut self.connections[key];
+        let connection = &self.connections[key];
         if connection.awaits_room == connection.writer.is_blocked() {
             return;
         }
+        self.watch_all();
+        let connection = &mut self.connections[key];
         connection.awaits_room ^= true;
         let mut interest = EventFlags::IN;
         if connection.awaits_room {
@@ -327,6 +329,7 @@ impl Tcp {
     /// Closes a connection, and returns why writing to it failed, if it did.
     fn remove(&mut self, key: usize) -> Option<io::Error> {
         let connection = self.connections.remove(key);
+        self.unwatched.take_if(|unwatched| *unwatched == key);
         self.poller.remove(&connection.socket);
         // The peer must see the end even if a forked child holds the socket.
         connection.socket.shutdown(Shutdown::Both).ok();

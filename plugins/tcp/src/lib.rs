@@ -15,9 +15,11 @@
 //! The kernel answers keep-alive probes, so a rank that computes is never taken for dead.
 
 mod burst;
+mod closing;
 mod connections;
 mod dial;
 mod door;
+mod events;
 mod module;
 mod params;
 mod poller;

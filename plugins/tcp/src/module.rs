@@ -1,15 +1,13 @@
 //! The module: one interface's listeners and connections, behind the `Btl` trait.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use mica_framework::av;
 use mica_framework::btl::prelude::*;
 use mica_framework::descriptors::Need;
 use mica_ip::{Interface, Network};
-use rustix::event::epoll::EventFlags;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use slab::Slab;
 
 use crate::burst::{self, ACK_DELAY};
@@ -17,18 +15,16 @@ use crate::connections::{Connection, Remote, Stage, Standing};
 use crate::dial::Path;
 use crate::door::Door;
 use crate::params::Config;
-use crate::poller::{Pace, Poller, Token};
+use crate::poller::{Pace, Poller};
 use crate::wire::Kind;
 use crate::{reader, writer};
 
-/// How long a closing module waits for its sockets to take the last bytes.
-const LINGER: Duration = Duration::from_secs(1);
 /// Mbit/s of an interface whose driver gives no speed.
 const UNKNOWN_SPEED: u32 = 1000;
 /// Without a launcher the number of peers is not known.
 const ASSUMED_PEERS: u32 = 512;
 
-/// One link of one interface. The `impl` blocks in `dial` and `connections` share its fields.
+/// One link of one interface. The `impl` blocks in other files share its fields.
 pub struct Tcp {
     pub host: Host,
     pub config: Config,
@@ -54,6 +50,8 @@ pub struct Tcp {
     turn: u64,
     /// How many connections wait for room.
     pub blocked: usize,
+    /// The busy connection, while it is out of the epoll set. That spares each packet a callback.
+    pub unwatched: Option<usize>,
     /// Peers with a dial under way.
     pub dialing: Vec<PeerId>,
     /// Peers that are [`Standing::Leaving`].
@@ -215,10 +213,7 @@ impl Btl for Tcp {
             return Err(failure);
         }
         self.end_bursts();
-        let mut events = match self.pace.begin_turn() {
-            Some(busy) => usize::from(self.read(busy, inbox)?),
-            None => 0,
-        };
+        let mut events = self.read_busy(inbox)?;
         if self.pace.take_poll(self.blocked > 0, events > 0) {
             events += self.poll(inbox)?;
         }
@@ -231,6 +226,7 @@ impl Btl for Tcp {
     fn before_sleep(&mut self, wait: &mut WaitSet) {
         self.end_bursts();
         self.acknowledge();
+        self.watch_all();
         wait.readable(&self.poller);
         if self.failure.is_some() || self.has_losses() {
             wait.ready();
@@ -279,6 +275,7 @@ impl Tcp {
             serial: 0,
             turn: 0,
             blocked: 0,
+            unwatched: None,
             dialing: Vec::new(),
             leaving: Vec::new(),
             moving: Vec::new(),
@@ -309,59 +306,6 @@ impl Tcp {
         self.sending(to)
     }
 
-    /// Handles what epoll has to tell, then the deadlines.
-    fn poll(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
-        let mut events = 0;
-        self.poller.fetch().context("epoll_wait")?;
-        while let Some((token, flags)) = self.poller.next() {
-            events += 1;
-            match token {
-                Token::Listener => self.accept(inbox)?,
-                Token::Stranger(key) => self.hear(key, inbox)?,
-                Token::Dial(peer) => self.greet(peer)?,
-                Token::Connection(key) => {
-                    if flags.contains(EventFlags::OUT) {
-                        self.flush(key);
-                    }
-                    if flags != EventFlags::OUT {
-                        self.read(key, inbox)?;
-                    }
-                }
-            }
-        }
-        while self.door.deadline().is_some_and(has_come) {
-            self.door.drop_oldest(&self.poller);
-        }
-        while let Some((_, peer)) = self.next_dial().filter(|&(due, _)| has_come(due)) {
-            events += 1;
-            self.dial_is_due(peer)?;
-        }
-        if !self.moving.is_empty() {
-            self.continue_moves();
-        }
-        if self.has_losses() {
-            // The peer's last words may be on a connection that is still at the door.
-            self.accept(inbox)?;
-            events += self.report_losses(inbox);
-        }
-        Ok(events)
-    }
-
-    fn accept(&mut self, inbox: &mut Inbox<'_>) -> Result<()> {
-        let callers = self.door.accept(&self.poller);
-        let callers = callers.map_err(|error| self.shortage("accept", error))?;
-        callers
-            .into_iter()
-            .try_for_each(|key| self.hear(key, inbox))
-    }
-
-    fn hear(&mut self, stranger: usize, inbox: &mut Inbox<'_>) -> Result<()> {
-        match self.door.hear(stranger, &self.poller) {
-            Some((socket, hello)) => self.admit(socket, hello, inbox),
-            None => Ok(()),
-        }
-    }
-
     /// The error that closes this module for want of a socket. It is printed at once, because the
     /// peers see the closing and may end the job before this rank has told why.
     pub fn shortage(&self, call: &str, cause: io::Error) -> Error {
@@ -373,7 +317,7 @@ impl Tcp {
     }
 
     #[inline]
-    fn end_bursts(&mut self) {
+    pub fn end_bursts(&mut self) {
         self.turn += 1;
         while let Some(key) = self.bursting.pop() {
             if let Some(Connection { socket, burst, .. }) = self.connections.get_mut(key) {
@@ -402,41 +346,6 @@ impl Tcp {
             }
         }
     }
-
-    /// Writes what is unsent and a goodbye, if the socket takes them by `deadline`.
-    fn say_goodbye(&mut self, key: usize, deadline: Instant) {
-        let goodbye = (Kind::Goodbye, Header::default());
-        let mut is_said = self.connections[key].stage == Stage::Moved;
-        loop {
-            self.flush(key);
-            is_said = is_said || self.write(key, goodbye, &[]);
-            let Connection { socket, writer, .. } = &self.connections[key];
-            let left = deadline.checked_duration_since(Instant::now());
-            let Some(Ok(left)) = left.filter(|_| writer.is_blocked()).map(Timespec::try_from)
-            else {
-                break;
-            };
-            poll(&mut [PollFd::new(socket, PollFlags::OUT)], Some(&left)).ok();
-        }
-        // Closing on unread bytes would reset the connection, and discard those not yet sent.
-        let socket = &self.connections[key].socket;
-        io::copy(&mut socket.take(64 << 20), &mut io::sink()).ok();
-    }
-}
-
-impl Drop for Tcp {
-    fn drop(&mut self) {
-        self.end_bursts();
-        let deadline = Instant::now() + LINGER;
-        let keys: Vec<_> = self.connections.iter().map(|(key, _)| key).collect();
-        for key in keys {
-            self.say_goodbye(key, deadline);
-        }
-    }
-}
-
-fn has_come(deadline: Instant) -> bool {
-    deadline <= Instant::now()
 }
 
 /// What all modules hold if every pair of ranks dials at the same moment.

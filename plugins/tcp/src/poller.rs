@@ -17,10 +17,12 @@ use rustix::time::{ClockId, Timespec, clock_gettime};
 const BATCH: usize = 64;
 /// Arrivals in a row that make a connection the busy one.
 const STREAK: u32 = 3;
+/// Arrivals in a row, with no sleep, after which it is worth taking out of the epoll set.
+const LONG_STREAK: u32 = 64;
 /// Turns without traffic after which the module counts as idle.
 const PATIENCE: u32 = 4096;
 /// Turns between calls to epoll while one connection is busy, and while none is.
-const BUSY_PERIOD: u32 = 32;
+const BUSY_PERIOD: u32 = 64;
 const IDLE_PERIOD: u32 = 128;
 
 /// What a descriptor in the set belongs to.
@@ -159,10 +161,21 @@ impl Pace {
     #[inline]
     pub fn arrived(&mut self, key: usize) {
         self.latest = match self.latest {
-            Some((latest, streak)) if latest == key => Some((key, STREAK.min(streak + 1))),
+            Some((latest, streak)) if latest == key => Some((key, LONG_STREAK.min(streak + 1))),
             _ => Some((key, 1)),
         };
         self.stir();
+    }
+
+    /// Whether the busy connection has been so for long.
+    #[inline]
+    pub fn is_steady(&self) -> bool {
+        self.latest.is_some_and(|(_, streak)| streak == LONG_STREAK)
+    }
+
+    /// A sleep is coming, or the busy connection is needed in the epoll set for another reason.
+    pub fn unsettle(&mut self) {
+        self.latest = self.latest.map(|(key, streak)| (key, streak.min(STREAK)));
     }
 
     /// A fragment has gone out on a connection. Unless that is the busy one, several are in use.
@@ -175,6 +188,6 @@ impl Pace {
     #[inline]
     fn busy(&self) -> Option<usize> {
         let (key, streak) = self.latest?;
-        (streak == STREAK && self.patience > 0).then_some(key)
+        (streak >= STREAK && self.patience > 0).then_some(key)
     }
 }

@@ -11,6 +11,7 @@ use mica_framework::btl::prelude::*;
 use mica_framework::{
     Btls, Components, Job, JobInfo, Mac, ReadRegion, WriteRegion, av, fifo, pool,
 };
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use zerocopy::IntoBytes;
 
 use crate::module::Tcp;
@@ -245,6 +246,25 @@ fn any_order_of_dials_leaves_one_connection_and_every_fragment_in_order() {
         exchange(&mut ranks, 40, &mut fastrand::Rng::with_seed(seed));
         assert!(ranks.iter().all(|rank| rank.mailbox.interruptions == 0));
     }
+}
+
+#[test]
+fn a_connection_that_was_busy_for_long_still_ends_a_sleep() {
+    let [mut sender, mut receiver] = pair();
+    until(|| {
+        sender.send_up_to(sender.sent + 1);
+        sender.progress();
+        receiver.progress();
+        receiver.tcp.unwatched.is_some() && receiver.has_all(sender.sent)
+    });
+    receiver.tcp.before_sleep(&mut WaitSet::default());
+    let count = sender.sent + 1;
+    until(|| {
+        sender.send_up_to(count);
+        sender.progress();
+        let mut watched = [PollFd::new(&receiver.tcp.poller, PollFlags::IN)];
+        poll(&mut watched, Some(&Timespec::default())) == Ok(1)
+    });
 }
 
 #[test]
