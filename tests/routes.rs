@@ -135,11 +135,11 @@ fn one_job_uses_sm_within_hosts_and_tcp_between_them() {
         .prints("exchange ok: 4 ranks on Mica");
 }
 
-/// `verbs` needs a device, so its suite in `.ci/full.d` does this.
+/// `verbs` is left out, as it needs a device.
 #[test]
 fn every_av_works_with_every_btl() {
     for av in ["table", "map", "shared"] {
-        for btl in ["sm", "tcp", "rxd"] {
+        for btl in ["sm", "tcp", "pcie", "rxd"] {
             let run = job(3)
                 .mca("btl", btl)
                 .mca("av", av)
@@ -148,7 +148,9 @@ fn every_av_works_with_every_btl() {
                 .c("exchange")
                 .args(["--max", "20000", "--rounds", "3"])
                 .succeeds();
-            outcome.prints("exchange ok").complains(av);
+            outcome
+                .prints("exchange ok")
+                .complains(&format!("av {av}: chosen"));
         }
     }
 }
