@@ -299,6 +299,7 @@ fn mistakes_have_their_classes_and_leave_the_window_usable() {
                 assert_eq!(class(unmatched), RmaSync);
             }
             assert_eq!(class(window.detach(window.base())), RmaFlavor);
+            assert_eq!(window.shared_query(None)?, window.shared_query(Some(0))?);
 
             window.fence(PLAIN)?;
             window.lock(LockKind::Shared, 0, PLAIN)?;
