@@ -89,7 +89,7 @@ impl<const PATHS: usize> Drop for PathCounts<PATHS> {
             .zip(self.counts)
             .filter(|(_, (count, _))| *count > 0)
         {
-            tracing::info!(
+            tracing::info!(target: "paths",
                 "{} used {name} {count} times, for {bytes} bytes",
                 self.component
             );

@@ -1,0 +1,223 @@
+//! The plugins for vendors' libraries, as far as they run without a device. `.ci/full.d` has more.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use crate::rust_api::in_world;
+use crate::support::{Cluster, Namespace, Run, job, mica, skip, skip_unpackaged};
+
+const SHORT: [&str; 4] = ["--max", "70000", "--rounds", "3"];
+
+/// A library may be installed outside the system's folders.
+fn with_library_path(run: Run) -> Run {
+    run.env(
+        "LD_LIBRARY_PATH",
+        env::var_os("LD_LIBRARY_PATH").unwrap_or_default(),
+    )
+}
+
+fn is_installed(library: impl AsRef<Path>) -> bool {
+    // In a process of its own, as these libraries set signal handlers.
+    let loaded = with_library_path(Run::new("true"))
+        .env("LD_PRELOAD", library.as_ref())
+        .run();
+    !loaded.stderr.contains("cannot be preloaded")
+}
+
+/// A private network, if libfabric is installed.
+fn libfabric() -> Option<Namespace> {
+    if !is_installed("libfabric.so.1") {
+        skip("libfabric is missing; Debian has it in libfabric-dev");
+        return None;
+    }
+    Namespace::new()
+}
+
+/// Runs the exchange, the cases for fabrics and the rules for single messages.
+fn carries_everything(run: impl Fn(usize) -> Run, rules: &[&str]) {
+    run(3)
+        .c("exchange")
+        .args(SHORT)
+        .succeeds()
+        .prints("exchange ok");
+    run(2).c("fabric").succeeds().prints("fabric ok");
+    for rule in rules {
+        run(2).c("messages").arg(rule).succeeds().prints("ok");
+    }
+}
+
+fn over_ofi(ranks: usize, provider: &str) -> Run {
+    job(ranks)
+        .mca("mtl", "ofi")
+        .mca("mtl_ofi_provider_include", provider)
+}
+
+#[test]
+fn ofi_carries_everything_over_tcp() {
+    let Some(network) = libfabric() else { return };
+    let run = |ranks| over_ofi(ranks, "tcp").within(&network);
+    carries_everything(run, &["truncate", "cancel", "probe", "synchronous"]);
+}
+
+#[test]
+fn ofi_carries_everything_over_rxd_which_cannot_claim() {
+    let Some(network) = libfabric() else { return };
+    let run = |ranks| {
+        over_ofi(ranks, "udp;ofi_rxd")
+            .mca("mtl_ofi_av", "table")
+            .within(&network)
+    };
+    carries_everything(run, &["probe"]);
+}
+
+#[test]
+fn ofi_carries_everything_over_shm() {
+    let peers = env::var_os("PEERS").map(PathBuf::from);
+    let peers = peers.unwrap_or_else(|| {
+        env::home_dir()
+            .unwrap_or_default()
+            .join(".cache/mica-peers")
+    });
+    let library = peers.join("ompi/lib/libfabric.so.1");
+    if !library.exists() {
+        return skip_unpackaged(
+            "shm needs libfabric 1.19, which `bench/yardstick/install-peers` brings",
+        );
+    }
+    let Some(network) = Namespace::new() else {
+        return;
+    };
+    let run = |ranks| {
+        over_ofi(ranks, "shm")
+            .mca("mtl_ofi_library", &library)
+            .within(&network)
+    };
+    carries_everything(run, &["truncate", "probe"]);
+}
+
+#[test]
+fn ofi_joins_hosts() {
+    let Some(cluster) = libfabric().and_then(|_| Cluster::new(2)) else {
+        return;
+    };
+    let run = cluster
+        .job(2)
+        .env("MICA_MCA_mtl", "ofi")
+        .env("MICA_MCA_mtl_ofi_provider_include", "tcp");
+    run.c("exchange")
+        .args(SHORT)
+        .succeeds()
+        .prints("exchange ok: 4 ranks");
+}
+
+#[test]
+fn a_provider_that_is_not_there_is_an_error_and_no_fallback() {
+    let Some(network) = libfabric() else { return };
+    let outcome = over_ofi(2, "abacus").within(&network).c("fabric").fails();
+    outcome.complains("no usable provider among abacus");
+    let outcome = over_ofi(2, "tcp")
+        .mca("mtl_ofi_provider_exclude", "shm")
+        .within(&network)
+        .c("fabric")
+        .fails();
+    outcome.complains("not both");
+}
+
+#[test]
+fn a_component_that_was_asked_for_says_that_its_library_is_missing() {
+    for (framework, name) in [("btl", "verbs"), ("mtl", "ofi"), ("mtl", "portals")] {
+        let parameter = format!("{framework}_{name}_library");
+        let run = job(2)
+            .mca(framework, name)
+            .mca(&parameter, "libabsent.so.1");
+        let outcome = run.c("fabric").fails();
+        outcome
+            .complains("the library is missing")
+            .complains("libabsent.so.1")
+            .complains(&parameter);
+    }
+}
+
+fn has_rdma_device() -> bool {
+    let has_one = |class| fs::read_dir(class).is_ok_and(|mut devices| devices.next().is_some());
+    let has_device = ["/sys/class/infiniband", "/sys/class/cxi"]
+        .into_iter()
+        .any(has_one);
+    if has_device {
+        skip_unpackaged("this machine has a fabric device");
+    }
+    has_device
+}
+
+#[test]
+fn verbs_that_was_asked_for_says_that_there_is_no_device() {
+    if !is_installed("libibverbs.so.1") {
+        skip("libibverbs is missing; Debian has it in libibverbs-dev");
+    } else if !has_rdma_device() {
+        job(2)
+            .mca("btl", "verbs")
+            .c("fabric")
+            .fails()
+            .complains("there is no RDMA device");
+    }
+}
+
+#[test]
+fn without_a_device_a_default_job_loads_no_vendor_library_and_says_nothing() {
+    let Some(cluster) = Cluster::new(2).filter(|_| !has_rdma_device()) else {
+        return;
+    };
+    let rank = || {
+        in_world(|world| {
+            let maps = fs::read_to_string("/proc/self/maps").unwrap();
+            for library in ["libibverbs", "libfabric", "libportals"] {
+                assert!(!maps.contains(library), "{library} is loaded");
+            }
+            world.barrier()
+        })
+    };
+    assert_eq!(cluster.job(1).rust(rank).succeeds().stderr, "");
+}
+
+#[test]
+fn portals_carries_everything_and_recovers_from_flow_control() {
+    if !is_installed("libportals.so.4") {
+        return skip_unpackaged("libportals is not installed");
+    }
+    let Some(network) = Namespace::new() else {
+        return;
+    };
+    let on_loopback = |run| {
+        with_library_path(run)
+            .env("PTL_IFACE_NAME", "lo")
+            .within(&network)
+    };
+    on_loopback(mica().args(["plugin", "check", "mtl", "portals"])).succeeds();
+    let run = |ranks| on_loopback(job(ranks).mca("mtl", "portals"));
+    carries_everything(run, &["truncate", "cancel", "probe", "synchronous"]);
+
+    let flood = || {
+        in_world(|world| {
+            for number in 0..500u32 {
+                if world.rank() == 0 {
+                    world.process_at_rank(1).send(&number)?;
+                }
+            }
+            world.barrier()?;
+            for number in (0..500u32).filter(|_| world.rank() == 1) {
+                assert_eq!(world.process_at_rank(0).receive::<u32>()?.0, number);
+            }
+            for counter in world.counters().iter().filter(|it| it.messages > 0) {
+                println!("counted {}", counter.protocol());
+            }
+            Ok(())
+        })
+    };
+    let cramped = run(2)
+        .mca("mtl_portals_overflow_messages", "40")
+        .mca("mtl_portals_copy_blocks", "2");
+    let outcome = cramped.rust(flood).succeeds();
+    for protocol in ["copy_block", "user_buffer", "repeated", "recovery"] {
+        outcome.prints(&format!("counted {protocol}"));
+    }
+}
