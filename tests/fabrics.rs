@@ -60,7 +60,7 @@ fn ofi_carries_everything_over_tcp() {
 }
 
 #[test]
-fn ofi_carries_everything_over_rxd_which_cannot_claim() {
+fn ofi_carries_everything_over_rxd_which_cannot_match() {
     let Some(network) = libfabric() else { return };
     let run = |ranks| {
         over_ofi(ranks, "udp;ofi_rxd")

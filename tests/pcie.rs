@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use mica::Settings;
 use tempfile::TempDir;
 
 use crate::rust_api::in_world;
@@ -138,16 +137,18 @@ fn a_window_that_is_missing_too_small_or_in_use_stops_the_job() {
     };
     let folder = TempDir::new().unwrap();
     // The launcher may end a job before it has passed on what the ranks said.
-    let refusal = || {
-        println!(
-            "{}",
-            mica::run(&Settings::default(), |_| Ok(())).unwrap_err()
-        )
+    let refused = |window: &Path, ranks, complaint: &str| {
+        let run = through(window, &cluster, ranks).args(["sh", "-c", r#"exec "$0" 2>>complaints"#]);
+        let outcome = run.c("exchange").fails();
+        let complaints = fs::read_to_string(outcome.path("complaints")).unwrap();
+        assert!(complaints.contains(complaint), "{complaints}{outcome}");
     };
-    let refused = |window: &Path, ranks| through(window, &cluster, ranks).rust(refusal).run();
-    refused(&folder.path().join("absent"), 1).prints("absent: No such file");
-    refused(&window(&folder, "small", 65536), 2)
-        .prints("2 and 2 ranks on its two sides need 135168");
+    refused(&folder.path().join("absent"), 1, "absent: No such file");
+    refused(
+        &window(&folder, "small", 65536),
+        2,
+        "2 and 2 ranks on its two sides need 135168",
+    );
 
     let window = window(&folder, "window", 1 << 20);
     let holder = c_source(
@@ -161,7 +162,7 @@ fn a_window_that_is_missing_too_small_or_in_use_stops_the_job() {
     );
     let mut first = through(&window, &cluster, 1).arg(holder).spawn();
     first.wait_for("holding");
-    refused(&window, 2).prints("another job on this host is using the window");
+    refused(&window, 2, "another job on this host is using the window");
 }
 
 #[test]

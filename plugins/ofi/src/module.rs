@@ -34,7 +34,7 @@ pub struct Ofi {
     pub endpoint: Endpoint,
     pub requests: Slab<Request>,
     pub receives: Receives,
-    /// Messages that probes have taken from a provider that cannot peek, with their tags.
+    /// Unmatched messages from a provider that does not match, with their tags.
     pub stash: Stash<(u64, Vec<u8>)>,
     pub peers: PeerMap<Remote>,
     /// Peers that have a backlog.
@@ -93,7 +93,7 @@ impl Mtl for Ofi {
         let mut module = Self {
             endpoint,
             requests: Slab::new(),
-            receives: Receives::new(&provider),
+            receives: Receives::new(&provider)?,
             stash: Stash::default(),
             peers: PeerMap::default(),
             stalled: Vec::new(),
@@ -239,12 +239,7 @@ impl Ofi {
             Some(Request::Receive(_)) => self.on_received(&completion),
             Some(Request::Send(_)) => self.on_sent(&completion),
             Some(&mut Request::Signal(peer, tag)) => self.on_signalled(peer, tag, &completion),
-            Some(Request::Listener) => {
-                if completion.error == 0 && completion.tag & self.tags.synchronous != 0 {
-                    self.on_acknowledged(self.tags.decode(completion.tag));
-                }
-                self.listen(token)?;
-            }
+            Some(Request::Listener) => self.on_heard(&completion)?,
             Some(Request::Search(answer)) => {
                 *answer = Some(completion);
                 return Ok(());

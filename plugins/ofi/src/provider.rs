@@ -40,8 +40,9 @@ pub struct Traits {
     pub tag_bits: u32,
     /// Whether a receive may have two parts.
     pub can_scatter: bool,
-    /// False for ofi_rxd, which corrupts its list of unmatched messages when one is claimed.
-    pub can_peek: bool,
+    /// False for ofi_rxd. It corrupts itself when a message is claimed, or when a receive matches
+    /// an old message while a long one from the same peer is arriving.
+    pub can_match: bool,
     /// A limit that the module must keep to by itself, and so without injecting. Before 2.4,
     /// ofi_rxd drops a message for which it has no room, and reports success.
     pub most_sends: Option<usize>,
@@ -227,7 +228,7 @@ unsafe fn traits_of(api: &Api, info: &fi_info) -> Traits {
             max_message: (*info.ep_attr).max_msg_size,
             tag_bits: u64::BITS - (*info.ep_attr).mem_tag_format.leading_zeros(),
             can_scatter: (*info.rx_attr).iov_limit >= 2,
-            can_peek: !is_rxd,
+            can_match: !is_rxd,
             most_sends: (is_rxd && is_before(2, 4)).then_some((*info.tx_attr).size / 2),
             is_unfit: name == "shm" && is_before(1, 19),
             is_loopback: address.is_some_and(is_loopback),

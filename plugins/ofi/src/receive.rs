@@ -1,4 +1,7 @@
 //! Receives and probes.
+//!
+//! For a provider that cannot be trusted to match, the listener is the only receive that is ever
+//! posted. It takes every message, and the module matches the backlog and the stash.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -27,39 +30,78 @@ pub struct Receive {
 }
 
 pub struct Receives {
-    /// Those that the provider has had no room for, oldest first.
+    /// Those that the provider does not have, oldest first.
     pub backlog: VecDeque<Token>,
     /// The listener, if the provider has had no room for it.
     deaf: Option<Token>,
     /// Takes what does not fit a receive. When they truncate, the providers without a device drop
     /// the connection, fail the sender or never return, so they are kept from doing it.
     excess: Option<Vacant>,
-    /// Takes a message of any size from a provider that cannot peek.
+    /// The listener's buffer, if it takes every message.
     landing: Option<Vacant>,
 }
 
 impl Receives {
-    pub fn new(provider: &Traits) -> Self {
-        let needs_excess = !provider.has_device() && provider.can_scatter;
+    pub fn new(provider: &Traits) -> Result<Self> {
+        let needs_excess = !provider.has_device() && provider.can_scatter && provider.can_match;
         let excess = needs_excess.then(Vacant::new).and_then(Result::ok);
-        Self {
+        Ok(Self {
             backlog: VecDeque::new(),
             deaf: None,
             excess,
-            landing: None,
-        }
+            landing: (!provider.can_match).then(Vacant::new).transpose()?,
+        })
     }
 }
 
 impl Ofi {
     pub fn listen(&mut self, token: Token) -> Result<()> {
-        // SAFETY: the receive has no memory.
-        let is_posted = unsafe {
-            self.endpoint
-                .receive(self.tags.any_control(), None, None, 0, token)?
+        let landing = self.receives.landing.as_ref().map(Vacant::span);
+        let pattern = if landing.is_some() {
+            self.tags.anything()
+        } else {
+            self.tags.any_control()
         };
+        // SAFETY: the landing outlives the endpoint.
+        let is_posted = unsafe { self.endpoint.receive(pattern, landing, None, 0, token)? };
         self.receives.deaf = (!is_posted).then_some(token);
         Ok(())
+    }
+
+    /// The listener has completed.
+    pub fn on_heard(&mut self, completion: &Completion) -> Result<()> {
+        let (tag, len, envelope) = (
+            completion.tag,
+            completion.len,
+            self.tags.decode(completion.tag),
+        );
+        let is_control = tag & self.tags.control != 0;
+        match &mut self.receives.landing {
+            Some(_) if completion.error != 0 => return Err(self.endpoint.explain(completion)),
+            Some(landing) if !is_control => {
+                let contents = (tag, landing.take(len));
+                self.match_here(Stashed {
+                    envelope,
+                    len,
+                    contents,
+                });
+            }
+            _ if completion.error == 0 && tag & self.tags.synchronous != 0 => {
+                self.on_acknowledged(envelope)
+            }
+            _ => {}
+        }
+        self.listen(completion.token)
+    }
+
+    fn match_here(&mut self, message: Stashed<(u64, Vec<u8>)>) {
+        let fits = |&token: &Token| matches!(&self.requests[token], Request::Receive(it) if it.handle.envelope().matches(&message.envelope));
+        let position = self.receives.backlog.iter().position(fits);
+        let token = position.and_then(|position| self.receives.backlog.remove(position));
+        match token.map(|token| self.requests.remove(token)) {
+            Some(Request::Receive(receive)) => self.deliver(message, receive.handle),
+            _ => self.stash.push(message),
+        }
     }
 
     #[inline]
@@ -109,6 +151,9 @@ impl Ofi {
 
     #[inline]
     fn post(&mut self, token: Token) -> Posted {
+        if !self.provider.can_match {
+            return Ok(false);
+        }
         let Request::Receive(receive) = &mut self.requests[token] else {
             return Ok(true);
         };
@@ -222,14 +267,13 @@ impl Ofi {
     }
 
     pub fn search(&mut self, pattern: &Envelope, claim: bool) -> Result<Option<Found>> {
+        if !self.provider.can_match {
+            return Ok(self.stash.probe(pattern, claim));
+        }
         self.retry_receives()?;
         // What has arrived may belong to a receive that the provider has not seen yet.
         if !self.receives.backlog.is_empty() {
             return Ok(None);
-        }
-        if !self.provider.can_peek {
-            while self.stash_one()? {}
-            return Ok(self.stash.probe(pattern, claim));
         }
         let (token, flags) = (
             self.requests.vacant_key(),
@@ -253,35 +297,6 @@ impl Ofi {
         }))
     }
 
-    /// Receives the oldest unmatched message, if there is one. So the stash always holds the oldest
-    /// ones, and receives that look there first keep MPI's order.
-    fn stash_one(&mut self) -> Result<bool> {
-        let landing = match &self.receives.landing {
-            Some(landing) => landing.span(),
-            None => self.receives.landing.insert(Vacant::new()?).span(),
-        };
-        let token = self.requests.vacant_key();
-        // SAFETY: the landing outlives the endpoint.
-        if !unsafe {
-            self.endpoint
-                .receive(self.tags.any_message(), Some(landing), None, 0, token)?
-        } {
-            return Ok(false);
-        }
-        self.endpoint.cancel(token);
-        let answer = self.await_answer()?;
-        self.requests.remove(token);
-        if let (Some(answer), Some(landing)) = (answer, &mut self.receives.landing) {
-            let contents = (answer.tag, landing.take(answer.len));
-            self.stash.push(Stashed {
-                envelope: self.tags.decode(answer.tag),
-                len: answer.len,
-                contents,
-            });
-        }
-        Ok(answer.is_some())
-    }
-
     /// Waits for the search that has just been posted with the vacant token.
     fn await_answer(&mut self) -> Result<Option<Completion>> {
         let (token, deadline) = (
@@ -293,7 +308,7 @@ impl Ofi {
             if let Request::Search(Some(answer)) = self.requests[token] {
                 return match answer.error {
                     0 => Ok(Some(answer)),
-                    FI_ENOMSG | FI_ECANCELED => Ok(None),
+                    FI_ENOMSG => Ok(None),
                     _ => Err(self.endpoint.explain(&answer)),
                 };
             }

@@ -89,11 +89,10 @@ impl Tags {
         }
     }
 
-    /// Matches every message of the program's.
-    pub fn any_message(&self) -> Pattern {
+    pub fn anything(&self) -> Pattern {
         Pattern {
             tag: 0,
-            ignore: self.control - 1,
+            ignore: self.control | (self.control - 1),
         }
     }
 

@@ -113,7 +113,6 @@ mica_plugin_support::functions! {
     /// The library's calls.
     Api {
         fn PtlInit() -> c_int;
-        fn PtlFini();
         fn PtlNIInit(u32, u32, u32, *const ptl_ni_limits_t, *mut ptl_ni_limits_t, *mut Handle) -> c_int;
         fn PtlNIFini(Handle) -> c_int;
         fn PtlGetUid(Handle, *mut u32) -> c_int;

@@ -1,4 +1,7 @@
-//! [`Network`] on the real library.
+//! [`Network`](crate::network::Network) on the real library: setting it up, and ending it.
+
+mod events;
+mod operations;
 
 use std::ffi::c_int;
 use std::ptr;
@@ -7,10 +10,10 @@ use mica_framework::Span;
 use mica_framework::mtl::prelude::*;
 use mica_plugin_support::Library;
 
-use crate::network::{Arrival, Entry, Event, Network, Source, Token};
+use crate::network::Entry;
 use crate::params::Config;
 use crate::sys::*;
-use crate::wire::{self, Form, Signal};
+use crate::wire::Form;
 
 /// The portals. Every rank must use the same indices.
 const MESSAGES: u32 = 1;
@@ -21,6 +24,12 @@ const CONTROL: u32 = 3;
 const OVERFLOW_PARTS: usize = 8;
 /// List entries that are not the protocol's: those parts, and the two for signals.
 pub const OWN_ENTRIES: usize = OVERFLOW_PARTS + 2;
+
+/// The reference implementation can crash on a put or get of no bytes. So an empty put carries one
+/// byte of padding, to this offset past the end of any receive, where it is truncated away.
+const NOWHERE: u64 = 1 << 48;
+/// The header of a short message that is only padding.
+const EMPTY: u64 = 1;
 
 /// An entry that goes after one match, with no event to say so.
 const ONCE: u32 = PTL_ME_USE_ONCE | PTL_ME_EVENT_UNLINK_DISABLE;
@@ -38,7 +47,6 @@ fn label(subject: usize, number: usize) -> usize {
 
 /// What has been set up, to be undone in reverse.
 enum Resource {
-    Library,
     Interface,
     Queue,
     Portal(u32),
@@ -57,7 +65,8 @@ pub struct Interface {
     blocks_binding: Handle,
     memory_binding: Handle,
     block_size: usize,
-    // These two are freed only after `drop` has ended the interface.
+    /// The copy blocks, and a last byte for padding. Like `overflow`, they are freed only after
+    /// `drop` has ended the interface.
     blocks: Vec<u8>,
     overflow: Vec<u8>,
     /// The entry of each part of `overflow`, while it is linked.
@@ -79,7 +88,7 @@ impl Interface {
             blocks_binding: 0,
             memory_binding: 0,
             block_size,
-            blocks: vec![0; config.copy_blocks.max(1) * block_size],
+            blocks: vec![0; config.copy_blocks * block_size + 1],
             overflow: vec![0; config.overflow_size.0.max(OVERFLOW_PARTS * 2 * block_size)],
             overflow_entries: [None; OVERFLOW_PARTS],
         };
@@ -110,8 +119,8 @@ impl Interface {
         } = &mut interface;
         // SAFETY: the calls come in the order that Portals requires, and write only their results.
         unsafe {
+            // Never undone, as the reference implementation cannot start again after `PtlFini`.
             checked("PtlInit", (api.PtlInit)()).map_err(no_device)?;
-            resources.push(Resource::Library);
             let options = PTL_NI_MATCHING | PTL_NI_LOGICAL;
             let code = (api.PtlNIInit)(
                 PTL_IFACE_DEFAULT,
@@ -199,6 +208,11 @@ impl Interface {
         Ok(binding)
     }
 
+    /// The binding, offset and length of the byte that stands in for none.
+    fn padding(&self) -> (Handle, u64, u64) {
+        (self.blocks_binding, self.blocks.len() as u64 - 1, 1)
+    }
+
     fn open_portal(&mut self, index: u32, options: u32) -> Result<()> {
         // SAFETY: the interface and the queue are open.
         checked("PtlPTAlloc", unsafe {
@@ -260,217 +274,6 @@ impl Interface {
             unsafe { (self.api.PtlMEAppend)(self.handle, portal, entry, list, label, &mut handle) };
         Ok(found_room("PtlMEAppend", code)?.then_some(Entry(handle)))
     }
-
-    /// `None` for an event that the protocol need not see.
-    fn translate(&mut self, event: &ptl_event_t) -> Result<Option<Event>> {
-        let (subject, number, outcome) =
-            (event.user_ptr & 3, event.user_ptr >> 2, event.ni_fail_type);
-        Ok(Some(match (subject, event.kind, outcome) {
-            (_, PTL_EVENT_PT_DISABLED, _) => Event::Disabled,
-            (_, PTL_EVENT_SEND, PTL_NI_OK) => return Ok(None),
-            (REQUEST, PTL_EVENT_ACK, PTL_NI_OK) => Event::Accepted(number),
-            // A peer that has not opened its portal yet drops what comes.
-            (REQUEST, PTL_EVENT_ACK | PTL_EVENT_SEND, PTL_NI_PT_DISABLED | PTL_NI_DROPPED) => {
-                Event::Refused(number)
-            }
-            (REQUEST, PTL_EVENT_PUT | PTL_EVENT_PUT_OVERFLOW, PTL_NI_OK) => {
-                Event::Matched(number, arrival(event))
-            }
-            (REQUEST, PTL_EVENT_SEARCH, PTL_NI_NO_MATCH) => Event::NotFound,
-            (REQUEST, PTL_EVENT_LINK, PTL_NI_OK) => Event::Exposed(number),
-            (REQUEST, PTL_EVENT_GET, PTL_NI_OK) => Event::Fetched(number),
-            (REQUEST, PTL_EVENT_REPLY, PTL_NI_OK) => Event::Got(number),
-            (REQUEST, _, failure) if failure != PTL_NI_OK => {
-                Event::Failed(number, network_failure(failure))
-            }
-            (OVERFLOW, PTL_EVENT_AUTO_UNLINK, _) => {
-                self.overflow_entries[number] = None;
-                return Ok(None);
-            }
-            (OVERFLOW, PTL_EVENT_AUTO_FREE, _) => return self.link_overflow(number).map(|()| None),
-            (SIGNAL_SENT, _, PTL_NI_OK | PTL_NI_DROPPED) => return Ok(None),
-            (SIGNAL_SENT, _, failure) => {
-                Event::Unreachable(PeerId(number as u32), network_failure(failure))
-            }
-            (SIGNAL_RECEIVED, PTL_EVENT_PUT, PTL_NI_OK)
-                if let Some(signal) = Signal::from_header(event.hdr_data) =>
-            {
-                Event::Signal(PeerId(event.initiator.rank), signal)
-            }
-            (_, kind, _) => {
-                tracing::info!("ignored a Portals event of kind {kind} with outcome {outcome}");
-                return Ok(None);
-            }
-        }))
-    }
-}
-
-impl Network for Interface {
-    fn block(&mut self, index: usize) -> &mut [u8] {
-        assert!(
-            (index + 1) * self.block_size <= self.blocks.len(),
-            "no such block"
-        );
-        // SAFETY: it lies inside `blocks`, whose other parts the interface may be reading.
-        unsafe {
-            std::slice::from_raw_parts_mut(
-                self.blocks.as_mut_ptr().add(index * self.block_size),
-                self.block_size,
-            )
-        }
-    }
-
-    unsafe fn put(
-        &mut self,
-        to: &Envelope,
-        form: Form,
-        source: Source,
-        token: Token,
-    ) -> Result<bool> {
-        let (binding, offset, len) = match source {
-            Source::Block(index, len) => (self.blocks_binding, index * self.block_size, len),
-            Source::Memory(span) if span.is_empty() => (self.blocks_binding, 0, 0),
-            Source::Memory(span) => (self.memory_binding, span.address(), span.len()),
-        };
-        let (target, bits, label) = (
-            process(to.peer),
-            wire::match_bits(to),
-            label(REQUEST, token),
-        );
-        // SAFETY: passed on to the caller.
-        found_room("PtlPut", unsafe {
-            (self.api.PtlPut)(
-                binding,
-                offset as u64,
-                len as u64,
-                PTL_ACK_REQ,
-                target,
-                MESSAGES,
-                bits,
-                0,
-                label,
-                form.to_header(),
-            )
-        })
-    }
-
-    fn signal(&mut self, to: PeerId, signal: Signal) -> Result<bool> {
-        let (bits, label) = (
-            u64::from(signal != Signal::Ping),
-            label(SIGNAL_SENT, to.0 as usize),
-        );
-        // SAFETY: the put has no bytes.
-        found_room("PtlPut", unsafe {
-            (self.api.PtlPut)(
-                self.blocks_binding,
-                0,
-                0,
-                PTL_ACK_REQ,
-                process(to),
-                CONTROL,
-                bits,
-                0,
-                label,
-                signal as u64,
-            )
-        })
-    }
-
-    unsafe fn post(
-        &mut self,
-        pattern: &Envelope,
-        into: Span,
-        token: Token,
-    ) -> Result<Option<Entry>> {
-        let options = PTL_ME_OP_PUT | ONCE | PTL_ME_EVENT_LINK_DISABLE;
-        let (match_bits, ignore_bits) = (wire::match_bits(pattern), wire::ignore_bits(pattern));
-        let entry = ptl_me_t {
-            match_bits,
-            ignore_bits,
-            ..self.entry(pattern.peer, Some(into), options)
-        };
-        // SAFETY: passed on to the caller.
-        unsafe { self.append(MESSAGES, &entry, PTL_PRIORITY_LIST, label(REQUEST, token)) }
-    }
-
-    unsafe fn expose(
-        &mut self,
-        peer: PeerId,
-        key: u16,
-        memory: Span,
-        token: Token,
-    ) -> Result<Option<Entry>> {
-        let entry = ptl_me_t {
-            match_bits: key.into(),
-            ..self.entry(peer, Some(memory), PTL_ME_OP_GET | ONCE)
-        };
-        // SAFETY: passed on to the caller.
-        unsafe { self.append(GETS, &entry, PTL_PRIORITY_LIST, label(REQUEST, token)) }
-    }
-
-    unsafe fn get(&mut self, from: PeerId, key: u16, into: Span, token: Token) -> Result<bool> {
-        let (offset, len, label) = (
-            into.address() as u64,
-            into.len() as u64,
-            label(REQUEST, token),
-        );
-        // SAFETY: passed on to the caller.
-        found_room("PtlGet", unsafe {
-            (self.api.PtlGet)(
-                self.memory_binding,
-                offset,
-                len,
-                process(from),
-                GETS,
-                key.into(),
-                0,
-                label,
-            )
-        })
-    }
-
-    fn unlink(&mut self, entry: Entry) -> bool {
-        // SAFETY: the library checks the handle.
-        unsafe { (self.api.PtlMEUnlink)(entry.0) == PTL_OK }
-    }
-
-    fn take_unmatched(&mut self, token: Token) -> Result<()> {
-        let entry = ptl_me_t {
-            ignore_bits: u64::MAX,
-            ..self.entry(PeerId::ANY, None, PTL_ME_OP_PUT | ONCE)
-        };
-        // SAFETY: the entry has no memory.
-        checked("PtlMESearch", unsafe {
-            (self.api.PtlMESearch)(
-                self.handle,
-                MESSAGES,
-                &entry,
-                PTL_SEARCH_DELETE,
-                label(REQUEST, token),
-            )
-        })
-    }
-
-    fn enable(&mut self) -> Result<()> {
-        // SAFETY: the portal is open.
-        checked("PtlPTEnable", unsafe {
-            (self.api.PtlPTEnable)(self.handle, MESSAGES)
-        })
-    }
-
-    fn poll(&mut self) -> Result<Option<Event>> {
-        loop {
-            let mut event = ptl_event_t::default();
-            // SAFETY: the queue is open.
-            match unsafe { (self.api.PtlEQGet)(self.queue, &mut event) } {
-                PTL_EQ_EMPTY => return Ok(None),
-                code => checked("PtlEQGet", code)?,
-            }
-            if let Some(event) = self.translate(&event)? {
-                return Ok(Some(event));
-            }
-        }
-    }
 }
 
 impl Drop for Interface {
@@ -491,7 +294,6 @@ impl Drop for Interface {
                     Resource::Portal(index) => _ = (api.PtlPTFree)(self.handle, index),
                     Resource::Queue => _ = (api.PtlEQFree)(self.queue),
                     Resource::Interface => _ = (api.PtlNIFini)(self.handle),
-                    Resource::Library => (api.PtlFini)(),
                 }
             }
         }
@@ -506,17 +308,6 @@ fn process(peer: PeerId) -> ptl_process_t {
             peer.0
         },
         pid: 0,
-    }
-}
-
-fn arrival(event: &ptl_event_t) -> Arrival {
-    // SAFETY: the part is linked again only after a later event.
-    let overflow = || unsafe { Span::new(event.start, event.mlength as usize) };
-    Arrival {
-        envelope: wire::envelope(PeerId(event.initiator.rank), event.match_bits),
-        form: Form::from_header(event.hdr_data),
-        len: event.rlength as usize,
-        overflow: (event.kind == PTL_EVENT_PUT_OVERFLOW).then(overflow),
     }
 }
 
@@ -541,11 +332,4 @@ fn checked(call: &str, code: c_int) -> Result<()> {
 
 fn no_room() -> Error {
     Error::failed("the Portals interface has no room for another entry; lower mtl_portals_depth")
-}
-
-fn network_failure(code: u8) -> Error {
-    match code {
-        PTL_NI_UNDELIVERABLE => Error::peer_lost("Portals could not deliver to it"),
-        _ => Error::failed(format_args!("Portals reports the network failure {code}")),
-    }
 }
