@@ -136,9 +136,10 @@ fn a_window_that_is_missing_too_small_or_in_use_stops_the_job() {
         return;
     };
     let folder = TempDir::new().unwrap();
-    // The launcher may end a job before it has passed on what the ranks said.
+    // The launcher kills a rank as soon as its socket closes, so a shell holds that open.
     let refused = |window: &Path, ranks, complaint: &str| {
-        let run = through(window, &cluster, ranks).args(["sh", "-c", r#"exec "$0" 2>>complaints"#]);
+        let run =
+            through(window, &cluster, ranks).args(["sh", "-c", r#""$0" 2>>complaints; exit"#]);
         let outcome = run.c("exchange").fails();
         let complaints = fs::read_to_string(outcome.path("complaints")).unwrap();
         assert!(complaints.contains(complaint), "{complaints}{outcome}");
