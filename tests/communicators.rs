@@ -132,6 +132,27 @@ fn threads_make_communicators_at_the_same_time() {
 }
 
 #[test]
+fn all_members_fail_when_one_has_too_many_communicators() {
+    let rank = || {
+        in_world(|world| {
+            let alone = world.split(Some(world.rank()), 0)?.unwrap();
+            let take_one = || (world.rank() == 1).then(|| alone.duplicate().ok())?;
+            let mut hoard = Vec::from_iter(std::iter::from_fn(take_one));
+            let error = world.duplicate().unwrap_err();
+            assert!(
+                error.to_string().contains("world rank 1 has as many"),
+                "{error}"
+            );
+            assert!(world.split((world.rank() == 0).then_some(0), 0).is_ok());
+            hoard.pop();
+            assert_eq!(world_ranks(&world.duplicate()?, world)?, [0, 1]);
+            Ok(())
+        })
+    };
+    job(2).rust(rank).succeeds();
+}
+
+#[test]
 fn a_duplicate_inherits_only_the_attributes_that_ask_for_it() {
     struct Shared(u8);
     struct Private;
@@ -148,6 +169,14 @@ fn a_duplicate_inherits_only_the_attributes_that_ask_for_it() {
             assert!(duplicate.attribute::<Private>().is_none());
             assert_eq!(duplicate.set_attribute(Shared(2)).unwrap().0, 1);
             assert_eq!(world.remove_attribute::<Shared>().unwrap().0, 1);
+            let mut hints = mica::Info::new();
+            hints.set("mpi_assert_no_any_tag", "true")?;
+            hints.set("colour", "blue")?;
+            world.set_info(&hints);
+            assert_eq!(
+                Vec::from_iter(world.info().iter()),
+                [("mpi_assert_no_any_tag", "true")]
+            );
             assert_eq!([world.name(), duplicate.name()], ["MPI_COMM_WORLD", ""]);
             Ok(())
         })

@@ -93,6 +93,10 @@ static void listen(MPI_Comm *comm, int *code, ...) {
     heard_code = *code;
 }
 
+static int refuse_copy(MPI_Comm comm, int key, void *code, void *in, void *out, int *flag) {
+    return *(int *)code;
+}
+
 static void own_handlers_and_codes(void) {
     MPI_Errhandler handler, found;
     MPI_Comm parent, child;
@@ -116,6 +120,15 @@ static void own_handlers_and_codes(void) {
     MPI_Comm_get_attr(world, MPI_LASTUSEDCODE, &last, &flag);
     EXPECT(flag && *last >= class);
     EXPECT(MPI_Comm_call_errhandler(child, code) == MPI_SUCCESS && heard_code == code);
+
+    /* A callback's own code is what the call returns. */
+    int key;
+    MPI_Comm_create_keyval(refuse_copy, MPI_COMM_NULL_DELETE_FN, &key, &code);
+    MPI_Comm_set_attr(child, key, NULL);
+    EXPECT(MPI_Comm_dup(child, &parent) == code && parent == MPI_COMM_NULL);
+    parent = child;
+    EXPECT(MPI_Comm_split(child, -9, 0, &parent) == MPI_ERR_ARG && parent == MPI_COMM_NULL);
+    EXPECT(MPI_Send(NULL, 0, MPI_DATATYPE_NULL, MPI_PROC_NULL, 0, child) == MPI_SUCCESS);
 
     /* Once MPI_COMM_SELF has a handler, it hears of errors that have no object. */
     MPI_Comm_get_errhandler(child, &found);

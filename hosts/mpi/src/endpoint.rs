@@ -40,8 +40,7 @@ impl Endpoint {
     pub fn open(settings: &Settings, prefix: Option<&Path>, secret: &[u8]) -> Result<Self> {
         let engine = Engine::open(settings, find_prefix(prefix)?.as_deref(), secret)?;
         let address = engine.address()?;
-        let everyone =
-            Shared::new(engine).predefine("endpoint", Group::consecutive(0, Rank::MAX))?;
+        let everyone = Shared::new(engine).predefine("endpoint", Group::consecutive(0, Rank::MAX));
         Ok(Self { everyone, address })
     }
 

@@ -20,6 +20,7 @@ struct Details {
     class: ErrorClass,
     message: String,
     status: Option<Status>,
+    code: Option<i32>,
 }
 
 impl Error {
@@ -30,6 +31,7 @@ impl Error {
             class,
             message: message.into(),
             status: None,
+            code: None,
         }))
     }
 
@@ -41,6 +43,17 @@ impl Error {
     /// For a truncated receive: who sent the message, its tag, and how much of it was kept.
     pub fn status(&self) -> Option<Status> {
         self.0.status
+    }
+
+    /// The error code of the C callback that failed, if that is the cause.
+    pub fn callback_code(&self) -> Option<i32> {
+        self.0.code
+    }
+
+    /// Records the error code that a C callback returned.
+    pub fn with_callback_code(mut self, code: i32) -> Self {
+        self.0.code = Some(code);
+        self
     }
 
     /// Adds what is known of the message that a failed receive matched.

@@ -54,6 +54,11 @@ impl Info {
             .for_each(|(key, value)| self.insert(key, value));
     }
 
+    /// Removes the hints whose keys `keep` refuses.
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.0.retain(|(key, _)| keep(key));
+    }
+
     /// The number of hints.
     pub fn len(&self) -> usize {
         self.0.len()

@@ -60,10 +60,10 @@ impl Shared {
     }
 
     /// A communicator that needs no agreement, since every process makes it in the same turn.
-    pub fn predefine(self: &Arc<Self>, name: &str, group: Group) -> Result<Communicator> {
-        let comm = Communicator::assemble(self, self.contexts.take()?, group, None, None);
+    pub fn predefine(self: &Arc<Self>, name: &str, group: Group) -> Communicator {
+        let comm = Communicator::assemble(self, self.contexts.take(), group, None, None);
         comm.set_name(name);
-        Ok(comm)
+        comm
     }
 }
 
@@ -77,8 +77,8 @@ impl Universe {
         let size = engine.size() as Rank;
         let shared = Shared::new(engine);
         Ok(Self {
-            world: shared.predefine("MPI_COMM_WORLD", Group::consecutive(0, size))?,
-            alone: shared.predefine("MPI_COMM_SELF", Group::consecutive(shared.own_peer, 1))?,
+            world: shared.predefine("MPI_COMM_WORLD", Group::consecutive(0, size)),
+            alone: shared.predefine("MPI_COMM_SELF", Group::consecutive(shared.own_peer, 1)),
             finalize_on_drop: true,
         })
     }

@@ -94,12 +94,10 @@ pub fn from_callback(code: i32, callback: &str) -> mica::Result<()> {
     if code == 0 {
         return Ok(());
     }
-    let known = class(code)
-        .and_then(predefined)
-        .and_then(|(_, class)| class);
     let message = format!("the {callback} callback returned {}", name(code));
-    Err(mica::Error::new(
-        known.unwrap_or(ErrorClass::Other),
-        message,
-    ))
+    let error = mica::Error::new(ErrorClass::Other, message);
+    Err(match class(code) {
+        Some(_) => error.with_callback_code(code),
+        None => error,
+    })
 }

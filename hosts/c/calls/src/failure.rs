@@ -105,7 +105,10 @@ impl Failure {
 impl From<mica::Error> for Failure {
     #[cold]
     fn from(error: mica::Error) -> Self {
-        Self::new(error.class(), error.to_string())
+        match error.callback_code() {
+            Some(code) => Self::with_code(code, error.to_string()),
+            None => Self::new(error.class(), error.to_string()),
+        }
     }
 }
 

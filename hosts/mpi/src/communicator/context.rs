@@ -7,8 +7,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use crate::error::error;
-use crate::{Result, lock};
+use crate::lock;
 
 /// What a communicator adds to its context for the messages of its collectives.
 pub(super) const COLLECTIVE: u32 = 1;
@@ -17,6 +16,9 @@ pub(super) const SUBSET: u32 = 1;
 const STEP: u32 = 3;
 /// An mtl may keep something for each context that it has seen, so they stay within 16 bits.
 const LARGEST: u32 = u16::MAX as u32;
+
+/// Stands for the context of a process that has none to spare.
+pub(super) const NONE_LEFT: u32 = LARGEST + 1;
 
 /// The contexts of one process.
 #[derive(Clone)]
@@ -47,23 +49,25 @@ impl Contexts {
 
     /// Takes the next free context, going round. A freed one thus rests for as long as can be,
     /// while receives that were pending on its communicator complete.
-    pub fn take(&self) -> Result<Context> {
+    ///
+    /// With none left it gives [`NONE_LEFT`], so that the process still takes part, and all members
+    /// fail together.
+    pub fn take(&self) -> Context {
         let mut pool = lock(&self.0);
         if pool.in_use.len() == pool.capacity as usize {
-            return Err(error!(
-                Other,
-                "this process has {} communicators and windows, the most it can; free some",
-                pool.capacity
-            ));
+            return Context {
+                number: NONE_LEFT,
+                pool: None,
+            };
         }
         loop {
             let number = pool.next;
             pool.next = (number + STEP) % (pool.capacity * STEP);
             if pool.in_use.insert(number) {
-                return Ok(Context {
+                return Context {
                     number,
                     pool: Some(self.clone()),
-                });
+                };
             }
         }
     }
@@ -97,12 +101,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_freed_context_is_reused_last_and_running_out_is_an_error() {
+    fn a_freed_context_is_reused_last() {
         let contexts = Contexts::new(4095);
-        let kept = contexts.take().unwrap();
+        let kept = contexts.take();
         drop(kept.alias(0));
-        let freed = contexts.take().unwrap().number();
-        let rest: Vec<Context> = std::iter::from_fn(|| contexts.take().ok()).collect();
+        let freed = contexts.take().number();
+        let rest: Vec<Context> = std::iter::from_fn(|| Some(contexts.take()))
+            .take_while(|context| context.number() != NONE_LEFT)
+            .collect();
         assert_eq!(rest.len(), 1364);
         assert_eq!(rest.last().unwrap().number(), freed);
         assert!(rest.iter().all(|context| context.number() != kept.number()));

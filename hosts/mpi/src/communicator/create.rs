@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Communicator;
-use super::context::{Context, SUBSET};
+use super::context::{Context, NONE_LEFT, SUBSET};
 use crate::error::error;
 use crate::topology::Topology;
 use crate::{Group, Result, Tag, collective};
@@ -45,17 +45,15 @@ impl Communicator {
     /// A communicator with the same members, topology and [inherited](super::Attribute::INHERITED)
     /// attributes, and messages of its own. Collective.
     pub fn duplicate(&self) -> Result<Self> {
-        let (duplicate, agreement) = self.start_duplicate()?;
+        let (duplicate, agreement) = self.start_duplicate();
         self.engine().block_on(agreement)?;
         Ok(duplicate)
     }
 
     /// Starts a [`duplicate`](Self::duplicate), as `MPI_Comm_idup` does. It can carry messages once
     /// the future, which is to run as a task of the engine, has ended.
-    pub fn start_duplicate(
-        &self,
-    ) -> Result<(Self, impl Future<Output = Result<()>> + Send + use<>)> {
-        let context = self.shared().contexts.take()?;
+    pub fn start_duplicate(&self) -> (Self, impl Future<Output = Result<()>> + Send + use<>) {
+        let context = self.shared().contexts.take();
         let exchange = self.exchange_cards(&context, 0, 0);
         let (group, remote) = (self.group().clone(), self.remote_group().cloned());
         let duplicate = Self::assemble(
@@ -67,9 +65,10 @@ impl Communicator {
         );
         duplicate.inherit_attributes(self);
         let learner = duplicate.clone();
-        Ok((duplicate, async move {
-            exchange.await.map(|cards| learner.learn_cards(&cards))
-        }))
+        (
+            duplicate,
+            async move { learner.learn_cards(&exchange.await?) },
+        )
     }
 
     /// One communicator for each `color`, which is not negative. Ranks follow `key`, then the old
@@ -133,7 +132,7 @@ impl Communicator {
         if let Some(color @ ..0) = color {
             return Err(error!(Arg, "color is {color}, but it must not be negative"));
         }
-        let context = self.shared().contexts.take()?;
+        let context = self.shared().contexts.take();
         let exchange = self.exchange_cards(&context, color.unwrap_or(NO_COLOR), key);
         let mut cards = self.engine().block_on(exchange)?;
         for side in std::iter::once(&mut cards.local).chain(&mut cards.remote) {
@@ -143,7 +142,7 @@ impl Communicator {
                 return Ok(None);
             }
         }
-        Ok(Some(self.of_cards(context, &cards, topology)))
+        self.of_cards(context, &cards, topology).map(Some)
     }
 
     /// Starts to tell every member this process's card, and to gather theirs.
@@ -177,20 +176,27 @@ impl Communicator {
         context: Context,
         cards: &Cards,
         topology: Option<Topology>,
-    ) -> Self {
+    ) -> Result<Self> {
         let group = |side: &Vec<Card>| Group::of(side.iter().map(|card| card.peer));
         let (local, remote) = (group(&cards.local), cards.remote.as_ref().map(group));
         let made = Self::assemble(self.shared(), context, local, remote, topology);
-        made.learn_cards(cards);
-        made
+        made.learn_cards(cards).map(|()| made)
     }
 
-    fn learn_cards(&self, cards: &Cards) {
+    fn learn_cards(&self, cards: &Cards) -> Result<()> {
+        let mut all = cards.local.iter().chain(cards.remote.iter().flatten());
+        if let Some(Card { peer, .. }) = all.find(|card| card.context == NONE_LEFT) {
+            return Err(error!(
+                Other,
+                "world rank {peer} has as many communicators and windows as it can; free some"
+            ));
+        }
         self.local()
             .learn_contexts(cards.local.iter().map(|card| card.context));
         if let Some(remote) = &cards.remote {
             self.learn_contexts(remote.iter().map(|card| card.context));
         }
+        Ok(())
     }
 
     fn check_subgroup(&self, group: &Group) -> Result<()> {

@@ -23,7 +23,7 @@ impl Communicator {
     ) -> Result<Self> {
         self.require_intra("making an intercommunicator")?;
         self.group().check_rank("local_leader", leader)?;
-        let context = self.shared().contexts.take()?;
+        let context = self.shared().contexts.take();
         let local = self
             .engine()
             .block_on(self.exchange_cards(&context, 0, 0))?
@@ -55,14 +55,14 @@ impl Communicator {
                 "the two groups must be disjoint, but both have world rank {}", card.peer
             ));
         }
-        Ok(self.of_cards(
+        self.of_cards(
             context,
             &Cards {
                 local,
                 remote: Some(remote),
             },
             None,
-        ))
+        )
     }
 
     /// One group from an intercommunicator's two. The one that passes `high` comes second.
@@ -74,20 +74,20 @@ impl Communicator {
                 "only an intercommunicator can be merged, and intercomm is not one"
             ));
         }
-        let context = self.shared().contexts.take()?;
+        let context = self.shared().contexts.take();
         let cards = self
             .engine()
             .block_on(self.exchange_cards(&context, 0, high.into()))?;
         let mut sides = [cards.local, cards.remote.unwrap_or_default()];
         sides.sort_by_key(|side| side.first().map(|card| (card.key, card.peer)));
-        Ok(self.of_cards(
+        self.of_cards(
             context,
             &Cards {
                 local: sides.concat(),
                 remote: None,
             },
             None,
-        ))
+        )
     }
 }
 

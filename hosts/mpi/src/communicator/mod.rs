@@ -165,14 +165,16 @@ impl Communicator {
         *lock(&self.0.name) = name.into();
     }
 
-    /// The hints that were set. Mica keeps them, and needs none.
+    /// The hints that were set and not ignored.
     pub fn info(&self) -> Info {
         lock(&self.0.info).clone()
     }
 
-    /// Adds hints.
+    /// Adds the hints that MPI defines, whose keys start with `mpi_`, and ignores others.
     pub fn set_info(&self, info: &Info) {
-        lock(&self.0.info).merge(info);
+        let mut standard = info.clone();
+        standard.retain(|key| key.starts_with("mpi_"));
+        lock(&self.0.info).merge(&standard);
     }
 
     /// The arrangement of the processes, if the communicator was made with one.

@@ -173,7 +173,7 @@ pub fn balanced_dimensions(processes: Rank, dimensions: &mut [i32]) -> Result<()
 }
 
 /// At most `count` factors of `product`, largest first. With ones to make up the count, they have
-/// the least distance between the first and the last; among equals, the smallest large ones.
+/// the least distance between the first and the last; among equals, the largest last.
 fn closest_factors(product: i32, count: usize) -> Option<Vec<i32>> {
     let small = (1..=product.isqrt()).filter(|divisor| product % divisor == 0);
     let mut divisors: Vec<i32> = small
@@ -188,13 +188,13 @@ fn closest_factors(product: i32, count: usize) -> Option<Vec<i32>> {
         count: usize,
         divisors: &[i32],
         chosen: &mut Vec<i32>,
-        best: &mut Option<(i32, Vec<i32>)>,
+        best: &mut Option<((i32, i32), Vec<i32>)>,
     ) {
         if left == 1 {
             let smallest = chosen.last().filter(|_| count == 0).unwrap_or(&1);
-            let spread = chosen.first().unwrap_or(&1) - smallest;
-            if best.as_ref().is_none_or(|(least, _)| spread < *least) {
-                *best = Some((spread, chosen.clone()));
+            let imbalance = (chosen.first().unwrap_or(&1) - smallest, -smallest);
+            if best.as_ref().is_none_or(|(least, _)| imbalance < *least) {
+                *best = Some((imbalance, chosen.clone()));
             }
             return;
         }
@@ -228,6 +228,7 @@ mod tests {
         assert_eq!(balanced(72, [0, 0]), Ok([9, 8]));
         assert_eq!(balanced(6, [0, 3, 0]), Ok([2, 3, 1]));
         assert_eq!(balanced(16, [0, 0, 0]), Ok([4, 2, 2]));
+        assert_eq!(balanced(5040, [0; 3]), Ok([21, 16, 15]));
         assert_eq!(balanced(1, []), Ok([]));
         assert_eq!(balanced(1 << 30, [0; 6]), Ok([32; 6]));
         assert_eq!(

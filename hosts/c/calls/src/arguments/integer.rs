@@ -73,7 +73,12 @@ impl Int {
     /// This many elements of a committed `datatype`, if memory could hold them.
     #[inline(always)]
     pub fn items(self, datatype: Handle<Type>) -> Result<(usize, &'static Datatype)> {
-        let (count, datatype) = (self.count()?, datatype.committed()?);
+        let count = self.count()?;
+        // Programs pass the null datatype for a buffer that they do not use.
+        if count == 0 && datatype.is_null() {
+            return Ok((0, mica::Predefined::Byte.datatype()));
+        }
+        let datatype = datatype.committed()?;
         if count.saturating_mul(datatype.size()) > isize::MAX as usize {
             return Err(self.invalid(ErrorClass::Count, "must not exceed the address space"));
         }

@@ -82,12 +82,13 @@ pub fn comm_idup_with_info(
     let (communicator, hints) = (comm.communicator()?, info.hints()?);
     new.check()?;
     request.check()?;
-    let (duplicate, agreement) = communicator.start_duplicate()?;
+    let (duplicate, agreement) = communicator.start_duplicate();
     request.start_task(comm.raw, Box::pin(agreement))?;
     return_duplicate(comm, duplicate, &hints, new)
 }
 
 pub fn comm_create(comm: Handle<Comm>, group: Handle<Group>, new: HandlePtr<Comm>) -> Result {
+    new.set_null()?;
     return_child(comm, comm.communicator()?.create(group.get()?)?, new)
 }
 
@@ -97,6 +98,7 @@ pub fn comm_create_group(
     tag: Int,
     new: HandlePtr<Comm>,
 ) -> Result {
+    new.set_null()?;
     return_child(
         comm,
         comm.communicator()?
@@ -145,6 +147,7 @@ pub fn comm_create_from_group(
 }
 
 pub fn comm_split(comm: Handle<Comm>, color: Int, key: Int, new: HandlePtr<Comm>) -> Result {
+    new.set_null()?;
     let communicator = comm.communicator()?;
     if color.value < 0 && !color.is(MPI_UNDEFINED) {
         return Err(color.invalid(ErrorClass::Arg, "must be MPI_UNDEFINED or not negative"));
@@ -160,6 +163,7 @@ pub fn comm_split_type(
     info: Handle<Info>,
     new: HandlePtr<Comm>,
 ) -> Result {
+    new.set_null()?;
     let (communicator, hints) = (comm.communicator()?, info.hints()?);
     // The one resource that Mica knows is a host's memory; any other gives the null communicator.
     let names_memory = hints.get("mpi_hw_resource_type") == Some("mpi_shared_memory");
@@ -256,6 +260,7 @@ pub fn intercomm_create(
     tag: Int,
     new: HandlePtr<Comm>,
 ) -> Result {
+    new.set_null()?;
     let communicator = local.communicator()?;
     let leader = leader.rank(communicator.size())?;
     let bridge = if communicator.rank() == leader {
@@ -298,5 +303,6 @@ pub fn intercomm_create_from_groups(
 }
 
 pub fn intercomm_merge(comm: Handle<Comm>, high: Int, new: HandlePtr<Comm>) -> Result {
+    new.set_null()?;
     return_child(comm, Some(comm.communicator()?.merge(high.flag())?), new)
 }

@@ -13,7 +13,8 @@ pub fn info_create(info: HandlePtr<Info>) -> Result {
 }
 
 pub fn info_create_env(_argc: Int, _argv: Address, info: HandlePtr<Info>) -> Result {
-    info.create(Info::environment())
+    // Without the job's size, so that it is the same before and after `MPI_Init`.
+    info.create(Info::environment(None))
 }
 
 pub fn info_dup(info: Handle<Info>, new: HandlePtr<Info>) -> Result {

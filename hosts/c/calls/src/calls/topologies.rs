@@ -44,6 +44,7 @@ pub fn cart_create(
     _reorder: Int,
     new: HandlePtr<Comm>,
 ) -> Result {
+    new.set_null()?;
     let (dims, periods) = read_grid(ndims, dims, periods)?;
     return_child(
         comm,
@@ -68,6 +69,7 @@ pub fn cart_map(
 }
 
 pub fn cart_sub(comm: Handle<Comm>, remain: IntPtr, new: HandlePtr<Comm>) -> Result {
+    new.set_null()?;
     let communicator = comm.communicator()?;
     let keep = remain.flags(communicator.cartesian()?.dimensions().len())?;
     return_child(comm, Some(communicator.cartesian_slice(&keep)?), new)
@@ -135,6 +137,7 @@ pub fn graph_create(
     _reorder: Int,
     new: HandlePtr<Comm>,
 ) -> Result {
+    new.set_null()?;
     let (index, edges) = read_graph(nodes, index, edges)?;
     return_child(
         comm,
@@ -211,6 +214,7 @@ pub fn dist_graph_create(
     _reorder: Int,
     new: HandlePtr<Comm>,
 ) -> Result {
+    new.set_null()?;
     let (communicator, hints) = (comm.communicator()?, info.hints()?);
     let mut edges = Vec::new();
     for node in 0..n.length()? {
@@ -241,6 +245,7 @@ pub fn dist_graph_create_adjacent(
     _reorder: Int,
     new: HandlePtr<Comm>,
 ) -> Result {
+    new.set_null()?;
     let (communicator, hints) = (comm.communicator()?, info.hints()?);
     let read = |degree: Int, ranks: IntPtr, weights| {
         let edge = |index| {

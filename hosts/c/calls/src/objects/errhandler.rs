@@ -14,7 +14,7 @@ use crate::constants::{
 };
 use crate::failure::{Failure, Result};
 use crate::process::lock;
-use crate::{error_codes, process};
+use crate::{Abi, error_codes, process};
 
 /// Gets pointers to the handle of the communicator or window, and to the error code.
 pub type Callback = unsafe extern "C" fn(*mut usize, *mut i32, ...);
@@ -117,10 +117,15 @@ impl Drop for Assigned {
 /// The object that answers for `owner`'s errors, and its handler. Errors without a valid owner go
 /// to `MPI_COMM_SELF` since MPI 4.0, and went to `MPI_COMM_WORLD` before. Programs of both ages
 /// work if the first counts only once it has been given a handler.
+///
+/// Programs built for MPICH count on the same for any object that was never given a handler.
 fn in_charge(owner: u32) -> Option<(u32, &'static Assigned)> {
     let of_comm = |handle| Comm::find(handle).map(|comm| (handle, comm.handler()));
     of_comm(owner)
         .or_else(|| Win::find(owner).map(|win| (owner, win.handler())))
+        .filter(|(_, own)| {
+            Abi::pick(true, lock(&own.0).is_some()) || owner == MPI_COMM_WORLD.handle()
+        })
         .or_else(|| of_comm(MPI_COMM_SELF.handle()).filter(|(_, own)| lock(&own.0).is_some()))
         .or_else(|| of_comm(MPI_COMM_WORLD.handle()))
 }

@@ -26,14 +26,14 @@ impl Info {
     }
 
     /// How this process was started (MPI 5.0, section 11.2.1).
-    pub fn environment() -> Self {
+    pub fn environment(size: Option<mica::Rank>) -> Self {
         let mut words = env::args_os().map(|word| word.to_string_lossy().into_owned());
         let system = rustix::system::uname();
-        let size = process::universe().map(|universe| universe.world().size());
+
         let facts = [
             ("command", words.next()),
             ("argv", words.reduce(|line, word| line + " " + &word)),
-            ("maxprocs", size.ok().map(|size| size.to_string())),
+            ("maxprocs", size.map(|size| size.to_string())),
             (
                 "host",
                 Some(system.nodename().to_string_lossy().into_owned()),
@@ -58,7 +58,13 @@ impl Object for Info {
     kind!(Info, "info object", Info, MPI_INFO_NULL, Info);
 
     fn predefined(handle: u32) -> Option<&'static Self> {
-        static ENVIRONMENT: LazyLock<Info> = LazyLock::new(Info::environment);
+        static ENVIRONMENT: LazyLock<Info> = LazyLock::new(|| {
+            Info::environment(
+                process::universe()
+                    .ok()
+                    .map(|universe| universe.world().size()),
+            )
+        });
         (handle == MPI_INFO_ENV.handle()).then(|| &*ENVIRONMENT)
     }
 }
