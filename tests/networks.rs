@@ -1,6 +1,7 @@
 //! The btls `tcp` and `rxd` on awkward networks, each built from namespaces.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::path::PathBuf;
@@ -127,6 +128,17 @@ fn exchanges(job: Run) -> Outcome {
     outcome
 }
 
+/// Goes before a program, and sends its errors to the file `errors` in the job's home. When it
+/// ends a failed job, the launcher may drop the ranks' last output.
+const KEEP_ERRORS: [&str; 4] = ["sh", "-c", "exec \"$@\" 2>>\"$HOME/errors\"", "sh"];
+
+#[track_caller]
+fn fails_saying(job: Run, texts: &[&str]) {
+    let outcome = job.args(KEEP_ERRORS).c("exchange").fails();
+    let errors = fs::read_to_string(outcome.path("errors")).unwrap();
+    assert!(texts.iter().all(|text| errors.contains(text)), "{errors}");
+}
+
 /// A job that goes on checking its traffic until it is told to finish.
 struct Traffic {
     running: Running,
@@ -144,7 +156,7 @@ impl Traffic {
 
     #[track_caller]
     fn finish(self) {
-        std::fs::write(self.folder.path().join("stop"), "").unwrap();
+        fs::write(self.folder.path().join("stop"), "").unwrap();
         let outcome = self.running.wait();
         assert!(outcome.status.success(), "{outcome}");
         outcome.prints("traffic ok");
@@ -211,11 +223,10 @@ fn hosts_with_no_route_between_them_say_what_was_tried() {
     let Some(pair) = Pair::new() else { return };
     pair.dead_end("eth0", "192.168.#.1/24");
     for btl in BTLS {
-        let outcome = pair.job(btl, 1).c("exchange").fails();
-        outcome
-            .complains("no route")
-            .complains("192.168.1.1")
-            .complains("192.168.2.1");
+        fails_saying(
+            pair.job(btl, 1),
+            &["no route", "192.168.1.1", "192.168.2.1"],
+        );
     }
 }
 
@@ -237,10 +248,7 @@ fn interface_lists_are_obeyed() {
     let absent = pair
         .job("tcp", 1)
         .env("MICA_MCA_btl_tcp_if_include", "eth7");
-    let outcome = absent.c("exchange").fails();
-    outcome
-        .complains("btl_tcp_if_include")
-        .complains("link0 10.80.0.");
+    fails_saying(absent, &["btl_tcp_if_include", "link0 10.80.0."]);
 }
 
 #[test]
@@ -346,23 +354,17 @@ fn a_silent_host_ends_the_job(btl: &str, arguments: &[&str]) {
     };
     let run = cluster.job(1).env("MICA_MCA_btl", btl);
     let run = run.env(&format!("MICA_MCA_btl_{btl}_timeout"), "4");
-    let mut running = run.arg(c_source(WAITS_FOR_RANK_1)).args(arguments).spawn();
+    let file = run.home().join("errors");
+    let errors = || fs::read_to_string(&file).unwrap();
+    let run = run.args(KEEP_ERRORS).arg(c_source(WAITS_FOR_RANK_1));
+    let mut running = run.args(arguments).spawn();
     running.wait_for("waiting");
     cluster.switch.sh("ip link set node1 nomaster");
     let cut = Instant::now();
-    while !running.stderr().contains("does not answer") {
-        assert!(
-            cut.elapsed() < Duration::from_secs(30),
-            "{}",
-            running.stderr()
-        );
+    while !errors().contains("rank 1 on node1: it does not answer") {
+        assert!(cut.elapsed() < Duration::from_secs(30), "{}", errors());
         std::thread::sleep(Duration::from_millis(20));
     }
-    assert!(
-        running.stderr().contains("rank 1 on node1"),
-        "{}",
-        running.stderr()
-    );
     // The launcher waits for its agent on that host.
     cluster.switch.sh("ip link set node1 master lab0");
     assert!(!running.wait().status.success());
