@@ -24,4 +24,5 @@ mod progress;
 mod routes;
 mod run;
 mod rust_api;
+mod scale;
 mod windows;
