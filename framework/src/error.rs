@@ -14,7 +14,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// Anything that has no kind of its own.
     Failed,
-    /// The component cannot run here. The job goes on without it, unless it was asked for.
+    /// The component cannot run here. The job goes on without it, if another one can serve.
     Unavailable,
     /// There is no route to the peer.
     Unreachable,

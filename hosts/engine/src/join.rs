@@ -132,6 +132,15 @@ impl Engine {
     /// `prefix` is the install whose plugins and parameter files to use.
     pub fn join(settings: &Settings, prefix: Option<&Path>) -> Result<Self, JoinError> {
         let ranks = Arc::new(Ranks::new(mica_launch::connect()?));
+        // A launcher kills a rank that closes its connection, before the caller could show the error.
+        Self::join_as(ranks.clone(), settings, prefix).inspect_err(|_| std::mem::forget(ranks))
+    }
+
+    fn join_as(
+        ranks: Arc<Ranks>,
+        settings: &Settings,
+        prefix: Option<&Path>,
+    ) -> Result<Self, JoinError> {
         let registry = Registry::new(settings, prefix)?;
         let parameters: Parameters = registry.values_of("mpi")?;
         let mut selection = registry.open_mtl(ranks.clone())?;

@@ -119,6 +119,18 @@ fn part_key(rank: u32, key: &str, part: u32) -> Result<String> {
     Ok(format!("mica-{rank}-{part}-{key}"))
 }
 
+/// Hydra drops what it has not read from a rank's standard error when it hears of an abort.
+fn let_launcher_read_errors() {
+    let is_unread = || rustix::io::ioctl_fionread(std::io::stderr()).is_ok_and(|bytes| bytes > 0);
+    let is_pipe =
+        |file: rustix::fs::Stat| rustix::fs::FileType::from_raw_mode(file.st_mode).is_fifo();
+    if rustix::fs::fstat(std::io::stderr()).is_ok_and(is_pipe) {
+        for _ in (0..500).take_while(|_| is_unread()) {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+    }
+}
+
 impl Launcher for Pmi1 {
     fn name(&self) -> &'static str {
         "pmi1"
@@ -174,6 +186,7 @@ impl Launcher for Pmi1 {
 
     fn abort(&mut self, code: i32, message: &str) {
         monitor::report_error(message);
+        let_launcher_read_errors();
         // If the launcher does not answer, the caller's exit ends the job.
         let _ = self.connection.abort(code);
     }
