@@ -22,7 +22,8 @@ fails() { ! "$@"; }
 # The second guest only serves the first one's launcher, until that guest's script ends.
 join_guests() {
     if ((LAB_NODE == 1)); then
-        busybox nc -ll -p 7000 -e bash &
+        # This nc ignores SIGCHLD, and a launcher that inherits that never sees its ranks end.
+        busybox nc -ll -p 7000 -e /usr/bin/env --default-signal bash &
         until [[ -e /tmp/ended ]]; do sleep 0.5; done
         exit
     fi
