@@ -25,4 +25,5 @@ mod routes;
 mod run;
 mod rust_api;
 mod scale;
+mod shortage;
 mod windows;

@@ -1,6 +1,8 @@
 //! The limit on open files, for modules that need a descriptor for each peer.
 
+use std::cell::Cell;
 use std::io;
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -40,5 +42,30 @@ impl Need {
             "{call}: the limit of {limit} open files is too low; this job needs {} (ulimit -n)",
             limit.saturating_add(MARGIN).max(self.0 + MARGIN)
         ))
+    }
+}
+
+/// Lets a listener sit out a passing lack of descriptors. The connection stays queued meanwhile.
+#[derive(Debug, Default)]
+pub struct Shortage(Cell<Option<(Instant, Instant)>>);
+
+impl Shortage {
+    /// A limit that is too low for the job still ends it with an error, after this long.
+    const PATIENCE: Duration = Duration::from_secs(3);
+
+    /// Whether `cause` is a lack of descriptors that has not lasted long yet.
+    pub fn may_pass(&self, cause: impl Into<io::Error>) -> bool {
+        let now = Instant::now();
+        let ongoing = self
+            .0
+            .get()
+            .filter(|&(_, last)| now - last < Self::PATIENCE);
+        let first = ongoing.map_or(now, |(first, _)| first);
+        self.0.set(Some((first, now)));
+        let is_lack = matches!(
+            Errno::from_io_error(&cause.into()),
+            Some(Errno::MFILE | Errno::NFILE)
+        );
+        is_lack && now - first < Self::PATIENCE
     }
 }

@@ -16,7 +16,7 @@ use rustix::net::{
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::descriptors::Need;
+use crate::descriptors::{Need, Shortage};
 use crate::{Context, Error, Host, PeerId, Result};
 
 /// The length of a listener's address.
@@ -46,6 +46,7 @@ pub struct Listener {
     socket: OwnedFd,
     address: [u8; ADDRESS_LEN],
     need: Need,
+    shortage: Shortage,
 }
 
 impl Listener {
@@ -61,6 +62,7 @@ impl Listener {
             socket,
             address,
             need,
+            shortage: Shortage::default(),
         })
     }
 
@@ -72,13 +74,16 @@ impl Listener {
     /// The next link that waits. Those of other users are dropped.
     pub fn accept(&self) -> Result<Option<Link>> {
         loop {
-            match net::accept_with(&self.socket, FLAGS) {
+            // The link's offer will need a descriptor too, and is lost if there is none.
+            let for_offer = rustix::io::fcntl_dupfd_cloexec(&self.socket, 0);
+            match for_offer.and_then(|_held| net::accept_with(&self.socket, FLAGS)) {
                 Ok(socket) => match Link::checked(socket, self.need) {
                     Ok(link) => return Ok(Some(link)),
                     Err(cause) => tracing::info!("dropped a local connection: {cause}"),
                 },
                 Err(Errno::AGAIN) => return Ok(None),
                 Err(Errno::INTR | Errno::CONNABORTED) => {}
+                Err(cause) if self.shortage.may_pass(cause) => return Ok(None),
                 Err(cause) => return Err(self.need.explain("accepting a local connection", cause)),
             }
         }

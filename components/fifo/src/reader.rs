@@ -3,7 +3,7 @@
 use mica_framework::fifo::prelude::*;
 
 use crate::flag::Flags;
-use crate::layout::{self, CLOSED, CREDIT, Count, HEADER, Layout, Position};
+use crate::layout::{self, CLOSED, CREDIT, Count, HEADER, Layout, MAX_INLINE, Position};
 use crate::memory::{Inbound, Outbound};
 
 /// See the [crate's documentation](crate).
@@ -48,41 +48,55 @@ impl<Entries: Inbound, Credits: Outbound, const WAKES: bool> RingReader<Entries,
 
     /// Delivers the next entry, which has `len` bytes, and those that follow it closely.
     #[inline(never)]
-    fn deliver(&mut self, mut len: usize, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
-        let mut drained = Drained::default();
+    fn deliver_run(&mut self, mut len: usize, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
         let is_awaited = std::mem::take(&mut self.was_idle);
-        loop {
-            if len > self.layout.max_payload() {
-                return Drained {
-                    corrupt: true,
-                    ..drained
-                };
-            }
-            let place = self.layout.place(self.at, len);
-            self.at = place.next;
-            inbox.deliver(
-                from,
-                self.header(place.cell),
-                &self.entries.bytes(place.payload, len),
-            );
-            drained.entries += 1;
-            if self.owes_credit() {
-                self.credited = self.at.count;
-                self.credits.store(CREDIT, self.credited.to_word());
-                let wake_peer = self.flags.peer_needs_waking(&self.credits, &self.entries);
-                // This also bounds the call, so that one busy writer cannot starve the others.
-                return Drained {
-                    wake_peer,
-                    ..drained
-                };
-            }
-            // The caller may have been waiting for just this entry, and a look at the next cell is
-            // a cache miss.
-            match if is_awaited { None } else { self.peek() } {
+        let mut entries = 0;
+        while len <= self.layout.max_payload() {
+            self.deliver(len, from, inbox);
+            entries += 1;
+            // Stopping for credit also keeps one busy writer from starving the others.
+            match if is_awaited || self.owes_credit() {
+                None
+            } else {
+                self.peek()
+            } {
                 Some(next) => len = next,
-                None => return drained,
+                None => return self.conclude(entries),
             }
         }
+        Drained {
+            entries,
+            wake_peer: false,
+            corrupt: true,
+        }
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, len: usize, from: PeerId, inbox: &mut Inbox<'_>) {
+        let place = self.layout.place(self.at, len);
+        self.at = place.next;
+        inbox.deliver(
+            from,
+            self.header(place.cell),
+            &self.entries.bytes(place.payload, len),
+        );
+    }
+
+    #[inline(always)]
+    fn conclude(&mut self, entries: u32) -> Drained {
+        Drained {
+            entries,
+            wake_peer: self.owes_credit() && self.return_credit(),
+            corrupt: false,
+        }
+    }
+
+    /// Says whether the writer needs waking.
+    #[cold]
+    fn return_credit(&mut self) -> bool {
+        self.credited = self.at.count;
+        self.credits.store(CREDIT, self.credited.to_word());
+        self.flags.peer_needs_waking(&self.credits, &self.entries)
     }
 
     #[inline]
@@ -98,7 +112,14 @@ impl<Entries: Inbound, Credits: Outbound, const WAKES: bool> Reader
     #[inline(always)]
     fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
         match self.peek() {
-            Some(len) => self.deliver(len, from, inbox),
+            // The caller may have been waiting for just this entry, and a look at the next cell would
+            // be a cache miss.
+            Some(len @ ..=MAX_INLINE) if self.was_idle => {
+                self.was_idle = false;
+                self.deliver(len, from, inbox);
+                self.conclude(1)
+            }
+            Some(len) => self.deliver_run(len, from, inbox),
             None => {
                 self.was_idle = true;
                 Drained::default()

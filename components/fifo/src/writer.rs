@@ -4,7 +4,7 @@ use mica_framework::fifo::prelude::*;
 
 use crate::copier::{self, Copier};
 use crate::flag::Flags;
-use crate::layout::{self, CLOSED, CREDIT, Count, HEADER, Layout, Place, Position};
+use crate::layout::{self, CLOSED, CREDIT, Count, HEADER, Layout, MAX_INLINE, Place, Position};
 use crate::memory::{Inbound, Outbound};
 
 /// A line that is fetched much earlier is taken back by the reader's own prefetcher.
@@ -71,24 +71,17 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> RingWriter<Entries,
         self.at = place.next;
     }
 
-    fn is_closed(&self) -> bool {
-        self.credits.load(CLOSED) != 0
-    }
-}
-
-impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> Writer
-    for RingWriter<Entries, Credits, WAKES>
-{
-    fn max_payload(&self) -> usize {
-        self.layout.max_payload()
-    }
-
-    #[inline(always)]
-    fn push(&mut self, header: Header, payload: &[u8]) -> Pushed {
+    #[inline(never)]
+    fn put_long(&mut self, header: Header, payload: &[u8]) -> Pushed {
         assert!(
             payload.len() <= self.layout.max_payload(),
             "the payload is longer than max_payload"
         );
+        self.put(header, payload)
+    }
+
+    #[inline(always)]
+    fn put(&mut self, header: Header, payload: &[u8]) -> Pushed {
         let Some(place) = self.reserve(payload.len()) else {
             self.refused = payload.len();
             return if self.is_closed() {
@@ -105,6 +98,28 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> Writer
         match self.flags.peer_needs_waking(&self.entries, &self.credits) {
             true => Pushed::WakePeer,
             false => Pushed::Yes,
+        }
+    }
+
+    fn is_closed(&self) -> bool {
+        self.credits.load(CLOSED) != 0
+    }
+}
+
+impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> Writer
+    for RingWriter<Entries, Credits, WAKES>
+{
+    fn max_payload(&self) -> usize {
+        self.layout.max_payload()
+    }
+
+    /// Compiled twice, so that the way of a one-line entry holds nothing about the bulk ring.
+    #[inline(always)]
+    fn push(&mut self, header: Header, payload: &[u8]) -> Pushed {
+        if payload.len() <= MAX_INLINE {
+            self.put(header, payload)
+        } else {
+            self.put_long(header, payload)
         }
     }
 

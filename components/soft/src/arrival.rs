@@ -5,21 +5,31 @@ use mica_framework::btl::prelude::*;
 
 use crate::params::LARGEST_WINDOW;
 use crate::state::{PeerState, State};
+use crate::store;
 use crate::wire::{self, Accept, Data, Kind, Offer, Stamp};
 
 impl Receiver for State {
     #[inline(always)]
     fn deliver(&mut self, from: PeerId, header: Header, payload: &[u8]) {
-        // The common case, kept short: a small message that comes in its turn.
-        if wire::is_eager(header)
+        // The common case, kept short: a small message that comes in its turn, over a link that
+        // cannot break, for the oldest receive.
+        let envelope = wire::envelope(from, header.1);
+        if wire::is_plain_eager(header)
+            && !self.has_failures
             && let Some(peer) = self.peers.get_mut(from)
-            && !peer.channel.has_early()
-            && !peer.channel.owes_confirmation()
-            && peer.channel.admit(Stamp::parse(header), &mut self.store)
+            && peer.channel.is_plainly_next(Stamp::parse(header).number)
+            && let Some(mut receive) = self.posted.take_oldest_if_it_fits(envelope)
         {
-            return self.on_eager(wire::envelope(from, header.1), payload);
+            peer.channel.step();
+            peer.freed += store::cost(payload.len());
+            receive.write(0, payload);
+            receive.complete(from, envelope.tag, payload.len());
+            if peer.freed >= self.window / 4 {
+                self.return_credit(from);
+            }
+        } else {
+            self.on_other_frame(from, header, payload);
         }
-        self.on_other_frame(from, header, payload);
     }
 
     fn landing(&mut self, from: PeerId, header: Header, len: usize) -> Option<&mut [u8]> {
@@ -58,6 +68,14 @@ impl State {
     #[inline(never)]
     fn on_other_frame(&mut self, from: PeerId, header: Header, payload: &[u8]) {
         match wire::kind(header) {
+            Some(Kind::Eager)
+                if let Some(peer) = self.peers.get_mut(from)
+                    && !peer.channel.has_early()
+                    && !peer.channel.owes_confirmation()
+                    && peer.channel.admit(Stamp::parse(header), &mut self.store) =>
+            {
+                self.on_eager(wire::envelope(from, header.1), payload)
+            }
             Some(Kind::Data) => {
                 self.on_data(from, Data::parse(header), payload.len(), Some(payload))
             }

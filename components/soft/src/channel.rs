@@ -36,6 +36,8 @@ pub struct Channel {
     pub max_payload: usize,
     /// Some route can lose frames.
     pub keeps_frames: bool,
+    /// Some route can lose frames, or still hold them when this process ends.
+    needs_confirmations: bool,
 
     next: Number,
     confirmed: Number,
@@ -61,6 +63,8 @@ impl Channel {
             .min()
             .unwrap_or(0);
         self.keeps_frames = routes.iter().any(|route| route.caps.interruptible);
+        self.needs_confirmations =
+            self.keeps_frames || routes.iter().any(|route| route.caps.background);
         self.routes = routes;
         self.take_lane(0);
     }
@@ -223,6 +227,18 @@ impl Channel {
         Stamp::parse(header).number == self.expected
     }
 
+    /// Whether this frame is the next, and neither side waits for confirmations.
+    #[inline(always)]
+    pub fn is_plainly_next(&self, number: Number) -> bool {
+        number == self.expected && !self.needs_confirmations && !self.has_early()
+    }
+
+    /// Counts a frame that [is plainly next](Self::is_plainly_next).
+    #[inline(always)]
+    pub fn step(&mut self) {
+        self.expected = self.expected.next();
+    }
+
     /// Notes a frame's confirmation, and says whether the frame is the next in order.
     #[inline(always)]
     pub fn admit(&mut self, stamp: Stamp, store: &mut Store) -> bool {
@@ -288,7 +304,7 @@ impl Channel {
 
     /// Whether frames have gone since this was last asked. The caller then sends one `Query`.
     pub fn should_query(&mut self) -> bool {
-        let is_new = self.queried.past(self.next).is_none();
+        let is_new = ![self.next, self.next.next()].contains(&self.queried);
         if is_new {
             self.queried = self.next.next();
         }
@@ -297,11 +313,7 @@ impl Channel {
 
     /// Whether a frame that was sent could still be lost if this process ended now.
     pub fn has_frames_at_risk(&self) -> bool {
-        self.confirmed != self.next
-            && self
-                .routes
-                .iter()
-                .any(|route| route.caps.background || route.caps.interruptible)
+        self.needs_confirmations && self.confirmed != self.next
     }
 }
 

@@ -3,6 +3,7 @@
 use mica_framework::btl::Module;
 use mica_framework::mtl::prelude::*;
 
+use crate::matching::Body;
 use crate::receive::Place;
 use crate::state::State;
 use crate::wire::{Kind, Words};
@@ -88,6 +89,8 @@ impl State {
         tracing::info!("{cause}");
         self.peer(peer).failure = Some(cause.clone());
         self.abandon(peer, &cause);
+        // An offer can no longer be fetched, and would fail a wildcard receive.
+        self.discard_unexpected(peer, |body| matches!(body, Body::Offered(_)));
         let Some(state) = self.peers.get_mut(peer) else {
             return;
         };
@@ -97,6 +100,7 @@ impl State {
         if let Some(receive) = state.claimed.take() {
             receive.fail(cause);
         }
+        self.assemblies -= usize::from(state.assembly.is_some());
         if let Some(Place::Held(stored)) = state.assembly.take().map(|assembly| assembly.place) {
             self.store.release(stored);
         }
@@ -130,8 +134,13 @@ impl State {
         if let Some(cause) = self.peer(peer).refusal(peer) {
             self.abandon(peer, &cause);
         }
+        self.discard_unexpected(peer, |_| true);
+    }
+
+    fn discard_unexpected(&mut self, peer: PeerId, is_meant: fn(&Body) -> bool) {
         for slot in self.unexpected.in_order() {
-            if self.unexpected.describe(slot).envelope.peer == peer {
+            let message = self.unexpected.get(slot);
+            if message.envelope.peer == peer && is_meant(&message.body) {
                 let message = self.unexpected.take(slot);
                 self.refuse(message);
             }

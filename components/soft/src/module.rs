@@ -63,7 +63,7 @@ impl Mtl for Soft {
     }
 
     fn address(&self) -> Vec<u8> {
-        routes::address(&self.modules)
+        routes::address(self.state.window, &self.modules)
     }
 
     #[inline(always)]
@@ -144,6 +144,7 @@ impl Mtl for Soft {
             ..
         } = &self.state;
         self.has_background_module
+            || self.state.assemblies > 0
             || !(posted.is_empty()
                 && backlog.is_empty()
                 && rendezvous.is_empty()

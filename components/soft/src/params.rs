@@ -28,7 +28,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// What one peer may have unmatched here, and this process there.
+    /// What one peer may have unmatched here.
     pub fn window(&self, job: &JobInfo) -> usize {
         let senders = if job.is_open {
             ASSUMED_PEERS

@@ -121,6 +121,7 @@ impl State {
         self.peer(envelope.peer).assembly.is_none().then(|| {
             let posted = self.take_posted(&envelope).map(Place::Posted);
             let place = posted.unwrap_or_else(|| Place::Held(self.store.reserve(len)));
+            self.assemblies += 1;
             self.peer(envelope.peer).assembly = Some(Assembly {
                 envelope,
                 len,
@@ -151,6 +152,7 @@ impl State {
             ..
         }) = peer.assembly.take_if(|it| it.arrived == it.len)
         {
+            self.assemblies -= 1;
             match place {
                 Place::Posted(receive) => {
                     receive.complete(from, envelope.tag, len);
@@ -217,7 +219,7 @@ impl State {
         }
     }
 
-    /// Drops a message from a peer that has been removed.
+    /// Drops a message that will never be received.
     pub fn refuse(&mut self, Message { envelope, body }: Message) {
         if let Body::Whole(stored) = body {
             self.free(envelope.peer, stored.len());
@@ -233,8 +235,13 @@ impl State {
         };
         peer.freed += store::cost(len);
         if peer.freed >= self.window / 4 {
-            let freed = std::mem::take(&mut peer.freed) as u64;
-            self.queue_control(from, Kind::Credit, freed, Words::default());
+            self.return_credit(from);
         }
+    }
+
+    #[cold]
+    pub fn return_credit(&mut self, to: PeerId) {
+        let freed = std::mem::take(&mut self.peer(to).freed) as u64;
+        self.queue_control(to, Kind::Credit, freed, Words::default());
     }
 }

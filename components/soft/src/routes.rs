@@ -4,6 +4,8 @@ use mica_framework::btl::Module;
 use mica_framework::btl::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::params::LARGEST_WINDOW;
+
 /// How a message's bytes crossed.
 #[derive(Clone, Copy)]
 pub enum Protocol {
@@ -89,21 +91,22 @@ pub fn stripe(
     }
 }
 
-/// This mtl's address: each module's component and address.
+/// This mtl's address: one sender's share of its budget, and each module's component and address.
 #[derive(Serialize, Deserialize)]
-struct Address(Vec<(String, Vec<u8>)>);
+struct Address(usize, Vec<(String, Vec<u8>)>);
 
-pub fn address(modules: &[Module]) -> Vec<u8> {
+pub fn address(window: usize, modules: &[Module]) -> Vec<u8> {
     let entries = modules
         .iter()
         .map(|module| (module.name().to_owned(), module.address()));
-    postcard::to_stdvec(&Address(entries.collect())).expect("strings and bytes always encode")
+    postcard::to_stdvec(&Address(window, entries.collect()))
+        .expect("strings and bytes always encode")
 }
 
 /// Connects the modules of the highest exclusivity that reaches the peer, lowest latency first.
-/// `modules` are sorted by falling exclusivity.
-pub fn find(peer: &Peer, modules: &mut [Module], passed_over: &str) -> Result<Vec<Route>> {
-    let Address(theirs) =
+/// `modules` are sorted by falling exclusivity. Also returns this side's share of the peer's budget.
+pub fn find(peer: &Peer, modules: &mut [Module], passed_over: &str) -> Result<(Vec<Route>, usize)> {
+    let Address(window, theirs) =
         postcard::from_bytes(peer.address()).context("reading a peer's address")?;
     let (mut routes, mut tried) = (Vec::<Route>::new(), Vec::new());
     let mut winning = None;
@@ -158,5 +161,5 @@ pub fn find(peer: &Peer, modules: &mut [Module], passed_over: &str) -> Result<Ve
         modules[first.module].name(),
         routes.len()
     );
-    Ok(routes)
+    Ok((routes, window.min(LARGEST_WINDOW)))
 }

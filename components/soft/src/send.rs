@@ -55,7 +55,7 @@ impl State {
             modules,
             store: &mut self.store,
         };
-        let is_sent = spent <= self.window
+        let is_sent = spent <= peer.window
             && peer
                 .channel
                 .send_counted(wire, Kind::Eager, wire::envelope_word(to), message);
@@ -92,7 +92,7 @@ impl State {
         }
         let known = self.host.peer(to)?;
         let found = routes::find(&known, modules, &self.passed_over);
-        let routes = found.inspect_err(|cause| self.fail_peer(to, cause.clone()))?;
+        let (routes, window) = found.inspect_err(|cause| self.fail_peer(to, cause.clone()))?;
         for route in &routes {
             if !self.polled.contains(&route.module) {
                 self.polled.push(route.module);
@@ -108,6 +108,7 @@ impl State {
         let peer = self.enlist(to);
         peer.direct_from = is_direct.then_some(caps.direct_from);
         peer.name = Some(known.to_string());
+        peer.window = window;
         peer.eager_limit = caps.eager_limit;
         peer.channel.open(routes);
         Ok(())
@@ -195,7 +196,7 @@ impl State {
         let (len, word) = (send.size(), wire::envelope_word(&send.envelope()));
         let piece = piece_size(&peer.channel.lane().caps, len).min(peer.channel.max_payload);
         let is_eager =
-            |len| len <= peer.eager_limit && peer.spent + store::cost(len) <= self.window;
+            |len| len <= peer.eager_limit && peer.spent + store::cost(len) <= peer.window;
         let (kind, range) = match peer.pieces_sent {
             Some(offset) => (Kind::Piece, offset..len.min(offset + piece)),
             None if send.mode() == SendMode::Synchronous || !is_eager(len) => {

@@ -28,6 +28,8 @@ pub struct State {
     pub backlog: Vec<PeerId>,
     /// Whether any peer was ever lost or removed. Until then a receive need not look.
     pub has_failures: bool,
+    /// How many peers have an [`Assembly`].
+    pub assemblies: usize,
     pub posted: Posted,
     pub unexpected: Unexpected,
     pub store: Store,
@@ -59,7 +61,8 @@ pub struct PeerState {
     /// channel is sound.
     pub express_below: usize,
     pub eager_limit: usize,
-    /// What this side has used of the peer's budget.
+    /// This side's share of the peer's budget, and what it has used of that.
+    pub window: usize,
     pub spent: usize,
     /// What the peer has used of this side's budget, and that is free again.
     pub freed: usize,
@@ -115,6 +118,7 @@ impl State {
             peers: PeerMap::default(),
             backlog: Vec::new(),
             has_failures: false,
+            assemblies: 0,
             posted: Posted::default(),
             unexpected: Unexpected::default(),
             store: Store::default(),

@@ -7,6 +7,9 @@ const SMALLEST_CLASS: usize = 32;
 /// How much a pool grows by, unless one fragment is more.
 const GROWTH: usize = 16 << 10;
 
+/// A pool of up to this size stays when it is idle.
+const KEPT_IDLE: usize = 1 << 20;
+
 /// Bytes in a [`Store`], which must take them back.
 pub enum Stored {
     Inline { len: u8, bytes: [u8; INLINE] },
@@ -25,7 +28,32 @@ impl Stored {
 
 /// The budget of unexpected messages bounds it, so its pools have no cap of their own.
 #[derive(Default)]
-pub struct Store(Vec<Pool>);
+pub struct Store(Vec<Class>);
+
+/// The pool for one power of two.
+struct Class {
+    pool: Pool,
+    in_use: usize,
+    /// The most that were ever in use, which is about what the pool holds.
+    peak: usize,
+}
+
+impl Class {
+    fn new(index: usize) -> Self {
+        let size = SMALLEST_CLASS << index;
+        let step = (GROWTH / size).max(1) as u32;
+        let limits = Limits {
+            free_list_num: step,
+            free_list_inc: step,
+            free_list_max: -1,
+        };
+        Self {
+            pool: Pool::new(size, limits),
+            in_use: 0,
+            peak: 0,
+        }
+    }
+}
 
 /// What holding a message of `len` bytes takes from the receiver's budget, its envelope included.
 #[inline]
@@ -51,19 +79,17 @@ impl Store {
                 bytes: [0; INLINE],
             };
         }
-        while self.0.len() <= class(len) {
-            let size = SMALLEST_CLASS << self.0.len();
-            let step = (GROWTH / size).max(1) as u32;
-            self.0.push(Pool::new(
-                size,
-                Limits {
-                    free_list_num: step,
-                    free_list_inc: step,
-                    free_list_max: -1,
-                },
-            ));
+        if self
+            .0
+            .get(class(len))
+            .is_none_or(|class| class.in_use == class.peak)
+        {
+            self.make_room(class(len));
         }
-        let fragment = self.0[class(len)]
+        let class = &mut self.0[class(len)];
+        class.in_use += 1;
+        let fragment = class
+            .pool
             .take()
             .ok()
             .flatten()
@@ -72,6 +98,19 @@ impl Store {
             len: len as u32,
             fragment,
         }
+    }
+
+    /// One class is about to grow. Large ones that lie idle go first, or each would keep the whole
+    /// budget that it once held.
+    #[cold]
+    fn make_room(&mut self, growing: usize) {
+        self.0.extend((self.0.len()..=growing).map(Class::new));
+        for (index, class) in self.0.iter_mut().enumerate() {
+            if class.in_use == 0 && class.peak * (SMALLEST_CLASS << index) > KEPT_IDLE {
+                *class = Class::new(index);
+            }
+        }
+        self.0[growing].peak += 1;
     }
 
     #[inline]
@@ -86,7 +125,7 @@ impl Store {
         let len = stored.len();
         match stored {
             Stored::Inline { bytes, .. } => &bytes[..len],
-            Stored::Pooled { fragment, .. } => &self.0[class(len)].bytes(fragment)[..len],
+            Stored::Pooled { fragment, .. } => &self.0[class(len)].pool.bytes(fragment)[..len],
         }
     }
 
@@ -95,14 +134,39 @@ impl Store {
         let len = stored.len();
         match stored {
             Stored::Inline { bytes, .. } => &mut bytes[..len],
-            Stored::Pooled { fragment, .. } => &mut self.0[class(len)].bytes_mut(fragment)[..len],
+            Stored::Pooled { fragment, .. } => {
+                &mut self.0[class(len)].pool.bytes_mut(fragment)[..len]
+            }
         }
     }
 
     #[inline]
     pub fn release(&mut self, stored: Stored) {
         if let Stored::Pooled { len, fragment } = stored {
-            self.0[class(len as usize)].release(fragment);
+            let class = &mut self.0[class(len as usize)];
+            class.in_use -= 1;
+            class.pool.release(fragment);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bursts_of_different_sizes_share_their_memory() {
+        const BURST: usize = 4 << 20;
+        let mut store = Store::default();
+        for len in (8..16).map(|power| 1 << power) {
+            let held: Vec<_> = (0..BURST / len).map(|_| store.reserve(len)).collect();
+            held.into_iter().for_each(|stored| store.release(stored));
+        }
+        let sizes = store
+            .0
+            .iter()
+            .enumerate()
+            .map(|(index, class)| class.peak * (SMALLEST_CLASS << index));
+        assert_eq!(sizes.sum::<usize>(), BURST);
     }
 }

@@ -62,9 +62,10 @@ pub fn kind(header: Header) -> Option<Kind> {
     KINDS.get((header.0 & 0x7f) as usize).copied()
 }
 
+/// Whether it is a whole message of which the sender keeps no copy.
 #[inline]
-pub fn is_eager(header: Header) -> bool {
-    header.0 & !KEPT & 0xff == Kind::Eager as u64
+pub fn is_plain_eager(header: Header) -> bool {
+    header.0 as u8 == Kind::Eager as u8
 }
 
 /// A frame's place in its direction's order. It wraps around.

@@ -46,7 +46,7 @@ pub unsafe fn load(path: &Path, verbosity: LevelFilter) -> Result<Component> {
 
     // SAFETY: the layouts were checked just above.
     let exports = unsafe { header.unchecked_layout::<ExportsRef>() }.map_err(Error::failed)?;
-    exports.forward_events()(Forwarder::new(verbosity));
+    exports.forward_events()(Forwarder::new(path, verbosity));
     Ok(Component(exports))
 }
 

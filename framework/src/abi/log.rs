@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Write};
 use std::panic::catch_unwind;
+use std::path::Path;
 
 use abi_stable::StableAbi;
 use abi_stable::std_types::RStr;
@@ -27,13 +28,19 @@ fn place(filter: LevelFilter) -> u8 {
 #[derive(Clone, Copy, StableAbi)]
 pub struct Forwarder {
     most_verbose: u8,
+    /// The plugin's `<framework>_<name>`. An event's own target may be any crate that it uses.
+    origin: RStr<'static>,
     emit: extern "C" fn(u8, RStr<'_>, RStr<'_>),
 }
 
 impl Forwarder {
     /// Runs in the host.
-    pub(super) fn new(filter: LevelFilter) -> Self {
+    pub(super) fn new(file: &Path, filter: LevelFilter) -> Self {
+        let stem = file.file_stem().unwrap_or_default().to_string_lossy();
+        // A plugin is never unloaded, so its name can stay too.
+        let origin: &str = stem.trim_start_matches("libmca_").to_owned().leak();
         Self {
+            origin: origin.into(),
             most_verbose: place(filter),
             emit,
         }
@@ -62,7 +69,7 @@ impl Subscriber for Forwarder {
         let metadata = event.metadata();
         (self.emit)(
             place((*metadata.level()).into()),
-            metadata.target().into(),
+            self.origin,
             text.trim().into(),
         );
     }
@@ -90,13 +97,11 @@ extern "C" fn emit(level: u8, origin: RStr<'_>, text: RStr<'_>) {
             }
         };
     }
-    let library = origin.as_str().split("::").next().unwrap_or_default();
-    let _ = catch_unwind(
-        || match library.trim_start_matches("mca_").split_once('_') {
-            Some(("mtl", name)) => emit_as!("mca_mtl", name),
-            Some(("av", name)) => emit_as!("mca_av", name),
-            Some(("fifo", name)) => emit_as!("mca_fifo", name),
-            _ => emit_as!("mca_btl", library.trim_start_matches("mca_btl_")),
-        },
-    );
+
+    let _ = catch_unwind(|| match origin.as_str().split_once('_') {
+        Some(("mtl", name)) => emit_as!("mca_mtl", name),
+        Some(("av", name)) => emit_as!("mca_av", name),
+        Some(("fifo", name)) => emit_as!("mca_fifo", name),
+        _ => emit_as!("mca_btl", origin.as_str().trim_start_matches("btl_")),
+    });
 }

@@ -94,7 +94,8 @@ impl<T> Lock<T> {
 
     #[inline(always)]
     fn enter_as_favoured(&self) -> bool {
-        if self.favoured.load(Relaxed) != this_thread() {
+        // A second guard for the same thread would be unsound; this way it only waits for ever.
+        if self.favoured.load(Relaxed) != this_thread() || self.maker_is_inside.load(Relaxed) {
             return false;
         }
         self.maker_is_inside.store(true, Relaxed);

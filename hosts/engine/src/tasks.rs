@@ -130,9 +130,11 @@ impl Engine {
     /// Has `waker` woken once something may have completed, by the service thread if need be. For
     /// a future on another executor: call this, then look once more at what it waits for.
     pub fn wake_on_change(&self, waker: &Waker) {
+        // Cloned and dropped outside the lock, as both run the executor's code.
+        let mut own = Some(waker.clone());
         let mut core = self.0.core.lock();
         if !core.wakers.last().is_some_and(|last| last.will_wake(waker)) {
-            core.wakers.push(waker.clone());
+            core.wakers.extend(own.take());
         }
         self.0.tasks.has_wakers.store(true, Relaxed);
         self.hurry_service(&mut core);

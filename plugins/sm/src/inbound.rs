@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use mica_framework::SharedMemory;
 use mica_framework::btl::prelude::*;
-use mica_framework::fifo::{Armed, CREDITS_SIZE, Drained, ReaderModule};
+use mica_framework::fifo::{Armed, CREDITS_SIZE, ReaderModule};
 use mica_framework::handover::{Link, Notice};
 use slab::Slab;
 
@@ -40,6 +40,8 @@ pub struct Inbound {
     board_fd: OwnedFd,
     channels: Slab<Channel>,
     busy: Vec<Source>,
+    /// A peer whose fifo cannot be read any further.
+    pub corrupt: Option<PeerId>,
 }
 
 impl Inbound {
@@ -51,16 +53,13 @@ impl Inbound {
             board_fd,
             channels: Slab::new(),
             busy: Vec::new(),
+            corrupt: None,
         })
     }
 
     /// Delivers from the busy fifos, and returns how many entries that was.
     #[inline(always)]
-    pub fn poll(
-        &mut self,
-        inbox: &mut Inbox<'_>,
-        mut heard_from: impl FnMut(PeerId),
-    ) -> Result<usize> {
+    pub fn poll(&mut self, inbox: &mut Inbox<'_>, mut heard_from: impl FnMut(PeerId)) -> usize {
         if self.board.has_marks(self.channels.capacity()) {
             self.rouse_marked();
         }
@@ -82,12 +81,15 @@ impl Inbound {
                 entries += drained.entries as usize;
                 source.idle_looks = 0;
                 heard_from(source.peer);
-                if drained.wake_peer || drained.corrupt {
-                    follow_up(drained, source.peer, &self.channels[source.slot].link)?;
+                if drained.wake_peer {
+                    self.channels[source.slot].link.ring();
+                }
+                if drained.corrupt {
+                    self.corrupt = Some(source.peer);
                 }
             }
         }
-        Ok(entries)
+        entries
     }
 
     #[cold]
@@ -98,7 +100,7 @@ impl Inbound {
     }
 
     /// Takes the links that wait. `gone` gains the peers whose link has closed.
-    pub fn accept(&mut self, sockets: &Sockets, gone: &mut Vec<PeerId>) -> Result<()> {
+    pub fn accept(&mut self, sockets: &Sockets, gone: &mut Vec<(PeerId, Error)>) -> Result<()> {
         while let Some(link) = sockets.listener.accept()? {
             sockets.watch(&link, Socket::Inbound(self.channels.vacant_key() as u32))?;
             self.channels.insert(Channel {
@@ -121,7 +123,7 @@ impl Inbound {
         &mut self,
         slot: usize,
         sockets: &Sockets,
-        gone: &mut Vec<PeerId>,
+        gone: &mut Vec<(PeerId, Error)>,
     ) -> Result<()> {
         while let Some(channel) = self.channels.get(slot) {
             match (channel.link.notice(&self.host)?, channel.peer) {
@@ -132,9 +134,14 @@ impl Inbound {
                         from, name, memory, ..
                     }),
                     None,
-                ) => self.attach(slot, from, name, memory)?,
+                ) => {
+                    if let Err(cause) = self.attach(slot, from, name, memory) {
+                        sockets.unwatch(self.channels.remove(slot).link);
+                        gone.push((from, cause));
+                    }
+                }
                 (Some(_), Some(peer)) => {
-                    gone.push(peer);
+                    gone.push((peer, ended()));
                     break;
                 }
                 (Some(Notice::Closed), None) => sockets.unwatch(self.channels.remove(slot).link),
@@ -228,16 +235,8 @@ impl Inbound {
     }
 }
 
-#[cold]
-fn follow_up(drained: Drained, peer: PeerId, link: &Link) -> Result<()> {
-    if drained.corrupt {
-        return Err(Error::failed(format_args!(
-            "the fifo from peer {} is corrupt",
-            peer.0
-        )));
-    }
-    link.ring();
-    Ok(())
+pub fn ended() -> Error {
+    Error::peer_lost("it has ended")
 }
 
 #[cold]

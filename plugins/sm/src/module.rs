@@ -4,7 +4,7 @@ use mica_framework::Span;
 use mica_framework::btl::prelude::*;
 use mica_framework::btl::{Registration, Started, Transfer};
 
-use crate::inbound::Inbound;
+use crate::inbound::{self, Inbound};
 use crate::outbound::{self, Outbound};
 use crate::params::Config;
 use crate::single_copy::{self, Direction};
@@ -65,9 +65,7 @@ impl Btl for Sm {
     #[inline(always)]
     fn progress(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
         // A message is often answered at once, and the way up and down again hides a cache miss.
-        let entries = self
-            .inbound
-            .poll(inbox, |peer| self.outbound.prepare(peer))?;
+        let entries = self.inbound.poll(inbox, |peer| self.outbound.prepare(peer));
         match self.sockets.are_due(entries == 0) {
             true => Ok(entries + self.serve_sockets(inbox)?),
             false => Ok(entries),
@@ -109,7 +107,12 @@ impl Sm {
     fn serve_sockets(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
         self.inbound.rest_idle_fifos();
         let mut events = self.outbound.retry_offers(&self.sockets, inbox);
-        let mut gone = Vec::new();
+        let corrupt = self
+            .inbound
+            .corrupt
+            .take()
+            .map(|peer| (peer, Error::failed("its fifo is corrupt")));
+        let mut gone = Vec::from_iter(corrupt);
         for socket in self.sockets.readable() {
             events += 1;
             match socket {
@@ -122,20 +125,21 @@ impl Sm {
                 Socket::Outbound(peer) => {
                     // Its last messages may be in a fifo that has not been accepted yet.
                     self.inbound.accept(&self.sockets, &mut gone)?;
-                    gone.push(peer);
+                    gone.push((peer, inbound::ended()));
                 }
             }
         }
-        gone.sort_unstable();
-        gone.dedup();
-        for peer in gone {
+        gone.sort_by_key(|(peer, _)| *peer);
+        gone.dedup_by_key(|(peer, _)| *peer);
+        events += gone.len();
+        for (peer, cause) in gone {
             self.inbound.forget(peer, &self.sockets, inbox);
             self.outbound.forget(peer, &self.sockets);
-            inbox.lost(peer, Error::peer_lost("it has ended"));
+            inbox.lost(peer, cause);
         }
         // A fifo that is new or roused has entries, which the caller should get in this round.
         Ok(if events > 0 {
-            events + self.inbound.poll(inbox, |_| ())?
+            events + self.inbound.poll(inbox, |_| ())
         } else {
             0
         })

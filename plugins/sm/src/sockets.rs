@@ -80,7 +80,8 @@ impl Sockets {
     pub fn are_due(&mut self, is_idle: bool) -> bool {
         self.rounds_left = self.rounds_left.saturating_sub(1);
         self.rounds_left == 0
-            || (is_idle && clock_gettime(ClockId::MonotonicCoarse) != self.looked_at)
+            || ((is_idle || self.rounds_left.is_multiple_of(8))
+                && clock_gettime(ClockId::MonotonicCoarse) != self.looked_at)
     }
 
     pub fn readable(&mut self) -> impl Iterator<Item = Socket> + use<> {

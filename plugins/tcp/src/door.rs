@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use mica_framework::descriptors::Shortage;
 use mica_framework::{Context, Error, Result, tracing};
 use mica_ip::Interface;
 use rustix::event::epoll::EventFlags;
@@ -35,6 +36,7 @@ struct Stranger {
 pub struct Door {
     listeners: Vec<(Socket, SocketAddr)>,
     strangers: Slab<Stranger>,
+    shortage: Shortage,
 }
 
 impl Door {
@@ -66,6 +68,7 @@ impl Door {
         Ok(Self {
             listeners,
             strangers: Slab::new(),
+            shortage: Shortage::default(),
         })
     }
 
@@ -86,7 +89,11 @@ impl Door {
                     // Those just taken in may be members, so they are heard before any is dropped.
                     Err(error) if is_shortage(error) && !keys.is_empty() => return Ok(keys),
                     Err(error) if is_shortage(error) && !self.drop_oldest(poller) => {
-                        return Err(error.into());
+                        return if self.shortage.may_pass(error) {
+                            Ok(keys)
+                        } else {
+                            Err(error.into())
+                        };
                     }
                     // `accept` also passes on the errors of a connection that broke in the queue.
                     Err(_) => {}

@@ -44,10 +44,18 @@ impl Posted {
     /// Takes out the oldest receive that the message fits.
     #[inline(always)]
     pub fn take_match(&mut self, message: Envelope) -> Option<Incoming> {
-        if self.by_pattern.is_empty() && self.queue.front()?.envelope().matches(&message) {
-            return self.queue.pop_front();
+        if self.is_empty() {
+            return None;
         }
-        self.look_up(message.context, message.peer, message.tag)
+        self.take_oldest_if_it_fits(message)
+            .or_else(|| self.look_up(message.context, message.peer, message.tag))
+    }
+
+    /// The part of [`take_match`](Self::take_match) that needs no hashing.
+    #[inline(always)]
+    pub fn take_oldest_if_it_fits(&mut self, message: Envelope) -> Option<Incoming> {
+        let fits = self.by_pattern.is_empty() && self.queue.front()?.envelope().matches(&message);
+        if fits { self.queue.pop_front() } else { None }
     }
 
     pub fn take_by_id(&mut self, id: OperationId, pattern: &Envelope) -> Option<Incoming> {

@@ -69,6 +69,10 @@ impl Unexpected {
         )
     }
 
+    pub fn get(&self, slot: usize) -> &Message {
+        &self.entries[slot].message
+    }
+
     pub fn describe(&self, slot: usize) -> Found {
         let Message { envelope, body } = &self.entries[slot].message;
         let len = match body {

@@ -268,6 +268,7 @@ fn a_lost_peer_fails_only_what_involves_it() {
         world.receive(0, envelope(2, 0), 8),
         world.send(0, envelope(2, 0), LARGEST, SendMode::Standard),
     ];
+    world.send(2, envelope(0, 8), LARGEST, SendMode::Standard);
     let wildcard = world.receive(
         0,
         Envelope {
@@ -290,6 +291,16 @@ fn a_lost_peer_fails_only_what_involves_it() {
         world.wait(too_late).unwrap_err().kind(),
         ErrorKind::PeerLost
     );
+    let from_anyone = world.receive(
+        0,
+        Envelope {
+            peer: PeerId::ANY,
+            ..envelope(0, 8)
+        },
+        8,
+    );
+    world.send(1, envelope(0, 8), 5, SendMode::Standard);
+    assert_eq!(world.wait(from_anyone).unwrap().len, 5);
     world.send(1, envelope(0, 1), 4, SendMode::Standard);
     assert_eq!(world.wait(wildcard).unwrap().len, 4);
 }
