@@ -106,7 +106,8 @@ fn ranks_whose_selections_differ_stop_and_both_are_named() {
     };
     let outcome = second_with("MICA_MCA_fifo=polled");
     outcome.complains("rank 0 on ").complains("fifo blocking");
-    outcome.complains("but rank 1 on ").complains("fifo polled");
+    // Either rank may be the first to notice.
+    outcome.complains("rank 1 on ").complains("fifo polled");
     // Different lists of btls are a fault only if a pair that talks has none in common.
     let outcome = second_with("MICA_MCA_btl=tcp");
     outcome.complains("no route to rank ");

@@ -411,10 +411,8 @@ fn deny_cross_memory_attach() {
         libc::SECCOMP_FILTER_FLAG_TSYNC,
     );
     // SAFETY: the filter outlives the call, which copies it.
-    assert_eq!(
-        unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const filter) },
-        0
-    );
+    let outcome = unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const filter) };
+    assert_eq!(outcome, 0);
 }
 
 #[test]

@@ -214,9 +214,8 @@ impl<N: Network> Protocol<N> {
                 Way::Unexposed if self.keys.len() < self.config.depth => {
                     let key = self.keys.vacant_key() as u16;
                     // SAFETY: the request keeps its bytes until they are fetched or unlinked.
-                    if let Some(entry) =
-                        unsafe { self.network.expose(peer, key, send.span(), token)? }
-                    {
+                    let exposed = unsafe { self.network.expose(peer, key, send.span(), token)? };
+                    if let Some(entry) = exposed {
                         self.keys.insert(());
                         send.way = Way::Exposing(key, entry);
                     }
