@@ -20,6 +20,8 @@ pub struct RingWriter<Entries, Credits, const WAKES: bool> {
     pub(crate) credit: Count,
     /// The length of the payload that was last refused.
     refused: usize,
+    /// `prepare` has been called since the last entry.
+    is_reply: bool,
     flags: Flags<WAKES>,
     copier: Copier,
 }
@@ -34,6 +36,7 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> RingWriter<Entries,
             at,
             credit,
             refused: 0,
+            is_reply: false,
             flags,
             copier,
         }
@@ -93,8 +96,11 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> RingWriter<Entries,
         self.fill(&place, header, payload);
         self.commit(&place, payload.len());
         // In a stream, each entry would otherwise wait for its line to come back from the reader.
-        self.entries
-            .prepare(self.layout.cell_ahead(self.at, CELLS_PREPARED));
+        // For a lone reply that second fetch only delays the first.
+        if !std::mem::take(&mut self.is_reply) {
+            self.entries
+                .prepare(self.layout.cell_ahead(self.at, CELLS_PREPARED));
+        }
         match self.flags.peer_needs_waking(&self.entries, &self.credits) {
             true => Pushed::WakePeer,
             false => Pushed::Yes,
@@ -127,6 +133,7 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> Writer
     #[inline]
     fn prepare(&mut self) {
         self.entries.prepare(self.layout.cell(self.at));
+        self.is_reply = true;
     }
 
     fn arm(&mut self) -> Armed {
