@@ -119,7 +119,6 @@ mica_plugin_support::functions! {
         fn PtlGetPhysId(Handle, *mut ptl_process_t) -> c_int;
         fn PtlSetMap(Handle, u64, *const ptl_process_t) -> c_int;
         fn PtlEQAlloc(Handle, u64, *mut Handle) -> c_int;
-        fn PtlEQFree(Handle) -> c_int;
         fn PtlEQGet(Handle, *mut ptl_event_t) -> c_int;
         fn PtlPTAlloc(Handle, u32, Handle, u32, *mut u32) -> c_int;
         fn PtlPTFree(Handle, u32) -> c_int;

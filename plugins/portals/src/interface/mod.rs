@@ -45,10 +45,10 @@ fn label(subject: usize, number: usize) -> usize {
     number << 2 | subject
 }
 
-/// What has been set up, to be undone in reverse.
+/// What has been set up, to be undone in reverse. The event queue ends only with the interface, as
+/// a late acknowledgement would be written to one that has been freed.
 enum Resource {
     Interface,
-    Queue,
     Portal(u32),
     Binding(Handle),
     Entry(Handle),
@@ -162,7 +162,6 @@ impl Interface {
                 (self.api.PtlEQAlloc)(self.handle, events as u64, &mut self.queue),
             )?;
         }
-        self.resources.push(Resource::Queue);
         let (start, len) = (self.blocks.as_mut_ptr(), self.blocks.len() as u64);
         self.blocks_binding = self.bind(start, len)?;
         self.memory_binding = self.bind(ptr::null_mut(), PTL_SIZE_MAX)?;
@@ -292,7 +291,6 @@ impl Drop for Interface {
                     Resource::Entry(entry) => _ = (api.PtlMEUnlink)(entry),
                     Resource::Binding(binding) => _ = (api.PtlMDRelease)(binding),
                     Resource::Portal(index) => _ = (api.PtlPTFree)(self.handle, index),
-                    Resource::Queue => _ = (api.PtlEQFree)(self.queue),
                     Resource::Interface => _ = (api.PtlNIFini)(self.handle),
                 }
             }
