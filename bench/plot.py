@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from html import escape
 from typing import NamedTuple
 
-LEFT, ROW, PER_UNIT, LARGEST = 190, 20, 300, 1.6
+LEFT, ROW, PER_UNIT, LARGEST = 190, 20, 240, 2.0
 
 
 class Case(NamedTuple):

@@ -233,7 +233,8 @@ impl QueuePair {
             max_rd_atomic: mine.reads.min(hello.address.reads),
             min_rnr_timer: 12, // 0.64 ms
             rnr_retry: 7,      // without end
-            retry_cnt: 7,
+            // Soft-RoCE takes 7 to mean "without end", and would never report a dead peer.
+            retry_cnt: 6,
             timeout: config.ack_timeout,
             ..Default::default()
         };
