@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 
 use hashbrown::HashTable;
 use mica_framework::av::prelude::*;
+use rustix::mm::{Advice, madvise};
 
 use crate::{check_count, check_length, counted, first_capacity, hash};
 
@@ -31,6 +32,23 @@ impl Addresses {
     fn at(&self, slot: u32) -> &[u8] {
         &self.bytes[slot as usize * self.each..][..self.each]
     }
+}
+
+/// Makes room for `more` items. A look-up in a long vector spends a good part of its time on finding
+/// the page, so such a one moves to huge pages where the kernel offers them.
+fn reserve_in_huge_pages<T: Copy>(items: &mut Vec<T>, more: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    if items.capacity() - items.len() >= more || size_of_val(&items[..]) < HUGE_PAGE {
+        return;
+    }
+    let mut larger = Vec::<T>::with_capacity(2 * items.len() + more);
+    let start = larger.as_mut_ptr().cast::<u8>();
+    let skipped = start.align_offset(HUGE_PAGE);
+    let len = (larger.capacity() * size_of::<T>() - skipped) / HUGE_PAGE * HUGE_PAGE;
+    // SAFETY: the range lies within the new vector, and this advice changes no contents.
+    let _ = unsafe { madvise(start.add(skipped).cast(), len, Advice::LinuxHugepage) };
+    larger.extend_from_slice(items);
+    *items = larger;
 }
 
 impl Slots {
@@ -115,6 +133,8 @@ impl Slots {
             slot
         } else {
             check_count(self.counts.len() + 1)?;
+            reserve_in_huge_pages(&mut self.addresses.bytes, address.len());
+            reserve_in_huge_pages(&mut self.counts, 1);
             self.addresses.bytes.extend_from_slice(address);
             self.counts.push(0);
             self.counts.len() as u32 - 1
