@@ -143,6 +143,9 @@ fn all_members_fail_when_one_has_too_many_communicators() {
                 error.to_string().contains("world rank 1 has as many"),
                 "{error}"
             );
+            // Rank 0 has room, and would be in another communicator or in none.
+            assert!(world.split(Some(world.rank()), 0).is_err());
+            assert!(world.create(&world.group().include(&[1])?).is_err());
             assert!(world.split((world.rank() == 0).then_some(0), 0).is_ok());
             hoard.pop();
             assert_eq!(world_ranks(&world.duplicate()?, world)?, [0, 1]);

@@ -41,6 +41,21 @@ pub(super) struct Cards {
     pub remote: Option<Vec<Card>>,
 }
 
+impl Cards {
+    /// Fails if a process that wants a communicator has no context for it. Ask before any card is
+    /// put aside: then all who took part fail together, and none goes on to wait for the others.
+    fn require_contexts(&self) -> Result<()> {
+        let mut all = self.local.iter().chain(self.remote.iter().flatten());
+        match all.find(|card| card.context == NONE_LEFT && card.color != NO_COLOR) {
+            Some(Card { peer, .. }) => Err(error!(
+                Other,
+                "world rank {peer} has as many communicators and windows as it can; free some"
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
 impl Communicator {
     /// A communicator with the same members, topology and [inherited](super::Attribute::INHERITED)
     /// attributes, and messages of its own. Collective.
@@ -135,6 +150,7 @@ impl Communicator {
         let context = self.shared().contexts.take();
         let exchange = self.exchange_cards(&context, color.unwrap_or(NO_COLOR), key);
         let mut cards = self.engine().block_on(exchange)?;
+        cards.require_contexts()?;
         for side in std::iter::once(&mut cards.local).chain(&mut cards.remote) {
             side.retain(|card| Some(card.color) == color);
             side.sort_by_key(|card| card.key);
@@ -184,13 +200,7 @@ impl Communicator {
     }
 
     fn learn_cards(&self, cards: &Cards) -> Result<()> {
-        let mut all = cards.local.iter().chain(cards.remote.iter().flatten());
-        if let Some(Card { peer, .. }) = all.find(|card| card.context == NONE_LEFT) {
-            return Err(error!(
-                Other,
-                "world rank {peer} has as many communicators and windows as it can; free some"
-            ));
-        }
+        cards.require_contexts()?;
         self.local()
             .learn_contexts(cards.local.iter().map(|card| card.context));
         if let Some(remote) = &cards.remote {
