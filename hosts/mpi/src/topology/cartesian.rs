@@ -1,5 +1,7 @@
 //! Grids (MPI 5.0, section 8.5.1).
 
+use std::cmp::Reverse;
+
 use super::Topology;
 use crate::error::error;
 use crate::{Communicator, Group, PROC_NULL, Rank, Result};
@@ -173,7 +175,8 @@ pub fn balanced_dimensions(processes: Rank, dimensions: &mut [i32]) -> Result<()
 }
 
 /// At most `count` factors of `product`, largest first. With ones to make up the count, they have
-/// the least distance between the first and the last; among equals, the largest last.
+/// the least distance between the first and the last; among equals, the largest last, then
+/// the largest before that, and so on. MPICH chooses the same, so programs keep their decomposition.
 fn closest_factors(product: i32, count: usize) -> Option<Vec<i32>> {
     let small = (1..=product.isqrt()).filter(|divisor| product % divisor == 0);
     let mut divisors: Vec<i32> = small
@@ -183,18 +186,23 @@ fn closest_factors(product: i32, count: usize) -> Option<Vec<i32>> {
     divisors.sort_unstable();
     divisors.dedup();
 
+    /// Less is better: the distance, the number of ones, and the other factors from the last on.
+    type Imbalance = (i32, usize, Reverse<Vec<i32>>);
+
     fn search(
         left: i32,
         count: usize,
         divisors: &[i32],
         chosen: &mut Vec<i32>,
-        best: &mut Option<((i32, i32), Vec<i32>)>,
+        best: &mut Option<Imbalance>,
     ) {
         if left == 1 {
             let smallest = chosen.last().filter(|_| count == 0).unwrap_or(&1);
-            let imbalance = (chosen.first().unwrap_or(&1) - smallest, -smallest);
-            if best.as_ref().is_none_or(|(least, _)| imbalance < *least) {
-                *best = Some((imbalance, chosen.clone()));
+            let distance = chosen.first().unwrap_or(&1) - smallest;
+            let rising = chosen.iter().rev().copied().collect();
+            let imbalance = (distance, count, Reverse(rising));
+            if best.as_ref().is_none_or(|least| imbalance < *least) {
+                *best = Some(imbalance);
             }
             return;
         }
@@ -209,7 +217,7 @@ fn closest_factors(product: i32, count: usize) -> Option<Vec<i32>> {
     }
     let mut best = None;
     search(product, count, &divisors, &mut Vec::new(), &mut best);
-    best.map(|(_, factors)| factors)
+    best.map(|(.., Reverse(rising))| rising.into_iter().rev().collect())
 }
 
 #[cfg(test)]
@@ -223,6 +231,7 @@ mod tests {
 
     #[test]
     fn dimensions_are_as_close_as_can_be() {
+        assert_eq!(balanced(98784, [0; 5]), Ok([14, 14, 9, 8, 7]));
         assert_eq!(balanced(6, [0, 0]), Ok([3, 2]));
         assert_eq!(balanced(7, [0, 0]), Ok([7, 1]));
         assert_eq!(balanced(72, [0, 0]), Ok([9, 8]));
