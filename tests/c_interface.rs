@@ -180,6 +180,24 @@ fn the_redirect_leaves_room_for_static_thread_local_storage() {
 }
 
 #[test]
+fn a_sanitizer_gets_the_thread_local_storage_that_it_needs() {
+    // As large as ThreadSanitizer's, which does not run on every kernel.
+    let source = "__thread char state[800000] __attribute__((tls_model(\"initial-exec\")));\n\
+                  int start(void) { return state[0]; }";
+    for soname in ["libtsan.so.2", "liblsan.so.0"] {
+        run_with_library(soname, source).succeeds();
+    }
+}
+
+#[test]
+fn a_running_program_is_not_restarted_for_a_sanitizer() {
+    let source = "#include <dlfcn.h>\n#include <unistd.h>\n\
+                  int start(void) { write(1, \"up\\n\", 3); return !!dlopen(\"/absent/libtsan.so\", RTLD_NOW); }";
+    let outcome = run_with_library("libopener.so", source).succeeds();
+    assert_eq!(outcome.stdout, "up\nup\n");
+}
+
+#[test]
 fn cxx_programs_build_and_run() {
     let source = "#include <iostream>\n#include <mpi.h>\n\
                   int main() { int size; MPI_Init(0, 0); MPI_Comm_size(MPI_COMM_WORLD, &size);\n\

@@ -13,8 +13,9 @@ const MODULE: &str = "lib/libmica_redirect.so";
 
 /// With an audit module, glibc sizes static thread-local storage before it has seen a program's
 /// libraries, and an allocator such as jemalloc no longer fits. Much more than this would not fit
-/// the smallest thread stacks, from which it is taken.
-const SPARE_TLS: &str = "glibc.rtld.optional_static_tls=8192";
+/// the smallest thread stacks, from which it is taken. For a sanitizer that needs more, the module
+/// changes the first digit, so the leading zeros matter.
+const SPARE_TLS: &str = "glibc.rtld.optional_static_tls=0x002000";
 
 #[derive(clap::Args)]
 pub struct Args {

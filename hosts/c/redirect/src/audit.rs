@@ -8,8 +8,13 @@ use core::ptr;
 
 /// `la_objsearch` is asking about a name as the program gave it.
 const ORIGINAL_NAME: u32 = 1;
+/// `la_activity` is telling that a set of libraries is loaded.
+const CONSISTENT: u32 = 0;
 const OWN_SUFFIX: &[u8] = b"/libmica_redirect.so";
 const PATH_MAX: usize = 4096;
+
+/// How `mica` starts the tunables. A `1` for the first digit adds a mebibyte to the reserve.
+const TLS_SETTING: &[u8] = b"GLIBC_TUNABLES=glibc.rtld.optional_static_tls=0x";
 
 const OPEN_MPI_ADVICE: &[u8] = b"mica: this program was built for Open MPI's own ABI, which Mica \
     does not provide.\nmica: Rebuild it with `mica cc` or `mica c++`, or use a build for MPICH or \
@@ -20,11 +25,27 @@ const OPEN_MPI_ADVICE: &[u8] = b"mica: this program was built for Open MPI's own
 static mut PATH: [u8; PATH_MAX] = [0; PATH_MAX];
 static mut FOLDER_LENGTH: usize = 0;
 
+/// A list of C strings that ends in null.
+type Strings = *const *const u8;
+
+/// What it takes to start the program again with more static thread-local storage.
+#[derive(Clone, Copy)]
+struct Restart {
+    arguments: Strings,
+    variables: Strings,
+    digit: *mut u8,
+}
+
+/// Set only until the program's first libraries are loaded, so before any of its code has run.
+static mut RESTART: Option<Restart> = None;
+
 #[derive(Debug, PartialEq)]
 enum Verdict {
     Keep,
     Replace(&'static [u8]),
     OpenMpi,
+    /// A sanitizer's library, with more thread-local storage than the usual reserve holds.
+    NeedsRoom,
 }
 
 fn judge(path: &[u8]) -> Verdict {
@@ -38,6 +59,8 @@ fn judge(path: &[u8]) -> Verdict {
         Verdict::Replace(b"/libmpi_abi.so.1\0")
     } else if is(b"libmpi.so.40") || is(b"libmpi.so.20") {
         Verdict::OpenMpi
+    } else if is(b"libtsan.so") || is(b"liblsan.so") {
+        Verdict::NeedsRoom
     } else {
         Verdict::Keep
     }
@@ -85,41 +108,87 @@ fn write_path(start: usize, text: &[u8]) -> Option<*const u8> {
     })
 }
 
-fn print(text: &[u8]) {
-    // SAFETY: the `write` system call on standard error, which only reads `text`.
+const WRITE: usize = if cfg!(target_arch = "x86_64") { 1 } else { 64 };
+const EXECVE: usize = if cfg!(target_arch = "x86_64") {
+    59
+} else {
+    221
+};
+
+/// # Safety
+/// The arguments are right for the call.
+unsafe fn system_call(number: usize, [a, b, c]: [usize; 3]) {
+    // SAFETY: the kernel's calling convention.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        core::arch::asm!("syscall", inout("rax") 1 => _, in("rdi") 2_usize,
-            in("rsi") text.as_ptr(), in("rdx") text.len(), out("rcx") _, out("r11") _);
+        core::arch::asm!("syscall", inout("rax") number => _, in("rdi") a, in("rsi") b,
+            in("rdx") c, out("rcx") _, out("r11") _);
         #[cfg(target_arch = "aarch64")]
-        core::arch::asm!("svc 0", in("x8") 64_usize, inout("x0") 2_usize => _,
-            in("x1") text.as_ptr(), in("x2") text.len());
+        core::arch::asm!("svc 0", in("x8") number, inout("x0") a => _, in("x1") b, in("x2") c);
+    }
+}
+
+fn print(text: &[u8]) {
+    // SAFETY: `write` on standard error only reads `text`.
+    unsafe { system_call(WRITE, [2, text.as_ptr() as usize, text.len()]) }
+}
+
+/// Starts the program again with a larger reserve, as glibc fixes that before it loads this module.
+/// Every thread's stack pays for the reserve, so other programs do without. If this returns, the
+/// loader goes on to say what does not fit.
+fn restart_with_room() {
+    // SAFETY: no thread runs yet, and the strings are the process's own, which are writable.
+    unsafe {
+        if let Some(restart) = RESTART {
+            restart.digit.write(b'1');
+            let program = c"/proc/self/exe".as_ptr() as usize;
+            let (arguments, variables) = (restart.arguments as usize, restart.variables as usize);
+            system_call(EXECVE, [program, arguments, variables]);
+        }
     }
 }
 
 /// glibc passes a constructor the arguments of `main`, the environment among them.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: unsafe extern "C" fn(i32, *const *const u8, *const *const u8) = find_folder;
+static CONSTRUCTOR: unsafe extern "C" fn(i32, Strings, Strings) = read_environment;
 
-unsafe extern "C" fn find_folder(_: i32, _: *const *const u8, mut variables: *const *const u8) {
+unsafe extern "C" fn read_environment(_: i32, arguments: Strings, variables: Strings) {
+    let mut next = variables;
     // SAFETY: the environment is a list of C strings that ends in null, and no thread runs yet.
     unsafe {
-        while !(*variables).is_null() {
-            if let Some(folder) = own_folder(bytes(*variables))
+        while !(*next).is_null() {
+            let variable = bytes(*next);
+            if let Some(folder) = own_folder(variable)
                 && write_path(0, folder).is_some()
             {
                 FOLDER_LENGTH = folder.len();
             }
-            variables = variables.add(1);
+            if let Some([b'0', ..]) = after(variable, TLS_SETTING) {
+                let digit = (*next).add(TLS_SETTING.len()).cast_mut();
+                RESTART = Some(Restart {
+                    arguments,
+                    variables,
+                    digit,
+                });
+            }
+            next = next.add(1);
         }
     }
 }
 
-/// Accepts the loader's version of the interface: the one call used here is the same in all.
+/// Accepts the loader's version of the interface: the calls used here are the same in all.
 #[unsafe(no_mangle)]
 extern "C" fn la_version(version: u32) -> u32 {
     version
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn la_activity(_: *mut usize, state: u32) {
+    if state == CONSISTENT {
+        // SAFETY: the loader holds its lock.
+        unsafe { RESTART = None };
+    }
 }
 
 /// Answers which file to load for `name`; null makes the search fail.
@@ -132,6 +201,10 @@ unsafe extern "C" fn la_objsearch(name: *const u8, _: *mut usize, stage: u32) ->
     let (wanted, folder_length) = unsafe { (bytes(name), FOLDER_LENGTH) };
     match judge(wanted) {
         Verdict::Keep => name,
+        Verdict::NeedsRoom => {
+            restart_with_room();
+            name
+        }
         Verdict::Replace(library) => write_path(folder_length, library).unwrap_or(ptr::null()),
         Verdict::OpenMpi => {
             print(OPEN_MPI_ADVICE);
