@@ -10,6 +10,9 @@ pub struct Argument {
     /// Empty where only the type matters.
     pub(crate) name: &'static str,
     pub(crate) kind: Kind,
+    /// The Rust type that holds this argument and those up to the one that `closes` it.
+    pub(crate) opens: Option<&'static str>,
+    pub(crate) closes: bool,
 }
 
 impl Argument {
@@ -18,6 +21,8 @@ impl Argument {
         Self {
             name,
             kind: Kind::parse(kind),
+            opens: None,
+            closes: false,
         }
     }
 }
@@ -140,10 +145,18 @@ fn read() -> Vec<(Option<&'static str>, Function)> {
             .expect("functions.txt: a name follows a keyword");
         let mut arguments = Vec::new();
         for word in words {
-            match word.strip_prefix('$') {
+            let opening = word.split_once('(');
+            let word = opening.map_or(word, |(_, rest)| rest);
+            let (first, bare) = (arguments.len(), word.trim_end_matches(')'));
+            match bare.strip_prefix('$') {
                 Some(group) => arguments.extend(&groups[group]),
-                None => arguments.push(Argument::parse(word)),
+                None => arguments.push(Argument::parse(bare)),
             }
+            if let Some((holder, _)) = opening {
+                arguments[first].opens = Some(holder);
+            }
+            let last = arguments.len() - 1;
+            arguments[last].closes |= bare != word;
         }
         if keyword == Some("let") {
             groups.insert(name, arguments);

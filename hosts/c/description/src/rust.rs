@@ -94,7 +94,7 @@ fn body(function: &Function, arguments: &[Argument]) -> String {
     let Some(implementation) = &function.implementation else {
         return format!("unsupported({name:?}, {:?}, {owner})", function.section);
     };
-    let mut values: Vec<String> = arguments.iter().map(wrap).collect();
+    let mut values: Vec<String> = arguments.iter().map(value).collect();
     if let Some(form) = function.collective {
         let extra = match form {
             Form::Blocking => 0,
@@ -126,8 +126,15 @@ fn raw(kind: Kind) -> &'static str {
     }
 }
 
+/// An argument as it stands in the call of an implementation.
+fn value(argument: &Argument) -> String {
+    let opening = argument.opens.map(|holder| format!("calls::{holder}("));
+    let closing = if argument.closes { ")" } else { "" };
+    opening.unwrap_or_default() + &wrap(argument) + closing
+}
+
 /// Wraps a raw argument, with its name, in the type through which implementations read it.
-fn wrap(&Argument { name, kind }: &Argument) -> String {
+fn wrap(&Argument { name, kind, .. }: &Argument) -> String {
     let integer = match kind.base {
         "int" | "Fint" | "triplets" => Some("Width::Int"),
         "aint" => Some("Width::Aint"),

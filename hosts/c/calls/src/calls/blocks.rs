@@ -9,73 +9,123 @@ use crate::constants::{MPI_IN_PLACE, MPI_PROC_NULL, MPI_ROOT};
 use crate::failure::{Failure, Result};
 use crate::objects::Type;
 
-#[inline(always)]
-pub fn region(buffer: Address, count: Int, datatype: Handle<Type>) -> Result<Region> {
-    Ok(buffer.buffer(count, datatype)?.into())
-}
+/// A buffer, a count and a datatype.
+#[derive(Clone, Copy)]
+pub struct Items(pub Address, pub Int, pub Handle<Type>);
 
-/// The same count for each rank, side by side.
-#[inline(always)]
-pub fn even(buffer: Address, count: Int, datatype: Handle<Type>) -> Result<Blocks> {
-    Ok(Blocks::even(region(buffer, count, datatype)?))
-}
+/// The buffer, counts, displacements and datatype of a `v` form.
+#[derive(Clone, Copy)]
+pub struct Varying(pub Address, pub IntPtr, pub IntPtr, pub Handle<Type>);
 
-/// The `number` blocks of a `v` form.
-pub fn varying(
-    number: usize,
-    buffer: Address,
-    counts: IntPtr,
-    displacements: IntPtr,
-    datatype: Handle<Type>,
-) -> Result<Blocks> {
-    let block = |index| {
-        let (count, displacement) = (counts.at(index)?, displacements.at(index)?.offset());
-        // From `MPI_BOTTOM`, a displacement may be an address.
-        let count = match displacement {
-            0 => buffer.buffer(count, datatype)?.count,
-            _ => count.items(datatype)?.0,
-        };
-        Ok((count, displacement))
-    };
-    let blocks = (0..number).map(block).collect::<Result<Vec<_>>>()?;
-    Ok(Blocks::varying(buffer.raw(), datatype.committed()?, blocks))
-}
+/// The buffer, counts, displacements and datatypes of a `w` form.
+#[derive(Clone, Copy)]
+pub struct Listed(pub Address, pub IntPtr, pub IntPtr, pub HandlePtr<Type>);
 
-/// The `number` blocks of a `w` form.
-pub fn listed(
-    number: usize,
-    buffer: Address,
-    counts: IntPtr,
-    displacements: IntPtr,
-    datatypes: HandlePtr<Type>,
-) -> Result<Blocks> {
-    let block = |index| {
-        let count = counts.at(index)?;
-        // Programs leave the datatype of an empty block unset.
-        if count.value == 0 {
-            return Ok(Buffer::bytes(buffer.raw(), 0).into());
-        }
-        let start = buffer.offset(displacements.at(index)?.offset());
-        region(start, count, datatypes.at(index)?)
-    };
-    Ok(Blocks::listed(
-        (0..number).map(block).collect::<Result<_>>()?,
-    ))
-}
-
-/// Reads a buffer's arguments unless it is `MPI_IN_PLACE`.
-#[inline(always)]
-pub fn unless_in_place<T>(
-    comm: &Communicator,
-    buffer: Address,
-    read: impl FnOnce() -> Result<T>,
-) -> Result<Option<T>> {
-    // An intercommunicator has no in-place forms, which `read` will say.
-    if buffer.is(MPI_IN_PLACE) && !comm.is_inter() {
-        Ok(None)
-    } else {
-        read().map(Some)
+impl Items {
+    #[inline(always)]
+    pub fn buffer(self) -> Result<Buffer<'static>> {
+        self.0.buffer(self.1, self.2)
     }
+
+    #[inline(always)]
+    pub fn region(self) -> Result<Region> {
+        Ok(self.buffer()?.into())
+    }
+
+    /// As many of the same items, at another address.
+    #[inline(always)]
+    pub fn at(self, address: Address) -> Self {
+        Self(address, self.1, self.2)
+    }
+
+    /// The items as they go to or come from `peers` processes. With none, any buffer will do.
+    #[inline(always)]
+    pub fn for_peers(mut self, peers: usize) -> Self {
+        if peers == 0 {
+            self.1.value = 0;
+        }
+        self
+    }
+}
+
+/// Arguments that lay out a block for each peer.
+pub trait Layout: Copy {
+    /// Whether the blocks may differ in size.
+    const VARIES: bool = true;
+
+    fn address(self) -> Address;
+
+    fn blocks(self, peers: usize) -> Result<Blocks>;
+}
+
+/// The same count for each peer, side by side.
+impl Layout for Items {
+    const VARIES: bool = false;
+
+    #[inline(always)]
+    fn address(self) -> Address {
+        self.0
+    }
+
+    #[inline(always)]
+    fn blocks(self, peers: usize) -> Result<Blocks> {
+        Ok(Blocks::even(self.for_peers(peers).region()?))
+    }
+}
+
+impl Layout for Varying {
+    fn address(self) -> Address {
+        self.0
+    }
+
+    fn blocks(self, peers: usize) -> Result<Blocks> {
+        let Self(buffer, counts, displacements, datatype) = self;
+        let block = |index| {
+            let (count, displacement) = (counts.at(index)?, displacements.at(index)?.offset());
+            // From `MPI_BOTTOM`, a displacement may be an address.
+            let count = match displacement {
+                0 => buffer.buffer(count, datatype)?.count,
+                _ => count.items(datatype)?.0,
+            };
+            Ok((count, displacement))
+        };
+        let blocks = (0..peers).map(block).collect::<Result<Vec<_>>>()?;
+        Ok(Blocks::varying(buffer.raw(), datatype.committed()?, blocks))
+    }
+}
+
+impl Layout for Listed {
+    fn address(self) -> Address {
+        self.0
+    }
+
+    fn blocks(self, peers: usize) -> Result<Blocks> {
+        let Self(buffer, counts, displacements, datatypes) = self;
+        let block = |index| {
+            let count = counts.at(index)?;
+            // Programs leave the datatype of an empty block unset.
+            if count.value == 0 {
+                return Ok(Buffer::bytes(buffer.raw(), 0).into());
+            }
+            let start = buffer.offset(displacements.at(index)?.offset());
+            Items(start, count, datatypes.at(index)?).region()
+        };
+        let blocks = (0..peers).map(block).collect::<Result<_>>()?;
+        Ok(Blocks::listed(blocks))
+    }
+}
+
+/// Whether a collective without a root is called in place. An intercommunicator has no such forms,
+/// which reading the buffer will say.
+#[inline(always)]
+pub fn is_in_place(comm: &Communicator, buffer: Address) -> bool {
+    buffer.is(MPI_IN_PLACE) && !comm.is_inter()
+}
+
+/// Reads arguments only where they count.
+#[inline(always)]
+pub fn read_if<T>(counts: bool, read: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+    if counts { read().map(Some) } else { Ok(None) }
 }
 
 /// This process's part in a collective that has a root.

@@ -4,264 +4,75 @@ use mica::collective::{AllGather, AllToAll, Barrier, Broadcast, Gather, Scatter}
 use mica::raw::Buffer;
 
 use super::Form;
-use super::blocks::{Part, even, listed, region, unless_in_place, varying};
-use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr};
+use super::blocks::{Items, Layout, Part, is_in_place, read_if};
+use crate::arguments::{Handle, Int};
 use crate::failure::Result;
-use crate::objects::{Comm, Type};
+use crate::objects::Comm;
 
 pub fn barrier(comm: Handle<Comm>, form: Form) -> Result {
     form.run(comm, Barrier)
 }
 
-pub fn bcast(
-    buffer: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    root: Int,
-    comm: Handle<Comm>,
-    form: Form,
-) -> Result {
-    let Part {
-        root,
-        is_root,
-        is_member,
-    } = Part::new(comm.communicator()?, root)?;
-    let data = match is_root || is_member {
-        true => region(buffer, count, datatype)?,
-        false => Buffer::bytes(buffer.raw(), 0).into(),
+pub fn bcast(items: Items, root: Int, comm: Handle<Comm>, form: Form) -> Result {
+    let part = Part::new(comm.communicator()?, root)?;
+    let data = match part.is_root || part.is_member {
+        true => items.region()?,
+        false => Buffer::bytes(items.address().raw(), 0).into(),
     };
+    let root = part.root;
     form.run(comm, Broadcast { data, root })
 }
 
-pub fn gather(
-    sendbuf: Address,
-    sendcount: Int,
-    sendtype: Handle<Type>,
-    recvbuf: Address,
-    recvcount: Int,
-    recvtype: Handle<Type>,
-    root: Int,
-    comm: Handle<Comm>,
-    form: Form,
-) -> Result {
-    let part = Part::new(comm.communicator()?, root)?;
-    let send = part
-        .has_own(sendbuf)
-        .then(|| region(sendbuf, sendcount, sendtype))
-        .transpose()?;
-    let receive = part
-        .is_root
-        .then(|| even(recvbuf, recvcount, recvtype))
-        .transpose()?;
-    form.run(
-        comm,
-        Gather {
-            send,
-            receive,
-            root: part.root,
-            varying: false,
-        },
-    )
-}
-
-pub fn gatherv(
-    sendbuf: Address,
-    sendcount: Int,
-    sendtype: Handle<Type>,
-    recvbuf: Address,
-    recvcounts: IntPtr,
-    rdispls: IntPtr,
-    recvtype: Handle<Type>,
+pub fn gather<L: Layout>(
+    send: Items,
+    receive: L,
     root: Int,
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
     let (part, peers) = (Part::new(comm.communicator()?, root)?, peers(comm)?);
-    let send = part
-        .has_own(sendbuf)
-        .then(|| region(sendbuf, sendcount, sendtype))
-        .transpose()?;
-    let receive = part
-        .is_root
-        .then(|| varying(peers, recvbuf, recvcounts, rdispls, recvtype))
-        .transpose()?;
-    form.run(
-        comm,
-        Gather {
-            send,
-            receive,
-            root: part.root,
-            varying: true,
-        },
-    )
+    let gather = Gather {
+        send: read_if(part.has_own(send.address()), || send.region())?,
+        receive: read_if(part.is_root, || receive.blocks(peers))?,
+        root: part.root,
+        varying: L::VARIES,
+    };
+    form.run(comm, gather)
 }
 
-pub fn scatter(
-    sendbuf: Address,
-    sendcount: Int,
-    sendtype: Handle<Type>,
-    recvbuf: Address,
-    recvcount: Int,
-    recvtype: Handle<Type>,
-    root: Int,
-    comm: Handle<Comm>,
-    form: Form,
-) -> Result {
-    let part = Part::new(comm.communicator()?, root)?;
-    let send = part
-        .is_root
-        .then(|| even(sendbuf, sendcount, sendtype))
-        .transpose()?;
-    let receive = part
-        .has_own(recvbuf)
-        .then(|| region(recvbuf, recvcount, recvtype))
-        .transpose()?;
-    form.run(
-        comm,
-        Scatter {
-            send,
-            receive,
-            root: part.root,
-            varying: false,
-        },
-    )
-}
-
-pub fn scatterv(
-    sendbuf: Address,
-    sendcounts: IntPtr,
-    sdispls: IntPtr,
-    sendtype: Handle<Type>,
-    recvbuf: Address,
-    recvcount: Int,
-    recvtype: Handle<Type>,
+pub fn scatter<L: Layout>(
+    send: L,
+    receive: Items,
     root: Int,
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
     let (part, peers) = (Part::new(comm.communicator()?, root)?, peers(comm)?);
-    let send = part
-        .is_root
-        .then(|| varying(peers, sendbuf, sendcounts, sdispls, sendtype))
-        .transpose()?;
-    let receive = part
-        .has_own(recvbuf)
-        .then(|| region(recvbuf, recvcount, recvtype))
-        .transpose()?;
-    form.run(
-        comm,
-        Scatter {
-            send,
-            receive,
-            root: part.root,
-            varying: true,
-        },
-    )
+    let scatter = Scatter {
+        send: read_if(part.is_root, || send.blocks(peers))?,
+        receive: read_if(part.has_own(receive.address()), || receive.region())?,
+        root: part.root,
+        varying: L::VARIES,
+    };
+    form.run(comm, scatter)
 }
 
-pub fn allgather(
-    sendbuf: Address,
-    sendcount: Int,
-    sendtype: Handle<Type>,
-    recvbuf: Address,
-    recvcount: Int,
-    recvtype: Handle<Type>,
-    comm: Handle<Comm>,
-    form: Form,
-) -> Result {
-    let send = unless_in_place(comm.communicator()?, sendbuf, || {
-        region(sendbuf, sendcount, sendtype)
-    })?;
-    form.run(
-        comm,
-        AllGather {
-            send,
-            receive: even(recvbuf, recvcount, recvtype)?,
-        },
-    )
-}
-
-pub fn allgatherv(
-    sendbuf: Address,
-    sendcount: Int,
-    sendtype: Handle<Type>,
-    recvbuf: Address,
-    recvcounts: IntPtr,
-    rdispls: IntPtr,
-    recvtype: Handle<Type>,
-    comm: Handle<Comm>,
-    form: Form,
-) -> Result {
-    let send = unless_in_place(comm.communicator()?, sendbuf, || {
-        region(sendbuf, sendcount, sendtype)
-    })?;
-    let receive = varying(peers(comm)?, recvbuf, recvcounts, rdispls, recvtype)?;
+pub fn allgather(send: Items, receive: impl Layout, comm: Handle<Comm>, form: Form) -> Result {
+    let in_place = is_in_place(comm.communicator()?, send.address());
+    let send = read_if(!in_place, || send.region())?;
+    let receive = receive.blocks(peers(comm)?)?;
     form.run(comm, AllGather { send, receive })
 }
 
-pub fn alltoall(
-    sendbuf: Address,
-    sendcount: Int,
-    sendtype: Handle<Type>,
-    recvbuf: Address,
-    recvcount: Int,
-    recvtype: Handle<Type>,
-    comm: Handle<Comm>,
-    form: Form,
-) -> Result {
-    let send = unless_in_place(comm.communicator()?, sendbuf, || {
-        even(sendbuf, sendcount, sendtype)
-    })?;
-    form.run(
-        comm,
-        AllToAll {
-            send,
-            receive: even(recvbuf, recvcount, recvtype)?,
-        },
-    )
-}
-
-pub fn alltoallv(
-    sendbuf: Address,
-    sendcounts: IntPtr,
-    sdispls: IntPtr,
-    sendtype: Handle<Type>,
-    recvbuf: Address,
-    recvcounts: IntPtr,
-    rdispls: IntPtr,
-    recvtype: Handle<Type>,
-    comm: Handle<Comm>,
-    form: Form,
-) -> Result {
+pub fn alltoall<L: Layout>(send: L, receive: L, comm: Handle<Comm>, form: Form) -> Result {
+    let in_place = is_in_place(comm.communicator()?, send.address());
     let peers = peers(comm)?;
-    let send = unless_in_place(comm.communicator()?, sendbuf, || {
-        varying(peers, sendbuf, sendcounts, sdispls, sendtype)
-    })?;
-    let receive = varying(peers, recvbuf, recvcounts, rdispls, recvtype)?;
+    let send = read_if(!in_place, || send.blocks(peers))?;
+    let receive = receive.blocks(peers)?;
     form.run(comm, AllToAll { send, receive })
 }
 
-pub fn alltoallw(
-    sendbuf: Address,
-    sendcounts: IntPtr,
-    sdispls: IntPtr,
-    sendtypes: HandlePtr<Type>,
-    recvbuf: Address,
-    recvcounts: IntPtr,
-    rdispls: IntPtr,
-    recvtypes: HandlePtr<Type>,
-    comm: Handle<Comm>,
-    form: Form,
-) -> Result {
-    let peers = peers(comm)?;
-    let send = unless_in_place(comm.communicator()?, sendbuf, || {
-        listed(peers, sendbuf, sendcounts, sdispls, sendtypes)
-    })?;
-    let receive = listed(peers, recvbuf, recvcounts, rdispls, recvtypes)?;
-    form.run(comm, AllToAll { send, receive })
-}
-
-/// The length of the arrays of counts and displacements.
+#[inline(always)]
 fn peers(comm: Handle<Comm>) -> Result<usize> {
     Ok(comm.communicator()?.peer_count() as usize)
 }

@@ -11,7 +11,14 @@ use crate::constants::*;
 use crate::failure::{Failure, Result};
 use crate::objects::errhandler::Assigned;
 use crate::objects::{Comm, Errhandler, Info, Request};
-use crate::process;
+use crate::{Constant, process};
+
+/// MPICH's own `MPIX_COMM_TYPE_NEIGHBORHOOD`, which splits by file system or network.
+/// The standard ABI has no such value.
+const NEIGHBORHOOD: Constant = Constant {
+    mpich: 5,
+    ..MPI_UNDEFINED
+};
 
 /// Stores a handle for a communicator made from `parent`, or the null handle if there is none.
 pub fn return_child(
@@ -51,7 +58,6 @@ fn return_duplicate(
     new: HandlePtr<Comm>,
 ) -> Result {
     duplicate.set_info(hints);
-    new.set_null()?;
     new.set(attributes::adopt(comm, comm.get()?.child(duplicate))?)
 }
 
@@ -65,7 +71,7 @@ pub fn comm_dup(comm: Handle<Comm>, new: HandlePtr<Comm>) -> Result {
 
 pub fn comm_dup_with_info(comm: Handle<Comm>, info: Handle<Info>, new: HandlePtr<Comm>) -> Result {
     let (communicator, hints) = (comm.communicator()?, info.hints()?);
-    new.check()?;
+    new.set_null()?;
     return_duplicate(comm, communicator.duplicate()?, &hints, new)
 }
 
@@ -80,7 +86,7 @@ pub fn comm_idup_with_info(
     request: HandlePtr<Request>,
 ) -> Result {
     let (communicator, hints) = (comm.communicator()?, info.hints()?);
-    new.check()?;
+    new.set_null()?;
     request.check()?;
     let (duplicate, agreement) = communicator.start_duplicate();
     request.start_task(comm.raw, Box::pin(agreement))?;
@@ -173,6 +179,7 @@ pub fn comm_split_type(
         (MPI_COMM_TYPE_RESOURCE_GUIDED, names_memory),
         (MPI_COMM_TYPE_HW_UNGUIDED, false),
         (MPI_UNDEFINED, false),
+        (NEIGHBORHOOD, false),
     ];
     let made = match kind.choice(
         &kinds,

@@ -1,6 +1,7 @@
 //! The functions of MPI, one module for each section of `hosts/c/description/functions.txt`.
 //!
-//! Each has the name and the arguments of the function that the standard describes.
+//! Each has the name and the arguments of the function that the standard describes. Arguments
+//! that belong together, such as a buffer, its count and its datatype, come as one tuple struct.
 #![allow(
     clippy::too_many_arguments,
     reason = "the standard fixes the arguments"
@@ -32,4 +33,8 @@ pub mod topologies;
 pub mod type_constructors;
 pub mod windows;
 
+pub use blocks::{Items, Listed, Varying};
 pub use form::Form;
+pub use one_sided::Remote;
+pub use packing::Cursor;
+pub use topologies::{Edges, Grid, Nodes};

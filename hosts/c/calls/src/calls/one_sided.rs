@@ -2,231 +2,114 @@
 
 use mica::window::{Access, Target};
 
-use super::blocks::region;
+use super::blocks::{Items, read_if};
 use super::epochs::target_rank;
 use crate::arguments::{Address, Handle, HandlePtr, Int, Width};
 use crate::constants::MPI_NO_OP;
 use crate::failure::Result;
 use crate::objects::{Op, Request, Type, Win};
 
-fn target(
-    win: Handle<Win>,
-    rank: Int,
-    disp: Int,
-    count: Int,
-    datatype: Handle<Type>,
-) -> Result<Target> {
-    let rank = target_rank(rank, win)?;
-    let (count, datatype) = count.items(datatype)?;
-    Ok(Target {
-        rank,
-        displacement: disp.offset(),
-        count,
-        datatype: datatype.clone(),
-    })
+/// The rank, displacement, count and datatype of a target.
+#[derive(Clone, Copy)]
+pub struct Remote(pub Int, pub Int, pub Int, pub Handle<Type>);
+
+impl Remote {
+    fn target(self, win: Handle<Win>) -> Result<Target> {
+        let Self(rank, displacement, count, datatype) = self;
+        let rank = target_rank(rank, win)?;
+        let (count, datatype) = count.items(datatype)?;
+        Ok(Target {
+            rank,
+            displacement: displacement.offset(),
+            count,
+            datatype: datatype.clone(),
+        })
+    }
+
+    fn access(self, access: Access, win: Handle<Win>) -> Result {
+        // SAFETY: the caller's contract.
+        Ok(unsafe { win.window()?.access(access, self.target(win)?) }?)
+    }
+
+    fn start(self, access: Access, win: Handle<Win>, request: HandlePtr<Request>) -> Result {
+        request.check()?;
+        // SAFETY: the caller's contract.
+        let task = unsafe { win.window()?.access_with_request(access, self.target(win)?) }?;
+        request.start_task(win.raw, Box::pin(task))
+    }
 }
 
-fn access(win: Handle<Win>, access: Access, target: Target) -> Result {
-    // SAFETY: the caller's contract.
-    Ok(unsafe { win.window()?.access(access, target) }?)
+fn accumulating(origin: Items, op: Handle<Op>) -> Result<Access> {
+    Ok(Access::Accumulate(origin.region()?, op.on(origin.2)?))
 }
 
-fn start(win: Handle<Win>, access: Access, target: Target, request: HandlePtr<Request>) -> Result {
-    request.check()?;
-    // SAFETY: the caller's contract.
-    request.start_task(
-        win.raw,
-        Box::pin(unsafe { win.window()?.access_with_request(access, target) }?),
-    )
-}
-
-fn fetching(
-    origin: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    result: Address,
-    result_count: Int,
-    result_type: Handle<Type>,
-    op: Handle<Op>,
-) -> Result<Access> {
-    let reads_origin = op.raw != MPI_NO_OP.handle();
+fn fetching(origin: Items, result: Items, op: Handle<Op>) -> Result<Access> {
     Ok(Access::GetAccumulate {
-        origin: reads_origin
-            .then(|| region(origin, count, datatype))
-            .transpose()?,
-        result: region(result, result_count, result_type)?,
-        op: op.on(result_type)?,
+        origin: read_if(op.raw != MPI_NO_OP.handle(), || origin.region())?,
+        result: result.region()?,
+        op: op.on(result.2)?,
     })
 }
 
-pub fn put(
-    origin: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    rank: Int,
-    disp: Int,
-    target_count: Int,
-    target_type: Handle<Type>,
-    win: Handle<Win>,
-) -> Result {
-    let target = target(win, rank, disp, target_count, target_type)?;
-    access(win, Access::Put(region(origin, count, datatype)?), target)
+pub fn put(origin: Items, target: Remote, win: Handle<Win>) -> Result {
+    target.access(Access::Put(origin.region()?), win)
 }
 
 pub fn rput(
-    origin: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    rank: Int,
-    disp: Int,
-    target_count: Int,
-    target_type: Handle<Type>,
+    origin: Items,
+    target: Remote,
     win: Handle<Win>,
     request: HandlePtr<Request>,
 ) -> Result {
-    let target = target(win, rank, disp, target_count, target_type)?;
-    start(
-        win,
-        Access::Put(region(origin, count, datatype)?),
-        target,
-        request,
-    )
+    target.start(Access::Put(origin.region()?), win, request)
 }
 
-pub fn get(
-    origin: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    rank: Int,
-    disp: Int,
-    target_count: Int,
-    target_type: Handle<Type>,
-    win: Handle<Win>,
-) -> Result {
-    let target = target(win, rank, disp, target_count, target_type)?;
-    access(win, Access::Get(region(origin, count, datatype)?), target)
+pub fn get(origin: Items, target: Remote, win: Handle<Win>) -> Result {
+    target.access(Access::Get(origin.region()?), win)
 }
 
 pub fn rget(
-    origin: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    rank: Int,
-    disp: Int,
-    target_count: Int,
-    target_type: Handle<Type>,
+    origin: Items,
+    target: Remote,
     win: Handle<Win>,
     request: HandlePtr<Request>,
 ) -> Result {
-    let target = target(win, rank, disp, target_count, target_type)?;
-    start(
-        win,
-        Access::Get(region(origin, count, datatype)?),
-        target,
-        request,
-    )
+    target.start(Access::Get(origin.region()?), win, request)
 }
 
-pub fn accumulate(
-    origin: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    rank: Int,
-    disp: Int,
-    target_count: Int,
-    target_type: Handle<Type>,
-    op: Handle<Op>,
-    win: Handle<Win>,
-) -> Result {
-    let target = target(win, rank, disp, target_count, target_type)?;
-    access(
-        win,
-        Access::Accumulate(region(origin, count, datatype)?, op.on(datatype)?),
-        target,
-    )
+pub fn accumulate(origin: Items, target: Remote, op: Handle<Op>, win: Handle<Win>) -> Result {
+    target.access(accumulating(origin, op)?, win)
 }
 
 pub fn raccumulate(
-    origin: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    rank: Int,
-    disp: Int,
-    target_count: Int,
-    target_type: Handle<Type>,
+    origin: Items,
+    target: Remote,
     op: Handle<Op>,
     win: Handle<Win>,
     request: HandlePtr<Request>,
 ) -> Result {
-    let target = target(win, rank, disp, target_count, target_type)?;
-    start(
-        win,
-        Access::Accumulate(region(origin, count, datatype)?, op.on(datatype)?),
-        target,
-        request,
-    )
+    target.start(accumulating(origin, op)?, win, request)
 }
 
 pub fn get_accumulate(
-    origin: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    result: Address,
-    result_count: Int,
-    result_type: Handle<Type>,
-    rank: Int,
-    disp: Int,
-    target_count: Int,
-    target_type: Handle<Type>,
+    origin: Items,
+    result: Items,
+    target: Remote,
     op: Handle<Op>,
     win: Handle<Win>,
 ) -> Result {
-    let target = target(win, rank, disp, target_count, target_type)?;
-    access(
-        win,
-        fetching(
-            origin,
-            count,
-            datatype,
-            result,
-            result_count,
-            result_type,
-            op,
-        )?,
-        target,
-    )
+    target.access(fetching(origin, result, op)?, win)
 }
 
 pub fn rget_accumulate(
-    origin: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    result: Address,
-    result_count: Int,
-    result_type: Handle<Type>,
-    rank: Int,
-    disp: Int,
-    target_count: Int,
-    target_type: Handle<Type>,
+    origin: Items,
+    result: Items,
+    target: Remote,
     op: Handle<Op>,
     win: Handle<Win>,
     request: HandlePtr<Request>,
 ) -> Result {
-    let target = target(win, rank, disp, target_count, target_type)?;
-    start(
-        win,
-        fetching(
-            origin,
-            count,
-            datatype,
-            result,
-            result_count,
-            result_type,
-            op,
-        )?,
-        target,
-        request,
-    )
+    target.start(fetching(origin, result, op)?, win, request)
 }
 
 const ONE: Int = Int {
@@ -244,12 +127,9 @@ pub fn fetch_and_op(
     op: Handle<Op>,
     win: Handle<Win>,
 ) -> Result {
-    let target = target(win, rank, disp, ONE, datatype)?;
-    access(
-        win,
-        fetching(origin, ONE, datatype, result, ONE, datatype, op)?,
-        target,
-    )
+    let element = |address| Items(address, ONE, datatype);
+    let fetch = fetching(element(origin), element(result), op)?;
+    Remote(rank, disp, ONE, datatype).access(fetch, win)
 }
 
 pub fn compare_and_swap(
@@ -261,12 +141,11 @@ pub fn compare_and_swap(
     disp: Int,
     win: Handle<Win>,
 ) -> Result {
-    let target = target(win, rank, disp, ONE, datatype)?;
-    let element = |address| region(address, ONE, datatype);
+    let element = |address| Items(address, ONE, datatype).region();
     let swap = Access::CompareAndSwap {
         origin: element(origin)?,
         compare: element(compare)?,
         result: element(result)?,
     };
-    access(win, swap, target)
+    Remote(rank, disp, ONE, datatype).access(swap, win)
 }

@@ -2,23 +2,37 @@
 
 use mica::ErrorClass;
 
+use super::blocks::Items;
 use crate::arguments::{Address, Handle, Int, IntPtr};
 use crate::failure::{Failure, Result};
 use crate::objects::{Comm, Type};
 
-/// The start and length of what lies from `position` on in a buffer of `size` bytes.
-fn rest(buffer: Address, size: Int, position: IntPtr) -> Result<(*mut u8, usize)> {
-    let position = position.at(0)?;
-    let start = position.length()?;
-    match size.count()?.checked_sub(start) {
-        None => Err(position.invalid(ErrorClass::Arg, &format!("{} is {}", size.name, size.value))),
-        Some(0) => Ok((std::ptr::dangling_mut(), 0)),
-        Some(length) => Ok((buffer.required::<u8>()?.wrapping_add(start), length)),
+/// A buffer of packed data, its size in bytes, and the position in it.
+pub struct Cursor(pub Address, pub Int, pub IntPtr);
+
+impl Cursor {
+    /// Lends `work` what lies from the position on, and moves on by as many bytes as it used.
+    fn advance(self, work: impl FnOnce(*mut [u8]) -> mica::Result<usize>) -> Result {
+        let Self(buffer, size, place) = self;
+        let position = place.at(0)?;
+        let start = position.length()?;
+        let (rest, length) = match size.count()?.checked_sub(start) {
+            Some(0) => (std::ptr::dangling_mut(), 0),
+            Some(length) => (buffer.required::<u8>()?.wrapping_add(start), length),
+            None => {
+                let problem = format!("{} is {}", size.name, size.value);
+                return Err(position.invalid(ErrorClass::Arg, &problem));
+            }
+        };
+        let used = work(std::ptr::slice_from_raw_parts_mut(rest, length))?;
+        place.set((start + used) as i64)
     }
 }
 
-fn advance(position: IntPtr, bytes: usize) -> Result {
-    position.set(position.at(0)?.value + bytes as i64)
+/// Stores the size of `count` items of `each` bytes.
+fn return_size(count: Int, each: usize, size: IntPtr) -> Result {
+    let bytes = count.count()?.checked_mul(each);
+    size.set_or_undefined(bytes.and_then(|bytes| bytes.try_into().ok()))
 }
 
 fn check_representation(datarep: Address) -> Result {
@@ -35,82 +49,37 @@ fn check_representation(datarep: Address) -> Result {
     }
 }
 
-pub fn pack(
-    input: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    output: Address,
-    size: Int,
-    position: IntPtr,
-    comm: Handle<Comm>,
-) -> Result {
+pub fn pack(input: Items, output: Cursor, comm: Handle<Comm>) -> Result {
     comm.get()?;
-    let input = input.buffer(count, datatype)?;
-    let (start, length) = rest(output, size, position)?;
+    let input = input.buffer()?;
     // SAFETY: the caller's contract.
-    advance(position, unsafe {
-        input.pack_all(std::slice::from_raw_parts_mut(start, length))
-    }?)
+    output.advance(|room| unsafe { input.pack_all(&mut *room) })
 }
 
-pub fn unpack(
-    input: Address,
-    size: Int,
-    position: IntPtr,
-    output: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    comm: Handle<Comm>,
-) -> Result {
+pub fn unpack(input: Cursor, output: Items, comm: Handle<Comm>) -> Result {
     comm.get()?;
-    let output = output.buffer(count, datatype)?;
-    let (start, length) = rest(input, size, position)?;
+    let output = output.buffer()?;
     // SAFETY: the caller's contract.
-    advance(position, unsafe {
-        output.unpack_all(std::slice::from_raw_parts(start, length))
-    }?)
+    input.advance(|packed| unsafe { output.unpack_all(&*packed) })
 }
 
 pub fn pack_size(count: Int, datatype: Handle<Type>, comm: Handle<Comm>, size: IntPtr) -> Result {
     comm.get()?;
-    let bytes = count.count()?.checked_mul(datatype.datatype()?.size());
-    size.set_or_undefined(bytes.and_then(|bytes| bytes.try_into().ok()))
+    return_size(count, datatype.datatype()?.size(), size)
 }
 
-pub fn pack_external(
-    datarep: Address,
-    input: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    output: Address,
-    size: Int,
-    position: IntPtr,
-) -> Result {
+pub fn pack_external(datarep: Address, input: Items, output: Cursor) -> Result {
     check_representation(datarep)?;
-    let input = input.buffer(count, datatype)?;
-    let (start, length) = rest(output, size, position)?;
+    let input = input.buffer()?;
     // SAFETY: the caller's contract.
-    advance(position, unsafe {
-        input.pack_external(std::slice::from_raw_parts_mut(start, length))
-    }?)
+    output.advance(|room| unsafe { input.pack_external(&mut *room) })
 }
 
-pub fn unpack_external(
-    datarep: Address,
-    input: Address,
-    size: Int,
-    position: IntPtr,
-    output: Address,
-    count: Int,
-    datatype: Handle<Type>,
-) -> Result {
+pub fn unpack_external(datarep: Address, input: Cursor, output: Items) -> Result {
     check_representation(datarep)?;
-    let output = output.buffer(count, datatype)?;
-    let (start, length) = rest(input, size, position)?;
+    let output = output.buffer()?;
     // SAFETY: the caller's contract.
-    advance(position, unsafe {
-        output.unpack_external(std::slice::from_raw_parts(start, length))
-    }?)
+    input.advance(|packed| unsafe { output.unpack_external(&*packed) })
 }
 
 pub fn pack_external_size(
@@ -120,8 +89,5 @@ pub fn pack_external_size(
     size: IntPtr,
 ) -> Result {
     check_representation(datarep)?;
-    let bytes = count
-        .count()?
-        .checked_mul(datatype.datatype()?.external_size());
-    size.set_or_undefined(bytes.and_then(|bytes| bytes.try_into().ok()))
+    return_size(count, datatype.datatype()?.external_size(), size)
 }

@@ -4,11 +4,12 @@ use std::sync::Mutex;
 
 use mica::{Status, raw};
 
+use super::blocks::Items;
 use super::point_to_point::from;
-use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr, StatusPtr};
+use crate::arguments::{Handle, HandlePtr, Int, IntPtr, StatusPtr};
 use crate::constants::MPI_MESSAGE_NO_PROC;
 use crate::failure::{Failure, NO_OWNER, Result};
-use crate::objects::{Comm, Message, Request, Type};
+use crate::objects::{Comm, Message, Request};
 use crate::process::lock;
 
 pub fn probe(source: Int, tag: Int, comm: Handle<Comm>, status: StatusPtr) -> Result {
@@ -97,14 +98,8 @@ fn take(message: HandlePtr<Message>) -> Result<(raw::Message, u32)> {
     Ok(taken)
 }
 
-pub fn mrecv(
-    buf: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    message: HandlePtr<Message>,
-    status: StatusPtr,
-) -> Result {
-    let buffer = buf.buffer(count, datatype)?;
+pub fn mrecv(items: Items, message: HandlePtr<Message>, status: StatusPtr) -> Result {
+    let buffer = items.buffer()?;
     let (message, owner) = take(message)?;
     // SAFETY: the caller's contract.
     status
@@ -112,14 +107,8 @@ pub fn mrecv(
         .map_err(|failure: Failure| failure.owned_by(owner))
 }
 
-pub fn imrecv(
-    buf: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    message: HandlePtr<Message>,
-    request: HandlePtr<Request>,
-) -> Result {
-    let buffer = buf.buffer(count, datatype)?;
+pub fn imrecv(items: Items, message: HandlePtr<Message>, request: HandlePtr<Request>) -> Result {
+    let buffer = items.buffer()?;
     request.check()?;
     let (message, owner) = take(message)?;
     request.start(owner, |request| {

@@ -2,24 +2,18 @@
 
 use mica::ErrorClass;
 use mica::collective::{AllReduce, Reduce, ReduceScatter, Scan};
-use mica::raw::Buffer;
+use mica::raw::{Buffer, Region};
 
 use super::Form;
-use super::blocks::{Part, region};
+use super::blocks::{Items, Layout, Part, is_in_place};
 use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr, Width};
-use crate::constants::MPI_IN_PLACE;
 use crate::failure::{Failure, Result};
 use crate::objects::{Comm, Op, Type};
 
-/// Where the `count` items to reduce are, for a process that also has an output.
+/// Where the items to reduce are, for a process that also has an `output`.
 #[inline(always)]
-fn input(
-    sendbuf: Address,
-    recvbuf: Address,
-    count: Int,
-    datatype: Handle<Type>,
-) -> Result<*const u8> {
-    let input = sendbuf.buffer(count, datatype)?;
+fn input(sendbuf: Address, output: Items) -> Result<*const u8> {
+    let (input, recvbuf) = (output.at(sendbuf).buffer()?, output.address());
     if input.address == recvbuf.raw() && input.size() > 0 {
         let problem = format!("is the same as {}; pass MPI_IN_PLACE instead", recvbuf.name);
         return Err(Failure::argument(ErrorClass::Buffer, sendbuf.name, problem));
@@ -31,133 +25,102 @@ fn input(
 fn input_unless_in_place(
     comm: Handle<Comm>,
     sendbuf: Address,
-    recvbuf: Address,
-    count: Int,
-    datatype: Handle<Type>,
+    output: Items,
 ) -> Result<Option<*const u8>> {
-    // An intercommunicator has no in-place forms, which `input` will say.
-    match sendbuf.is(MPI_IN_PLACE) && !comm.communicator()?.is_inter() {
+    match is_in_place(comm.communicator()?, sendbuf) {
         true => Ok(None),
-        false => input(sendbuf, recvbuf, count, datatype).map(Some),
+        false => input(sendbuf, output).map(Some),
     }
+}
+
+/// The `output` of a process that gets no result, and so need not have room for one.
+#[inline(always)]
+fn unused(sendbuf: Address, output: Items) -> Result<Region> {
+    Ok(Region {
+        address: output.address().raw(),
+        ..output.at(sendbuf).region()?
+    })
 }
 
 pub fn reduce(
     sendbuf: Address,
-    recvbuf: Address,
-    count: Int,
-    datatype: Handle<Type>,
+    output: Items,
     op: Handle<Op>,
     root: Int,
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
+    let Items(recvbuf, _, datatype) = output;
     let part = Part::new(comm.communicator()?, root)?;
     let (send, receive) = match (part.is_root, part.has_own(sendbuf)) {
-        (true, true) => (
-            Some(input(sendbuf, recvbuf, count, datatype)?),
-            region(recvbuf, count, datatype)?,
-        ),
-        (true, false) => (None, region(recvbuf, count, datatype)?),
-        (false, true) => {
-            let input = sendbuf.buffer(count, datatype)?;
-            (
-                Some(input.address.cast_const()),
-                Buffer {
-                    address: recvbuf.raw(),
-                    ..input
-                }
-                .into(),
-            )
-        }
+        (true, true) => (Some(input(sendbuf, output)?), output.region()?),
+        (true, false) => (None, output.region()?),
+        (false, true) => (Some(sendbuf.raw().cast_const()), unused(sendbuf, output)?),
         (false, false) => (None, Buffer::bytes(recvbuf.raw(), 0).into()),
     };
-    // A process of an intercommunicator that stands aside need not name an operation.
-    let op = if part.is_root || part.is_member {
-        op.on(datatype)?
-    } else {
-        mica::Op::BOR
-    };
-    form.run(
-        comm,
-        Reduce {
-            send,
-            receive,
-            op,
-            root: part.root,
+    let reduce = Reduce {
+        send,
+        receive,
+        // A process of an intercommunicator that stands aside need not name an operation.
+        op: match part.is_root || part.is_member {
+            true => op.on(datatype)?,
+            false => mica::Op::BOR,
         },
-    )
+        root: part.root,
+    };
+    form.run(comm, reduce)
 }
 
 pub fn allreduce(
     sendbuf: Address,
-    recvbuf: Address,
-    count: Int,
-    datatype: Handle<Type>,
+    output: Items,
     op: Handle<Op>,
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    let send = input_unless_in_place(comm, sendbuf, recvbuf, count, datatype)?;
-    let (receive, op) = (recvbuf.buffer(count, datatype)?, op.on(datatype)?);
-    form.run(
-        comm,
-        AllReduce {
-            send,
-            receive: receive.into(),
-            op,
-        },
-    )
+    let send = input_unless_in_place(comm, sendbuf, output)?;
+    let (receive, op) = (output.region()?, op.on(output.2)?);
+    form.run(comm, AllReduce { send, receive, op })
+}
+
+fn prefix(
+    sendbuf: Address,
+    output: Items,
+    op: Handle<Op>,
+    comm: Handle<Comm>,
+    exclusive: bool,
+) -> Result<Scan> {
+    let send = input_unless_in_place(comm, sendbuf, output)?;
+    let receive = match exclusive && send.is_some() && comm.communicator()?.rank() == 0 {
+        true => unused(sendbuf, output)?,
+        false => output.region()?,
+    };
+    Ok(Scan {
+        send,
+        receive,
+        op: op.on(output.2)?,
+        exclusive,
+    })
 }
 
 pub fn scan(
     sendbuf: Address,
-    recvbuf: Address,
-    count: Int,
-    datatype: Handle<Type>,
+    output: Items,
     op: Handle<Op>,
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    let send = input_unless_in_place(comm, sendbuf, recvbuf, count, datatype)?;
-    let receive = region(recvbuf, count, datatype)?;
-    form.run(
-        comm,
-        Scan {
-            send,
-            receive,
-            op: op.on(datatype)?,
-            exclusive: false,
-        },
-    )
+    form.run(comm, prefix(sendbuf, output, op, comm, false)?)
 }
 
 pub fn exscan(
     sendbuf: Address,
-    recvbuf: Address,
-    count: Int,
-    datatype: Handle<Type>,
+    output: Items,
     op: Handle<Op>,
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    let send = input_unless_in_place(comm, sendbuf, recvbuf, count, datatype)?;
-    // Rank 0 gets no result, and need not have room for one.
-    let has_result = comm.communicator()?.rank() > 0 || send.is_none();
-    let receive = region(if has_result { recvbuf } else { sendbuf }, count, datatype)?;
-    let receive = mica::raw::Region {
-        address: recvbuf.raw(),
-        ..receive
-    };
-    form.run(
-        comm,
-        Scan {
-            send,
-            receive,
-            op: op.on(datatype)?,
-            exclusive: true,
-        },
-    )
+    form.run(comm, prefix(sendbuf, output, op, comm, true)?)
 }
 
 pub fn reduce_scatter(
@@ -172,66 +135,40 @@ pub fn reduce_scatter(
     let communicator = comm.communicator()?;
     let counts = recvcounts.list(communicator.size() as usize, Int::count)?;
     let own = recvcounts.at(communicator.rank() as usize)?;
-    let total = counts
-        .iter()
-        .fold(0_i64, |total, count| total.saturating_add(*count as i64));
-    let send = input_unless_in_place(
-        comm,
-        sendbuf,
-        recvbuf,
-        Int {
-            value: total,
-            ..own
-        },
-        datatype,
-    )?;
-    let receive = region(recvbuf, own, datatype)?;
-    form.run(
-        comm,
-        ReduceScatter {
-            send,
-            receive,
-            counts: Some(counts),
-            op: op.on(datatype)?,
-        },
-    )
+    let add = |total: i64, count: &usize| total.saturating_add(*count as i64);
+    let total = Int {
+        value: counts.iter().fold(0, add),
+        ..own
+    };
+    let scatter = ReduceScatter {
+        send: input_unless_in_place(comm, sendbuf, Items(recvbuf, total, datatype))?,
+        receive: Items(recvbuf, own, datatype).region()?,
+        counts: Some(counts),
+        op: op.on(datatype)?,
+    };
+    form.run(comm, scatter)
 }
 
 pub fn reduce_scatter_block(
     sendbuf: Address,
-    recvbuf: Address,
-    count: Int,
-    datatype: Handle<Type>,
+    output: Items,
     op: Handle<Op>,
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    let send = input_unless_in_place(comm, sendbuf, recvbuf, count, datatype)?;
-    let receive = region(recvbuf, count, datatype)?;
-    form.run(
-        comm,
-        ReduceScatter {
-            send,
-            receive,
-            counts: None,
-            op: op.on(datatype)?,
-        },
-    )
+    let scatter = ReduceScatter {
+        send: input_unless_in_place(comm, sendbuf, output)?,
+        receive: output.region()?,
+        counts: None,
+        op: op.on(output.2)?,
+    };
+    form.run(comm, scatter)
 }
 
-pub fn reduce_local(
-    inbuf: Address,
-    inoutbuf: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    op: Handle<Op>,
-) -> Result {
-    let (input, inout) = (
-        input(inbuf, inoutbuf, count, datatype)?,
-        region(inoutbuf, count, datatype)?,
-    );
+pub fn reduce_local(inbuf: Address, output: Items, op: Handle<Op>) -> Result {
+    let (input, inout) = (input(inbuf, output)?, output.region()?);
     // SAFETY: the caller's contract.
-    Ok(unsafe { op.on(datatype)?.reduce_local(input, &inout) }?)
+    Ok(unsafe { op.on(output.2)?.reduce_local(input, &inout) }?)
 }
 
 fn create(function: Address, width: Width, commute: Int, op: HandlePtr<Op>) -> Result {

@@ -11,6 +11,16 @@ use crate::constants::{
 use crate::failure::{Failure, Result};
 use crate::objects::{Comm, Info};
 
+/// The number of a grid's dimensions, their lengths, and whether each is periodic.
+pub struct Grid(pub Int, pub IntPtr, pub IntPtr);
+
+/// The number of a graph's nodes, where each one's edges end, and the edges.
+pub struct Nodes(pub Int, pub IntPtr, pub IntPtr);
+
+/// A number of edges, the ranks at their other ends, and their weights.
+#[derive(Clone, Copy)]
+pub struct Edges(pub Int, pub IntPtr, pub IntPtr);
+
 fn widened<T: Copy + Into<i64>>(values: &[T]) -> impl Iterator<Item = i64> {
     values.iter().map(|value| (*value).into())
 }
@@ -31,21 +41,14 @@ pub fn dims_create(nodes: Int, ndims: Int, dims: IntPtr) -> Result {
     dims.fill(ndims, widened(&lengths))
 }
 
-fn read_grid(ndims: Int, dims: IntPtr, periods: IntPtr) -> Result<(Vec<i32>, Vec<bool>)> {
+fn read_grid(Grid(ndims, dims, periods): Grid) -> Result<(Vec<i32>, Vec<bool>)> {
     let count = ndims.natural(ErrorClass::Dims)?;
     Ok((dims.ints(count)?, periods.flags(count)?))
 }
 
-pub fn cart_create(
-    comm: Handle<Comm>,
-    ndims: Int,
-    dims: IntPtr,
-    periods: IntPtr,
-    _reorder: Int,
-    new: HandlePtr<Comm>,
-) -> Result {
+pub fn cart_create(comm: Handle<Comm>, grid: Grid, _reorder: Int, new: HandlePtr<Comm>) -> Result {
     new.set_null()?;
-    let (dims, periods) = read_grid(ndims, dims, periods)?;
+    let (dims, periods) = read_grid(grid)?;
     return_child(
         comm,
         comm.communicator()?.create_cartesian(&dims, &periods)?,
@@ -57,14 +60,8 @@ fn return_place(comm: Handle<Comm>, size: Rank, rank: IntPtr) -> Result {
     rank.set_or_undefined(comm.communicator()?.rank_in_topology(size)?.map(i64::from))
 }
 
-pub fn cart_map(
-    comm: Handle<Comm>,
-    ndims: Int,
-    dims: IntPtr,
-    periods: IntPtr,
-    rank: IntPtr,
-) -> Result {
-    let (dims, periods) = read_grid(ndims, dims, periods)?;
+pub fn cart_map(comm: Handle<Comm>, grid: Grid, rank: IntPtr) -> Result {
+    let (dims, periods) = read_grid(grid)?;
     return_place(comm, Cartesian::new(&dims, &periods)?.size(), rank)
 }
 
@@ -123,7 +120,7 @@ pub fn cart_shift(
     dest.set(rank_to_c(after))
 }
 
-fn read_graph(nodes: Int, index: IntPtr, edges: IntPtr) -> Result<(Vec<i32>, Vec<Rank>)> {
+fn read_graph(Nodes(nodes, index, edges): Nodes) -> Result<(Vec<i32>, Vec<Rank>)> {
     let ends = index.list(nodes.length()?, |end| end.length().map(|_| end.int()))?;
     let edges = edges.ints(ends.last().map_or(0, |end| *end as usize))?;
     Ok((ends, edges))
@@ -131,14 +128,12 @@ fn read_graph(nodes: Int, index: IntPtr, edges: IntPtr) -> Result<(Vec<i32>, Vec
 
 pub fn graph_create(
     comm: Handle<Comm>,
-    nodes: Int,
-    index: IntPtr,
-    edges: IntPtr,
+    nodes: Nodes,
     _reorder: Int,
     new: HandlePtr<Comm>,
 ) -> Result {
     new.set_null()?;
-    let (index, edges) = read_graph(nodes, index, edges)?;
+    let (index, edges) = read_graph(nodes)?;
     return_child(
         comm,
         comm.communicator()?.create_graph(&index, &edges)?,
@@ -146,16 +141,10 @@ pub fn graph_create(
     )
 }
 
-pub fn graph_map(
-    comm: Handle<Comm>,
-    nodes: Int,
-    index: IntPtr,
-    edges: IntPtr,
-    rank: IntPtr,
-) -> Result {
-    let (index, edges) = read_graph(nodes, index, edges)?;
+pub fn graph_map(comm: Handle<Comm>, nodes: Nodes, rank: IntPtr) -> Result {
+    let (index, edges) = read_graph(nodes)?;
     Graph::new(&index, &edges)?;
-    return_place(comm, nodes.int(), rank)
+    return_place(comm, index.len() as Rank, rank)
 }
 
 pub fn graphdims_get(comm: Handle<Comm>, nodes: IntPtr, edges: IntPtr) -> Result {
@@ -235,19 +224,15 @@ pub fn dist_graph_create(
 
 pub fn dist_graph_create_adjacent(
     comm: Handle<Comm>,
-    indegree: Int,
-    sources: IntPtr,
-    source_weights: IntPtr,
-    outdegree: Int,
-    destinations: IntPtr,
-    destination_weights: IntPtr,
+    sources: Edges,
+    destinations: Edges,
     info: Handle<Info>,
     _reorder: Int,
     new: HandlePtr<Comm>,
 ) -> Result {
     new.set_null()?;
     let (communicator, hints) = (comm.communicator()?, info.hints()?);
-    let read = |degree: Int, ranks: IntPtr, weights| {
+    let read = |Edges(degree, ranks, weights)| {
         let edge = |index| {
             Ok((
                 ranks.at(index)?.peer(communicator.size())?,
@@ -256,10 +241,11 @@ pub fn dist_graph_create_adjacent(
         };
         (0..degree.length()?).map(edge).collect::<Result<Vec<_>>>()
     };
+    let has_weights = |Edges(.., weights)| !weights.0.is(MPI_UNWEIGHTED);
     let made = communicator.create_adjacent_graph(DistributedGraph {
-        sources: read(indegree, sources, source_weights)?,
-        destinations: read(outdegree, destinations, destination_weights)?,
-        weighted: !source_weights.0.is(MPI_UNWEIGHTED) && !destination_weights.0.is(MPI_UNWEIGHTED),
+        sources: read(sources)?,
+        destinations: read(destinations)?,
+        weighted: has_weights(sources) && has_weights(destinations),
     })?;
     made.set_info(&hints);
     return_child(comm, Some(made), new)
@@ -277,28 +263,15 @@ pub fn dist_graph_neighbors_count(
     weighted.set(graph.weighted)
 }
 
-pub fn dist_graph_neighbors(
-    comm: Handle<Comm>,
-    max_indegree: Int,
-    sources: IntPtr,
-    source_weights: IntPtr,
-    max_outdegree: Int,
-    destinations: IntPtr,
-    destination_weights: IntPtr,
-) -> Result {
+pub fn dist_graph_neighbors(comm: Handle<Comm>, sources: Edges, destinations: Edges) -> Result {
     let graph = comm.communicator()?.distributed_graph()?;
-    let store = |edges: &[(Rank, i32)], capacity, ranks: IntPtr, weights: IntPtr| {
+    let store = |edges: &[(Rank, i32)], Edges(capacity, ranks, weights)| {
         ranks.fill(capacity, edges.iter().map(|edge| rank_to_c(edge.0).into()))?;
         if !graph.weighted || weights.0.is(MPI_UNWEIGHTED) || weights.0.is(MPI_WEIGHTS_EMPTY) {
             return Ok(());
         }
         weights.fill(capacity, edges.iter().map(|edge| edge.1.into()))
     };
-    store(&graph.sources, max_indegree, sources, source_weights)?;
-    store(
-        &graph.destinations,
-        max_outdegree,
-        destinations,
-        destination_weights,
-    )
+    store(&graph.sources, sources)?;
+    store(&graph.destinations, destinations)
 }

@@ -1,6 +1,6 @@
 //! Making, describing and freeing windows (MPI 5.0, section 12.2).
 
-use mica::{ErrorClass, Group, Window};
+use mica::{Communicator, ErrorClass, Group, Window};
 
 use super::attributes;
 use super::epochs::target_rank;
@@ -31,7 +31,7 @@ pub fn win_create(
     if size > 0 {
         base.required::<u8>()?;
     }
-    win.check()?;
+    win.set_null()?;
     // SAFETY: the caller's contract.
     win.create(Win::new(
         unsafe { Window::create(comm, base.raw(), size, unit) }?,
@@ -39,12 +39,18 @@ pub fn win_create(
     ))
 }
 
-fn return_allocated(
-    window: Window,
-    hints: mica::Info,
+fn allocate(
+    make: fn(&Communicator, usize, usize) -> mica::Result<Window>,
+    (size, unit): (usize, usize),
+    info: Handle<Info>,
+    comm: Handle<Comm>,
     baseptr: Address,
     win: HandlePtr<Win>,
 ) -> Result {
+    let (comm, hints) = (comm.communicator()?, info.hints()?);
+    baseptr.required::<u8>()?;
+    win.set_null()?;
+    let window = make(comm, size, unit)?;
     baseptr.write(0, window.base())?;
     win.create(Win::new(window, hints))
 }
@@ -57,8 +63,8 @@ pub fn win_allocate(
     baseptr: Address,
     win: HandlePtr<Win>,
 ) -> Result {
-    let (comm, (size, unit), hints) = (comm.communicator()?, shape(size, unit)?, info.hints()?);
-    return_allocated(Window::allocate(comm, size, unit)?, hints, baseptr, win)
+    let shape = shape(size, unit)?;
+    allocate(Window::allocate, shape, info, comm, baseptr, win)
 }
 
 pub fn win_allocate_shared(
@@ -69,17 +75,13 @@ pub fn win_allocate_shared(
     baseptr: Address,
     win: HandlePtr<Win>,
 ) -> Result {
-    let (comm, (size, unit), hints) = (comm.communicator()?, shape(size, unit)?, info.hints()?);
-    return_allocated(
-        Window::allocate_shared(comm, size, unit)?,
-        hints,
-        baseptr,
-        win,
-    )
+    let shape = shape(size, unit)?;
+    allocate(Window::allocate_shared, shape, info, comm, baseptr, win)
 }
 
 pub fn win_create_dynamic(info: Handle<Info>, comm: Handle<Comm>, win: HandlePtr<Win>) -> Result {
     let (comm, hints) = (comm.communicator()?, info.hints()?);
+    win.set_null()?;
     win.create(Win::new(Window::dynamic(comm)?, hints))
 }
 
