@@ -2,6 +2,7 @@
 
 mod support;
 
+mod allocations;
 mod awaiting;
 mod bench;
 mod c_interface;

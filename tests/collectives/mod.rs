@@ -1,6 +1,5 @@
 //! Collectives, at rank counts and sizes that reach every algorithm.
 
-mod allocations;
 mod moves;
 mod reductions;
 
