@@ -112,7 +112,8 @@ fn old_open_mpi_command_lines_run_in_silence() {
         .mca("btl", "openib,self")
         .c("loaded")
         .fails()
-        .complains("no btl named \"openib\"");
+        .complains("no btl named \"openib\"")
+        .complains("use --mca btl verbs");
 }
 
 #[test]

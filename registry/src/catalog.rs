@@ -8,7 +8,7 @@ use mica_framework::Value;
 use crate::discovery::{self, Location, SkippedFile};
 use crate::filter::{Filter, List, SOFT};
 use crate::params::assignments::Assignments;
-use crate::params::{Owner, Parameter, Resolver, nearest, own};
+use crate::params::{Owner, Parameter, Resolver, nearest, open_mpi, own};
 use crate::settings::Flags;
 use crate::{Error, Framework, Manifest, Result, Settings};
 
@@ -175,9 +175,10 @@ impl Catalog {
         let guess = nearest(name, names())
             .filter(|guess| strsim::osa_distance(name, guess) <= guess.len() / 2);
         let choices = names().collect::<Vec<_>>().join(", ");
-        let advice = match guess {
-            Some(guess) => format!("did you mean {guess}? The choices are: {choices}"),
-            None => {
+        let advice = match (open_mpi::counterpart(framework, name), guess) {
+            (Some(ours), _) => format!("in place of Open MPI's {name}, use --mca {ours}"),
+            (None, Some(guess)) => format!("did you mean {guess}? The choices are: {choices}"),
+            (None, None) => {
                 let folders = self.search_path.iter().map(|one| one.to_string_lossy());
                 format!(
                     "the choices are: {choices} (libmca_{framework}_{name}.so was sought in {})",

@@ -1,4 +1,4 @@
-//! The environment variables that the registry reads, and the user's folders that they name.
+//! The environment variables that the registry reads, and the folders in which Mica's files lie.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -71,4 +71,11 @@ impl<N: Into<String>, V: AsRef<OsStr>> FromIterator<(N, V)> for Environment {
 /// The folder in which the user's own plugins are sought: `$XDG_DATA_HOME/mica/plugins`.
 pub fn user_plugin_folder() -> Option<PathBuf> {
     Environment::of_process().user_plugins()
+}
+
+/// The install around this program: `PREFIX` for `PREFIX/bin/program`, if it holds `lib/mica`.
+pub fn enclosing_prefix() -> Option<PathBuf> {
+    let program = std::env::current_exe().ok()?;
+    let prefix = program.ancestors().nth(2)?;
+    prefix.join("lib/mica").is_dir().then(|| prefix.to_owned())
 }

@@ -58,7 +58,7 @@ pub enum Error {
     )]
     Handover(String),
     /// A selection list names a component that does not exist.
-    #[error("there is no {framework} named {name:?}, which {origin} asks for; {advice}")]
+    #[error("there is no {framework} named {name:?}, from {origin}; {advice}")]
     NoSuchComponent {
         /// The list's framework.
         framework: Framework,

@@ -38,7 +38,7 @@ use {mca_av as _, mca_btl_self as _, mca_fifo as _, mca_mtl_soft as _};
 
 pub use catalog::Candidate;
 pub use discovery::{Location, Skip, SkippedFile};
-pub use environment::user_plugin_folder;
+pub use environment::{enclosing_prefix, user_plugin_folder};
 pub use error::{Error, Result};
 pub use manifest::{Framework, Manifest, Reach, is_component_name};
 pub use params::declaration::{Declaration, Kind};

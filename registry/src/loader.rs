@@ -9,7 +9,7 @@ use mica_framework::{
 };
 
 use crate::catalog::{Candidate, Catalog};
-use crate::ranking::{Ranking, Standing, Verdict};
+use crate::ranking::{Ranking, Standing};
 use crate::{Error, Framework, Location, Result, log};
 
 /// The catalog, and the tables of what has been loaded and chosen from it. Components come back
@@ -113,27 +113,6 @@ impl Loader {
         };
         let entry = (self.loaded).entry((framework, candidate.manifest.name.clone()));
         entry.or_try_insert_with(load).map(|component| *component)
-    }
-
-    /// One line for each component that failed, or that was asked for and cannot run.
-    pub fn disappointments(&self) -> Vec<String> {
-        let mut lines = Vec::new();
-        for framework in Framework::ALL {
-            let Some(standings) = self.standings.get(&framework) else {
-                continue;
-            };
-            let has_list = self.catalog.filter(framework).asked().is_some();
-            for Standing { name, verdict } in standings.iter() {
-                match verdict {
-                    Verdict::Chosen(_) | Verdict::PassedOver(_) => {}
-                    Verdict::Unavailable(_) if !has_list => {}
-                    Verdict::Unavailable(_) | Verdict::Failed(_) => lines.push(format!(
-                        "the job goes on without {framework} {name}, which {verdict}"
-                    )),
-                }
-            }
-        }
-        lines
     }
 }
 

@@ -1,4 +1,4 @@
-//! `<framework>_base_verbose`: what components' `tracing` events become.
+//! What a job says on standard error when asked to: its choices, its values, and components' events.
 //!
 //! A host that has a subscriber gets the events. Without one, a verbosity above 0 installs a
 //! subscriber that writes to standard error. Otherwise nothing is installed, as the process is
@@ -9,12 +9,15 @@ use std::io::Write as _;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, Sender};
 
+use mica_framework::Value;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::subscriber::NoSubscriber;
 use tracing::{Event, Metadata, Subscriber, span};
 
-use crate::{Framework, Standing, Verdict};
+use crate::catalog::Catalog;
+use crate::params::own;
+use crate::{Framework, Parameter, Source, Standing, Verdict};
 
 /// The verbosity from which the chosen components are named.
 const NAME_CHOSEN: i64 = 10;
@@ -73,8 +76,31 @@ pub(crate) fn announce(framework: Framework, verbosity: i64, standings: &[Standi
     }
 }
 
+/// Prints the values that `mpi_show_mca_params` asks for.
+pub(crate) fn show_parameters(catalog: &Catalog, parameters: &[Parameter]) {
+    let Some(Value::List(kinds)) = catalog.own_value(own::SHOW_PARAMS) else {
+        return;
+    };
+    for one in parameters {
+        let kind = match one.source {
+            Source::Default => "default",
+            Source::File(_) | Source::Override(_) => "file",
+            Source::Code => "api",
+            Source::CommandLine | Source::Environment(_) => "enviro",
+        };
+        if kinds.iter().any(|asked| asked == kind || asked == "all") {
+            print(format_args!(
+                "{} = {} ({})",
+                one.name,
+                one.text(),
+                one.source
+            ));
+        }
+    }
+}
+
 /// Writes one line at once, so that the ranks' lines do not mix.
-pub(crate) fn print(line: impl fmt::Display) {
+fn print(line: impl fmt::Display) {
     let line = format!("mica[{}]: {line}\n", RANK.load(Ordering::Relaxed));
     let _ = std::io::stderr().write_all(line.as_bytes());
 }

@@ -75,8 +75,7 @@ impl Registry {
         let (opened, warnings) = log::during(rank, verbosities, || self.loader.open_mtl(&host));
         self.warnings_from_opening.get_or_init(|| warnings);
         if rank == 0 {
-            let shown = warnings::shown_parameters(self.catalog(), &self.parameters());
-            shown.iter().for_each(log::print);
+            log::show_parameters(self.catalog(), &self.parameters());
         }
         let (mtl, name) = opened?;
         Ok(Selection {
@@ -93,15 +92,8 @@ impl Registry {
     /// What the user should hear once for the job. Ask after [`values_of`](Self::values_of) and
     /// [`open_mtl`](Self::open_mtl): the first makes keys known, and the second may add to it.
     pub fn warnings(&self) -> Vec<String> {
-        let mut all = warnings::collect(self.catalog(), &self.parameters());
-        all.extend(self.loader.disappointments());
-        all.extend(
-            self.warnings_from_opening
-                .get()
-                .into_iter()
-                .flatten()
-                .cloned(),
-        );
+        let mut all = warnings::collect(&self.loader, &self.parameters());
+        all.extend_from_slice(self.warnings_from_opening.get().map_or(&[], Vec::as_slice));
         all
     }
 

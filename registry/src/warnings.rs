@@ -1,25 +1,28 @@
-//! What a user should hear about settings that do not stop the job.
+//! What a user should hear about settings and components that do not stop the job.
 
 use std::collections::HashSet;
 
 use mica_framework::Value;
 
-use crate::Source;
 use crate::catalog::Catalog;
 use crate::filter::Filter;
+use crate::loader::Loader;
 use crate::params::{Parameter, nearest, open_mpi, own};
+use crate::{Framework, Standing, Verdict};
 
 /// More than this many unknown keys means the wrong file, and a longer list would not help.
 const MAX_UNKNOWN_KEYS: usize = 20;
 
 /// All warnings, given every parameter that is declared.
-pub(crate) fn collect(catalog: &Catalog, parameters: &[Parameter]) -> Vec<String> {
+pub(crate) fn collect(loader: &Loader, parameters: &[Parameter]) -> Vec<String> {
+    let catalog = &loader.catalog;
     let mut warnings = unknown_keys(catalog, parameters);
     warnings.extend(catalog.resolver.assignments.overridden());
     warnings.extend(absent_pml(catalog));
     if catalog.own_value(own::SHOW_LOAD_ERRORS) == Some(&Value::Bool(true)) {
         warnings.extend(broken_files(catalog));
     }
+    warnings.extend(disappointments(loader));
     warnings
 }
 
@@ -69,21 +72,23 @@ fn broken_files(catalog: &Catalog) -> impl Iterator<Item = String> {
     })
 }
 
-/// The lines that `mpi_show_mca_params` asks for.
-pub(crate) fn shown_parameters(catalog: &Catalog, parameters: &[Parameter]) -> Vec<String> {
-    let Some(Value::List(kinds)) = catalog.own_value(own::SHOW_PARAMS) else {
-        return Vec::new();
-    };
-    let is_shown = |parameter: &&Parameter| {
-        let kind = match parameter.source {
-            Source::Default => "default",
-            Source::File(_) | Source::Override(_) => "file",
-            Source::Code => "api",
-            Source::CommandLine | Source::Environment(_) => "enviro",
+/// One line for each component that failed, or that was asked for and cannot run.
+fn disappointments(loader: &Loader) -> Vec<String> {
+    let mut lines = Vec::new();
+    for framework in Framework::ALL {
+        let Some(standings) = loader.standings.get(&framework) else {
+            continue;
         };
-        kinds.iter().any(|one| one == kind || one == "all")
-    };
-    (parameters.iter().filter(is_shown))
-        .map(|one| format!("{} = {} ({})", one.name, one.text(), one.source))
-        .collect()
+        let has_list = loader.catalog.filter(framework).asked().is_some();
+        for Standing { name, verdict } in standings.iter() {
+            match verdict {
+                Verdict::Chosen(_) | Verdict::PassedOver(_) => {}
+                Verdict::Unavailable(_) if !has_list => {}
+                Verdict::Unavailable(_) | Verdict::Failed(_) => lines.push(format!(
+                    "the job goes on without {framework} {name}, which {verdict}"
+                )),
+            }
+        }
+    }
+    lines
 }

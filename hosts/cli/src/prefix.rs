@@ -23,13 +23,7 @@ pub fn locate() -> Result<PathBuf> {
 pub fn locate() -> Result<PathBuf> {
     use anyhow::Context;
 
-    let program = std::env::current_exe()?;
-    let prefix = program.ancestors().nth(2);
-    let prefix = prefix.filter(|prefix| prefix.join("lib/mica").is_dir());
-    prefix.map(PathBuf::from).with_context(|| {
-        format!(
-            "{} embeds no libraries, and there is no ../lib/mica beside it; run it from the bin folder of its install",
-            program.display()
-        )
-    })
+    mica_registry::enclosing_prefix().context(
+        "this mica embeds no libraries, and there is no ../lib/mica beside it; run it from the bin folder of its install",
+    )
 }

@@ -1,5 +1,7 @@
 //! Names from Open MPI job scripts that no Mica component declares.
 
+use crate::Framework;
+
 /// Keys that are accepted and have no effect here. One that ends in `_` stands for its family.
 /// A parameter that a component declares under such a name works as usual.
 const WITHOUT_EFFECT: &str = "\
@@ -26,6 +28,19 @@ pub(crate) fn is_without_effect(key: &str) -> bool {
             Some(family) => key == family || key.starts_with(known),
             None => key == known,
         })
+}
+
+/// The selection that drives the same hardware as this component of Open MPI's.
+pub(crate) fn counterpart(framework: Framework, name: &str) -> Option<&'static str> {
+    match (framework, name) {
+        (Framework::Btl, "openib" | "uct") | (Framework::Mtl, "mxm") => Some("btl verbs"),
+        (Framework::Btl, "smcuda") => Some("btl sm, for host memory only"),
+        (Framework::Btl, "ofi" | "ugni" | "usnic") | (Framework::Mtl, "psm" | "psm2") => {
+            Some("mtl ofi")
+        }
+        (Framework::Btl | Framework::Mtl, "portals4") => Some("mtl portals"),
+        _ => None,
+    }
 }
 
 /// Rewrites a synonym as the key and value that mean the same to Mica.

@@ -129,7 +129,9 @@ fn what_was_asked_for_never_falls_back_silently() {
         ("btl=pcie,tcp btl_pcie_ending=failed", "btl pcie: it broke"),
         ("btl_sm_ending=invalid", "btl sm: both lists are set"),
         ("btl=tpc,sm", "did you mean tcp?"),
-        ("btl=openib,self", "there is no btl named \"openib\""),
+        ("btl=openib,self", "Open MPI's openib, use --mca btl verbs"),
+        ("mtl=psm2", "use --mca mtl ofi"),
+        ("btl=acme", "libmca_btl_acme.so was sought in"),
     ] {
         assert!(refusal(flags).contains(cause), "{}", refusal(flags));
     }
