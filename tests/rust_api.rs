@@ -316,3 +316,28 @@ fn an_error_that_leaves_run_ends_the_job_instead_of_hanging_it() {
     };
     job(2).rust(rank).fails().complains("dest is 5");
 }
+
+#[test]
+fn a_dropped_universe_waits_for_the_others_only_at_a_clean_exit() {
+    fn main() -> Result<()> {
+        let universe = mica::initialize()?;
+        let world = universe.world();
+        match world.rank() {
+            0 => world.process_at_rank(1).receive_vec::<u8>().map(drop),
+            _ => match std::env::var("ENDING").unwrap().as_str() {
+                "error" => world.process_at_rank(5).send(&0u8),
+                "panic" => panic!("out of range"),
+                _ => world.process_at_rank(0).send(&[0u8; 1000]),
+            },
+        }
+    }
+    for btl in ["sm", "tcp"] {
+        let ending = |how| {
+            let job = job(2).mca("btl", btl).env("ENDING", how);
+            job.rust(|| main().unwrap()).limit(30)
+        };
+        ending("error").fails().complains("dest is 5");
+        ending("panic").fails().complains("out of range");
+        assert_eq!(ending("well").succeeds().stderr, "");
+    }
+}

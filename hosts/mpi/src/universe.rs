@@ -1,5 +1,6 @@
 //! Joining and leaving a job (MPI 5.0, section 11.2).
 
+use std::ffi::c_int;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,9 +19,8 @@ pub fn initialize() -> Result<Universe> {
 
 /// Joins the job, runs `body` on the world, and leaves.
 ///
-/// After an error or a panic it returns without waiting for the other ranks. The error thus gets
-/// out of `main`, and the launcher ends the job, where dropping a [`Universe`] would wait for ranks
-/// that may themselves be waiting for this one.
+/// After an error or a panic it returns without waiting for the other ranks, which may be waiting
+/// for this one. The launcher ends the job when the process exits.
 pub fn run<T, E: From<crate::Error>>(
     settings: &Settings,
     body: impl FnOnce(&Communicator) -> Result<T, E>,
@@ -32,7 +32,11 @@ pub fn run<T, E: From<crate::Error>>(
     Ok(value)
 }
 
-/// This process's place in a job. Dropping it [finalizes](Self::finalize), except during a panic.
+/// This process's place in a job.
+///
+/// If it is dropped, the process [finalizes](Self::finalize) when it exits with status 0. With any
+/// other status it does not wait for the other ranks, so an error that leaves `main` through `?`, or
+/// a panic, ends the job. A shared library that may be unloaded must call `finalize` itself.
 pub struct Universe {
     world: Communicator,
     alone: Communicator,
@@ -114,11 +118,32 @@ impl Universe {
 
 impl Drop for Universe {
     fn drop(&mut self) {
-        if self.finalize_on_drop && !std::thread::panicking() {
+        if !self.finalize_on_drop || std::thread::panicking() {
+            return;
+        }
+        if self.world.size() == 1 || !finalize_at_clean_exit(self.engine()) {
             // `finalize` is there for a caller who wants the error.
             self.engine().finalize().ok();
         }
     }
+}
+
+/// A destructor cannot tell an early `?` from the end of the work, but the exit status can.
+/// Returns false if the C library has no room for another handler.
+fn finalize_at_clean_exit(engine: &Engine) -> bool {
+    unsafe extern "C" {
+        /// glibc's `atexit` with a status. It only hands `engine` back, so the layout is no matter.
+        #[allow(improper_ctypes)]
+        safe fn on_exit(handler: extern "C" fn(c_int, Box<Engine>), engine: Box<Engine>) -> c_int;
+    }
+    extern "C" fn handler(status: c_int, engine: Box<Engine>) {
+        // Dropping it would have the other ranks report a lost peer ahead of this rank's error.
+        let engine = Box::leak(engine);
+        if status == 0 {
+            engine.finalize().ok();
+        }
+    }
+    on_exit(handler, Box::new(engine.clone())) == 0
 }
 
 impl Communicator {
@@ -136,22 +161,13 @@ impl Communicator {
 }
 
 pub(crate) fn find_prefix(given: Option<&Path>) -> Result<Option<PathBuf>> {
-    given.map_or_else(default_prefix, |given| Ok(Some(given.into())))
-}
-
-#[cfg(feature = "bundled")]
-fn default_prefix() -> Result<Option<PathBuf>> {
-    mica_bundle::prefix()
-        .map(Some)
-        .map_err(|cause| crate::error::error!(Io, "{cause}"))
-}
-
-#[cfg(not(feature = "bundled"))]
-fn default_prefix() -> Result<Option<PathBuf>> {
-    let program = std::env::current_exe().unwrap_or_default();
-    Ok(program
-        .ancestors()
-        .nth(2)
-        .filter(|prefix| prefix.join("lib/mica").is_dir())
-        .map(Path::to_owned))
+    match given {
+        Some(given) => Ok(Some(given.into())),
+        #[cfg(feature = "bundled")]
+        None => mica_bundle::prefix()
+            .map(Some)
+            .map_err(|cause| crate::error::error!(Io, "{cause}")),
+        #[cfg(not(feature = "bundled"))]
+        None => Ok(mica_registry::enclosing_prefix()),
+    }
 }
