@@ -65,6 +65,10 @@ fn a_new_fifo_carries_a_job() {
 fn new_and_install_refuse_what_would_do_harm() {
     let new = |name| mica().args(["plugin", "new", "btl", name, "crate"]);
     new("a\"b").fails().complains("cannot name a component");
+    new("self").fails().complains("is built into Mica");
+    new("vader").fails().complains("another name of btl sm");
+    new("tcp").succeeds().complains("has a btl tcp already");
+    assert_eq!(new("acme").succeeds().stderr, "");
     new("tcp2")
         .file("crate/notes", "mine")
         .fails()

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use mica_conformance::{Check, Outcome, suite};
-use mica_registry::{Framework, Location, Manifest, McaArgs, Registry, Settings};
+use mica_registry::{Framework, Manifest, McaArgs, Registry, Settings};
 
 /// The exit status for a component that cannot run here. Test drivers read it as "skipped".
 const UNAVAILABLE: u8 = 77;
@@ -101,6 +101,7 @@ fn select(args: &Args, front: &Path) -> Result<(Settings, Manifest)> {
         ),
         None => {
             let manifest = Manifest::of_plugin(&args.subject)?;
+            super::vet_name(manifest.framework, &manifest.name)?;
             symlink(
                 std::path::absolute(&args.subject)?,
                 front.join(manifest.file_name()),
@@ -114,10 +115,6 @@ fn select(args: &Args, front: &Path) -> Result<(Settings, Manifest)> {
     let found = (registry.candidates(framework))
         .find(|one| one.manifest.names().any(|its| its == name))
         .with_context(|| format!("{name:?} is not the name of one {framework}"))?;
-    ensure!(
-        args.name.is_some() || matches!(found.location, Location::File(_)),
-        "{framework} {name} is built into Mica, so no job would load this plugin; rename it"
-    );
     for warning in registry.warnings() {
         eprintln!("mica: warning: {warning}");
     }

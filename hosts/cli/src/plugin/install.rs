@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use mica_registry::{Location, Manifest, Registry, Settings};
 
 #[derive(clap::Args)]
@@ -18,13 +18,7 @@ pub fn main(Args { file }: Args) -> Result<ExitCode> {
     let Manifest {
         framework, name, ..
     } = &manifest;
-    let bare = Registry::new(&Settings::default().environment(&[]), None)?;
-    ensure!(
-        !bare
-            .candidates(*framework)
-            .any(|one| one.manifest.name == *name),
-        "{framework} {name} is built into Mica, so no job would load this plugin; rename it"
-    );
+    super::vet_name_and_warn(*framework, name)?;
     let folder = mica_registry::user_plugin_folder()
         .context("there is no folder for the user's plugins: set HOME or XDG_DATA_HOME")?;
     let target = folder.join(manifest.file_name());

@@ -65,6 +65,7 @@ pub fn main(
         mica_registry::is_component_name(&name),
         "{name:?} cannot name a component: use letters, digits and _, and not \"base\""
     );
+    super::vet_name_and_warn(framework, &name)?;
     let dir = dir.unwrap_or_else(|| format!("mica-{framework}-{name}").into());
     ensure!(
         dir.read_dir()
