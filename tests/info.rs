@@ -84,6 +84,10 @@ fn param_and_level_narrow_as_in_ompi_info() {
         .succeeds()
         .prints("btl_tcp_if_include = ");
     info()
+        .args(["--param", "btl", "vader", "--level", "9"])
+        .succeeds()
+        .prints("btl_sm_eager_limit = ");
+    info()
         .args(["--param", "btl", "nosuch"])
         .fails()
         .complains("no parameters of");

@@ -14,6 +14,7 @@ mod run;
 
 use std::env;
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -81,6 +82,14 @@ fn arguments() -> Vec<OsString> {
         arguments.insert(1, subcommand.into());
     }
     arguments
+}
+
+/// Writes to standard output. A reader that has seen enough, as `head` has, is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
 }
 
 fn main() -> ExitCode {

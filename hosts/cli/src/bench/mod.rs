@@ -196,13 +196,10 @@ fn check_folder(path: &Path) -> Result<()> {
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {
-    if path != Path::new("-") {
-        return fs::write(path, text).with_context(|| format!("cannot write {}", path.display()));
+    if path == Path::new("-") {
+        return crate::print(text);
     }
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
-    }
+    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Replaces the line of progress, if there is a terminal to show it on.

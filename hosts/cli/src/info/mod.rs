@@ -5,15 +5,16 @@ mod reference;
 mod report;
 mod text;
 
-use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 use mica_registry::{McaArgs, Parameter, Settings, Source};
 
-use self::report::Report;
 pub use self::report::whole_registry;
+use self::report::{Component, Report};
+use crate::print;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("form"))]
@@ -65,31 +66,37 @@ enum Folder {
     Sysconfdir,
 }
 
+impl Folder {
+    fn within(self, prefix: &Path) -> PathBuf {
+        match self {
+            Self::Prefix => prefix.to_owned(),
+            Self::Bindir => prefix.join("bin"),
+            Self::Incdir => prefix.join("include"),
+            Self::Libdir => prefix.join("lib"),
+            Self::Pkglibdir => prefix.join("lib/mica"),
+            Self::Sysconfdir => prefix.join("etc"),
+        }
+    }
+}
+
 pub fn main(args: Args) -> Result<ExitCode> {
     let prefix = crate::prefix::locate()?;
     if let Some(folder) = args.path {
-        let path = match folder {
-            Folder::Prefix => prefix,
-            Folder::Bindir => prefix.join("bin"),
-            Folder::Incdir => prefix.join("include"),
-            Folder::Libdir => prefix.join("lib"),
-            Folder::Pkglibdir => prefix.join("lib/mica"),
-            Folder::Sysconfdir => prefix.join("etc"),
+        let label = match args.parsable {
+            true => format!("path:{folder:?}:").to_lowercase(),
+            false => String::new(),
         };
-        let label = args
-            .parsable
-            .then(|| format!("path:{folder:?}:").to_lowercase());
-        return print(&format!(
-            "{}{}\n",
-            label.unwrap_or_default(),
-            path.display()
-        ));
+        print(&format!("{label}{}\n", folder.within(&prefix).display()))?;
+    } else if args.reference {
+        print(&reference::render(&prefix)?)?;
+    } else {
+        show_report(&args, &prefix)?;
     }
-    if args.reference {
-        return print(&reference::render(&prefix)?);
-    }
+    Ok(ExitCode::SUCCESS)
+}
 
-    let mut report = Report::gather(&Settings::from(&args.mca), &prefix, args.hosts)?;
+fn show_report(args: &Args, prefix: &Path) -> Result<()> {
+    let mut report = Report::gather(&Settings::from(&args.mca), prefix, args.hosts)?;
     let hidden = args.narrow(&mut report)?;
     print(&if args.json {
         serde_json::to_string_pretty(&report)? + "\n"
@@ -112,15 +119,19 @@ pub fn main(args: Args) -> Result<ExitCode> {
     if let Some(error) = report.error {
         bail!("such a job could not start: {error}");
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 impl Args {
     /// Leaves what `--param` and `--level` ask for. Returns how many parameters the level hides.
     fn narrow(&self, report: &mut Report) -> Result<usize> {
         let (pairs, _) = self.param.as_chunks::<2>();
+        let pairs: Vec<_> = pairs
+            .iter()
+            .map(|pair| without_alias(pair, report))
+            .collect();
         if !pairs.is_empty() {
-            for pair in pairs {
+            for pair in &pairs {
                 ensure!(
                     report.parameters.iter().any(|one| is_of(one, pair)),
                     "there are no parameters of {:?} {:?}; `mica info` lists the components",
@@ -144,16 +155,15 @@ impl Args {
     }
 }
 
+/// Gives `btl sm` for `btl vader`.
+fn without_alias([framework, name]: &[String; 2], report: &Report) -> [String; 2] {
+    let is_meant = |one: &&Component| one.aliases.contains(&name.to_ascii_lowercase());
+    let meant = report.components.iter().find(is_meant);
+    [framework, meant.map_or(name, |one| &one.name)].map(String::clone)
+}
+
 fn is_of(parameter: &Parameter, [framework, component]: &[String; 2]) -> bool {
     let fits =
         |asked: &str, name| asked.eq_ignore_ascii_case("all") || asked.eq_ignore_ascii_case(name);
     fits(framework, &parameter.owner.framework) && fits(component, &parameter.owner.component)
-}
-
-/// A reader that has seen enough, as `head` has, is no error.
-fn print(text: &str) -> Result<ExitCode> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
 }
