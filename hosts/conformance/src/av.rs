@@ -56,8 +56,7 @@ impl Vector {
 
     fn insert(&mut self, n: u32) -> Checked {
         let address = self.address(n);
-        let handle =
-            Rule::Handles.expect("insert", watched("insert", || self.module.insert(&address)))?;
+        let handle = Rule::Handles.call("insert", || self.module.insert(&address))?;
         let (first, count) = self.model.entry(n).or_insert((handle, 0));
         *count += 1;
         let evidence = format_args!("one address got {first:?} and then {handle:?}");
@@ -69,7 +68,7 @@ impl Vector {
         let Some((handle, count)) = self.model.remove(&n) else {
             return Ok(());
         };
-        Rule::Handles.expect("remove", watched("remove", || self.module.remove(handle)))?;
+        Rule::Handles.call("remove", || self.module.remove(handle))?;
         if count > 1 {
             self.model.insert(n, (handle, count - 1));
             return self.verify_one(n);
@@ -146,8 +145,7 @@ fn churn(rig: &Rig) -> Checked {
 fn many(rig: &Rig) -> Checked {
     let mut vector = Vector::open(rig, 8, true)?;
     let [a, b, c] = [0, 1, 2].map(|n| vector.address(n));
-    let inserted = watched("insert_many", || vector.module.insert_many(&[&a, &b]));
-    let handles = Rule::Handles.expect("insert_many", inserted)?;
+    let handles = Rule::Handles.call("insert_many", || vector.module.insert_many(&[&a, &b]))?;
     vector
         .model
         .extend((0..).zip(handles.into_iter().map(|handle| (handle, 1))));

@@ -11,6 +11,7 @@ mod driver;
 mod fifo;
 mod mtl;
 mod outcome;
+mod pair;
 mod pattern;
 mod rig;
 mod supervisor;

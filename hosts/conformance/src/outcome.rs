@@ -5,6 +5,8 @@ use std::fmt::{self, Display};
 use mica_framework::ErrorKind;
 use serde::{Deserialize, Serialize};
 
+use crate::watchdog::watched;
+
 /// What every component promises. When both processes of a check find a rule broken, the earlier
 /// rule in this list is taken for the cause.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -90,6 +92,15 @@ impl Rule {
             ErrorKind::Panicked => Self::NoPanic.broken(format_args!("`{call}` reports: {error}")),
             _ => self.broken(format_args!("`{call}` failed: {error}")),
         })
+    }
+
+    /// Calls the component's method `name`, which under this rule must succeed.
+    pub(crate) fn call<T>(
+        self,
+        name: &'static str,
+        call: impl FnOnce() -> mica_framework::Result<T>,
+    ) -> Checked<T> {
+        self.expect(name, watched(name, call))
     }
 
     /// Ends the check unless `result` is an orderly error.

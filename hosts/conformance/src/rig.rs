@@ -1,10 +1,12 @@
-//! One process's part in a check: its job, and its line to the other process.
+//! One process's part in a check: its role, and its line to the other process.
 
 use std::io::stdin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use mica_framework::{Host, Job, JobInfo, Mac, Peer, PeerId};
+use mica_framework::{Host, JobInfo, PeerId};
 use mica_registry::{Manifest, Registry, Verdict};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
@@ -12,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::outcome::{Checked, Outcome, Rule, Stop};
+use crate::pair::Pair;
 use crate::watchdog::watched;
 
 /// Rank 0 mostly sends and rank 1 mostly receives. A process that is alone does both.
@@ -20,6 +23,7 @@ pub(crate) struct Rig {
     pub manifest: Manifest,
     pub job: Arc<Pair>,
     pub patience: Duration,
+    peer_may_end: AtomicBool,
 }
 
 impl Rig {
@@ -29,15 +33,13 @@ impl Rig {
         rank: u32,
         patience: Duration,
     ) -> Checked<Self> {
-        let job = Arc::new(Pair {
-            info: JobInfo::on_one_host(rank, crate::processes(&manifest)),
-            known: Mutex::default(),
-        });
+        let info = JobInfo::on_one_host(rank, crate::processes(&manifest));
         let rig = Self {
             registry,
             manifest,
-            job,
+            job: Arc::new(Pair::new(info)),
             patience,
+            peer_may_end: false.into(),
         };
         let mut secret = [0; 32];
         rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())
@@ -128,7 +130,9 @@ impl Rig {
 
     /// Whether the other process has ended before its time.
     pub fn peer_has_left(&self) -> bool {
-        !self.is_alone() && !self.job.known().peer_may_end && line_events().contains(PollFlags::HUP)
+        !self.is_alone()
+            && !self.peer_may_end.load(Relaxed)
+            && line_events().contains(PollFlags::HUP)
     }
 
     /// Ends rank 1 without warning to its module. Rank 0 returns once it is gone.
@@ -137,7 +141,7 @@ impl Rig {
         if self.receives() {
             crate::supervisor::report(Some(Outcome::Passed));
         }
-        self.job.known().peer_may_end = true;
+        self.peer_may_end.store(true, Relaxed);
         let _ = self.hear::<()>();
         Ok(())
     }
@@ -148,62 +152,6 @@ fn line_events() -> PollFlags {
     let mut watch = [PollFd::new(&line, PollFlags::IN)];
     let _ = poll(&mut watch, Some(&Timespec::default()));
     watch[0].revents()
-}
-
-/// The job of a check's processes.
-pub(crate) struct Pair {
-    info: JobInfo,
-    known: Mutex<Known>,
-}
-
-#[derive(Default)]
-struct Known {
-    secret: [u8; 32],
-    addresses: [Vec<u8>; 2],
-    peer_may_end: bool,
-}
-
-impl Pair {
-    pub fn set_secret(&self, secret: [u8; 32]) {
-        self.known().secret = secret;
-    }
-
-    pub fn set_address(&self, peer: PeerId, address: Vec<u8>) {
-        self.known().addresses[peer.0 as usize] = address;
-    }
-
-    fn known(&self) -> std::sync::MutexGuard<'_, Known> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Job for Pair {
-    fn info(&self) -> JobInfo {
-        self.info
-    }
-
-    fn peer(&self, peer: PeerId) -> mica_framework::Result<Peer> {
-        let (name, description) = (peer.0.into(), format!("rank {}", peer.0));
-        let absent = || mica_framework::Error::invalid(format_args!("there is no {description}"));
-        let id = self.identify(name).ok_or_else(absent)?;
-        Ok(Peer::new(
-            id,
-            name,
-            true,
-            &description,
-            &self.known().addresses[id.0 as usize],
-        ))
-    }
-
-    fn identify(&self, name: u64) -> Option<PeerId> {
-        let rank = u32::try_from(name).ok()?;
-        (rank < self.info.size).then_some(PeerId(rank))
-    }
-
-    fn mac(&self, message: &[u8]) -> Mac {
-        let hash = blake3::keyed_hash(&self.known().secret, message);
-        std::array::from_fn(|index| hash.as_bytes()[index])
-    }
 }
 
 /// Demands that opening and closing leaves no descriptor behind. A vendor's library may keep some

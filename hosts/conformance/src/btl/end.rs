@@ -148,8 +148,7 @@ impl Driver for End<'_> {
         let before = self.news.arrived.len();
         let mut events = 0;
         for module in &mut self.modules {
-            let outcome = watched("progress", || module.progress(&mut self.news));
-            events += Rule::Delivery.expect("progress", outcome)?;
+            events += Rule::Delivery.call("progress", || module.progress(&mut self.news))?;
         }
         let is_told = events > 0 || self.news.arrived.len() == before;
         Rule::WakeUp.demand(is_told, "`progress` delivered a fragment and returned 0")?;

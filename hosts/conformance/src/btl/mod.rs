@@ -193,10 +193,7 @@ fn direct(rig: &Rig) -> Checked {
         .as_mut_ptr();
     // SAFETY: the memory is leaked, so it outlives every transfer.
     let span = unsafe { Span::new(memory, 2 * len) };
-    let mine = Rule::Claims.expect(
-        "register",
-        watched("register", || end.module().register(span)),
-    )?;
+    let mine = Rule::Claims.call("register", || end.module().register(span))?;
     let (remote_address, remote_key) = end.meet((span.address() as u64, mine.key))?;
 
     let moves: [(&str, Move); 2] = [("put", Module::put), ("get", Module::get)];

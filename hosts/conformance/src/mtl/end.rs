@@ -111,7 +111,7 @@ impl<'a> End<'a> {
         rig.job
             .set_address(rig.other(), rig.exchange(address.clone())?);
         rig.job.set_address(rig.me(), address);
-        Rule::Delivery.expect("start", watched("start", || module.start()))?;
+        Rule::Delivery.call("start", || module.start())?;
         Ok(Self { rig, module })
     }
 
@@ -186,6 +186,10 @@ impl<'a> End<'a> {
         Rule::Delivery.expect("send or receive", self.wait(pending)?)
     }
 
+    pub fn finish_all(&mut self, all: impl IntoIterator<Item = &'static Pending>) -> Checked {
+        (all.into_iter()).try_for_each(|pending| self.finish(pending).map(drop))
+    }
+
     /// Waits for a receive, which must get message number `index` as it was sent.
     pub fn expect(
         &mut self,
@@ -220,7 +224,7 @@ impl Driver for End<'_> {
     }
 
     fn progress(&mut self) -> Checked<usize> {
-        Rule::Delivery.expect("progress", watched("progress", || self.module.progress()))
+        Rule::Delivery.call("progress", || self.module.progress())
     }
 
     fn before_sleep(&mut self, wait: &mut WaitSet) {

@@ -50,9 +50,7 @@ pub(super) fn order(rig: &Rig) -> Checked {
             Rule::Order.demand(tag == index as i32, evidence)?;
             end.expect(receive, end.other(tag), index, lengths[index])?;
         }
-        sends
-            .into_iter()
-            .try_for_each(|send| end.finish(send).map(drop))?;
+        end.finish_all(sends)?;
     }
     end.meet(())
 }
@@ -78,9 +76,7 @@ pub(super) fn envelopes(rig: &Rig) -> Checked {
         let receive = end.receive(from, 64);
         end.expect(receive, from, index, index)?;
     }
-    sends
-        .into_iter()
-        .try_for_each(|send| end.finish(send).map(drop))?;
+    end.finish_all(sends)?;
     end.meet(())
 }
 
@@ -136,13 +132,10 @@ pub(super) fn probe(rig: &Rig) -> Checked {
             end.module.receive_claimed(claim, incoming)
         });
         end.expect(first, from, 0, len)?;
-        sends
-            .into_iter()
-            .try_for_each(|send| end.finish(send).map(drop))?;
+        end.finish_all(sends)?;
     }
     end.meet(())?;
-    let left =
-        Rule::Matching.expect("probe", watched("probe", || end.module.probe(&any, false)))?;
+    let left = Rule::Matching.call("probe", || end.module.probe(&any, false))?;
     Rule::Matching.demand(
         left.is_none(),
         "`probe` found a message that had been received",

@@ -93,9 +93,7 @@ fn full(rig: &Rig) -> Checked {
         let receive = end.receive(envelope, 16 << 10);
         end.expect(receive, envelope, index, len)?;
     }
-    sends
-        .into_iter()
-        .try_for_each(|send| end.finish(send).map(drop))?;
+    end.finish_all(sends)?;
     end.meet(())
 }
 
