@@ -32,3 +32,20 @@ need_scratch() {
     scratch=$(mktemp -d)
     trap 'chmod -R u+w "$scratch"; rm -rf "$scratch"' EXIT
 }
+
+# share_builds: later cargo commands keep what they compile in the repository's target folder, where
+# most dependencies are already. Only the finished programs go to a crate's own `target`.
+share_builds() {
+    export CARGO_BUILD_BUILD_DIR=$target CARGO_PROFILE_DEV_DEBUG=false
+    unset CARGO_TARGET_DIR
+}
+
+# as_new_user BIN SCRIPT: runs SCRIPT with $scratch/home for a home, BIN before the system's programs,
+# and no other variable. The repository, its builds and cargo's copies of it are hidden.
+as_new_user() {
+    mkdir -p "$scratch/home"
+    # shellcheck disable=SC2016 # the inner shell expands them
+    env -i "HOME=$scratch/home" "PATH=$1:/usr/bin:/bin" unshare --map-root-user --mount \
+        bash -eo pipefail -c 'for folder; do [[ ! -d $folder ]] || mount -t tmpfs none "$folder"; done; eval "$0"' \
+        "$2" "$repository" "$target" "${CARGO_HOME:-$HOME/.cargo}"
+}

@@ -1,63 +1,48 @@
-//! Runs the manual's examples.
-//!
-//! In a `console` block, a line that starts with `$ ` is a command, and every other line must
-//! appear in the output. A block whose first line is a comment that holds only a file's name is
-//! saved under that name. A page's commands run in one shell, in an empty home folder.
+//! Runs the manual's commands, with `tests/follow`, each page in an empty home folder.
 
 use std::path::Path;
 use std::{env, fs};
 
 use crate::support::{MICA, Run, repository};
 
-fn follow(page: &str) {
-    let text = fs::read_to_string(repository().join("docs").join(page)).unwrap();
-    let (mut shell, mut script, mut expected) = (Run::new("bash"), String::new(), Vec::new());
-    for block in text.split("```").skip(1).step_by(2) {
-        let (language, body) = block.split_once('\n').unwrap();
-        if language == "console" {
-            for line in body.lines() {
-                match line.strip_prefix("$ ") {
-                    Some(command) => script += &format!("{command}\n"),
-                    None => expected.push(line),
-                }
-            }
-        } else if let Some(name) = file_name(body) {
-            shell = shell.file(name, body);
+/// Pages that build crates or need a cluster, and the suite of `.ci/full.d` that follows each.
+const SLOW: [(&str, &str); 4] = [
+    ("rust.md", "13-rust-dependency"),
+    ("embedding.md", "13-rust-dependency"),
+    ("plugins.md", "30-plugin-authors"),
+    ("clusters.md", "31-cluster-manual"),
+];
+
+fn follow() -> Run {
+    let bin = Path::new(MICA).parent().unwrap().display();
+    let path = format!("{bin}:{}", env::var("PATH").unwrap());
+    Run::new(repository().join("tests/follow")).env("PATH", path)
+}
+
+#[test]
+fn every_page_does_as_it_says() {
+    for entry in fs::read_dir(repository().join("docs")).unwrap() {
+        let page = entry.unwrap().path();
+        if let Some((name, suite)) = SLOW.iter().find(|(name, _)| page.ends_with(name)) {
+            let suite = fs::read_to_string(repository().join(".ci/full.d").join(suite));
+            assert!(suite.unwrap().contains(name), "no suite follows {name}");
+        } else if fs::read_to_string(&page).is_ok_and(|text| text.contains("```console")) {
+            follow().arg(page).succeeds();
         }
     }
-    assert!(!script.is_empty(), "{page} has no console block");
-    let bin = Path::new(MICA).parent().unwrap().display();
-    let shell = shell.env("PATH", format!("{bin}:{}", env::var("PATH").unwrap()));
-    let outcome = shell
-        .args(["-ec", &format!("exec 2>&1\n{script}")])
-        .succeeds();
-    for line in expected {
-        outcome.prints(line);
+}
+
+#[test]
+fn a_page_that_is_wrong_fails() {
+    for (lines, fault) in [
+        (
+            "$ false\n$ true",
+            "page.md:2: the command ended with status 1",
+        ),
+        ("$ echo a\n$ echo b\na", "page.md:4: the output lacks: a"),
+    ] {
+        let page = format!("```console\n{lines}\n```\n");
+        let run = follow().file("page.md", page).arg("page.md");
+        run.fails().complains(fault);
     }
-}
-
-fn file_name(body: &str) -> Option<&str> {
-    let line = body.lines().next()?;
-    let name = line.strip_prefix("// ").or(line.strip_prefix("# "))?;
-    (name.contains('.') && !name.contains(' ')).then_some(name)
-}
-
-#[test]
-fn getting_started() {
-    follow("getting-started.md");
-}
-
-#[test]
-fn installing() {
-    follow("installing.md");
-}
-
-#[test]
-fn benchmarking() {
-    follow("bench.md");
-}
-
-#[test]
-fn troubleshooting() {
-    follow("troubleshooting.md");
 }
