@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use crate::one_host::assert_hang_report_shows;
 use crate::rust_api::in_world;
 use crate::support::{Cluster, Namespace, Run, job, mica, skip, skip_unpackaged};
 
@@ -45,6 +46,13 @@ fn carries_everything(run: impl Fn(usize) -> Run, rules: &[&str]) {
         run(2).c("messages").arg(rule).succeeds().prints("ok");
     }
 }
+
+/// The operations that the mtl lists, each under its rank.
+const STUCK: [&str; 3] = [
+    "rank 0 waits in MPI_Recv\n      is receiving from rank 1 with tag 7 on MPI_COMM_WORLD\n",
+    "rank 1 waits in MPI_Ssend\n      is sending 100 bytes to rank 2 with tag 9 on halo\n",
+    "rank 3 waits in MPI_Barrier\n      is receiving from rank ",
+];
 
 fn over_ofi(ranks: usize, provider: &str) -> Run {
     job(ranks)
@@ -93,6 +101,14 @@ fn ofi_carries_everything_over_shm() {
             .within(&network)
     };
     carries_everything(run, &["truncate", "probe"]);
+}
+
+#[test]
+fn ofi_lists_its_operations_in_the_hang_report() {
+    let Some(network) = libfabric() else { return };
+    for provider in ["tcp", "udp;ofi_rxd"] {
+        assert_hang_report_shows(over_ofi(4, provider).within(&network), &STUCK);
+    }
 }
 
 #[test]
@@ -195,6 +211,7 @@ fn portals_carries_everything_and_recovers_from_flow_control() {
     on_loopback(mica().args(["plugin", "check", "mtl", "portals"])).succeeds();
     let run = |ranks| on_loopback(job(ranks).mca("mtl", "portals"));
     carries_everything(run, &["truncate", "cancel", "probe", "synchronous"]);
+    assert_hang_report_shows(run(4), &STUCK);
 
     let flood = || {
         in_world(|world| {

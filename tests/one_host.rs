@@ -164,6 +164,19 @@ fn ending_mica_run_in_any_way_leaves_no_process_and_no_file() {
     }
 }
 
+/// Runs `stuck.c`, and asks for reports until they hold all the `facts`.
+pub fn assert_hang_report_shows(run: Run, facts: &[&str]) {
+    let (running, ranks) = stuck(run);
+    // Ranks may still be on their way to where they stick, so ask until all have arrived.
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !facts.iter().all(|fact| running.stderr().contains(fact)) {
+        assert!(Instant::now() < deadline, "{}", running.stderr());
+        kill_process(running.pid(), Signal::USR1).unwrap();
+        thread::sleep(Duration::from_millis(100));
+    }
+    assert!(!ranks.into_iter().any(has_ended));
+}
+
 #[test]
 fn sigusr1_reports_what_each_rank_waits_for_and_the_job_goes_on() {
     let facts = [
@@ -177,15 +190,7 @@ fn sigusr1_reports_what_each_rank_waits_for_and_the_job_goes_on() {
         "rank 4 waits in MPI_Iprobe\n      probes for a message from any rank with tag 3 on halo\n",
         "rank 5 waits in MPI_Finalize\n",
     ];
-    let (running, ranks) = stuck(job(6));
-    // Ranks may still be on their way to where they stick, so ask until all have arrived.
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !facts.iter().all(|fact| running.stderr().contains(fact)) {
-        assert!(Instant::now() < deadline, "{}", running.stderr());
-        kill_process(running.pid(), Signal::USR1).unwrap();
-        thread::sleep(Duration::from_millis(100));
-    }
-    assert!(!ranks.into_iter().any(has_ended));
+    assert_hang_report_shows(job(6), &facts);
 }
 
 #[test]

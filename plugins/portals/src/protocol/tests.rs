@@ -291,6 +291,30 @@ fn receives_beyond_the_interface_match_and_any_can_be_cancelled() {
 }
 
 #[test]
+fn only_operations_that_the_caller_still_waits_for_are_listed() {
+    let mut job = Job::new(2, 1, 1 << 20, 4);
+    let listed = |job: &Job| -> Vec<_> {
+        let each = job.ranks[0].operations();
+        each.map(|(.., it)| (it.is_send, it.envelope, it.len))
+            .collect()
+    };
+    // The first is copied, and the last finds no room in the interface.
+    job.send(0, envelope(1, 0), message(0, 8), SendMode::Standard);
+    let long = job.send(0, envelope(1, 1), message(1, 500), SendMode::Standard);
+    job.receive(0, envelope(1, 2), 20, None);
+    job.receive(0, envelope(1, 3), 30, None);
+    let waiting = [
+        (true, envelope(1, 1), 500),
+        (false, envelope(1, 2), 20),
+        (false, envelope(1, 3), 30),
+    ];
+    assert_eq!(listed(&job), waiting);
+    job.receive(1, envelope(0, 1), 500, None);
+    job.finish(&[long]);
+    assert_eq!(listed(&job), waiting[1..]);
+}
+
+#[test]
 fn a_lost_peer_fails_what_involves_it_and_holds_up_no_recovery() {
     for seed in 0..20 {
         let mut job = Job::new(3, 100, 1 << 20, seed);
