@@ -10,55 +10,13 @@ use std::ptr::{self, NonNull};
 use mica_framework::Span;
 use mica_framework::prelude::*;
 
-use crate::provider::{Offer, checked, failure};
+use crate::object::{Object, checked, failure};
+use crate::provider::Offer;
 use crate::sys::*;
 use crate::wire::Pattern;
 
 const BATCH: usize = 16;
-const QUEUE_SIZE: usize = 16384;
 const LONGEST_NAME: usize = 512;
-
-/// An object of libfabric's, closed on drop. `T` begins with a `fid`.
-struct Object<T>(NonNull<T>);
-
-impl<T> Object<T> {
-    /// Takes the object that `open` makes.
-    fn new(api: &Api, call: &str, open: impl FnOnce(*mut *mut T) -> c_int) -> Result<Self> {
-        let mut object = ptr::null_mut();
-        checked(api, call, open(&mut object))?;
-        NonNull::new(object)
-            .map(Self)
-            .ok_or_else(|| Error::failed(format_args!("{call} gave nothing")))
-    }
-
-    #[inline]
-    fn as_ptr(&self) -> *mut T {
-        self.0.as_ptr()
-    }
-
-    fn fid(&self) -> *mut fid {
-        self.as_ptr().cast()
-    }
-
-    /// The tables of the object's own calls.
-    #[inline]
-    fn calls(&self) -> &T {
-        // SAFETY: the object is open until `self` is dropped.
-        unsafe { self.0.as_ref() }
-    }
-
-    fn common_calls(&self) -> &fi_ops {
-        // SAFETY: the object is open, and begins with a `fid`.
-        unsafe { (*self.fid()).ops }
-    }
-}
-
-impl<T> Drop for Object<T> {
-    fn drop(&mut self) {
-        // SAFETY: this is the object's last use.
-        unsafe { (self.common_calls().close)(self.fid()) };
-    }
-}
 
 /// Names an operation in its [`Completion`]. Tokens are small numbers, and each is used for one
 /// operation at a time.
@@ -138,7 +96,6 @@ impl Endpoint {
             let (calls, parent) = (domain.calls().ops, domain.as_ptr());
             let open_queue = |wait_obj| {
                 let mut attributes = fi_cq_attr {
-                    size: QUEUE_SIZE,
                     format: FI_CQ_FORMAT_TAGGED,
                     wait_obj,
                     ..Default::default()
@@ -238,44 +195,43 @@ impl Endpoint {
     /// # Safety
     /// `message` must stay valid until the completion.
     #[inline]
-    pub unsafe fn send(&mut self, to: u64, tag: u64, message: &[u8], token: Token) -> Posted {
-        let (context, send) = (self.context(token), self.endpoint.calls().tagged.send);
-        let (start, len) = (message.as_ptr(), message.len());
-        let endpoint = self.endpoint.as_ptr();
-        // SAFETY: passed on to the caller.
-        self.post_send("fi_tsend", token, || unsafe {
-            send(endpoint, start, len, ptr::null_mut(), to, tag, context)
-        })
-    }
-
-    /// Sends an empty message, which completes only once the peer's endpoint has it.
-    pub fn signal(&mut self, to: u64, tag: u64, token: Token) -> Posted {
-        let (part, context) = (iovec::default(), self.context(token));
+    pub unsafe fn send(
+        &mut self,
+        to: u64,
+        tag: u64,
+        message: &[u8],
+        flags: u64,
+        token: Token,
+    ) -> Posted {
+        if self.send_room == 0 {
+            return Ok(false);
+        }
+        let part = iovec {
+            iov_base: message.as_ptr().cast_mut(),
+            iov_len: message.len(),
+        };
         let message = fi_msg_tagged {
             msg_iov: &part,
             iov_count: 1,
             addr: to,
             tag,
-            context,
+            context: self.context(token),
             ..Default::default()
         };
-        let (send, flags) = (
-            self.endpoint.calls().tagged.sendmsg,
-            FI_COMPLETION | FI_TRANSMIT_COMPLETE,
-        );
-        let endpoint = self.endpoint.as_ptr();
-        // SAFETY: the message has no bytes.
-        self.post_send("fi_tsendmsg", token, || unsafe {
-            send(endpoint, &message, flags)
-        })
-    }
-
-    #[inline]
-    fn post_send(&mut self, call: &str, token: Token, post: impl FnOnce() -> isize) -> Posted {
-        let is_posted = self.send_room > 0 && self.posted(call, post())?;
+        let send = self.endpoint.calls().tagged.sendmsg;
+        // SAFETY: passed on to the caller.
+        let is_posted = self.posted("fi_tsendmsg", unsafe {
+            send(self.endpoint.as_ptr(), &message, flags | FI_COMPLETION)
+        })?;
         self.scratch[token].is_sending.set(is_posted);
         self.send_room -= usize::from(is_posted);
         Ok(is_posted)
+    }
+
+    /// Sends an empty message, which completes only once the peer's endpoint has it.
+    pub fn signal(&mut self, to: u64, tag: u64, token: Token) -> Posted {
+        // SAFETY: the message has no bytes.
+        unsafe { self.send(to, tag, &[], FI_TRANSMIT_COMPLETE, token) }
     }
 
     /// Posts a receive into `into` and then `excess`, or with `FI_PEEK` a search.
@@ -321,41 +277,44 @@ impl Endpoint {
         unsafe { (self.endpoint.calls().ops.cancel)(self.endpoint.fid(), context) };
     }
 
-    /// Drives the provider, and replaces `completions` with some of those that are ready.
-    #[inline]
-    pub fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
+    /// Drives the provider. If it has completions, some of them replace those in `completions`.
+    #[inline(always)]
+    pub fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<bool> {
         let mut batch = [MaybeUninit::<fi_cq_tagged_entry>::uninit(); BATCH];
         // SAFETY: the queue has the tagged format, and there is room for `BATCH` entries.
         let count = unsafe {
             (self.queue.calls().ops.read)(self.queue.as_ptr(), batch.as_mut_ptr().cast(), BATCH)
         };
+        if -count as c_int == FI_EAGAIN {
+            return Ok(false);
+        }
         completions.clear();
-        match -count as c_int {
-            FI_EAGAIN => {}
-            FI_EAVAIL => completions.extend(self.read_error()?),
-            code if code > 0 => return Err(failure(&self.offer.api, "fi_cq_read", code)),
-            _ => completions.extend(batch[..count as usize].iter().filter_map(|entry| {
+        match usize::try_from(count) {
+            Ok(count) => completions.extend(batch[..count].iter().filter_map(|entry| {
                 // SAFETY: the provider has written the first `count` entries.
                 let entry = unsafe { entry.assume_init_ref() };
-                let token = token_of(entry.op_context)?;
                 Some(Completion {
-                    token,
+                    token: token_of(entry.op_context)?,
                     tag: entry.tag,
                     len: entry.len,
                     error: 0,
                     provider_error: 0,
                 })
             })),
+            Err(_) => completions.extend(self.read_error(-count as c_int)?),
         }
         for completion in completions {
             self.send_room += usize::from(self.scratch[completion.token].is_sending.take());
         }
-        Ok(())
+        Ok(true)
     }
 
     /// `None` for an injected message, which has no token. The next ping shows its peer's state.
     #[cold]
-    fn read_error(&mut self) -> Result<Option<Completion>> {
+    fn read_error(&mut self, code: c_int) -> Result<Option<Completion>> {
+        if code != FI_EAVAIL {
+            return Err(failure(&self.offer.api, "fi_cq_read", code));
+        }
         // SAFETY: the entry holds only numbers and raw pointers.
         let mut entry: fi_cq_err_entry = unsafe { mem::zeroed() };
         // SAFETY: a zeroed entry asks for no details.

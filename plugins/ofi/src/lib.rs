@@ -4,11 +4,12 @@
 //! one tagged send. Two kinds of empty message are Mica's own: the acknowledgement of a synchronous
 //! send, and a ping, whose failure shows a peer that has ended.
 //!
-//! [`sys`] declares libfabric; [`provider`] and [`endpoint`] wrap it.
+//! [`sys`] declares libfabric; [`object`], [`provider`] and [`endpoint`] wrap it.
 
 mod endpoint;
 mod liveness;
 mod module;
+mod object;
 mod params;
 mod provider;
 mod receive;

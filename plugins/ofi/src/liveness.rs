@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use mica_framework::mtl::prelude::*;
+use mica_plugin_support::Remains;
 
 use crate::endpoint::{Completion, Token};
 use crate::module::{Ofi, Request};
@@ -44,18 +45,7 @@ impl Ofi {
     #[cold]
     fn introduce(&mut self, id: PeerId) -> Result<()> {
         let peer = self.host.peer(id)?;
-        let address = Address::parse(peer.address())
-            .ok_or_else(|| Error::unreachable("its address is not ofi's"));
-        let inserted = address.and_then(|Address { lifeline, provider, endpoint }| {
-            if provider != self.provider.name {
-                return Err(Error::unreachable(format_args!(
-                    "it uses provider {provider}, and this rank {}; set mtl_ofi_provider_include",
-                    self.provider.name
-                )));
-            }
-            self.lifelines.watch(&peer, lifeline)?;
-            self.endpoint.insert(endpoint)
-        });
+        let inserted = self.insert(&peer);
         let inserted =
             inserted.map_err(|cause| cause.within(format_args!("mtl ofi cannot reach {peer}")));
         let (address, loss) = (*inserted.as_ref().unwrap_or(&0), inserted.clone().err());
@@ -71,7 +61,22 @@ impl Ofi {
         inserted.map(drop)
     }
 
+    /// Starts to watch the peer, and returns the provider's handle for it.
+    fn insert(&mut self, peer: &Peer) -> Result<u64> {
+        let address = Address::parse(peer.address());
+        let address = address.ok_or_else(|| Error::unreachable("its address is not ofi's"))?;
+        if address.provider != self.provider.name {
+            return Err(Error::unreachable(format_args!(
+                "it uses provider {}, and this rank {}; set mtl_ofi_provider_include",
+                address.provider, self.provider.name
+            )));
+        }
+        self.lifelines.watch(peer, address.lifeline)?;
+        self.endpoint.insert(address.endpoint)
+    }
+
     /// Returns how many things happened.
+    #[cold]
     pub fn tick(&mut self) -> Result<usize> {
         let mut lost: Vec<_> = self
             .lifelines
@@ -96,15 +101,8 @@ impl Ofi {
         lost.into_iter()
             .for_each(|(peer, cause)| self.lose(peer, cause));
 
-        let waiting = self
-            .requests
-            .iter()
-            .filter_map(|(token, request)| match request {
-                Request::Send(send) => Some((token, send.handle.envelope().peer)),
-                Request::Receive(receive) => Some((token, receive.handle.envelope().peer)),
-                _ => None,
-            });
-        for (token, peer) in waiting.collect::<Vec<_>>() {
+        for (token, _, pending) in self.operations().collect::<Vec<_>>() {
+            let peer = pending.envelope.peer;
             match self.peers.get(peer) {
                 Some(Remote { loss: Some(_), .. }) => events += self.end_receive(token),
                 Some(Remote {
@@ -163,26 +161,16 @@ impl Ofi {
         remote.unacknowledged.clear();
         for token in remote.backlog.drain(..) {
             if let Request::Send(send) = self.requests.remove(token) {
-                send.handle.fail(loss.clone());
+                send.flat.into_handle().fail(loss.clone());
             }
         }
         self.requests.retain(|_, request| {
             let is_affected = match request {
-                Request::Send(send) => send.handle.envelope().peer == peer,
+                Request::Send(send) => send.flat.envelope().peer == peer,
                 Request::Signal(to, _) => *to == peer,
                 _ => false,
             };
-            if is_affected
-                && let Request::Send(send) =
-                    std::mem::replace(request, Request::Abandoned { _staging: None })
-            {
-                send.handle.fail(loss.clone());
-                *request = Request::Abandoned {
-                    _staging: send.packed,
-                };
-                return send.is_posted;
-            }
-            true
+            !is_affected || request.abandon(loss)
         });
     }
 
@@ -192,23 +180,33 @@ impl Ofi {
         let Some(Request::Receive(receive)) = self.requests.get_mut(token) else {
             return 0;
         };
-        if !std::mem::replace(&mut receive.is_doomed, true) {
-            self.cancel_receive(token);
-        } else if let Request::Receive(receive) = std::mem::replace(
-            &mut self.requests[token],
-            Request::Abandoned { _staging: None },
-        ) {
+        if std::mem::replace(&mut receive.is_doomed, true) {
+            let peer = receive.flat.envelope().peer;
+            let loss = self.loss_of(peer);
             self.receives.backlog.retain(|&queued| queued != token);
-            self.requests[token] = Request::Abandoned {
-                _staging: receive.staging,
-            };
-            self.fail_with_peer(receive.handle);
+            self.requests[token].abandon(&loss);
+        } else {
+            self.cancel_receive(token);
         }
         1
     }
 
-    pub fn fail_with_peer(&mut self, handle: Incoming) {
-        let loss = self.reach(handle.envelope().peer).err();
-        handle.fail(loss.unwrap_or_else(|| Error::peer_lost("its sender is lost")));
+    pub fn loss_of(&mut self, peer: PeerId) -> Error {
+        let loss = self.reach(peer).err();
+        loss.unwrap_or_else(|| Error::peer_lost("its sender is lost"))
+    }
+}
+
+impl Request {
+    /// Fails its operation, and says whether the provider may still use its token.
+    fn abandon(&mut self, loss: &Error) -> bool {
+        let abandoned = |_remains| Self::Abandoned { _remains };
+        let (remains, is_in_use) = match std::mem::replace(self, abandoned(Remains::NONE)) {
+            Self::Send(send) => (send.flat.abandon(loss.clone()), send.is_posted),
+            Self::Receive(receive) => (receive.flat.abandon(loss.clone()), true),
+            _ => (Remains::NONE, true),
+        };
+        *self = abandoned(remains);
+        is_in_use
     }
 }

@@ -1,8 +1,10 @@
 //! The module's state, and the mtl's interface. [`send`](crate::send), [`receive`](crate::receive)
 //! and [`liveness`](crate::liveness) do the work.
 
+use std::collections::VecDeque;
+
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::{Lifelines, Stash, Ticker, Traffic, has_device};
+use mica_plugin_support::{Lifelines, Remains, Stash, Ticker, Traffic, has_device};
 use slab::Slab;
 
 use crate::endpoint::{Completion, Endpoint, Token};
@@ -12,6 +14,9 @@ use crate::provider::{Offer, Traits, av_kind};
 use crate::receive::{Receive, Receives};
 use crate::send::Send;
 use crate::wire::{Address, Tags};
+
+/// Reading it in every round would slow a waiting rank's answer.
+const ROUNDS_PER_CLOCK_READING: u32 = 64;
 
 /// What a token stands for.
 pub enum Request {
@@ -25,7 +30,7 @@ pub enum Request {
     Search(Option<Completion>),
     /// Failed with its peer, while the provider may still use the token and these bytes.
     Abandoned {
-        _staging: Option<Vec<u8>>,
+        _remains: Remains,
     },
 }
 
@@ -48,6 +53,8 @@ pub struct Ofi {
     pub provider: Traits,
     pub lifelines: Lifelines,
     ticker: Ticker,
+    /// Counts calls of `progress`, in a circle. The first after a sleep reads the clock.
+    rounds: u32,
     pub peer_timeout: u32,
     pub traffic: Traffic<2>,
     address: Vec<u8>,
@@ -104,6 +111,7 @@ impl Mtl for Ofi {
             provider,
             lifelines,
             ticker: Ticker::new(TICK),
+            rounds: 0,
             peer_timeout: config.peer_timeout,
             traffic: Traffic::new("ofi", ["inject", "tagged"]),
             address,
@@ -147,31 +155,26 @@ impl Mtl for Ofi {
     }
 
     fn cancel(&mut self, operation: OperationId, _: &Envelope) {
-        let found = self
-            .requests
-            .iter()
-            .find_map(|(token, request)| match request {
-                Request::Send(send) if send.handle.id() == operation => Some((token, true)),
-                Request::Receive(receive) if receive.handle.id() == operation => {
-                    Some((token, false))
-                }
-                _ => None,
-            });
+        let found = self.operations().find(|&(_, id, _)| id == operation);
         match found {
-            Some((token, true)) => self.cancel_send(token),
-            Some((token, false)) => self.cancel_receive(token),
+            Some((token, _, pending)) if pending.is_send => self.cancel_send(token),
+            Some((token, ..)) => self.cancel_receive(token),
             None => {}
         }
     }
 
+    #[inline(always)]
     fn progress(&mut self) -> Result<usize> {
         self.take_completions()?;
         let mut events = std::mem::take(&mut self.unreported);
         if !self.stalled.is_empty() {
             events += self.retry_sends();
         }
-        events += self.retry_receives()?;
-        if self.ticker.is_due() {
+        if self.receives.is_behind() {
+            events += self.retry_receives()?;
+        }
+        self.rounds = (self.rounds + 1) % ROUNDS_PER_CLOCK_READING;
+        if self.rounds == 1 && self.ticker.is_due() {
             events += self.tick()?;
         }
         Ok(events)
@@ -187,6 +190,10 @@ impl Mtl for Ofi {
         if !std::mem::take(&mut self.is_probing) {
             self.endpoint.watch_doorbell(wait);
         }
+    }
+
+    fn after_sleep(&mut self) {
+        self.rounds = 0;
     }
 
     fn describe(&self) -> String {
@@ -205,14 +212,7 @@ impl Mtl for Ofi {
     }
 
     fn pending(&self, most: usize) -> Vec<Pending> {
-        let pending = self
-            .requests
-            .iter()
-            .filter_map(|(_, request)| match request {
-                Request::Send(send) => Some(send.handle.pending()),
-                Request::Receive(receive) => Some(receive.handle.pending()),
-                _ => None,
-            });
+        let pending = self.operations().map(|(.., pending)| pending);
         pending.take(most).collect()
     }
 
@@ -222,19 +222,44 @@ impl Mtl for Ofi {
 }
 
 impl Ofi {
+    /// The caller's sends and receives that have not completed.
+    pub fn operations(&self) -> impl Iterator<Item = (Token, OperationId, Pending)> {
+        self.requests
+            .iter()
+            .filter_map(|(token, request)| match request {
+                Request::Send(Send { flat, .. }) => Some((token, flat.id(), flat.pending())),
+                Request::Receive(Receive { flat, .. }) => Some((token, flat.id(), flat.pending())),
+                _ => None,
+            })
+    }
+
     /// Drives the provider, and acts on a batch of completions.
-    #[inline]
+    #[inline(always)]
     pub fn take_completions(&mut self) -> Result<()> {
-        self.endpoint.poll(&mut self.completions)?;
-        for index in 0..self.completions.len() {
-            self.on_completion(self.completions[index])?;
+        if self.endpoint.poll(&mut self.completions)? {
+            for index in 0..self.completions.len() {
+                self.on_completion(self.completions[index])?;
+            }
         }
         Ok(())
     }
 
+    /// Where in `queue` the first request is whose envelope `fits`.
+    pub fn position(
+        &self,
+        queue: &VecDeque<Token>,
+        fits: impl Fn(Envelope) -> bool,
+    ) -> Option<usize> {
+        queue.iter().position(|&token| match &self.requests[token] {
+            Request::Send(send) => fits(send.flat.envelope()),
+            Request::Receive(receive) => fits(receive.flat.envelope()),
+            _ => false,
+        })
+    }
+
     #[inline]
     fn on_completion(&mut self, completion: Completion) -> Result<()> {
-        let token: Token = completion.token;
+        let token = completion.token;
         match self.requests.get_mut(token) {
             Some(Request::Receive(_)) => self.on_received(&completion),
             Some(Request::Send(_)) => self.on_sent(&completion),

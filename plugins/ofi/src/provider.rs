@@ -1,6 +1,6 @@
 //! Asks libfabric what it offers, and chooses.
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString};
 use std::net::Ipv6Addr;
 use std::{iter, ptr, slice};
 
@@ -8,6 +8,7 @@ use mica_framework::JobInfo;
 use mica_framework::prelude::*;
 use mica_plugin_support::Library;
 
+use crate::object::{checked, failure, text};
 use crate::params::Config;
 use crate::sys::*;
 
@@ -46,6 +47,9 @@ pub struct Traits {
     /// A limit that the module must keep to by itself, and so without injecting. Before 2.4,
     /// ofi_rxd drops a message for which it has no room, and reports success.
     pub most_sends: Option<usize>,
+    /// Flags for every send. Completion data, which nobody reads, makes tcp's header 32 bytes long.
+    /// After its usual 24, the kernel copies a page-aligned message at half the speed on some CPUs.
+    pub send_flags: u64,
     /// Before 1.19, shm cannot peek, and may not let wildcards match what has arrived already.
     is_unfit: bool,
     is_loopback: bool,
@@ -230,6 +234,7 @@ unsafe fn traits_of(api: &Api, info: &fi_info) -> Traits {
             can_scatter: (*info.rx_attr).iov_limit >= 2,
             can_match: !is_rxd,
             most_sends: (is_rxd && is_before(2, 4)).then_some((*info.tx_attr).size / 2),
+            send_flags: if name == "tcp" { FI_REMOTE_CQ_DATA } else { 0 },
             is_unfit: name == "shm" && is_before(1, 19),
             is_loopback: address.is_some_and(is_loopback),
             name,
@@ -246,39 +251,6 @@ fn is_loopback(address: &[u8]) -> bool {
         [AF_INET6, ..] => address.get(8..24) == Some(&Ipv6Addr::LOCALHOST.octets()),
         _ => false,
     }
-}
-
-/// # Safety
-/// `string` must be null or end with a zero.
-unsafe fn text(string: *const c_char) -> String {
-    match string.is_null() {
-        true => String::new(),
-        // SAFETY: passed on to the caller.
-        false => unsafe { CStr::from_ptr(string) }
-            .to_string_lossy()
-            .into_owned(),
-    }
-}
-
-/// The result of a call that returns a negative error code.
-pub fn checked(api: &Api, call: &str, code: c_int) -> Result<()> {
-    if code < 0 {
-        Err(failure(api, call, -code))
-    } else {
-        Ok(())
-    }
-}
-
-#[cold]
-pub fn failure(api: &Api, call: &str, code: c_int) -> Error {
-    // SAFETY: the call returns a static string for any code.
-    let cause = unsafe { text((api.fi_strerror)(code)) };
-    let advice = if code == FI_ENOMEM {
-        "; a device needs locked memory, so check `ulimit -l`"
-    } else {
-        ""
-    };
-    Error::failed(format_args!("{call}: {cause}{advice}"))
 }
 
 #[cfg(test)]

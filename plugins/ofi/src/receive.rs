@@ -6,9 +6,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use mica_framework::Span;
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::Stashed;
+use mica_plugin_support::{FlatReceive, Stashed};
 
 use crate::endpoint::{Completion, Posted, Token};
 use crate::module::{Ofi, Request};
@@ -20,9 +19,7 @@ use crate::vacant::Vacant;
 const SEARCH_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Receive {
-    pub handle: Incoming,
-    /// Where the message lands, if the caller's buffer is not contiguous.
-    pub staging: Option<Vec<u8>>,
+    pub flat: FlatReceive,
     /// The tag of the message that a probe has claimed for it. Not every provider repeats that.
     claimed: Option<u64>,
     /// It names a lost peer, and the provider has been asked to cancel it.
@@ -51,6 +48,12 @@ impl Receives {
             excess,
             landing: (!provider.can_match).then(Vacant::new).transpose()?,
         })
+    }
+
+    /// Whether something waits for room in the provider.
+    #[inline]
+    pub fn is_behind(&self) -> bool {
+        self.deaf.is_some() || !self.backlog.is_empty()
     }
 }
 
@@ -95,11 +98,11 @@ impl Ofi {
     }
 
     fn match_here(&mut self, message: Stashed<(u64, Vec<u8>)>) {
-        let fits = |&token: &Token| matches!(&self.requests[token], Request::Receive(it) if it.handle.envelope().matches(&message.envelope));
-        let position = self.receives.backlog.iter().position(fits);
+        let fits = |pattern: Envelope| pattern.matches(&message.envelope);
+        let position = self.position(&self.receives.backlog, fits);
         let token = position.and_then(|position| self.receives.backlog.remove(position));
         match token.map(|token| self.requests.remove(token)) {
-            Some(Request::Receive(receive)) => self.deliver(message, receive.handle),
+            Some(Request::Receive(receive)) => self.deliver(message, receive.flat.into_handle()),
             _ => self.stash.push(message),
         }
     }
@@ -124,17 +127,16 @@ impl Ofi {
 
     pub fn start_claimed_receive(&mut self, claim: u64, handle: Incoming) {
         let token = claim as Token;
-        if let Some(message) = self.stash.take_claimed(claim) {
-            self.deliver(message, handle);
-        } else if let Some(&Request::Search(Some(answer))) = self.requests.get(token) {
+        if let Some(&Request::Search(Some(answer))) = self.requests.get(token) {
             self.requests[token] = Request::Receive(Receive::new(handle, Some(answer.tag)));
             if !self.try_post(token) {
                 self.receives.backlog.push_front(token);
             }
         } else {
-            handle.fail(Error::invalid(
-                "no message has been claimed under this name",
-            ));
+            match self.stash.take_claimed(claim) {
+                Ok(message) => self.deliver(message, handle),
+                Err(cause) => handle.fail(cause),
+            }
         }
     }
 
@@ -143,7 +145,7 @@ impl Ofi {
     fn try_post(&mut self, token: Token) -> bool {
         self.post(token).unwrap_or_else(|cause| {
             if let Request::Receive(receive) = self.requests.remove(token) {
-                receive.handle.fail(cause);
+                receive.flat.into_handle().fail(cause);
             }
             true
         })
@@ -157,7 +159,7 @@ impl Ofi {
         let Request::Receive(receive) = &mut self.requests[token] else {
             return Ok(true);
         };
-        let pattern = self.tags.pattern(&receive.handle.envelope());
+        let pattern = self.tags.pattern(&receive.flat.envelope());
         let excess = self.receives.excess.as_ref().map(Vacant::span);
         let flags = if receive.claimed.is_some() {
             FI_CLAIM
@@ -166,22 +168,12 @@ impl Ofi {
         };
         // SAFETY: the request keeps its buffers until its completion, and a claim keeps its token.
         unsafe {
-            let staging = receive
-                .staging
-                .as_mut()
-                .map(|bytes| Span::new(bytes.as_mut_ptr(), bytes.len()));
-            self.endpoint.receive(
-                pattern,
-                staging.or(receive.handle.span()),
-                excess,
-                flags,
-                token,
-            )
+            let into = Some(receive.flat.span());
+            self.endpoint.receive(pattern, into, excess, flags, token)
         }
     }
 
     /// Returns how many receives have left the backlog.
-    #[inline]
     pub fn retry_receives(&mut self) -> Result<usize> {
         if let Some(token) = self.receives.deaf {
             self.listen(token)?;
@@ -198,8 +190,7 @@ impl Ofi {
     #[inline]
     pub fn on_received(&mut self, completion: &Completion) {
         let Request::Receive(Receive {
-            mut handle,
-            staging,
+            flat,
             is_doomed,
             claimed,
         }) = self.requests.remove(completion.token)
@@ -208,58 +199,52 @@ impl Ofi {
         };
         match completion.error {
             0 | FI_ETRUNC => {
-                if let Some(staging) = staging {
-                    handle.write(0, &staging[..completion.len.min(staging.len())]);
-                }
-                if let Some(excess) = self
-                    .receives
-                    .excess
-                    .as_mut()
-                    .filter(|_| completion.len > handle.size())
+                if completion.len > flat.size()
+                    && let Some(excess) = &mut self.receives.excess
                 {
                     excess.clear();
                 }
-                self.finish(handle, claimed.unwrap_or(completion.tag), completion.len);
+                flat.complete(
+                    self.accept(claimed.unwrap_or(completion.tag)),
+                    completion.len,
+                );
             }
-            _ if is_doomed => self.fail_with_peer(handle),
-            FI_ECANCELED => handle.cancelled(),
-            _ => handle.fail(self.endpoint.explain(completion)),
+            _ if is_doomed => {
+                let loss = self.loss_of(flat.envelope().peer);
+                flat.into_handle().fail(loss);
+            }
+            FI_ECANCELED => flat.into_handle().cancelled(),
+            _ => flat.into_handle().fail(self.endpoint.explain(completion)),
         }
     }
 
     fn deliver(&mut self, message: Stashed<(u64, Vec<u8>)>, mut handle: Incoming) {
         let (tag, bytes) = message.contents;
+        let Envelope { peer, tag, .. } = self.accept(tag);
         handle.write(0, &bytes);
-        self.finish(handle, tag, bytes.len());
+        handle.complete(peer, tag, bytes.len());
     }
 
+    /// The envelope of a message that has matched. Its sender is told, if it waits for that.
     #[inline]
-    fn finish(&mut self, handle: Incoming, tag: u64, len: usize) {
+    fn accept(&mut self, tag: u64) -> Envelope {
         let message = self.tags.decode(tag);
         if tag & self.tags.synchronous != 0 {
             self.acknowledge(&message);
         }
-        handle.complete(message.peer, message.tag, len);
+        message
     }
 
     pub fn cancel_receive(&mut self, token: Token) {
-        if matches!(
-            self.requests[token],
-            Request::Receive(Receive {
-                claimed: Some(_),
-                ..
-            })
-        ) {
+        if let Request::Receive(receive) = &self.requests[token]
+            && receive.claimed.is_some()
+        {
             return;
         }
-        match self
-            .receives
-            .backlog
-            .iter()
-            .position(|&queued| queued == token)
-        {
+        let backlog = &mut self.receives.backlog;
+        match backlog.iter().position(|&queued| queued == token) {
             Some(position) => {
-                self.receives.backlog.remove(position);
+                backlog.remove(position);
                 self.on_received(&Completion::cancelled(token));
             }
             None => self.endpoint.cancel(token),
@@ -319,11 +304,9 @@ impl Ofi {
 
 impl Receive {
     #[inline]
-    fn new(mut handle: Incoming, claimed: Option<u64>) -> Self {
-        let staging = handle.bytes_mut().is_none().then(|| vec![0; handle.size()]);
+    fn new(handle: Incoming, claimed: Option<u64>) -> Self {
         Self {
-            handle,
-            staging,
+            flat: FlatReceive::new(handle),
             claimed,
             is_doomed: false,
         }

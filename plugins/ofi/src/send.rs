@@ -1,6 +1,7 @@
 //! Sends, in order for each peer even when the provider says "try again".
 
 use mica_framework::mtl::prelude::*;
+use mica_plugin_support::FlatSend;
 
 use crate::endpoint::{Completion, Posted, Token};
 use crate::liveness::Remote;
@@ -11,9 +12,7 @@ const INJECT: usize = 0;
 const TAGGED: usize = 1;
 
 pub struct Send {
-    pub handle: Outgoing,
-    /// The message, if the caller's is not contiguous.
-    pub packed: Option<Vec<u8>>,
+    pub flat: FlatSend,
     /// The provider has it, and has not completed it.
     pub is_posted: bool,
     is_unacknowledged: bool,
@@ -50,19 +49,14 @@ impl Ofi {
                 "a message of {len} bytes is longer than the {most} that provider {name} carries"
             )));
         }
-        let packed = handle.bytes().is_none().then(|| {
-            let mut packed = vec![0; len];
-            handle.read(0, &mut packed);
-            packed
-        });
-        let is_synchronous = handle.mode() == SendMode::Synchronous;
-        if !is_synchronous && self.inject(&to, message_of(&handle, &packed)) {
-            return handle.complete();
+        let flat = FlatSend::new(handle);
+        let is_synchronous = flat.mode() == SendMode::Synchronous;
+        if !is_synchronous && self.inject(&to, flat.message()) {
+            return flat.into_handle().complete();
         }
         self.traffic.count(to.peer, TAGGED, len);
         let send = Send {
-            handle,
-            packed,
+            flat,
             is_posted: false,
             is_unacknowledged: is_synchronous,
         };
@@ -120,10 +114,13 @@ impl Ofi {
                     } else {
                         0
                     };
-                    let tag = tags.encode(self.host.job().me, &send.handle.envelope()) | mode;
-                    let message = message_of(&send.handle, &send.packed);
+                    let tag = tags.encode(self.host.job().me, &send.flat.envelope()) | mode;
+                    let (message, flags) = (send.flat.message(), self.provider.send_flags);
                     // SAFETY: the request keeps the message until its completion.
-                    let posted = unsafe { self.endpoint.send(remote.address, tag, message, token) };
+                    let posted = unsafe {
+                        self.endpoint
+                            .send(remote.address, tag, message, flags, token)
+                    };
                     send.is_posted = matches!(posted, Ok(true));
                     if send.is_posted && send.is_unacknowledged {
                         remote.unacknowledged.push_back(token);
@@ -155,7 +152,7 @@ impl Ofi {
         };
         send.is_posted = false;
         if completion.error != 0 {
-            let peer = send.handle.envelope().peer;
+            let peer = send.flat.envelope().peer;
             self.lose(peer, self.endpoint.explain(completion));
         } else {
             self.complete_if_done(completion.token);
@@ -164,12 +161,11 @@ impl Ofi {
 
     /// Sends with one envelope are matched in order, so this answers the oldest of them.
     pub fn on_acknowledged(&mut self, envelope: Envelope) {
-        let Some(remote) = self.peers.get_mut(envelope.peer) else {
-            return;
-        };
-        let is_answered = |&token: &Token| matches!(&self.requests[token], Request::Send(send) if send.handle.envelope() == envelope);
-        let position = remote.unacknowledged.iter().position(is_answered);
-        if let Some(token) = position.and_then(|position| remote.unacknowledged.remove(position))
+        let remote = self.peers.get(envelope.peer);
+        if let Some(position) =
+            remote.and_then(|it| self.position(&it.unacknowledged, |to| to == envelope))
+            && let Some(remote) = self.peers.get_mut(envelope.peer)
+            && let Some(token) = remote.unacknowledged.remove(position)
             && let Request::Send(send) = &mut self.requests[token]
         {
             send.is_unacknowledged = false;
@@ -186,24 +182,19 @@ impl Ofi {
         }) = self.requests[token]
             && let Request::Send(send) = self.requests.remove(token)
         {
-            send.handle.complete();
+            send.flat.into_handle().complete();
         }
     }
 
     /// Only a send that the provider has not taken can be cancelled.
     pub fn cancel_send(&mut self, token: Token) {
         if let Request::Send(send) = &self.requests[token]
-            && let Some(remote) = self.peers.get_mut(send.handle.envelope().peer)
+            && let Some(remote) = self.peers.get_mut(send.flat.envelope().peer)
             && let Some(position) = remote.backlog.iter().position(|&queued| queued == token)
             && let Request::Send(send) = self.requests.remove(token)
         {
             remote.backlog.remove(position);
-            send.handle.cancelled();
+            send.flat.into_handle().cancelled();
         }
     }
-}
-
-#[inline]
-fn message_of<'a>(handle: &'a Outgoing, packed: &'a Option<Vec<u8>>) -> &'a [u8] {
-    handle.bytes().or(packed.as_deref()).unwrap_or_default()
 }

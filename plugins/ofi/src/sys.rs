@@ -12,6 +12,7 @@ type Context = *mut c_void;
 
 mica_plugin_support::declarations! {
     const FI_TAGGED: u64 = 1 << 3;
+    const FI_REMOTE_CQ_DATA: u64 = 1 << 17;
     const FI_PEEK: u64 = 1 << 19;
     const FI_RECV: u64 = 1 << 10;
     const FI_TRANSMIT: u64 = 1 << 11;
@@ -164,8 +165,7 @@ mica_plugin_support::declarations! {
     struct fi_ops_tagged = prefix "struct fi_ops_tagged" {
         _size_and_receives: [usize; 3],
         recvmsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg_tagged, u64) -> isize,
-        send: unsafe extern "C" fn(*mut fid_ep, *const u8, usize, *mut c_void, u64, u64, Context) -> isize,
-        _sendv: usize,
+        _sends: [usize; 2],
         sendmsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg_tagged, u64) -> isize,
         inject: unsafe extern "C" fn(*mut fid_ep, *const u8, usize, u64, u64) -> isize,
     }
@@ -176,8 +176,7 @@ mica_plugin_support::declarations! {
         _sharing: [usize; 4],
     }
     struct fi_cq_attr = whole "struct fi_cq_attr" {
-        size: usize,
-        _flags: u64,
+        _size_and_flags: [u64; 2],
         format: u32,
         wait_obj: u32,
         _waiting: [usize; 2],

@@ -164,7 +164,8 @@ impl Mtl for Portals {
     }
 
     fn pending(&self, most: usize) -> Vec<Pending> {
-        self.protocol.pending().take(most).collect()
+        let pending = self.protocol.operations().map(|(.., pending)| pending);
+        pending.take(most).collect()
     }
 
     fn flush(&mut self) -> bool {

@@ -4,9 +4,9 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use mica_framework::btl::Receiver;
 use mica_framework::btl::prelude::*;
 use mica_ip::Network;
+use mica_plugin_support::discarding;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -195,14 +195,6 @@ impl Rxd {
     }
 }
 
-/// What arrives while the module closes has nowhere to go.
-struct Nobody;
-
-impl Receiver for Nobody {
-    fn deliver(&mut self, _: PeerId, _: Header, _: &[u8]) {}
-    fn lost(&mut self, _: PeerId, _: Error) {}
-}
-
 impl Drop for Rxd {
     /// No kernel will repeat the last fragments once the socket is closed.
     fn drop(&mut self) {
@@ -221,7 +213,7 @@ impl Drop for Rxd {
             )
             .ok();
             self.after_sleep();
-            if Inbox::with(&mut Nobody, |inbox| self.progress(inbox)).is_err() {
+            if discarding(|inbox| self.progress(inbox)).is_err() {
                 break;
             }
         }

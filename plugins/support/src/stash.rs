@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use mica_framework::mtl::{Envelope, Found};
+use mica_framework::{Error, Result};
 use slab::Slab;
 
 /// One message in a [`Stash`].
@@ -54,8 +55,9 @@ impl<T> Stash<T> {
     }
 
     /// Takes out the message that a probe has claimed.
-    pub fn take_claimed(&mut self, claim: u64) -> Option<Stashed<T>> {
-        self.claimed.try_remove(claim as usize)
+    pub fn take_claimed(&mut self, claim: u64) -> Result<Stashed<T>> {
+        let message = self.claimed.try_remove(claim as usize);
+        message.ok_or_else(|| Error::invalid("no message has been claimed under this name"))
     }
 
     /// Up to `most` of the messages that wait.

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use mica_framework::Span;
 use mica_framework::btl::prelude::*;
-use mica_framework::btl::{Receiver, Registration, Started, Transfer};
-use mica_plugin_support::{PathCounts, Ticker, has_device};
+use mica_framework::btl::{Registration, Started, Transfer};
+use mica_plugin_support::{PathCounts, Ticker, discarding, has_device};
 use slab::Slab;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -360,14 +360,6 @@ impl Verbs {
 
 impl Drop for Verbs {
     fn drop(&mut self) {
-        Inbox::with(&mut Nobody, |inbox| self.take_leave(inbox));
+        discarding(|inbox| self.take_leave(inbox));
     }
-}
-
-/// Takes what still arrives while the module closes.
-struct Nobody;
-
-impl Receiver for Nobody {
-    fn deliver(&mut self, _: PeerId, _: Header, _: &[u8]) {}
-    fn lost(&mut self, _: PeerId, _: Error) {}
 }

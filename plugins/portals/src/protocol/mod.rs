@@ -23,7 +23,7 @@ mod tests;
 use std::collections::{BTreeSet, VecDeque};
 
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::{Stash, Traffic};
+use mica_plugin_support::{Remains, Stash, Traffic};
 use slab::Slab;
 
 use crate::network::{Arrival, Event, Network, Token};
@@ -42,7 +42,7 @@ enum Request {
     Search,
     /// Failed with its peer. Events may still name it, so its token is never used again.
     Abandoned {
-        _staging: Option<Vec<u8>>,
+        _remains: Remains,
     },
 }
 
@@ -176,21 +176,10 @@ impl<N: Network> Protocol<N> {
     }
 
     pub fn cancel(&mut self, operation: OperationId) -> Result<()> {
-        let found = self
-            .requests
-            .iter()
-            .find_map(|(token, request)| match request {
-                Request::Send(send) if send.handle.as_ref()?.id() == operation => {
-                    Some((token, true))
-                }
-                Request::Receive(receive) if receive.handle.id() == operation => {
-                    Some((token, false))
-                }
-                _ => None,
-            });
+        let found = self.operations().find(|&(_, id, _)| id == operation);
         match found {
-            Some((token, true)) => self.cancel_send(token),
-            Some((token, false)) => self
+            Some((token, _, pending)) if pending.is_send => self.cancel_send(token),
+            Some((token, ..)) => self
                 .withdraw(token)?
                 .into_iter()
                 .for_each(Incoming::cancelled),
@@ -249,12 +238,13 @@ impl<N: Network> Protocol<N> {
         self.puts == 0 && self.queued.is_empty()
     }
 
-    pub fn pending(&self) -> impl Iterator<Item = Pending> {
+    /// The caller's sends and receives that have not completed.
+    pub fn operations(&self) -> impl Iterator<Item = (Token, OperationId, Pending)> {
         self.requests
             .iter()
-            .filter_map(|(_, request)| match request {
-                Request::Send(send) => send.handle.as_ref().map(Outgoing::pending),
-                Request::Receive(receive) => Some(receive.handle.pending()),
+            .filter_map(|(token, request)| match request {
+                Request::Send(Send { flat: Some(it), .. }) => Some((token, it.id(), it.pending())),
+                Request::Receive(Receive { flat: it, .. }) => Some((token, it.id(), it.pending())),
                 _ => None,
             })
     }

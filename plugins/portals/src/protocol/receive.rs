@@ -6,9 +6,8 @@
 use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
-use mica_framework::Span;
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::Stashed;
+use mica_plugin_support::{FlatReceive, Remains, Stashed};
 
 use super::{BATCH, Protocol, Request};
 use crate::network::{Arrival, Entry, Network, Token};
@@ -18,9 +17,7 @@ use crate::wire::Form;
 const SEARCH_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Receive {
-    pub handle: Incoming,
-    /// Where the message lands, if the caller's buffer is not contiguous.
-    staging: Option<Vec<u8>>,
+    pub flat: FlatReceive,
     step: Step,
 }
 
@@ -28,13 +25,16 @@ pub struct Receive {
 enum Step {
     Unposted,
     Posted(Entry),
-    /// It has matched a long message, and its get has started or waits for room.
-    Fetching {
-        message: Envelope,
-        len: usize,
-        key: u16,
-        has_started: bool,
-    },
+    Fetching(Fetch),
+}
+
+/// The get of a long message that has matched. It may have to wait for room.
+#[derive(Clone, Copy)]
+struct Fetch {
+    message: Envelope,
+    len: usize,
+    key: u16,
+    has_started: bool,
 }
 
 /// A stashed message.
@@ -44,11 +44,9 @@ pub enum Contents {
 }
 
 impl Receive {
-    fn new(mut handle: Incoming) -> Self {
-        let staging = handle.bytes_mut().is_none().then(|| vec![0; handle.size()]);
+    fn new(handle: Incoming) -> Self {
         Self {
-            handle,
-            staging,
+            flat: FlatReceive::new(handle),
             step: Step::Unposted,
         }
     }
@@ -56,27 +54,9 @@ impl Receive {
     /// The peer that it waits for, which may be a wildcard.
     pub fn source(&self) -> PeerId {
         match self.step {
-            Step::Fetching { message, .. } => message.peer,
-            Step::Unposted | Step::Posted(_) => self.handle.envelope().peer,
+            Step::Fetching(fetch) => fetch.message.peer,
+            Step::Unposted | Step::Posted(_) => self.flat.envelope().peer,
         }
-    }
-
-    fn span(&mut self) -> Span {
-        let bytes = self
-            .staging
-            .as_deref_mut()
-            .or(self.handle.bytes_mut())
-            .unwrap_or_default();
-        // SAFETY: the request keeps these bytes until the interface has let go of them.
-        unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) }
-    }
-
-    /// The interface has written the message, or as much as fits.
-    fn complete(mut self, message: Envelope, len: usize) {
-        if let Some(staging) = self.staging {
-            self.handle.write(0, &staging[..len.min(staging.len())]);
-        }
-        self.handle.complete(message.peer, message.tag, len);
     }
 }
 
@@ -102,10 +82,7 @@ fn overflow_bytes(arrival: &Arrival) -> Option<&[u8]> {
 impl<N: Network> Protocol<N> {
     pub fn receive(&mut self, handle: Incoming) -> Result<()> {
         match self.stash.take(&handle.envelope()) {
-            Some(message) => {
-                self.stashed_bytes -= cost(&message);
-                self.deliver(message, handle);
-            }
+            Some(message) => self.unstash(message, handle),
             None => {
                 let token = self.requests.insert(Request::Receive(Receive::new(handle)));
                 self.unposted.push_back(token);
@@ -116,15 +93,15 @@ impl<N: Network> Protocol<N> {
 
     pub fn receive_claimed(&mut self, claim: u64, handle: Incoming) -> Result<()> {
         match self.stash.take_claimed(claim) {
-            Some(message) => {
-                self.stashed_bytes -= cost(&message);
-                self.deliver(message, handle);
-            }
-            None => handle.fail(Error::invalid(
-                "no message has been claimed under this name",
-            )),
+            Ok(message) => self.unstash(message, handle),
+            Err(cause) => handle.fail(cause),
         }
         self.post_receives().map(drop)
+    }
+
+    fn unstash(&mut self, message: Stashed<Contents>, handle: Incoming) {
+        self.stashed_bytes -= cost(&message);
+        self.deliver(message, handle);
     }
 
     pub fn probe(&mut self, pattern: &Envelope, claim: bool) -> Result<Option<Found>> {
@@ -153,29 +130,45 @@ impl<N: Network> Protocol<N> {
     /// Gives the interface the receives and gets that it has room for, and returns how many.
     fn post_receives(&mut self) -> Result<usize> {
         let before = self.posted + self.gets;
-        while self.posted < self.config.depth
-            && let Some(&token) = self.unposted.front()
-            && let Request::Receive(receive) = &mut self.requests[token]
-            // SAFETY: the request keeps its buffer until it has matched or is unlinked.
-            && let Some(entry) = unsafe { self.network.post(&receive.handle.envelope(), receive.span(), token)? }
-        {
-            receive.step = Step::Posted(entry);
+        while self.posted < self.config.depth && self.post_one()? {
             self.unposted.pop_front();
             self.posted += 1;
         }
-        while self.gets < self.config.depth
-            && let Some(&token) = self.unfetched.front()
-            && let Request::Receive(receive) = &mut self.requests[token]
-            && let buffer = receive.span()
-            && let Step::Fetching { message, len, key, has_started } = &mut receive.step
-            // SAFETY: the request keeps its buffer until the get has ended.
-            && unsafe { self.network.get(message.peer, *key, buffer.part(0, buffer.len().min(*len)), token)? }
-        {
-            *has_started = true;
+        while self.gets < self.config.depth && self.get_one()? {
             self.unfetched.pop_front();
             self.gets += 1;
         }
         Ok(self.posted + self.gets - before)
+    }
+
+    /// Posts the oldest receive that waits for that. False if there is none, or no room.
+    fn post_one(&mut self) -> Result<bool> {
+        if let Some(&token) = self.unposted.front()
+            && let Request::Receive(Receive { flat, step }) = &mut self.requests[token]
+        {
+            // SAFETY: the request keeps its buffer until it has matched or is unlinked.
+            let entry = unsafe { self.network.post(&flat.envelope(), flat.span(), token)? };
+            *step = entry.map_or(Step::Unposted, Step::Posted);
+            return Ok(entry.is_some());
+        }
+        Ok(false)
+    }
+
+    /// Starts the oldest get that waits for that. False if there is none, or no room.
+    fn get_one(&mut self) -> Result<bool> {
+        if let Some(&token) = self.unfetched.front()
+            && let Request::Receive(Receive { flat, step }) = &mut self.requests[token]
+            && let Step::Fetching(fetch) = step
+        {
+            // SAFETY: the request keeps its buffer until the get has ended.
+            fetch.has_started = unsafe {
+                let into = flat.span().part(0, flat.size().min(fetch.len));
+                self.network
+                    .get(fetch.message.peer, fetch.key, into, token)?
+            };
+            return Ok(fetch.has_started);
+        }
+        Ok(false)
     }
 
     fn stash_some(&mut self) -> Result<usize> {
@@ -209,18 +202,17 @@ impl<N: Network> Protocol<N> {
         match self.requests.get(token) {
             Some(Request::Search) => self.on_found(arrival),
             Some(Request::Receive(_)) => {
-                let Some(mut receive) = self.take_receive(token) else {
+                let Some(receive) = self.take_receive(token) else {
                     return;
                 };
                 let message = arrival.envelope;
                 match (arrival.form, overflow_bytes(arrival)) {
                     (Form::Long { len, key }, _) => self.fetch(receive, message, len, key),
-                    (Form::Short, None) => receive.complete(message, arrival.len),
+                    (Form::Short, None) => receive.flat.complete(message, arrival.len),
                     (Form::Short, Some(bytes)) => {
-                        receive.handle.write(0, bytes);
-                        receive
-                            .handle
-                            .complete(message.peer, message.tag, arrival.len);
+                        let mut handle = receive.flat.into_handle();
+                        handle.write(0, bytes);
+                        handle.complete(message.peer, message.tag, arrival.len);
                     }
                 }
             }
@@ -242,7 +234,10 @@ impl<N: Network> Protocol<N> {
             len,
             contents,
         };
-        let fits = |&token: &Token| matches!(&self.requests[token], Request::Receive(it) if it.handle.envelope().matches(&message.envelope));
+        let fits = |&token: &Token| match &self.requests[token] {
+            Request::Receive(receive) => receive.flat.envelope().matches(&message.envelope),
+            _ => false,
+        };
         match self
             .unposted
             .iter()
@@ -250,7 +245,7 @@ impl<N: Network> Protocol<N> {
             .find(fits)
             .and_then(|token| self.take_receive(token))
         {
-            Some(receive) => self.deliver(message, receive.handle),
+            Some(receive) => self.deliver(message, receive.flat.into_handle()),
             None => {
                 self.stashed_bytes += cost(&message);
                 self.stash.push(message);
@@ -278,14 +273,14 @@ impl<N: Network> Protocol<N> {
 
     fn fetch(&mut self, receive: Receive, message: Envelope, len: usize, key: u16) {
         if let Some(loss) = self.losses.get(message.peer) {
-            return receive.handle.fail(loss.clone());
+            return receive.flat.into_handle().fail(loss.clone());
         }
-        let step = Step::Fetching {
+        let step = Step::Fetching(Fetch {
             message,
             len,
             key,
             has_started: false,
-        };
+        });
         let token = self
             .requests
             .insert(Request::Receive(Receive { step, ..receive }));
@@ -293,26 +288,28 @@ impl<N: Network> Protocol<N> {
     }
 
     pub(super) fn on_got(&mut self, token: Token) {
-        if let Some(&Request::Receive(Receive {
-            step: Step::Fetching { message, len, .. },
-            ..
-        })) = self.requests.get(token)
+        if let Some(fetch) = self.fetch_of(token)
             && let Some(receive) = self.take_receive(token)
         {
-            receive.complete(message, len);
+            receive.flat.complete(fetch.message, fetch.len);
         }
     }
 
     pub(super) fn on_receive_failed(&mut self, token: Token, cause: Error) {
-        match self.requests[token] {
+        if let Some(fetch) = self.fetch_of(token) {
+            self.lose(fetch.message.peer, cause);
+        } else if let Some(receive) = self.take_receive(token) {
+            receive.flat.into_handle().fail(cause);
+        }
+    }
+
+    fn fetch_of(&self, token: Token) -> Option<Fetch> {
+        match self.requests.get(token)? {
             Request::Receive(Receive {
-                step: Step::Fetching { message, .. },
+                step: Step::Fetching(fetch),
                 ..
-            }) => self.lose(message.peer, cause),
-            _ => self
-                .take_receive(token)
-                .into_iter()
-                .for_each(|receive| receive.handle.fail(cause.clone())),
+            }) => Some(*fetch),
+            _ => None,
         }
     }
 
@@ -321,12 +318,10 @@ impl<N: Network> Protocol<N> {
         let Some(Request::Receive(receive)) = self.requests.get(token) else {
             return Ok(None);
         };
-        let operation = receive.handle.id();
+        let operation = receive.flat.id();
         // Events end requests, and a token may then be given to another.
         let step_of = |requests: &slab::Slab<Request>| match requests.get(token) {
-            Some(Request::Receive(receive)) if receive.handle.id() == operation => {
-                Some(receive.step)
-            }
+            Some(Request::Receive(receive)) if receive.flat.id() == operation => Some(receive.step),
             _ => None,
         };
         // An entry that has matched is gone, and its handle may be another's by now.
@@ -338,29 +333,25 @@ impl<N: Network> Protocol<N> {
             while self.take_event()? {}
         }
         Ok(match step_of(&self.requests) {
-            Some(Step::Unposted | Step::Posted(_)) => {
-                self.take_receive(token).map(|receive| receive.handle)
-            }
-            Some(Step::Fetching { .. }) | None => None,
+            Some(Step::Unposted | Step::Posted(_)) => self
+                .take_receive(token)
+                .map(|receive| receive.flat.into_handle()),
+            Some(Step::Fetching(_)) | None => None,
         })
     }
 
     pub(super) fn fail_gets(&mut self, peer: PeerId, loss: &Error) {
-        let is_affected = |request: &Request| matches!(request, Request::Receive(Receive { step: Step::Fetching { message, .. }, .. }) if message.peer == peer);
-        let tokens = self
-            .requests
-            .iter()
-            .filter(|(_, request)| is_affected(request));
-        for token in tokens.map(|(token, _)| token).collect::<Vec<_>>() {
-            let abandoned = Request::Abandoned { _staging: None };
-            if let Request::Receive(receive) =
-                std::mem::replace(&mut self.requests[token], abandoned)
-            {
+        let is_affected = |&token: &Token| {
+            self.fetch_of(token)
+                .is_some_and(|fetch| fetch.message.peer == peer)
+        };
+        let tokens = self.requests.iter().map(|(token, _)| token);
+        let abandoned = |_remains| Request::Abandoned { _remains };
+        for token in tokens.filter(is_affected).collect::<Vec<_>>() {
+            let request = std::mem::replace(&mut self.requests[token], abandoned(Remains::NONE));
+            if let Request::Receive(receive) = request {
                 self.forget(token, receive.step);
-                self.requests[token] = Request::Abandoned {
-                    _staging: receive.staging,
-                };
-                receive.handle.fail(loss.clone());
+                self.requests[token] = abandoned(receive.flat.abandon(loss.clone()));
             }
         }
     }
@@ -377,11 +368,9 @@ impl<N: Network> Protocol<N> {
     fn forget(&mut self, token: Token, step: Step) {
         let queue = match step {
             Step::Posted(_) => return self.posted -= 1,
-            Step::Fetching {
-                has_started: true, ..
-            } => return self.gets -= 1,
+            Step::Fetching(fetch) if fetch.has_started => return self.gets -= 1,
             Step::Unposted => &mut self.unposted,
-            Step::Fetching { .. } => &mut self.unfetched,
+            Step::Fetching(_) => &mut self.unfetched,
         };
         if let Some(position) = queue.iter().position(|&queued| queued == token) {
             queue.remove(position);

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use mica_framework::Span;
 use mica_framework::mtl::prelude::*;
+use mica_plugin_support::{FlatSend, Remains};
 
 use super::{Protocol, Request};
 use crate::network::{Entry, Network, Source, Token};
@@ -21,9 +22,7 @@ pub struct Send {
     pub to: Envelope,
     len: usize,
     /// `None` once it has completed, which a copied send does at once.
-    pub handle: Option<Outgoing>,
-    /// The message, if the caller's is not contiguous.
-    packed: Option<Vec<u8>>,
+    pub flat: Option<FlatSend>,
     way: Way,
     is_accepted: bool,
 }
@@ -75,15 +74,9 @@ impl Lane {
 
 impl Send {
     fn span(&self) -> Span {
-        let bytes = self
-            .handle
-            .as_ref()
-            .and_then(Outgoing::bytes)
-            .or(self.packed.as_deref());
+        let bytes = self.flat.as_ref().map_or(&[][..], FlatSend::message);
         // SAFETY: the request keeps these bytes until the interface has let go of them.
-        bytes.map_or(unsafe { Span::new(std::ptr::null(), 0) }, |bytes| unsafe {
-            Span::new(bytes.as_ptr(), bytes.len())
-        })
+        unsafe { Span::new(bytes.as_ptr(), bytes.len()) }
     }
 }
 
@@ -111,8 +104,7 @@ impl<N: Network> Protocol<N> {
         self.enqueue(Send {
             to: *to,
             len,
-            handle: None,
-            packed: None,
+            flat: None,
             way,
             is_accepted: false,
         })?;
@@ -135,11 +127,6 @@ impl<N: Network> Protocol<N> {
         } else if is_short && self.copy_and_send(&to, len, |block| handle.read(0, block))? {
             handle.complete();
         } else {
-            let packed = handle.bytes().is_none().then(|| {
-                let mut packed = vec![0; len];
-                handle.read(0, &mut packed);
-                packed
-            });
             let (way, protocol) = if is_short {
                 (Way::UserBuffer, USER_BUFFER)
             } else {
@@ -149,8 +136,7 @@ impl<N: Network> Protocol<N> {
             self.enqueue(Send {
                 to,
                 len,
-                handle: Some(handle),
-                packed,
+                flat: Some(FlatSend::new(handle)),
                 way,
                 is_accepted: false,
             })?;
@@ -328,7 +314,9 @@ impl<N: Network> Protocol<N> {
             if let Way::Block(block) = send.way {
                 self.free_blocks.push(block);
             }
-            send.handle.into_iter().for_each(Outgoing::complete);
+            if let Some(flat) = send.flat {
+                flat.into_handle().complete();
+            }
         }
     }
 
@@ -345,7 +333,9 @@ impl<N: Network> Protocol<N> {
         {
             lane.queue.remove(position);
             lane.is_paused = false;
-            send.handle.into_iter().for_each(Outgoing::cancelled);
+            if let Some(flat) = send.flat {
+                flat.into_handle().cancelled();
+            }
         }
     }
 
@@ -366,12 +356,9 @@ impl<N: Network> Protocol<N> {
                 }
                 Way::UserBuffer | Way::Unexposed | Way::Fetched => {}
             }
-            send.handle
-                .take()
-                .into_iter()
-                .for_each(|handle| handle.fail(loss.clone()));
+            let remains = send.flat.take().map(|flat| flat.abandon(loss.clone()));
             *request = Request::Abandoned {
-                _staging: send.packed.take(),
+                _remains: remains.unwrap_or(Remains::NONE),
             };
         }
     }
