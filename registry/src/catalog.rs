@@ -81,7 +81,7 @@ impl Catalog {
         let component_path = component_path.map_or("", |given| &given.text);
         let first = [&settings.flags.plugin_folders[..], &launcher.plugin_folders].concat();
         let search_path = discovery::search_path(first, component_path, &environment, prefix);
-        let found = discovery::search(&search_path)?;
+        let found = discovery::search(&search_path, prefix)?;
         rename_aliases(&mut assignments, &found);
 
         let resolver = Resolver {

@@ -6,7 +6,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, iter};
 
@@ -128,7 +128,8 @@ const STAMP: &str = "share/mica/build";
 
 /// Syncs, as a crash must not leave a prefix that looks whole and holds empty files.
 fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    // Whatever the umask: plugins that others can write are refused.
+    (fs::DirBuilder::new().recursive(true).mode(0o755)).create(path.parent().unwrap_or(path))?;
     let mode = if bytes.starts_with(b"\x7fELF") {
         0o755
     } else {

@@ -1,12 +1,14 @@
 //! Finding the components: those linked into the host, then plugin files along the search path.
 
 pub(crate) mod elf;
+mod trust;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use mica_framework::Component;
 
+use self::trust::Owners;
 use crate::environment::Environment;
 use crate::{Error, Framework, Manifest, Result};
 
@@ -90,7 +92,7 @@ pub(crate) fn search_path(
     folders
 }
 
-pub(crate) fn search(folders: &[PathBuf]) -> Result<Found> {
+pub(crate) fn search(folders: &[PathBuf], prefix: Option<&Path>) -> Result<Found> {
     let mut found = Found::default();
     for builtin in mica_framework::builtins() {
         let manifest = Manifest::parse(builtin.manifest).map_err(|cause| {
@@ -101,19 +103,20 @@ pub(crate) fn search(folders: &[PathBuf]) -> Result<Found> {
             .components
             .push((manifest, Location::BuiltIn(builtin.component)));
     }
+    let owners = Owners::trusted(prefix);
     for folder in folders {
         let entries = folder.read_dir().into_iter().flatten().flatten();
         let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
         paths.sort();
         for path in paths {
-            found.consider(path);
+            found.consider(path, &owners);
         }
     }
     Ok(found)
 }
 
 impl Found {
-    fn consider(&mut self, path: PathBuf) {
+    fn consider(&mut self, path: PathBuf, owners: &Owners) {
         let Some((framework, name)) = split_file_name(&path) else {
             return;
         };
@@ -122,7 +125,11 @@ impl Found {
         let earlier = self.components.iter().find(|(one, _)| is_this(one));
         let reason = match earlier {
             Some((_, location)) => Skip::Shadowed(location.clone()),
-            None => match elf::manifest_text(&path).and_then(|text| Manifest::parse(&text)) {
+            None => match owners
+                .check(&path)
+                .and_then(|()| elf::manifest_text(&path))
+                .and_then(|text| Manifest::parse(&text))
+            {
                 Ok(manifest) if is_this(&manifest) => {
                     return self.components.push((manifest, Location::File(path)));
                 }

@@ -15,7 +15,7 @@ const WITHOUT_EFFECT: &str = "\
     mtl_mxm_ mtl_portals4_ mtl_psm_ mtl_psm2_ \
     btl_base_warn_component_unused btl_base_warn_peer_error \
     btl_sm_backing_directory btl_sm_free_list_ \
-    coll cpu_type initial_wdir num_procs mca_base_env_list mca_base_env_list_delimiter \
+    coll cpu_type initial_wdir num_procs prefixes mca_base_env_list mca_base_env_list_delimiter \
     mpi_abort_print_stack mpi_cuda_support mpi_leave_pinned mpi_leave_pinned_pipeline \
     mpi_oversubscribe mpi_paffinity_alone mpi_param_check mpi_preconnect_all \
     mpi_preconnect_mpi mpi_show_handle_leaks mpi_warn_on_fork mpi_yield_when_idle";

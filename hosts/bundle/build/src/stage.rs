@@ -1,7 +1,7 @@
 //! The prefix that a build script assembles in its `OUT_DIR`, and the source that embeds it.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -92,8 +92,17 @@ impl Stage {
         let bytes = fs::read(source).with_context(|| format!("reading {}", source.display()))?;
         self.contents.update(path.as_os_str().as_encoded_bytes());
         self.contents.update(&bytes);
-        fs::create_dir_all(staged.parent().unwrap_or(&self.prefix))?;
+        // Whatever the umask: plugins that others can write are refused.
+        let folder = staged.parent().unwrap_or(&self.prefix);
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o755)
+            .create(folder)?;
         fs::copy(source, &staged)?;
+        fs::set_permissions(
+            &staged,
+            fs::Permissions::from_mode(source.metadata()?.mode() & 0o755),
+        )?;
         Ok(vec![(path.to_owned(), staged)])
     }
 }

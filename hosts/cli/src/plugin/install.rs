@@ -1,6 +1,7 @@
 //! `mica plugin install`.
 
 use std::fs;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -45,9 +46,14 @@ pub fn main(Args { file }: Args) -> Result<ExitCode> {
 
 /// Running jobs have the old file mapped, so it must be replaced and not overwritten.
 fn replace(file: &Path, folder: &Path, target: &Path) -> std::io::Result<()> {
-    fs::create_dir_all(folder)?;
+    // Whatever the umask: plugins that others can write are refused.
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o755)
+        .create(folder)?;
     let draft = tempfile::NamedTempFile::new_in(folder)?;
     fs::copy(file, &draft)?;
+    fs::set_permissions(&draft, fs::Permissions::from_mode(0o755))?;
     draft.as_file().sync_all()?;
     draft.persist(target)?;
     Ok(())
