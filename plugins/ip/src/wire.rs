@@ -52,9 +52,6 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<SocketAddr>> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
     use super::*;
 
     #[test]
@@ -69,16 +66,5 @@ mod tests {
     fn the_interface_of_a_link_local_address_is_stored() {
         let address = "[fe80::1%7]:9".parse().unwrap();
         assert_eq!(load(&store(address)), Some(address));
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-        #[test]
-        fn any_bytes_are_refused_or_read_back(bytes in prop::collection::vec(any::<u8>(), 0..40)) {
-            match parse(&bytes) {
-                Ok(addresses) => prop_assert_eq!(publish(addresses), bytes),
-                Err(_) => prop_assert!(bytes.is_empty() || bytes.len() % PUBLISHED != 0),
-            }
-        }
     }
 }

@@ -150,18 +150,4 @@ mod tests {
         let bytes = b"micatcp1\x03\0\0\0\0\0\0\0\x05\0\0\0\0\0\0\0\x02\x01\x01\x000123456789abcdef";
         assert_eq!(hello.as_bytes(), bytes);
     }
-
-    #[test]
-    fn a_damaged_prefix_is_refused_or_within_the_limit() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..10_000 {
-            let mut bytes = *PREFIX;
-            bytes[random.usize(..8)] = random.u8(..);
-            bytes[random.usize(..8)] = random.u8(..8);
-            if let Some(prefix) = Prefix::parse(&bytes) {
-                assert!(prefix.len <= MOST_PAYLOAD);
-                assert_eq!(prefix.emit(), bytes);
-            }
-        }
-    }
 }

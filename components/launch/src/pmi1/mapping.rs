@@ -109,20 +109,4 @@ mod tests {
             assert!(parse(text, 4).is_none(), "{text}");
         }
     }
-
-    #[test]
-    fn a_damaged_mapping_is_refused_or_places_every_rank() {
-        let mut random = fastrand::Rng::with_seed(3);
-        for _ in 0..5000 {
-            let mut text = b"(vector,(0,2,2),[(2,1,3),1]x2,0)".to_vec();
-            for _ in 0..random.u32(1..4) {
-                let at = random.usize(8..text.len());
-                text[at] = *random.choice(b"0149()[]x,").unwrap();
-            }
-            if let Some(map) = parse(str::from_utf8(&text).unwrap(), 19) {
-                let nodes: Vec<_> = (0..19).map(|rank| map.node_of(rank)).collect();
-                assert_describes(&map, &nodes);
-            }
-        }
-    }
 }

@@ -63,22 +63,4 @@ mod tests {
             assert_eq!(Line::parse(bytes), None);
         }
     }
-
-    #[test]
-    fn damaged_lines_are_refused_or_name_a_command() {
-        let mut random = fastrand::Rng::with_seed(2);
-        for _ in 0..5000 {
-            let mut bytes = b"cmd=get_result rc=0 value=(vector,(0,2,2),(2,1,3))\n".to_vec();
-            for _ in 0..random.u32(1..4) {
-                let at = random.usize(..bytes.len());
-                bytes[at] = *random.choice(b"0149(),= \n\xff").unwrap();
-            }
-            let Some(line) = Line::parse(&bytes) else {
-                continue;
-            };
-            assert!(!line.command().is_empty());
-            let value = line.field("value").unwrap_or_default();
-            assert!(!value.contains(' '), "{line:?}");
-        }
-    }
 }

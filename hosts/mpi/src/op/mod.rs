@@ -43,7 +43,7 @@ macro_rules! builtins {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
         // A whole word, so that copies of an `Op` are not made of odd, overlapping pieces.
         #[repr(usize)]
-        pub(crate) enum Builtin {
+        pub enum Builtin {
             $($variant,)*
         }
 

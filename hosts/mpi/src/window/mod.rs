@@ -18,7 +18,9 @@ mod passive;
 mod shared;
 mod target;
 mod typed;
-mod wire;
+// Public for the fuzz target only.
+#[doc(hidden)]
+pub mod wire;
 
 use std::fmt;
 use std::ops::Range;

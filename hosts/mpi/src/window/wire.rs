@@ -136,29 +136,6 @@ mod tests {
     }
 
     #[test]
-    fn damaged_requests_are_refused_or_stay_computable() {
-        let column = Datatype::vector(3, 2, 5, Predefined::Double.datatype()).unwrap();
-        let mut intact = Vec::new();
-        put(column, 96).emit(&mut intact);
-        let mut random = fastrand::Rng::with_seed(4);
-        let mut refused = 0;
-        for _ in 0..5000 {
-            let mut message = intact.clone();
-            for _ in 0..random.usize(1..4) {
-                message.insert(random.usize(..message.len()), random.u8(..));
-            }
-            match Request::parse(&message) {
-                Ok((Request::Access(_, place), _)) => {
-                    assert!(place.span().start <= place.span().end)
-                }
-                Ok(_) => {}
-                Err(_) => refused += 1,
-            }
-        }
-        assert!((1..5000).contains(&refused));
-    }
-
-    #[test]
     fn pieces_never_cut_an_element() {
         let datatype = Predefined::DoubleInt.datatype().clone();
         let place = Place {

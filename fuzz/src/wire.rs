@@ -1,0 +1,181 @@
+//! What arrives from peers: headers and addresses.
+//!
+//! A plugin is a shared library, which cannot be linked to. So each protocol's `wire` module, which
+//! stands alone, is compiled here once more.
+#![allow(dead_code, reason = "the protocols use the rest of their modules")]
+
+use mica::window::wire::{Action, Place, Request};
+use mica::{Datatype, Predefined};
+use mica_framework::Mac;
+use mica_framework::btl::Header;
+use mica_framework::handover::ADDRESS_LEN;
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::Parser;
+
+#[path = "../../plugins/ofi/src/wire.rs"]
+mod ofi;
+#[path = "../../plugins/portals/src/wire.rs"]
+mod portals;
+#[path = "../../plugins/rxd/src/wire.rs"]
+mod rxd;
+#[path = "../../components/soft/src/wire.rs"]
+mod soft;
+#[path = "../../plugins/tcp/src/wire.rs"]
+mod tcp;
+#[path = "../../plugins/verbs/src/wire.rs"]
+mod verbs;
+
+pub fn parsers() -> Vec<Parser> {
+    let prefix = tcp::Prefix {
+        kind: tcp::Kind::Data,
+        header: Header(7, 9),
+        len: 258,
+    };
+    let mut packet = vec![0; 3 + verbs::Footer::SIZE];
+    (packet[3 + Header::SIZE], packet[2 + verbs::Footer::SIZE]) = (3, verbs::Kind::Fragment as u8);
+    let ip_address = mica_ip::wire::publish([([10, 1, 2, 3], 258).into()]);
+    vec![
+        Parser::new(
+            "soft frame",
+            soft_frame,
+            [soft::Kind::Offer as u8; Header::SIZE + 32],
+        ),
+        Parser::new("tcp prefix", tcp_prefix, prefix.emit()),
+        Parser::new("rxd datagram", rxd_datagrams, datagram()),
+        Parser::new("verbs packet", verbs_packet, packet),
+        Parser::new(
+            "ofi tag and address",
+            ofi_tag_and_address,
+            [&[1; 8 + ADDRESS_LEN][..], b"tcp\0here"].concat(),
+        ),
+        Parser::new(
+            "portals header and address",
+            portals_header_and_address,
+            [0x81; 8 + ADDRESS_LEN + 12],
+        ),
+        Parser::new("IP addresses", ip_addresses, ip_address),
+        Parser::new("window request", window_request, put()),
+    ]
+}
+
+fn soft_frame(bytes: &[u8]) -> bool {
+    use soft::{Accept, Data, Kind, Offer, Stamp};
+    let Some((&header, payload)) = bytes.split_first_chunk() else {
+        return false;
+    };
+    let header = Header::from_bytes(header);
+    let Some(kind) = soft::kind(header) else {
+        return false;
+    };
+    assert_eq!(Stamp::parse(header).emit(kind, header.1), header);
+    let data = Data::parse(header);
+    assert_eq!(Data::parse(data.emit()), data);
+    match kind {
+        Kind::Offer => Offer::parse(payload)
+            .inspect(|it| assert_eq!(it.emit().bytes(), payload))
+            .is_some(),
+        Kind::Accept => Accept::parse(payload)
+            .inspect(|it| assert_eq!(Accept::parse(it.emit().bytes()).as_ref(), Some(it)))
+            .is_some(),
+        _ => true,
+    }
+}
+
+fn tcp_prefix(bytes: &[u8]) -> bool {
+    let Some(prefix) = bytes.first_chunk().and_then(tcp::Prefix::parse) else {
+        return false;
+    };
+    assert!(prefix.len <= tcp::MOST_PAYLOAD && bytes.starts_with(&prefix.emit()));
+    true
+}
+
+/// The same for any message, so that damaged input gets past it.
+fn forged_mac(_: &[u8]) -> Mac {
+    Mac::default()
+}
+
+fn datagram() -> Vec<u8> {
+    let body = [rxd::Start::new(Header(7, 9), 258).as_bytes(), b"payload"].concat();
+    let mut control = rxd::Control::new_zeroed();
+    control.flags = rxd::DATA.into();
+    let head = rxd::Head::new(1, 2, control, &body);
+    [&head.seal(&body, forged_mac)[..], &body].concat()
+}
+
+fn rxd_datagrams(mut bytes: &[u8]) -> bool {
+    rxd::Head::open_quoted(bytes, forged_mac);
+    while let Some((head, body)) = rxd::Head::open(&mut bytes, forged_mac) {
+        assert!(head.control.has(rxd::DATA) || body.len() <= rxd::BITMAP);
+        assert!(rxd::Start::parse(body).is_none_or(|(_, len, part)| part.len() <= len));
+        if bytes.is_empty() {
+            return true;
+        }
+    }
+    false
+}
+
+fn verbs_packet(bytes: &[u8]) -> bool {
+    let Some((footer, payload)) = verbs::Footer::parse(bytes) else {
+        return false;
+    };
+    assert_eq!(payload.len(), footer.len as usize);
+    assert!(bytes.ends_with(&[payload, footer.as_bytes()].concat()));
+    true
+}
+
+fn ofi_tag_and_address(bytes: &[u8]) -> bool {
+    let Some((&tag, bytes)) = bytes.split_first_chunk() else {
+        return false;
+    };
+    let tags = ofi::Tags::new(64, 1000).unwrap();
+    let envelope = tags.decode(u64::from_le_bytes(tag));
+    assert_eq!(tags.decode(tags.encode(envelope.peer, &envelope)), envelope);
+    ofi::Address::parse(bytes)
+        .inspect(|it| assert_eq!(it.to_bytes(), bytes))
+        .is_some()
+}
+
+fn portals_header_and_address(bytes: &[u8]) -> bool {
+    let Some((&header, bytes)) = bytes.split_first_chunk() else {
+        return false;
+    };
+    let form = portals::Form::from_header(u64::from_le_bytes(header));
+    assert_eq!(portals::Form::from_header(form.to_header()), form);
+    portals::Address::parse(bytes)
+        .inspect(|it| assert!(bytes.starts_with(&it.to_bytes())))
+        .is_some()
+}
+
+fn ip_addresses(bytes: &[u8]) -> bool {
+    let Ok(addresses) = mica_ip::wire::parse(bytes) else {
+        return false;
+    };
+    assert_eq!(mica_ip::wire::publish(addresses), bytes);
+    true
+}
+
+fn put() -> Vec<u8> {
+    let column = Datatype::vector(3, 2, 5, Predefined::Double.datatype()).unwrap();
+    let place = Place {
+        offset: 8,
+        count: 2,
+        datatype: Datatype::vector(2, 1, 3, &column).unwrap(),
+        payload: 192,
+    };
+    let mut message = Vec::new();
+    Request::Access(Action::Put, place).emit(&mut message);
+    message
+}
+
+fn window_request(bytes: &[u8]) -> bool {
+    let Ok((request, _)) = Request::parse(bytes) else {
+        return false;
+    };
+    if let Request::Access(_, place) = request {
+        assert!(place.span().start <= place.span().end);
+        let again = Datatype::decode(&place.datatype.encode()).unwrap();
+        assert_eq!(again.size(), place.datatype.size());
+    }
+    true
+}
