@@ -4,10 +4,10 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::support::{MICA, Namespace, Run, hydra, job, mica, need_program, skip_unpackaged};
+use crate::support::{MICA, Namespace, Run, hydra, job, mica, skip_unpackaged};
 
 /// Swaps values of every awkward length with all ranks, and prints what the launcher has said.
-fn exchange() {
+pub fn exchange() {
     let value = |rank: u32, length: u32| (0..length).map(|i| (i + rank) as u8).collect::<Vec<_>>();
     let lengths = [0, 1, 666, 667, 5000];
     let mut launcher = mica_launch::connect().unwrap_or_else(|error| panic!("{error}"));
@@ -60,14 +60,6 @@ fn open_mpi() -> Option<Run> {
         return None;
     }
     Some(Run::new(launcher).args(["--allow-run-as-root", "--oversubscribe"]))
-}
-
-/// `mica run` with Hydra as the only launcher on the PATH, starting "remote" ranks here.
-fn mica_run_over_hydra() -> Option<Run> {
-    let folder = hydra()?.parent()?.to_owned();
-    let path = format!("{}:/usr/bin:/bin", folder.display());
-    let run = mica().arg("run").limit(30).env("HYDRA_LAUNCHER", "fork");
-    Some(run.env("PATH", path).env("HYDRA_IFACE", "lo"))
 }
 
 #[test]
@@ -178,42 +170,6 @@ fn a_request_that_is_not_served_ends_the_job() {
         let rank = format!("{request} >&$PMI_FD; sleep 1000");
         let outcome = job(1).args(["bash", "-c", &rank]).fails();
         outcome.complains("sent a PMI request that is not served");
-    }
-}
-
-#[test]
-fn a_job_for_other_hosts_is_handed_on_with_its_settings() {
-    let (Some(run), Some(network)) = (mica_run_over_hydra(), Namespace::new()) else {
-        return;
-    };
-    let report = r#"echo "$OMPI_COMM_WORLD_RANK is $OMPI_COMM_WORLD_LOCAL_RANK of \
-$OMPI_COMM_WORLD_LOCAL_SIZE with $A in $PWD"; exec "$@""#;
-    let run = run.file("hosts", "a slots=2\nb slots=2\n");
-    let run = run.args(["--hostfile", "hosts", "-x", "A=it's $A", "-n", "1"]);
-    let run = run.rust(exchange).args([":", "-n", "2", "--wdir", "/usr"]);
-    let run = run.args(["sh", "-c", report, "sh"]).rust(exchange);
-    let outcome = run.within(&network).succeeds();
-    outcome.prints("1 is 1 of 2 with it's $A in /usr");
-    outcome.prints("2 is 0 of 1 with it's $A in /usr");
-    outcome.prints("pmi1: rank 2 of 3, program 1, node 1 of 2");
-}
-
-#[test]
-fn with_no_launcher_for_other_hosts_nothing_runs() {
-    let Some(echo) = need_program("echo", "coreutils") else {
-        return;
-    };
-    let cases = [
-        (mica().args(["run", "-H", "localhost,b"]), "mpiexec.hydra"),
-        (job(2).env("SLURM_JOB_ID", "1"), "`srun` is not on the PATH"),
-        (
-            job(2).env("PBS_NODEFILE", "f").file("f", "a\nb\n"),
-            "prterun",
-        ),
-    ];
-    for (run, advice) in cases {
-        let outcome = run.env("PATH", "/missing").arg(&echo).fails();
-        assert_eq!(outcome.complains(advice).stdout, "");
     }
 }
 

@@ -2,18 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream, UdpSocket};
+use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-use crate::support::{
-    Cluster, Namespace, Outcome, Run, Running, c_source, hydra, job, need_program,
-};
+use crate::support::{Namespace, Outcome, Run, Running, hydra, job, need_program};
 
-const BTLS: [&str; 2] = ["tcp", "rxd"];
+pub const BTLS: [&str; 2] = ["tcp", "rxd"];
 
 /// Two hosts with nothing but loopback, until a test lays cables. Their ranks reach the launcher
 /// through an inherited socket, so it needs no network to them. No host's name resolves.
@@ -130,7 +126,7 @@ fn exchanges(job: Run) -> Outcome {
 
 /// Goes before a program, and sends its errors to the file `errors` in the job's home. When it
 /// ends a failed job, the launcher may drop the ranks' last output.
-const KEEP_ERRORS: [&str; 4] = ["sh", "-c", "exec \"$@\" 2>>\"$HOME/errors\"", "sh"];
+pub const KEEP_ERRORS: [&str; 4] = ["sh", "-c", "exec \"$@\" 2>>\"$HOME/errors\"", "sh"];
 
 #[track_caller]
 fn fails_saying(job: Run, texts: &[&str]) {
@@ -140,14 +136,14 @@ fn fails_saying(job: Run, texts: &[&str]) {
 }
 
 /// A job that goes on checking its traffic until it is told to finish.
-struct Traffic {
-    running: Running,
+pub struct Traffic {
+    pub running: Running,
     folder: TempDir,
 }
 
 impl Traffic {
     #[track_caller]
-    fn start(job: Run) -> Self {
+    pub fn start(job: Run) -> Self {
         let folder = TempDir::new().unwrap();
         let mut running = job.c("traffic").arg(folder.path().join("stop")).spawn();
         running.wait_for("flowing");
@@ -155,7 +151,7 @@ impl Traffic {
     }
 
     #[track_caller]
-    fn finish(self) {
+    pub fn finish(self) {
         fs::write(self.folder.path().join("stop"), "").unwrap();
         let outcome = self.running.wait();
         assert!(outcome.status.success(), "{outcome}");
@@ -334,75 +330,6 @@ fn rxd_delivers_everything_with_a_tenth_of_the_packets_dropped() {
     assert!(packets_counted(&pair.hosts[0]) > 1000);
 }
 
-/// Rank 0 waits for rank 1, which computes for `argv[1]` seconds. They have talked if `argv[2]`.
-const WAITS_FOR_RANK_1: &str = r#"
-#include "check.h"
-int main(int argc, char **argv) {
-    static char bytes[1 << 16];
-    start(&argc, &argv);
-    if (argc > 2) MPI_Barrier(MPI_COMM_WORLD);
-    if (rank == 0) puts("waiting");
-    if (rank == 1) nap(atof(argv[1]));
-    if (rank == 1) MPI_Send(bytes, sizeof bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
-    else MPI_Recv(bytes, sizeof bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    return MPI_Finalize();
-}"#;
-
-fn a_silent_host_ends_the_job(btl: &str, arguments: &[&str]) {
-    let Some(cluster) = Cluster::new(2) else {
-        return;
-    };
-    let run = cluster.job(1).env("MICA_MCA_btl", btl);
-    let run = run.env(&format!("MICA_MCA_btl_{btl}_timeout"), "4");
-    let file = run.home().join("errors");
-    let errors = || fs::read_to_string(&file).unwrap();
-    let run = run.args(KEEP_ERRORS).arg(c_source(WAITS_FOR_RANK_1));
-    let mut running = run.args(arguments).spawn();
-    running.wait_for("waiting");
-    cluster.switch.sh("ip link set node1 nomaster");
-    let cut = Instant::now();
-    while !errors().contains("rank 1 on node1: it does not answer") {
-        assert!(cut.elapsed() < Duration::from_secs(30), "{}", errors());
-        std::thread::sleep(Duration::from_millis(20));
-    }
-    // The launcher waits for its agent on that host.
-    cluster.switch.sh("ip link set node1 master lab0");
-    assert!(!running.wait().status.success());
-}
-
-#[test]
-fn tcp_names_a_silent_host() {
-    a_silent_host_ends_the_job("tcp", &["600", "talked"]);
-}
-
-#[test]
-fn tcp_names_a_silent_host_that_it_never_talked_to() {
-    a_silent_host_ends_the_job("tcp", &["600"]);
-}
-
-#[test]
-fn rxd_names_a_silent_host() {
-    a_silent_host_ends_the_job("rxd", &["600", "talked"]);
-}
-
-#[test]
-fn a_rank_that_computes_past_the_timeout_is_not_taken_for_dead() {
-    let Some(pair) = Pair::with_two_links() else {
-        return;
-    };
-    let start = |btl: &str| {
-        let run = pair
-            .job(btl, 1)
-            .env(&format!("MICA_MCA_btl_{btl}_timeout"), "6");
-        run.arg(c_source(WAITS_FOR_RANK_1))
-            .args(["8", "talked"])
-            .spawn()
-    };
-    for outcome in BTLS.map(start).map(Running::wait) {
-        assert!(outcome.status.success(), "{outcome}");
-    }
-}
-
 #[test]
 fn tcp_raises_a_low_soft_limit_and_says_what_a_hard_one_must_be() {
     let limited = |limit: &str| {
@@ -415,66 +342,4 @@ fn tcp_raises_a_low_soft_limit_and_says_what_a_hard_one_must_be() {
     outcome.complains("16 open files");
     let (_, advice) = outcome.stderr.split_once("needs ").unwrap();
     limited(&format!("-n {}", advice.split(' ').next().unwrap())).succeeds();
-}
-
-/// Runs in the job's namespace, where the only ports are those that the test gave its two ranks.
-fn behave_like_strangers() {
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut garbage = |len| Vec::from_iter(std::iter::repeat_with(|| random.u8(..)).take(len));
-    let (mut silent, datagrams) = (Vec::new(), UdpSocket::bind("127.0.0.1:0").unwrap());
-    for port in [20000, 20001] {
-        if std::env::var("BTL").unwrap() == "rxd" {
-            for len in 0..500 {
-                let bytes = [&b"rxd1"[..], &garbage(len)].concat();
-                datagrams.send_to(&bytes, ("127.0.0.1", port)).unwrap();
-            }
-            continue;
-        }
-        let call = || TcpStream::connect(("127.0.0.1", port)).unwrap();
-        silent.extend((0..200).map(|_| call()));
-        let mut noisy = call();
-        noisy.write_all(&garbage(1000)).unwrap();
-        assert_eq!(noisy.read(&mut [0]).unwrap_or(0), 0, "it was answered");
-    }
-    if let Some(oldest) = silent.first_mut() {
-        assert_eq!(oldest.read(&mut [0]).unwrap_or(0), 0, "it was answered");
-    }
-}
-
-#[test]
-fn strangers_deliver_nothing_and_stall_nothing() {
-    let Some(host) = Namespace::new() else { return };
-    for btl in BTLS {
-        let run = job(2)
-            .mca("btl", btl)
-            .mca(&format!("btl_{btl}_port_min_v4"), "20000")
-            .mca(&format!("btl_{btl}_port_range_v4"), "2");
-        let traffic = Traffic::start(run.within(&host));
-        let strangers = Run::new("env").env("BTL", btl).rust(behave_like_strangers);
-        strangers.within(&host).succeeds();
-        traffic.finish();
-    }
-}
-
-#[test]
-fn tcp_waits_for_a_rank_that_is_stopped() {
-    const STOPS_RANK_1: &str = r#"
-    #include "check.h"
-    int main(int argc, char **argv) {
-        static char bytes[1 << 17];
-        start(&argc, &argv);
-        MPI_Barrier(MPI_COMM_WORLD);
-        if (rank == 1) CHECK(!system("kill -STOP $PPID; sleep 7; kill -CONT $PPID"), "not stopped");
-        MPI_Request requests[64]; /* more than the sockets hold */
-        if (rank == 0) nap(0.5);
-        for (int i = 0; i < 64; i++)
-            if (rank == 0) MPI_Isend(bytes, sizeof bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[i]);
-            else MPI_Recv(bytes, sizeof bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        if (rank == 0) MPI_Waitall(64, requests, MPI_STATUSES_IGNORE);
-        return MPI_Finalize();
-    }"#;
-    let Some(pair) = Pair::new() else { return };
-    pair.cable("link0", "10.80.0.#/24");
-    let run = pair.job("tcp", 1).env("MICA_MCA_btl_tcp_timeout", "6");
-    run.arg(c_source(STOPS_RANK_1)).succeeds();
 }

@@ -32,8 +32,8 @@ fn has_ended(pid: Pid) -> bool {
 }
 
 #[track_caller]
-fn assert_all_end_within_two_seconds(pids: &[Pid]) {
-    let deadline = Instant::now() + Duration::from_secs(2);
+pub fn assert_all_end_within(seconds: u64, pids: &[Pid]) {
+    let deadline = Instant::now() + Duration::from_secs(seconds);
     while !pids.iter().all(|&pid| has_ended(pid)) {
         assert!(Instant::now() < deadline, "some of {pids:?} live on");
         thread::sleep(Duration::from_millis(5));
@@ -101,17 +101,16 @@ fn an_error_of_every_rank_is_shown_once() {
 #[test]
 fn ranks_whose_selections_differ_stop_and_both_are_named() {
     let second_with = |variable| {
-        let run = job(1).c("cluster").args([":", "-n", "1", "-x", variable]);
-        run.c("cluster").fails()
+        // They never talk.
+        let run = program(job(1), "").args([":", "-n", "1", "-x", variable]);
+        program(run, "").fails()
     };
     let outcome = second_with("MICA_MCA_fifo=polled");
     outcome.complains("rank 0 on ").complains("fifo blocking");
-    // Either rank may be the first to notice.
     outcome.complains("rank 1 on ").complains("fifo polled");
-    // Different lists of btls are a fault only if a pair that talks has none in common.
     let outcome = second_with("MICA_MCA_btl=tcp");
-    outcome.complains("no route to rank ");
-    outcome.complains("the peer has not opened it, only self, ");
+    outcome.complains("opened btl self,sm, but rank 1 on ");
+    outcome.complains("opened btl self,tcp, so none joins them");
 }
 
 #[test]
@@ -119,7 +118,7 @@ fn killing_a_rank_ends_the_job_and_that_rank_is_blamed() {
     for btl in ["sm", "tcp"] {
         let (running, ranks) = stuck(job(4).mca("btl", btl));
         kill_process(ranks[1], Signal::KILL).unwrap();
-        assert_all_end_within_two_seconds(&ranks);
+        assert_all_end_within(2, &ranks);
         let outcome = running.wait();
         assert_eq!(outcome.status.code(), Some(137), "{outcome}");
         outcome.complains("stuck) was killed by signal 9");
@@ -147,7 +146,7 @@ fn ending_mica_run_in_any_way_leaves_no_process_and_no_file() {
         let run = job(3).under(["unshare", "--mount", "sh", "-c", private, "sh"]);
         let (running, ranks) = stuck(run.within(&network).args(["sh", "-c", wrapper]));
         kill_process(running.pid(), signal).unwrap();
-        assert_all_end_within_two_seconds(&ranks);
+        assert_all_end_within(2, &ranks);
         let deadline = Instant::now() + Duration::from_secs(30);
         while !running.stdout().contains("left:") && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(5));
@@ -164,8 +163,8 @@ fn ending_mica_run_in_any_way_leaves_no_process_and_no_file() {
     }
 }
 
-/// Runs `stuck.c`, and asks for reports until they hold all the `facts`.
-pub fn assert_hang_report_shows(run: Run, facts: &[&str]) {
+/// Runs `stuck.c`, and asks for reports until they hold all the `facts`. The job goes on.
+pub fn assert_hang_report_shows(run: Run, facts: &[&str]) -> (Running, Vec<Pid>) {
     let (running, ranks) = stuck(run);
     // Ranks may still be on their way to where they stick, so ask until all have arrived.
     let deadline = Instant::now() + Duration::from_secs(60);
@@ -174,7 +173,8 @@ pub fn assert_hang_report_shows(run: Run, facts: &[&str]) {
         kill_process(running.pid(), Signal::USR1).unwrap();
         thread::sleep(Duration::from_millis(100));
     }
-    assert!(!ranks.into_iter().any(has_ended));
+    assert!(!ranks.iter().copied().any(has_ended));
+    (running, ranks)
 }
 
 #[test]
@@ -288,7 +288,7 @@ fn jobs_at_the_same_time_do_not_disturb_each_other() {
         let (victim, ranks) = stuck(job(3).mca("btl", btl));
         let others = [(); 2].map(|()| program(job(2).mca("btl", btl), LARGE_SWAP).spawn());
         kill_process(victim.pid(), Signal::KILL).unwrap();
-        assert_all_end_within_two_seconds(&ranks);
+        assert_all_end_within(2, &ranks);
         for outcome in others.map(Running::wait) {
             assert!(outcome.status.success(), "{outcome}");
         }

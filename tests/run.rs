@@ -58,11 +58,38 @@ fn first_processor() -> String {
 #[test]
 fn an_old_job_script_runs_silently() {
     let flags = "-np 3 --allow-run-as-root --oversubscribe -bind-to none -map-by :OVERSUBSCRIBE \
-                 -mca btl ^openib --prtemca plm_rsh_agent ssh --pmixmca gds hash --mca pml ob1";
+                 -mca btl ^openib --prtemca plm_rsh_agent ssh --pmixmca gds hash --mca pml ob1 \
+                 -gmca osc pt2pt --prefix /opt/openmpi -q";
     let run = mica().arg("run").args(flags.split(' '));
     let outcome = run.args(["echo", "-np", "--help"]).succeeds();
     assert_eq!(outcome.stdout, "-np --help\n".repeat(3));
     assert_eq!(outcome.stderr, "");
+}
+
+#[test]
+fn an_unknown_flag_gets_a_tip_that_helps_or_none() {
+    let refusal = |line: &str| ends_with(mica().arg("run").args(line.split(' ')), 213);
+    for (line, tip) in [
+        ("--rank-by core true", "`--map-by node`"),
+        ("-n 1 true : -cpu-set 0,1 true", "taskset"),
+        ("--app=file", "-n 1 ./a : -n 3 ./b"),
+        ("--tagoutput true", "'--tag-output'"),
+    ] {
+        refusal(line).complains(tip);
+    }
+    for line in ["--rank true", "--pmix true", "--jobname true"] {
+        let outcome = refusal(line);
+        assert!(!outcome.stderr.contains("tip"), "{outcome}");
+    }
+}
+
+#[test]
+fn older_flags_stand_for_newer_ones() {
+    let flags = "--display-map -v --timestamp-output -merge-stderr-to-stdout --output-filename log";
+    let outcome = script(job(1).args(flags.split(' ')), "echo said >&2").succeeds();
+    outcome.prints("] said\n").complains("rank 0 on ");
+    let filed = fs::read_to_string(outcome.path("log.0.out")).unwrap();
+    assert_eq!(filed, "said\n");
 }
 
 #[test]

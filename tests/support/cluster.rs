@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use super::{Namespace, Run, hydra};
+use super::{Namespace, Run, hydra, mica};
 
 /// Hosts on one switch, as [`Namespace::hosts`] makes them.
 pub struct Cluster {
@@ -46,17 +46,23 @@ impl Cluster {
     /// A job with this many ranks on each host, in blocks, to be given a program. Set parameters
     /// with `env("MICA_MCA_btl", ..)`, as this launcher has no `--mca`.
     pub fn job(&self, ranks_per_host: usize) -> Run {
+        self.launch(Run::new(&self.launcher), ranks_per_host)
+    }
+
+    /// The same job, started by `mica run`, which hands it to the launcher.
+    pub fn mica_run(&self, ranks_per_host: usize) -> Run {
+        let folder = self.launcher.parent().unwrap().display();
+        let run = mica().env("PATH", format!("{folder}:/usr/bin:/bin"));
+        self.launch(run.arg("run"), ranks_per_host)
+    }
+
+    fn launch(&self, run: Run, ranks_per_host: usize) -> Run {
         let hosts =
             (1..=self.hosts.len()).map(|number| format!("10.77.0.{number}:{ranks_per_host}"));
-        Run::new(&self.launcher)
-            .args(["-launcher", "ssh", "-launcher-exec"])
-            .arg(self.folder.path().join("ssh"))
-            .args([
-                "-iface",
-                "lab0",
-                "-hosts",
-                &hosts.collect::<Vec<_>>().join(","),
-            ])
+        run.env("HYDRA_LAUNCHER", "ssh")
+            .env("HYDRA_LAUNCHER_EXEC", self.folder.path().join("ssh"))
+            .env("HYDRA_IFACE", "lab0")
+            .args(["-hosts", &hosts.collect::<Vec<_>>().join(",")])
             .args(["-n", &(ranks_per_host * self.hosts.len()).to_string()])
             .within(&self.switch)
     }

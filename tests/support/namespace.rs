@@ -26,7 +26,8 @@ impl Namespace {
     /// Makes `count` hosts on one switch. Host N is `nodeN`, at 10.77.0.(N+1) on `lab0`;
     /// `self` is 10.77.0.254, and its end of the host's cable is the interface `nodeN`.
     pub fn hosts(&self, count: usize) -> Vec<Self> {
-        self.sh("ip link add lab0 type bridge; ip address add 10.77.0.254/24 dev lab0; ip link set lab0 up");
+        // Without an address of its own, a bridge takes a port's, and changes it when that is cut.
+        self.sh("ip link add lab0 address 02:00:00:00:00:fe type bridge; ip address add 10.77.0.254/24 dev lab0; ip link set lab0 up");
         let host = |index| {
             let host = self.sibling();
             let (name, pid) = (format!("node{index}"), host.pid());

@@ -1,9 +1,9 @@
 //! The side channel between a rank and `mica run`.
 //!
-//! Ranks run without it, as they do under any other launcher. With it, an error is shown once for
-//! the job, and `mica run` can ask a stuck rank what it waits for without sending it a signal.
-//! It is a packet socket: a packet from a rank is one [`Notice`], and any packet to a rank asks
-//! for a [`Notice::State`].
+//! Ranks run without it, as they do under any other launcher. With it, `mica run` can ask a stuck
+//! rank what it waits for without sending it a signal, and on one host an error is shown once for
+//! the job. It is a packet socket: a packet from a rank is one [`Notice`], and any packet to a rank
+//! asks for a [`Notice::State`].
 
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -22,6 +22,10 @@ pub const DESCRIPTOR_VARIABLE: &str = "MICA_MONITOR_FD";
 
 /// The variable that asks ranks to send their traffic when they finish.
 pub const REPORT_VARIABLE: &str = "MICA_MONITOR_REPORT";
+
+/// Set when the other end is a keeper: a `mica run` that another launcher has started for this
+/// rank alone. The rank then shows its own messages, and after an error this variable's text.
+pub const LAST_WORD_VARIABLE: &str = "MICA_MONITOR_LAST_WORD";
 
 /// The longest packet. A longer notice is not sent.
 pub const MAX_PACKET: usize = 64 * 1024;
@@ -66,7 +70,10 @@ impl Notice {
 }
 
 /// A rank's end of the channel.
-pub struct Monitor(OwnedFd);
+pub struct Monitor {
+    socket: OwnedFd,
+    last_word: Option<String>,
+}
 
 /// `mica run` has closed its end.
 #[derive(Debug)]
@@ -74,13 +81,17 @@ pub struct Closed;
 
 static MONITOR: OnceLock<Monitor> = OnceLock::new();
 
-/// Takes the channel, if the launcher at the other end of `pmi` left one.
-pub(crate) fn adopt(pmi: BorrowedFd<'_>) {
-    let socket = inherited::take_socket(DESCRIPTOR_VARIABLE, SocketType::SEQPACKET);
+/// Takes the channel that a keeper has left, or the launcher at the other end of `pmi`.
+pub(crate) fn adopt(pmi: Option<BorrowedFd<'_>>) {
+    let Some(socket) = inherited::take_socket(DESCRIPTOR_VARIABLE, SocketType::SEQPACKET) else {
+        return;
+    };
+    let last_word = std::env::var(LAST_WORD_VARIABLE).ok();
     // A launcher that was itself started by `mica run` may have passed that one's channel on.
-    let launcher = inherited::creator_of(pmi);
-    if let Some(socket) = socket.filter(|s| inherited::creator_of(s.as_fd()) == launcher) {
-        MONITOR.get_or_init(|| Monitor(socket));
+    let is_launchers =
+        pmi.map(inherited::creator_of) == Some(inherited::creator_of(socket.as_fd()));
+    if is_launchers || last_word.is_some() {
+        MONITOR.get_or_init(|| Monitor { socket, last_word });
     }
 }
 
@@ -99,13 +110,13 @@ impl Monitor {
     pub fn send(&self, notice: &Notice) -> bool {
         postcard::to_stdvec(notice).is_ok_and(|packet| {
             packet.len() <= MAX_PACKET
-                && retry_on_intr(|| send(&self.0, &packet, SendFlags::NOSIGNAL)).is_ok()
+                && retry_on_intr(|| send(&self.socket, &packet, SendFlags::NOSIGNAL)).is_ok()
         })
     }
 
     /// Says, without blocking, whether `mica run` has asked for this rank's state.
     pub fn take_request(&self) -> Result<bool, Closed> {
-        match retry_on_intr(|| recv(&self.0, &mut [0], RecvFlags::DONTWAIT)) {
+        match retry_on_intr(|| recv(&self.socket, &mut [0], RecvFlags::DONTWAIT)) {
             Ok((1, _)) => Ok(true),
             Err(Errno::AGAIN) => Ok(false),
             _ => Err(Closed),
@@ -116,16 +127,20 @@ impl Monitor {
 /// The descriptor is readable when [`Monitor::take_request`] has something to say.
 impl AsFd for Monitor {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.socket.as_fd()
     }
 }
 
 /// Shows why this rank is about to fail: once for the job under `mica run`, else on standard error.
 pub fn report_error(message: &str) {
-    report(Notice::Error, "mica", message);
-    if Monitor::get().is_none() {
-        let_launcher_read_output();
+    if is_shown_by_launcher(Notice::Error(message.to_owned())) {
+        return;
     }
+    show("mica", message);
+    if let Some(last_word) = Monitor::get().and_then(|it| it.last_word.as_ref()) {
+        show("mica", last_word);
+    }
+    let_launcher_read_output();
 }
 
 /// Hydra drops the output that it has not read when it learns of a failure, the reason included.
@@ -144,13 +159,19 @@ fn let_launcher_read_output() {
 
 /// Shows a warning: once for the job under `mica run`, else on standard error.
 pub fn report_warning(message: &str) {
-    report(Notice::Warning, "mica: warning", message);
+    if !is_shown_by_launcher(Notice::Warning(message.to_owned())) {
+        show("mica: warning", message);
+    }
 }
 
-fn report(notice: fn(String) -> Notice, label: &str, message: &str) {
-    if message.is_empty() || Monitor::get().is_some_and(|m| m.send(&notice(message.to_owned()))) {
-        return;
+/// Sends a notice, and says whether that is enough for the user to see it.
+fn is_shown_by_launcher(notice: Notice) -> bool {
+    Monitor::get().is_some_and(|monitor| monitor.send(&notice) && monitor.last_word.is_none())
+}
+
+fn show(label: &str, message: &str) {
+    if !message.is_empty() {
+        // One write, so that ranks' lines do not mix. If it fails there is nobody left to tell.
+        let _ = std::io::stderr().write_all(format!("{label}: {message}\n").as_bytes());
     }
-    // One write, so that ranks' lines do not mix. If it fails there is nobody left to tell.
-    let _ = std::io::stderr().write_all(format!("{label}: {message}\n").as_bytes());
 }

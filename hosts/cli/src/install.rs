@@ -1,6 +1,6 @@
 //! `mica install`: lays out a site install, which can be moved and can be read-only.
 
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs, io};
@@ -94,7 +94,12 @@ fn write_all(prefix: &Path) -> Result<()> {
 /// The full path of `file`, whose folder now exists.
 fn in_folder(prefix: &Path, file: impl AsRef<Path>) -> io::Result<PathBuf> {
     let path = prefix.join(file);
-    fs::create_dir_all(path.parent().unwrap_or(prefix))?;
+    // Whatever the umask: plugins that others can write are refused.
+    let folder = path.parent().unwrap_or(prefix);
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o755)
+        .create(folder)?;
     Ok(path)
 }
 

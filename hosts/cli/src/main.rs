@@ -97,7 +97,7 @@ fn main() -> ExitCode {
         [program, subcommand, words @ ..] if subcommand == "run" => {
             let start = [program.clone(), subcommand.clone()];
             Cli::try_parse_from(start.into_iter().chain(run::normalize(words)))
-                .unwrap_or_else(|error| run::refuse_usage(&error))
+                .unwrap_or_else(|error| run::refuse_usage(error))
         }
         arguments => Cli::parse_from(arguments),
     };

@@ -1,34 +1,52 @@
 //! What a process tells its peers about itself, and the secret that they share.
 
-use mica_framework::{Context, Mac, Peer, PeerId};
+use mica_framework::{Context, Host, Mac, Peer, PeerId};
+use mica_registry::{Framework, Reach, Registry, Selection, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Error, JoinError, Result};
 
 /// A process's address, with what a peer must agree on before using it.
 #[derive(Serialize, Deserialize)]
 pub struct Card {
-    /// First, so that any version can read it.
+    /// These two come first, so that any version can read them.
     version: String,
+    host: String,
     selection: String,
-    pub host: String,
+    btls: Vec<Btl>,
     address: Vec<u8>,
+}
+
+/// An open btl that reaches other processes.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Btl {
+    name: String,
+    leaves_host: bool,
 }
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 impl Card {
-    pub fn new(selection: String, address: Vec<u8>) -> Self {
-        let host = rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned();
-        Self {
+    /// The card of a process for which `registry` has made `selection`.
+    pub fn new(selection: &Selection, registry: &Registry, host: &Host) -> Result<Self, JoinError> {
+        let standings = registry.standings(Framework::Btl, host)?;
+        let is_open = |name: &str| {
+            (standings.iter()).any(|it| it.name == name && matches!(it.verdict, Verdict::Chosen(_)))
+        };
+        let manifests = registry.candidates(Framework::Btl).map(|it| &it.manifest);
+        let btls = manifests
+            .filter(|it| it.reach != Reach::Process && is_open(&it.name))
+            .map(|it| Btl {
+                name: it.name.clone(),
+                leaves_host: it.reach != Reach::Host,
+            });
+        Ok(Self {
             version: VERSION.into(),
-            selection,
-            host,
-            address,
-        }
+            host: rustix::system::uname().nodename().to_string_lossy().into(),
+            selection: selection.summary.clone(),
+            btls: btls.collect(),
+            address: selection.mtl.address(),
+        })
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
@@ -40,22 +58,45 @@ impl Card {
     pub fn read_other(&self, bytes: &[u8], me: &str, other: &str) -> Result<Self> {
         let garbled = |_| Error::invalid(format_args!("the address of {other} is garbled"));
         let here = &self.host;
-        let version: &str = postcard::from_bytes(bytes).map_err(garbled)?;
+        let (version, there): (&str, &str) = postcard::from_bytes(bytes).map_err(garbled)?;
         if version != VERSION {
             return Err(Error::invalid(format_args!(
-                "{other} runs Mica {version}, but {me} on {here} runs Mica {VERSION}; \
+                "{other} on {there} runs Mica {version}, but {me} on {here} runs Mica {VERSION}; \
                  use the same install everywhere"
             )));
         }
         let card: Self = postcard::from_bytes(bytes).map_err(garbled)?;
         if card.selection != self.selection {
             return Err(Error::invalid(format_args!(
-                "{other} on {} selected {}, but {me} on {here} selected {}; \
+                "{other} on {there} selected {}, but {me} on {here} selected {}; \
                  give all of them the same settings",
-                card.host, card.selection, self.selection
+                card.selection, self.selection
             )));
         }
         Ok(card)
+    }
+
+    /// Checks that this process, `me`, has a btl in common with the one called `other`.
+    ///
+    /// Equal lists pass even if they join no pair: that is one choice for the whole job, and right
+    /// for ranks that never talk.
+    pub fn check_btls(&self, theirs: &Self, is_local: bool, me: &str, other: &str) -> Result<()> {
+        let joins = |btl: &Btl| (is_local || btl.leaves_host) && theirs.btls.contains(btl);
+        if self.btls == theirs.btls || self.btls.iter().any(joins) {
+            return Ok(());
+        }
+        let list = |card: &Self| {
+            let names = card.btls.iter().map(|btl| btl.name.as_str());
+            names.fold("self".to_owned(), |list, name| list + "," + name)
+        };
+        Err(Error::invalid(format_args!(
+            "{other} on {} opened btl {}, but {me} on {} opened btl {}, so none joins them; \
+             give both the same `btl` setting, and compare `mica info` on their hosts",
+            theirs.host,
+            list(theirs),
+            self.host,
+            list(self)
+        )))
     }
 
     pub fn peer(&self, id: PeerId, name: u64, is_local: bool, called: &str) -> Peer {
@@ -97,32 +138,38 @@ pub fn random<const LEN: usize>() -> Result<[u8; LEN]> {
 mod tests {
     use super::*;
 
-    fn refusal(theirs: &Card) -> String {
-        let mine = Card::new("mtl soft".into(), vec![1]);
-        mine.read_other(&theirs.to_bytes().unwrap(), "rank 1", "rank 0")
-            .err()
-            .unwrap()
-            .to_string()
+    fn card(host: &str, btls: &[&str]) -> Card {
+        let btl = |&name: &&str| Btl {
+            name: name.into(),
+            leaves_host: name != "sm",
+        };
+        Card {
+            version: VERSION.into(),
+            host: host.into(),
+            selection: "mtl soft".into(),
+            btls: btls.iter().map(btl).collect(),
+            address: Vec::new(),
+        }
     }
 
     #[test]
     fn another_version_is_refused_with_both_named() {
-        let text = refusal(&Card {
-            version: "9.9.9".into(),
-            ..Card::new("mtl soft".into(), vec![])
-        });
-        assert!(
-            text.contains("rank 0 runs Mica 9.9.9") && text.contains(VERSION),
-            "{text}"
-        );
+        // Nothing is known of what follows these two in its card.
+        let theirs = postcard::to_stdvec(&("9.9.9", "a")).unwrap();
+        let refusal = card("b", &[]).read_other(&theirs, "rank 1", "rank 0");
+        let text = refusal.err().unwrap().to_string();
+        let both = format!("rank 0 on a runs Mica 9.9.9, but rank 1 on b runs Mica {VERSION}");
+        assert!(text.contains(&both), "{text}");
     }
 
     #[test]
-    fn another_selection_is_refused_with_both_named() {
-        let text = refusal(&Card::new("mtl ofi".into(), vec![]));
-        assert!(
-            text.contains("mtl ofi") && text.contains("mtl soft"),
-            "{text}"
-        );
+    fn different_btls_must_have_one_in_common_that_goes_far_enough() {
+        let passes = |mine: &[&str], theirs: &[&str], is_local| {
+            (card("b", mine).check_btls(&card("a", theirs), is_local, "", "")).is_ok()
+        };
+        assert!(passes(&["sm", "tcp"], &["verbs", "tcp"], false));
+        assert!(passes(&["sm", "tcp"], &["sm", "rxd"], true));
+        assert!(!passes(&["sm", "tcp"], &["sm", "rxd"], false));
+        assert!(passes(&["sm"], &["sm"], false) && passes(&[], &[], false));
     }
 }

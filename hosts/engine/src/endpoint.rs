@@ -192,9 +192,8 @@ impl Engine {
             .warnings()
             .iter()
             .for_each(|warning| tracing::warn!("{warning}"));
-        members
-            .card
-            .get_or_init(|| Card::new(selection.summary, selection.mtl.address()));
+        let card = Card::new(&selection, &registry, &registry.host(members.clone()))?;
+        members.card.get_or_init(|| card);
         members.add(&members.address()?)?;
         Ok(Self::new(
             selection.mtl,

@@ -1,6 +1,6 @@
-//! Joining and leaving a job that a launcher started.
+//! Joining a job that a launcher started.
 
-use std::os::fd::BorrowedFd;
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -25,7 +25,7 @@ pub struct Parameters {
     crowded: String,
 }
 
-/// The job's ranks. Nothing is kept for each: an address is fetched when it is first needed.
+/// The job's ranks. An address is fetched when it is first needed.
 pub struct Ranks {
     launcher: Mutex<Box<dyn Launcher>>,
     nodes: NodeMap,
@@ -33,6 +33,8 @@ pub struct Ranks {
     card: OnceLock<Card>,
     secret: OnceLock<Secret>,
     is_crowded: OnceLock<bool>,
+    /// The ranks on other hosts whose addresses a component has asked for.
+    contacts: Mutex<BTreeSet<u32>>,
 }
 
 impl Ranks {
@@ -53,10 +55,15 @@ impl Ranks {
             card: OnceLock::new(),
             secret: OnceLock::new(),
             is_crowded: OnceLock::new(),
+            contacts: Mutex::default(),
         }
     }
 
-    fn launcher(&self) -> MutexGuard<'_, Box<dyn Launcher>> {
+    pub fn contacts(&self) -> MutexGuard<'_, BTreeSet<u32>> {
+        self.contacts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn launcher(&self) -> MutexGuard<'_, Box<dyn Launcher>> {
         self.launcher.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -74,9 +81,28 @@ impl Ranks {
         self.is_crowded.get_or_init(|| job.first() == Some(&1));
         self.secret.get_or_init(|| Secret::derive(&job));
         drop(launcher);
-        // If all agree with rank 0, they agree with each other.
-        self.peer(PeerId(0))?;
+        // So ranks that disagree stop now, at a cost that does not grow with the job.
+        if self.info.me.0 != 0 {
+            let (me, first) = (format!("rank {}", self.info.me.0), self.card_of(0)?);
+            (self.own_card()?).check_btls(&first, self.is_local(0), &me, "rank 0")?;
+        }
         Ok(())
+    }
+
+    fn own_card(&self) -> Result<&Card> {
+        (self.card.get()).ok_or_else(|| Error::failed("no address is known during open"))
+    }
+
+    fn card_of(&self, rank: u32) -> Result<Card> {
+        let own = self.own_card()?;
+        let bytes = self.launcher().fetch(rank, CARD_KEY);
+        let bytes = bytes.context("asking the launcher for an address")?;
+        let [me, other] = [self.info.me.0, rank].map(|rank| format!("rank {rank}"));
+        own.read_other(&bytes, &me, &other)
+    }
+
+    fn is_local(&self, rank: u32) -> bool {
+        self.nodes.node_of(rank) == self.info.host_index
     }
 }
 
@@ -88,29 +114,19 @@ impl Job for Ranks {
     fn peer(&self, peer: PeerId) -> Result<Peer> {
         let (PeerId(rank), size) = (peer, self.info.size);
         let called = format!("rank {rank}");
-        let own = self
-            .card
-            .get()
-            .ok_or_else(|| Error::failed("no address is known during open"))?;
         if rank >= size {
             return Err(Error::invalid(format_args!(
                 "there is no {called} in a job of {size}"
             )));
         }
         if peer == self.info.me {
-            return Ok(own.peer(peer, rank.into(), true, &called));
+            return Ok(self.own_card()?.peer(peer, rank.into(), true, &called));
         }
-        let bytes = self
-            .launcher()
-            .fetch(rank, CARD_KEY)
-            .context("asking the launcher for an address")?;
-        let card = own.read_other(&bytes, &format!("rank {}", self.info.me.0), &called)?;
-        Ok(card.peer(
-            peer,
-            rank.into(),
-            self.nodes.node_of(rank) == self.info.host_index,
-            &called,
-        ))
+        let (card, is_local) = (self.card_of(rank)?, self.is_local(rank));
+        if !is_local {
+            self.contacts().insert(rank);
+        }
+        Ok(card.peer(peer, rank.into(), is_local, &called))
     }
 
     fn identify(&self, name: u64) -> Option<PeerId> {
@@ -152,7 +168,7 @@ impl Engine {
         }
         let crowding = Crowding::observe(ranks.info.local_size);
         ranks.exchange(
-            Card::new(selection.summary, selection.mtl.address()),
+            Card::new(&selection, &registry, &registry.host(ranks.clone()))?,
             match parameters.crowded.as_str() {
                 "auto" => crowding.is_crowded(),
                 answer => answer == "yes",
@@ -166,7 +182,7 @@ impl Engine {
         Ok(engine)
     }
 
-    fn ranks(&self) -> Option<&Ranks> {
+    pub(crate) fn ranks(&self) -> Option<&Ranks> {
         match &self.0.peers {
             Peers::Launched(ranks) => Some(ranks),
             Peers::Open(_) => None,
@@ -203,31 +219,5 @@ impl Engine {
     /// How many ranks the job's resources could hold, if the launcher says.
     pub fn universe_size(&self) -> Option<u32> {
         self.ranks()?.launcher().universe_size()
-    }
-
-    /// Shows `message` and asks the launcher to end the job. The caller then exits with `code`.
-    pub fn abort(&self, code: i32, message: &str) {
-        match self.ranks() {
-            Some(ranks) if self.0.process == std::process::id() => {
-                ranks.launcher().abort(code, message)
-            }
-            _ => monitor::report_error(message),
-        }
-    }
-
-    /// A rank may need this one's help until it has finished too, so progress goes on meanwhile.
-    pub(crate) fn leave_job(&self, ranks: &Ranks) -> Result<()> {
-        let barrier = ranks.launcher().begin_barrier();
-        if let Ok(Some(fd)) = barrier {
-            // SAFETY: the launcher keeps the descriptor open until it is finalized.
-            self.wait_readable(unsafe { BorrowedFd::borrow_raw(fd) });
-        }
-        self.report_traffic();
-        self.close();
-        let mut launcher = ranks.launcher();
-        barrier
-            .and_then(|_| launcher.end_barrier())
-            .and_then(|()| launcher.finalize())
-            .map_err(Error::failed)
     }
 }

@@ -1,6 +1,6 @@
 //! The engine drives the selected mtl for a whole process. MPI's semantics lie above it.
 //!
-//! - `join` and `endpoint` make an [`Engine`], with and without a launcher.
+//! - `join` and `endpoint` make an [`Engine`], with and without a launcher; `leave` ends a job.
 //! - `messages` hands sends and receives to the mtl, under the one `lock`.
 //! - `wait` makes progress until a condition holds. It spins for as long as `patience` says, then
 //!   goes to `sleep`.
@@ -12,6 +12,7 @@ mod card;
 mod endpoint;
 mod error;
 mod join;
+mod leave;
 mod lock;
 mod messages;
 mod patience;

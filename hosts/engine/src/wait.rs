@@ -57,13 +57,15 @@ impl Engine {
         holds
     }
 
-    /// Makes progress until `fd` can be read.
-    pub(crate) fn wait_readable(&self, fd: BorrowedFd<'_>) {
-        let alarm = Alarm {
+    /// Makes progress until `fd` can be read, or for `limit`. Says whether it can.
+    pub(crate) fn wait_readable(&self, fd: BorrowedFd<'_>, limit: Option<Duration>) -> bool {
+        let mut alarm = Alarm {
             fd: Some(fd),
-            deadline: None,
+            deadline: limit.map(|limit| std::time::Instant::now() + limit),
         };
         self.keep_waiting(&mut || alarm.has_rung(), alarm);
+        alarm.deadline = None;
+        alarm.has_rung()
     }
 
     /// Runs a future that waits only for this engine's operations and tasks.

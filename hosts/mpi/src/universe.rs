@@ -118,7 +118,10 @@ impl Universe {
 
 impl Drop for Universe {
     fn drop(&mut self) {
-        if !self.finalize_on_drop || std::thread::panicking() {
+        if std::thread::panicking() {
+            return self.engine().abort_if_cut_off();
+        }
+        if !self.finalize_on_drop {
             return;
         }
         if self.world.size() == 1 || !finalize_at_clean_exit(self.engine()) {
@@ -139,8 +142,9 @@ fn finalize_at_clean_exit(engine: &Engine) -> bool {
     extern "C" fn handler(status: c_int, engine: Box<Engine>) {
         // Dropping it would have the other ranks report a lost peer ahead of this rank's error.
         let engine = Box::leak(engine);
-        if status == 0 {
-            engine.finalize().ok();
+        match status {
+            0 => drop(engine.finalize()),
+            _ => engine.abort_if_cut_off(),
         }
     }
     on_exit(handler, Box::new(engine.clone())) == 0

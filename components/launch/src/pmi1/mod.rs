@@ -36,7 +36,7 @@ fn connect() -> Result<Option<Box<dyn Launcher>>> {
         return Err(Error::Protocol(problem));
     }
     lineage::mark()?;
-    monitor::adopt(socket.as_fd());
+    monitor::adopt(Some(socket.as_fd()));
     lifeline::tie_stray_rank()?;
     Ok(Some(Box::new(Pmi1::start(
         Connection::new(socket)?,
@@ -119,18 +119,6 @@ fn part_key(rank: u32, key: &str, part: u32) -> Result<String> {
     Ok(format!("mica-{rank}-{part}-{key}"))
 }
 
-/// Hydra drops what it has not read from a rank's standard error when it hears of an abort.
-fn let_launcher_read_errors() {
-    let is_unread = || rustix::io::ioctl_fionread(std::io::stderr()).is_ok_and(|bytes| bytes > 0);
-    let is_pipe =
-        |file: rustix::fs::Stat| rustix::fs::FileType::from_raw_mode(file.st_mode).is_fifo();
-    if rustix::fs::fstat(std::io::stderr()).is_ok_and(is_pipe) {
-        for _ in (0..500).take_while(|_| is_unread()) {
-            std::thread::sleep(std::time::Duration::from_millis(1));
-        }
-    }
-}
-
 impl Launcher for Pmi1 {
     fn name(&self) -> &'static str {
         "pmi1"
@@ -186,7 +174,6 @@ impl Launcher for Pmi1 {
 
     fn abort(&mut self, code: i32, message: &str) {
         monitor::report_error(message);
-        let_launcher_read_errors();
         // If the launcher does not answer, the caller's exit ends the job.
         let _ = self.connection.abort(code);
     }

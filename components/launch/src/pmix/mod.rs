@@ -20,6 +20,7 @@ fn connect() -> Result<Option<Box<dyn Launcher>>> {
         return Ok(None);
     }
     lineage::mark()?;
+    monitor::adopt(None);
     Ok(Some(Box::new(Pmix::start(Session::start()?)?)))
 }
 

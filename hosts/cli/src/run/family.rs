@@ -4,8 +4,8 @@
 
 use std::{fs, io};
 
-use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
-use rustix::process::{getpid, set_child_subreaper, wait, waitid};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
+use rustix::process::{getpid, kill_process, set_child_subreaper, wait, waitid, waitpid};
 
 pub(super) struct Family {
     /// Children from before the job, such as the `tee` in `mica run ... > >(tee log)`.
@@ -23,6 +23,14 @@ impl Family {
     /// A child that has ended, if there is one.
     pub fn reap(&self) -> Option<(Pid, WaitStatus)> {
         wait(WaitOptions::NOHANG).ok().flatten()
+    }
+
+    /// Kills the job's processes, and the orphans that they leave.
+    pub fn kill_all(&self) {
+        let kill = |&pid: &Pid| kill_process(pid, Signal::KILL).is_ok();
+        while let Some(pid) = self.members().into_iter().find(kill) {
+            let _ = waitpid(Some(pid), WaitOptions::empty());
+        }
     }
 
     /// The children that belong to the job and have not been reaped.

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use clap::{ArgAction, Parser};
 use mica_registry::McaArgs;
@@ -27,6 +28,15 @@ pub struct Args {
 
     #[command(flatten)]
     pub(super) job: JobFlags,
+}
+
+impl Args {
+    /// All flags, ready to be looked through.
+    pub(super) fn flags() -> clap::Command {
+        let mut command = <Self as clap::Args>::augment_args(clap::Command::new("run"));
+        command.build();
+        command
+    }
 }
 
 /// What is said of one program of the job.
@@ -95,17 +105,29 @@ pub(super) struct JobFlags {
     #[arg(long)]
     pub use_hwthread_cpus: bool,
 
-    /// Say which processors each rank is pinned to
-    #[arg(long)]
+    /// Say which host each rank runs on, and which processors it is pinned to
+    #[arg(long, aliases = ["display-map", "verbose"], short_alias = 'v')]
     pub report_bindings: bool,
 
     /// Start each line with its rank, as `--output tag` does
     #[arg(long, alias = "prepend-rank", short_alias = 'l')]
-    pub tag_output: bool,
+    tag_output: bool,
 
     /// Any of tag, timestamp, merge-stderr-to-stdout and file=NAME[:nocopy]
     #[arg(long, value_name = "LIST")]
-    pub output: Option<Style>,
+    output: Option<Style>,
+
+    /// Open MPI 4's form of `--output file=NAME`
+    #[arg(long, hide = true)]
+    output_filename: Option<PathBuf>,
+
+    /// Open MPI 4's form of `--output timestamp`
+    #[arg(long, hide = true)]
+    timestamp_output: bool,
+
+    /// Open MPI 4's form of `--output merge-stderr-to-stdout`
+    #[arg(long, hide = true)]
+    merge_stderr_to_stdout: bool,
 
     /// The rank that gets standard input, or `none`
     #[arg(long, value_name = "RANK", default_value = "0", value_parser = parse_reader)]
@@ -133,9 +155,39 @@ pub(super) struct JobFlags {
     )]
     prtemca: Vec<OsString>,
 
-    /// Marks the copy that a cluster's launcher starts for each of this many ranks.
+    /// Where Open MPI is on other hosts. Mica finds its install by itself.
     #[arg(long, hide = true)]
+    prefix: Option<OsString>,
+
+    /// Silences Open MPI's help texts. Mica has none.
+    #[arg(short, long, hide = true)]
+    quiet: bool,
+
+    /// Marks the copy that a cluster's launcher starts for each of this many ranks.
+    #[arg(long, hide = true, requires = "job_name")]
     pub rank_of: Option<u32>,
+
+    /// What that copy calls the job.
+    #[arg(long, hide = true, requires = "rank_of")]
+    pub job_name: Option<String>,
+}
+
+impl JobFlags {
+    /// `--output`, with the older flags that each stand for a part of it.
+    pub fn style(&self) -> Style {
+        let mut style = self.output.clone().unwrap_or_default();
+        style.tag |= self.tag_output;
+        style.timestamp |= self.timestamp_output;
+        style.merge |= self.merge_stderr_to_stdout;
+        style.file = style.file.or(self.output_filename.clone());
+        style
+    }
+
+    /// When the time limit of a job that starts now is up.
+    pub fn deadline(&self) -> Option<Instant> {
+        let seconds = self.timeout.filter(|&seconds| seconds > 0)?;
+        Some(Instant::now() + Duration::from_secs(seconds.into()))
+    }
 }
 
 /// The rank that reads standard input, if any does.

@@ -1,43 +1,42 @@
 //! Hands a job that spans hosts to Slurm, Hydra or Open MPI's launcher.
 //!
 //! The launcher is told only how many processes to start, and where. Each is `mica run` again,
-//! with the same command line and the flag `--rank-of`, and turns itself into its rank. So
-//! settings, variables, directories, binding and several programs mean the same under all of them.
+//! with the same command line and the flag `--rank-of`, and becomes the [`keeper`](super::keeper)
+//! of its rank. So settings, variables, directories, binding and several programs mean the same
+//! under all of them.
 
-use std::convert::Infallible;
 use std::env;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Error, Result};
-use rustix::thread::sched_setaffinity;
+use anyhow::Result;
 
-use super::hosts::{Host, Hosts, is_in_slurm_allocation, slurm_counts};
-use super::job::{Job, Local, find_program};
+use super::host_list::Host;
+use super::hosts::{Hosts, is_in_slurm_allocation};
+use super::job::{Job, find_program};
 use super::outcome::Refusal;
-use super::{placement, spelling};
+use super::spelling;
 
-/// Replaces this process with a launcher that runs the job. It returns only to say why not.
-pub(super) fn start_launcher(job: &Job) -> Error {
-    let Err(error) = try_start_launcher(job);
-    error
-}
-
-fn try_start_launcher(job: &Job) -> Result<Infallible> {
-    let style = job.flags.output.clone().unwrap_or_default();
+/// The command that runs the job, whose keepers will call it `name`.
+pub(super) fn launcher(job: &Job, name: &str) -> Result<Command> {
+    let style = job.flags.style();
     if job.flags.report || style.needs_our_relay() {
         eprintln!(
             "mica: warning: across hosts, `--report` and all of `--output` but `tag` have no effect"
         );
     }
-    let mut launcher = choose_launcher(job, job.flags.tag_output || style.tag)?;
-    let mut words = vec![format!("--rank-of={}", job.size).into()];
+    let mut launcher = choose_launcher(job, style.tag)?;
+    let marks = [
+        format!("--rank-of={}", job.size),
+        format!("--job-name={name}"),
+    ];
+    let mut words = Vec::from(marks.map(Into::into));
     words.extend(crate::arguments().into_iter().skip(2));
     launcher.arg(env::current_exe()?);
     launcher.args(["run", &spelling::pack(&words)]);
-    let error = launcher.exec();
-    Err(error).with_context(|| format!("cannot start {}", launcher.get_program().display()))
+    // The launcher would end the job before its ranks have reported.
+    launcher.env_remove("MPIEXEC_TIMEOUT");
+    Ok(launcher)
 }
 
 fn choose_launcher(job: &Job, tag: bool) -> Result<Command, Refusal> {
@@ -108,11 +107,6 @@ fn slurm(srun: PathBuf, job: &Job, listed: Option<&[Host]>, tag: bool) -> Comman
     command.arg(format!("--input={}", reader.as_deref().unwrap_or("none")));
     command.args(tag.then_some("--label"));
     command.args(
-        job.flags
-            .timeout
-            .map(|it| format!("--time={}", it.div_ceil(60))),
-    );
-    command.args(
         job.placement
             .cores_per_rank()
             .map(|it| format!("--cpus-per-task={it}")),
@@ -164,11 +158,6 @@ fn hydra(mpiexec: PathBuf, job: &Job, hosts: &[Host], tag: bool) -> Command {
     ));
     command.args(tag.then_some("-prepend-rank"));
     command.args(["-n", &job.size.to_string()]);
-    command.envs(
-        job.flags
-            .timeout
-            .map(|it| ("MPIEXEC_TIMEOUT", it.to_string())),
-    );
     if job.flags.stdin.0 != Some(0) {
         command.stdin(Stdio::null());
     }
@@ -191,66 +180,10 @@ fn open_mpi(mut command: Command, job: &Job, hosts: &[Host]) -> Command {
     command.args(["-n", &job.size.to_string()]);
     let reader = job.flags.stdin.0.map(|rank| rank.to_string());
     command.args(["--stdin", reader.as_deref().unwrap_or("none")]);
-    if let Some(seconds) = job.flags.timeout {
-        command.args(["--timeout", &seconds.to_string()]);
-    }
     // Unlike the other two, it passes on only the variables that it is told to.
     let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     for name in names.filter(|name| job.passes_on(name)) {
         command.args(["-x", &name]);
     }
     command
-}
-
-/// Replaces this process, which a launcher has started, with its rank's program.
-pub(super) fn become_rank(job: &Job) -> Error {
-    let Err(error) = try_become_rank(job);
-    error
-}
-
-fn try_become_rank(job: &Job) -> Result<Infallible> {
-    let (rank, local) = place_from_launcher()
-        .filter(|&(rank, _)| rank < job.size)
-        .context("`--rank-of` is for the processes that `mica run` has a launcher start")?;
-    let processors = job.placement.processors_of(local.rank);
-    if job.flags.report_bindings {
-        eprintln!("{}", placement::describe(rank, processors.as_deref()));
-    }
-    if let Some(processors) = processors {
-        sched_setaffinity(None, &placement::mask(&processors))?;
-    }
-    let mut command = job.command(rank, local)?;
-    command.env(
-        mica_launch::APP_NUMBER_VARIABLE,
-        job.app_number(rank).to_string(),
-    );
-    Err(job.cannot_start(rank, &command.exec()).into())
-}
-
-/// This process's rank and its place on its host.
-fn place_from_launcher() -> Option<(u32, Local)> {
-    let number = |name: &str| env::var(name).ok()?.parse::<u32>().ok();
-    let place = |rank, local_rank, size: Option<u32>| {
-        let local = Local {
-            rank: number(local_rank)?,
-            size: size?,
-        };
-        Some((number(rank)?, local))
-    };
-    let slurm_tasks = || {
-        let tasks = slurm_counts("SLURM_STEP_TASKS_PER_NODE")?;
-        tasks.get(number("SLURM_NODEID")? as usize).copied()
-    };
-    let open_mpi_tasks = number("OMPI_COMM_WORLD_LOCAL_SIZE");
-    place("PMI_RANK", "SLURM_LOCALID", slurm_tasks())
-        .or(place(
-            "PMI_RANK",
-            "MPI_LOCALRANKID",
-            number("MPI_LOCALNRANKS"),
-        ))
-        .or(place(
-            "PMIX_RANK",
-            "OMPI_COMM_WORLD_LOCAL_RANK",
-            open_mpi_tasks,
-        ))
 }

@@ -1,13 +1,16 @@
 //! The report on what each rank waits for, printed at `--timeout` and on SIGUSR1.
 
-use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use super::pmi_server::{PmiServer, Stage};
 use super::rank::Rank;
 
 /// How long ranks have to answer. One that is waiting inside Mica answers at once.
-const PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const PATIENCE: Duration = Duration::from_secs(1);
+
+/// The state of a rank that does not answer.
+pub(super) const NOT_WAITING: &str =
+    "is not waiting in Mica: it computes, is stopped, or is blocked in another call";
 
 /// A question that has gone out to all ranks.
 pub(super) struct Inquiry {
@@ -29,10 +32,7 @@ impl Inquiry {
                 Stage::Started => ("has not called MPI_Init", false),
                 Stage::Finalized => ("has left MPI_Finalize", false),
                 Stage::AtBarrier => ("waits for the others in MPI_Init or MPI_Finalize", true),
-                Stage::Joined => (
-                    "is not waiting in Mica: it computes, is stopped, or is blocked in another call",
-                    true,
-                ),
+                Stage::Joined => (NOT_WAITING, true),
             };
             Entry {
                 state: state.to_owned(),
@@ -63,13 +63,18 @@ impl Inquiry {
         let mut first = 0;
         for alike in self.entries.chunk_by(|a, b| a.state == b.state) {
             let last = first + alike.len() - 1;
-            let state = alike[0].state.trim_end().replace('\n', "\n      ");
-            let _ = match alike.len() {
-                1 => writeln!(report, "  rank {first} {state}"),
-                _ => writeln!(report, "  each of ranks {first}-{last} {state}"),
+            let who = match alike.len() {
+                1 => format!("  rank {first}"),
+                _ => format!("  each of ranks {first}-{last}"),
             };
+            report += &paragraph(&who, &alike[0].state);
             first = last + 1;
         }
         report
     }
+}
+
+/// What a report says of the ranks called `who`.
+pub(super) fn paragraph(who: &str, state: &str) -> String {
+    format!("{who} {}\n", state.trim_end().replace('\n', "\n      "))
 }

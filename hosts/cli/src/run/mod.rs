@@ -1,17 +1,22 @@
 //! `mica run`: starts a job's ranks on this host, or hands the job to a cluster's launcher.
 //!
 //! The command line ([`flags`], [`spelling`]) becomes a [`Job`]. If its [`hosts`] are not just this
-//! one, [`handover`] replaces this process with the launcher that is there. Otherwise the
-//! [`supervisor`] starts the ranks ([`spawn`]), serves them PMI-1 ([`pmi_server`]), relays their
-//! [`output`] and ends them all when one fails.
+//! one, [`handover`] makes it a command for the launcher that is there, which runs beside an
+//! [`escort`] and starts a [`keeper`] for each rank. Otherwise the [`supervisor`] starts the ranks
+//! ([`spawn`]), serves them PMI-1 ([`pmi_server`]), relays their [`output`] and ends them all when
+//! one fails.
 
+mod absent;
+mod escort;
 mod family;
 mod flags;
 mod handover;
 mod hang_report;
+mod host_list;
 mod hosts;
 mod input;
 mod job;
+mod keeper;
 mod notices;
 mod outcome;
 mod output;
@@ -35,12 +40,12 @@ use outcome::Refusal;
 pub use spelling::normalize;
 
 /// Prints clap's help or complaint, and exits as `mpirun` would.
-pub fn refuse_usage(error: &clap::Error) -> ! {
+pub fn refuse_usage(error: clap::Error) -> ! {
     if !error.use_stderr() {
         error.exit();
     }
     // There is nowhere to say that standard error has failed.
-    let _ = error.print();
+    let _ = absent::advise(error).print();
     std::process::exit(outcome::USAGE_STATUS.into())
 }
 
@@ -56,11 +61,9 @@ pub fn main(args: Args) -> Result<ExitCode> {
 
 fn run(args: Args) -> Result<u8> {
     let job = Job::new(args)?;
-    if job.flags.rank_of.is_some() {
-        return Err(handover::become_rank(&job));
+    match &job.flags.job_name {
+        Some(name) => keeper::run(&job, name),
+        None if job.hosts.is_only_this_one() => supervisor::run(&job),
+        None => escort::run(&job),
     }
-    if !job.hosts.is_only_this_one() {
-        return Err(handover::start_launcher(&job));
-    }
-    supervisor::run(&job)
 }

@@ -20,6 +20,7 @@ impl Notices {
     /// Files a notice, and gives what the user is to see of it now.
     pub fn hear(&mut self, rank: u32, notice: Notice) -> Option<String> {
         match notice {
+            Notice::Error(message) if message.is_empty() => {}
             // Later errors are the first again, or follow from it.
             Notice::Error(message) => {
                 let is_first = !std::mem::replace(&mut self.has_shown_error, true);

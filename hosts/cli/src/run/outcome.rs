@@ -77,6 +77,15 @@ impl Fault {
         }
     }
 
+    /// The exit status that stands for it.
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::Aborted(code) | Self::Exited(code) => *code as u8,
+            Self::Killed(signal) => 128 + *signal as u8,
+            Self::NotFinalized | Self::Missed | Self::BadRequest(_) => 1,
+        }
+    }
+
     /// Of faults at the same moment, the one that is least likely to follow from another is highest.
     pub fn precedence(&self) -> u8 {
         match self {
@@ -100,18 +109,20 @@ pub(super) enum Failure {
     Output(std::io::Error),
     /// Not all ranks could be started.
     Start(anyhow::Error),
+    /// A rank failed, and the launcher that had the job did not end it.
+    StuckLauncher,
 }
 
 impl Failure {
     /// The exit status of `mica run`.
     pub fn status(&self) -> u8 {
         match self {
-            Self::Rank(_, Fault::Aborted(code) | Fault::Exited(code)) => *code as u8,
-            Self::Rank(_, Fault::Killed(signal)) | Self::Interrupted(signal) => 128 + *signal as u8,
+            Self::Rank(_, fault) => fault.status(),
+            Self::Interrupted(signal) => 128 + *signal as u8,
             Self::Timeout(_) => TIMEOUT_STATUS,
             Self::Output(_) if self.is_closed_pipe() => 128 + libc::SIGPIPE as u8,
             Self::Start(error) => error.downcast_ref().map_or(1, |it: &Refusal| it.status),
-            Self::Rank(..) | Self::Output(_) => 1,
+            Self::Output(_) | Self::StuckLauncher => 1,
         }
     }
 
@@ -132,6 +143,9 @@ impl Failure {
             Self::Output(_) if self.is_closed_pipe() => return None,
             Self::Output(error) => format!("cannot write the job's output: {error}"),
             Self::Start(error) => format!("{error:#}"),
+            Self::StuckLauncher => {
+                "the launcher went on after a rank had failed, and was ended".into()
+            }
         })
     }
 

@@ -1,4 +1,4 @@
-//! One running rank, as the supervisor sees it.
+//! One running rank, as its supervisor or keeper sees it.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 pub(super) struct Rank {
     /// The process that was started, which leads the rank's process group. `None` once reaped.
     pub pid: Option<Pid>,
-    /// Its PMI socket, until the rank closes it.
+    /// Its PMI socket, if we serve that, until the rank closes it.
     pub pmi: Option<OwnedFd>,
     /// Its [monitor](mica_launch::monitor) channel, until the rank closes it.
     pub monitor: Option<OwnedFd>,
@@ -21,10 +21,10 @@ pub(super) struct Rank {
 }
 
 impl Rank {
-    pub fn new(pid: Pid, pmi: OwnedFd, monitor: OwnedFd) -> Self {
+    pub fn new(pid: Pid, pmi: Option<OwnedFd>, monitor: OwnedFd) -> Self {
         Self {
             pid: Some(pid),
-            pmi: Some(pmi),
+            pmi,
             monitor: Some(monitor),
             requests: Vec::new(),
         }

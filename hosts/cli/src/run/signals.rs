@@ -1,10 +1,15 @@
 //! The signals that `mica run` acts on, as a descriptor to wait on.
 
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Instant;
 use std::{io, mem, ptr};
 
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGUSR1, SIGUSR2};
 use libc::{c_int, sigset_t};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+
+use super::output::time_until;
 
 /// SIGTTIN is among them only so that reading the terminal from the background fails, where it
 /// would stop the job.
@@ -58,6 +63,14 @@ impl Signals {
                 }),
             }
         }
+    }
+
+    /// Sleeps until a signal arrives, `other` is readable or the deadline has passed.
+    pub fn wait(&self, other: Option<BorrowedFd<'_>>, deadline: Option<Instant>) -> io::Result<()> {
+        let watched = other.into_iter().chain([self.as_fd()]);
+        let mut set = Vec::from_iter(watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+        retry_on_intr(|| poll(&mut set, time_until(deadline).as_ref()))?;
+        Ok(())
     }
 
     /// The next signal that has arrived, if any has.

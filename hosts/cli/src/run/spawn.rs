@@ -28,10 +28,11 @@ const FIRST_INHERITED: i32 = 10;
 const OWN_DESCRIPTORS: u64 = 32;
 
 /// Traces of an outer launcher, which would mislead a rank or a program that it starts.
-const OUTER_LAUNCHER: [&str; 4] = [
+const OUTER_LAUNCHER: [&str; 5] = [
     "PMI_PORT",
     "PMIX_NAMESPACE",
     mica_launch::APP_NUMBER_VARIABLE,
+    monitor::LAST_WORD_VARIABLE,
     monitor::REPORT_VARIABLE,
 ];
 
@@ -118,12 +119,16 @@ impl Spawner {
         // SAFETY: `prepare` only makes system calls.
         unsafe { command.pre_exec(prepare) };
         let child = command.spawn().map_err(|it| job.cannot_start(rank, &it))?;
-        Ok(Rank::new(Pid::from_child(&child), our_pmi, our_monitor))
+        Ok(Rank::new(
+            Pid::from_child(&child),
+            Some(our_pmi),
+            our_monitor,
+        ))
     }
 }
 
 /// Our end and the rank's.
-fn socket_pair(kind: SocketType) -> io::Result<(OwnedFd, OwnedFd)> {
+pub(super) fn socket_pair(kind: SocketType) -> io::Result<(OwnedFd, OwnedFd)> {
     let (ours, theirs) = socketpair(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None)?;
     Ok((ours, fcntl_dupfd_cloexec(theirs, FIRST_INHERITED)?))
 }

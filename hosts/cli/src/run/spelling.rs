@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use clap::{Arg, Command, CommandFactory};
 
+use super::absent;
 use super::flags::{Args, ProgramFlags};
 
 /// The word between two programs of one job.
@@ -33,8 +34,7 @@ fn unpack(words: &[OsString]) -> Option<Vec<OsString>> {
 /// Long flags get their second dash (`-np`, `-bind-to`), and flags of the whole job move to the
 /// front from whichever program they stand before. A program's own arguments are left alone.
 pub fn normalize(words: &[OsString]) -> Vec<OsString> {
-    let mut all_flags = <Args as clap::Args>::augment_args(Command::new("run"));
-    all_flags.build();
+    let all_flags = Args::flags();
     let program_flags = ProgramFlags::command();
     let is_program_flag = |flag: &Arg| {
         let mut known = program_flags.get_arguments();
@@ -44,6 +44,10 @@ pub fn normalize(words: &[OsString]) -> Vec<OsString> {
     let (mut job, mut programs) = (Vec::new(), Vec::new());
     let mut words = unpack(words).unwrap_or(words.to_vec()).into_iter();
     while let Some(word) = words.next() {
+        if let Some(name) = absent::flag_in(&word) {
+            // Alone, for clap to refuse: it would read `-cpu-set` as `-c pu-set`.
+            return vec![format!("--{name}").into()];
+        }
         if let Some((flag, spelled, values)) = recognize(&all_flags, &word) {
             let list = match is_program_flag(flag) {
                 true => &mut programs,
@@ -68,11 +72,12 @@ pub fn normalize(words: &[OsString]) -> Vec<OsString> {
 
 /// The flag that `word` names, its spelling for clap, and how many more words belong to it.
 fn recognize<'a>(flags: &'a Command, word: &OsStr) -> Option<(&'a Arg, OsString, usize)> {
-    // Not an alias, which clap would suggest for every unknown flag that has an `n`.
-    let word = if word == "--n" {
-        OsStr::new("-n")
-    } else {
-        word
+    // Not aliases: clap would suggest `--n` for every unknown flag that has an `n`, and `--mca` is
+    // a flag of other programs too.
+    let word = match word.to_str() {
+        Some("--n") => OsStr::new("-n"),
+        Some("--gmca" | "-gmca" | "--omca" | "-omca") => OsStr::new("--mca"),
+        _ => word,
     };
     let text = word.to_string_lossy();
     let name = text.strip_prefix("--").or(text.strip_prefix('-'))?;

@@ -51,9 +51,7 @@ enum Phase {
 pub(super) fn run(job: &Job) -> Result<u8> {
     let signals = Signals::watch()?;
     let family = Family::adopt_orphans()?;
-    let mut style = job.flags.output.clone().unwrap_or_default();
-    style.tag |= job.flags.tag_output;
-    let mut wiring = Wiring::new(style, job.size)?;
+    let mut wiring = Wiring::new(job.flags.style(), job.size)?;
     let spawner = Spawner::new(job, &wiring, signals.original_mask)?;
 
     let mut ranks = Vec::new();
@@ -120,7 +118,6 @@ impl<'a> Supervisor<'a> {
             }
         }
         let app_numbers = (0..job.size).map(|rank| job.app_number(rank)).collect();
-        let timeout = job.flags.timeout.filter(|&seconds| seconds > 0);
         Ok(Self {
             job,
             ranks,
@@ -130,7 +127,7 @@ impl<'a> Supervisor<'a> {
             output,
             wait_set,
             phase: Phase::Running,
-            deadline: timeout.map(|seconds| Instant::now() + Duration::from_secs(seconds.into())),
+            deadline: job.flags.deadline(),
             failure: None,
             suspects: Vec::new(),
             first_gone: None,

@@ -1,0 +1,159 @@
+//! Hosts that go silent, and ranks that only seem to.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::networks::{BTLS, KEEP_ERRORS};
+use crate::support::{Cluster, Namespace, Outcome, Run, Running, c_source};
+
+/// Rank 1 computes for `argv[1]` seconds, and rank 0 waits for it as the words in `argv[2]` say.
+const WAITS_FOR_RANK_1: &str = r#"
+#include "check.h"
+int main(int argc, char **argv) {
+    static char bytes[1 << 16];
+    start(&argc, &argv);
+    if (strstr(argv[2], "talked")) MPI_Barrier(MPI_COMM_WORLD);
+    if (strstr(argv[2], "exits")) MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    if (rank == 0) puts("waiting");
+    if (rank == 1) nap(atof(argv[1]));
+    if (strstr(argv[2], "finalizes")) return MPI_Finalize();
+    if (rank == 1) MPI_Send(bytes, sizeof bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+    else if (MPI_Recv(bytes, sizeof bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE)) return 3;
+    return MPI_Finalize();
+}"#;
+
+fn impatient(run: Run, btl: &str, seconds: &str) -> Run {
+    run.env("MICA_MCA_btl", btl)
+        .env(&format!("MICA_MCA_btl_{btl}_timeout"), seconds)
+}
+
+/// Ends what the launcher could no longer reach.
+fn switch_off(host: &Namespace) {
+    let network_of = |pid: i32| fs::read_link(format!("/proc/{pid}/ns/net")).ok();
+    let network = network_of(host.pid() as i32).unwrap();
+    let entries = fs::read_dir("/proc").unwrap().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    for pid in pids.filter(|&pid| network_of(pid).as_ref() == Some(&network)) {
+        kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).ok();
+    }
+}
+
+/// Cuts off the second host for good, and waits for the job to fail.
+#[track_caller]
+fn cut_off(cluster: &Cluster, run: Run) -> Outcome {
+    let mut running = run.spawn();
+    running.wait_for("waiting");
+    cluster.switch.sh("ip link set node1 nomaster");
+    let cut = Instant::now();
+    let outcome = running.wait();
+    switch_off(&cluster.hosts[1]);
+    assert!(cut.elapsed() < Duration::from_secs(40), "{outcome}");
+    assert!(!outcome.status.success(), "{outcome}");
+    outcome
+}
+
+#[track_caller]
+fn a_silent_host_ends_the_job(btl: &str, program: impl FnOnce(Run) -> Run) {
+    let Some(cluster) = Cluster::new(2) else {
+        return;
+    };
+    let run = impatient(cluster.job(1), btl, "4");
+    let outcome = cut_off(&cluster, program(run.args(KEEP_ERRORS)));
+    let errors = fs::read_to_string(outcome.path("errors")).unwrap();
+    assert!(
+        errors.contains("rank 1 on node1: it does not answer"),
+        "{errors}"
+    );
+}
+
+fn waiting(how: &str) -> impl FnOnce(Run) -> Run {
+    move |run| run.arg(c_source(WAITS_FOR_RANK_1)).args(["60", how])
+}
+
+#[test]
+fn tcp_names_a_silent_host() {
+    a_silent_host_ends_the_job("tcp", waiting("talked"));
+}
+
+#[test]
+fn tcp_names_a_silent_host_that_it_never_talked_to() {
+    a_silent_host_ends_the_job("tcp", waiting("receives"));
+}
+
+#[test]
+fn rxd_names_a_silent_host() {
+    a_silent_host_ends_the_job("rxd", waiting("talked"));
+}
+
+#[test]
+fn a_silent_host_ends_a_job_that_waits_for_it_in_finalize() {
+    a_silent_host_ends_the_job("tcp", waiting("finalizes"));
+}
+
+#[test]
+fn a_silent_host_ends_a_job_whose_rank_panics_over_it() {
+    let rank = || {
+        let universe = mica::initialize().unwrap();
+        let world = universe.world();
+        world.barrier().unwrap();
+        match world.rank() {
+            0 => println!("waiting"),
+            _ => std::thread::sleep(Duration::from_secs(60)),
+        }
+        world.barrier().unwrap();
+    };
+    a_silent_host_ends_the_job("tcp", |run| run.rust(rank));
+}
+
+#[test]
+fn mica_run_ends_a_launcher_that_waits_for_a_silent_host() {
+    let Some(cluster) = Cluster::new(2) else {
+        return;
+    };
+    let run = waiting("talked, exits")(impatient(cluster.mica_run(1), "tcp", "4"));
+    let outcome = cut_off(&cluster, run);
+    outcome
+        .complains("exited with status 3")
+        .complains("the launcher went on");
+}
+
+#[test]
+fn a_rank_that_computes_past_the_timeout_is_not_taken_for_dead() {
+    let Some(cluster) = Cluster::new(2) else {
+        return;
+    };
+    let start = |btl, how| {
+        let run = impatient(cluster.job(1), btl, "6").arg(c_source(WAITS_FOR_RANK_1));
+        run.args(["15", how]).spawn()
+    };
+    let jobs = BTLS.map(|btl| ["talked", "finalizes"].map(|how| start(btl, how)));
+    for outcome in jobs.into_iter().flatten().map(Running::wait) {
+        assert!(outcome.status.success(), "{outcome}");
+    }
+}
+
+#[test]
+fn tcp_waits_for_a_rank_that_is_stopped() {
+    const STOPS_RANK_1: &str = r#"
+    #include "check.h"
+    int main(int argc, char **argv) {
+        static char bytes[1 << 17];
+        start(&argc, &argv);
+        MPI_Barrier(MPI_COMM_WORLD);
+        if (rank == 1) CHECK(!system("kill -STOP $PPID; sleep 7; kill -CONT $PPID"), "not stopped");
+        MPI_Request requests[64]; /* more than the sockets hold */
+        if (rank == 0) nap(0.5);
+        for (int i = 0; i < 64; i++)
+            if (rank == 0) MPI_Isend(bytes, sizeof bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[i]);
+            else MPI_Recv(bytes, sizeof bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        if (rank == 0) MPI_Waitall(64, requests, MPI_STATUSES_IGNORE);
+        return MPI_Finalize();
+    }"#;
+    let Some(cluster) = Cluster::new(2) else {
+        return;
+    };
+    let run = impatient(cluster.job(1), "tcp", "6");
+    run.arg(c_source(STOPS_RANK_1)).succeeds();
+}
