@@ -283,6 +283,13 @@ fn mistakes_have_their_classes_and_leave_the_window_usable() {
             use ErrorClass::{NoMem, RmaFlavor, RmaRange, RmaSync, Truncate, Win};
             let huge = if world.rank() == 1 { 1 << 60 } else { 8 };
             assert_eq!(class(Window::allocate(world, huge, 1)), NoMem);
+            // This much fits the address space, so the kernel's policy on overcommitment decides.
+            if Window::allocate(world, 1 << 44, 1)
+                .and_then(|granted| granted.free())
+                .is_err()
+            {
+                assert_eq!(class(Window::allocate_shared(world, 1 << 44, 1)), NoMem);
+            }
             let (window, mut data) = (Window::allocate(world, 16, 8)?, [0; 2]);
             let origin = words(&mut data);
             // SAFETY: the array outlives the window.

@@ -45,12 +45,7 @@ impl Window {
     /// A window on `size` new, zeroed bytes that start on a page. Collective.
     pub fn allocate(comm: &Communicator, size: usize, unit: usize) -> Result<Self> {
         let (comm, members) = introduce(comm, size, unit)?;
-        let no_memory = |cause| error!(NoMem, "no memory for a window of {size} bytes: {cause}");
-        let mut memory = all_or_none(
-            &comm,
-            ErrorClass::NoMem,
-            MmapMut::map_anon(size).map_err(no_memory),
-        )?;
+        let mut memory = all_or_none(&comm, ErrorClass::NoMem, private_memory(size))?;
         let base = memory.as_mut_ptr().expose_provenance();
         Self::open(
             comm,
@@ -69,6 +64,10 @@ impl Window {
             .iter()
             .map(|member| member.size)
             .fold(0, usize::saturating_add);
+        // The kernel grants shared memory of any size, and kills a process once it is used. So ask
+        // whether it would grant as much private memory.
+        let trial = (comm.rank() == 0).then(|| private_memory(total).map(drop));
+        all_or_none(&comm, ErrorClass::NoMem, trial.transpose())?;
         let memory = shared::map_everywhere(&comm, total)?;
         let mut address = memory.words().as_ptr().expose_provenance();
         for member in &mut members {
@@ -135,6 +134,11 @@ impl Window {
         }
         result
     }
+}
+
+fn private_memory(size: usize) -> Result<MmapMut> {
+    MmapMut::map_anon(size)
+        .map_err(|cause| error!(NoMem, "no memory for a window of {size} bytes: {cause}"))
 }
 
 /// The window's own communicator, and everyone's size and unit.
