@@ -28,6 +28,9 @@ impl Directory {
         let mut entries = lock(&self.0);
         if entries.len() == entries.capacity() {
             entries.retain(|entry| entry.strong_count() > 0);
+            // With room for as many again, a sweep that frees little is not soon repeated.
+            let alive = entries.len();
+            entries.reserve(alive);
         }
         entries.push(Arc::downgrade(&comm.0));
     }

@@ -128,13 +128,9 @@ fn remove(code: Int, is_class: bool) -> Result {
         .get(&code.int())
         .filter(|entry| (entry.class == code.int()) == is_class);
     let has_text = !entry.ok_or_else(|| not_added(code))?.text.is_empty();
-    if has_text
-        || added
-            .values()
-            .filter(|entry| entry.class == code.int())
-            .count()
-            > 1
-    {
+    // A class's codes were added after it, so their numbers are larger.
+    let mut later = added.range(code.int()..).skip(1);
+    if has_text || is_class && later.any(|(_, entry)| entry.class == code.int()) {
         return Err(code.invalid(
             ErrorClass::Arg,
             "its string and its codes must be removed first",
