@@ -12,11 +12,11 @@ use abi_stable::StableAbi;
 
 pub use crate::abi::fifo::{ReaderModule, WriterModule};
 use crate::btl::{Header, Inbox};
-use crate::{Params, PeerId, ReadRegion, Result, WriteRegion};
+use crate::{Params, PeerId, ReadRegion, Result, SharedMemory, WriteRegion};
 
 /// Everything that a fifo's author needs.
 pub mod prelude {
-    pub use super::{Armed, Drained, Fifo, Pushed, Reader, Writer};
+    pub use super::{Armed, Drained, Fifo, Pairing, Pushed, Reader, Writer};
     pub use crate::btl::{Header, Inbox};
     pub use crate::prelude::*;
     pub use crate::{ReadRegion, WriteRegion};
@@ -24,6 +24,37 @@ pub mod prelude {
 
 /// The size of the credits region.
 pub const CREDITS_SIZE: usize = 256;
+
+/// The size of the memory in a [`Pairing`].
+pub const PAIRING_SIZE: usize = 12 << 10;
+
+/// Memory that all four ends share, where two processes have a fifo each way and either can read
+/// and write quickly. A fifo may ignore it, or use it to answer in the lines that a question came in.
+///
+/// The memory is zero at first. A btl that has it gives it to its writer and its reader together,
+/// once, as soon as it has both. So when a paired writer pushes, the reader is paired before it
+/// can see that entry.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct Pairing {
+    /// The memory, for reading.
+    pub read: ReadRegion,
+    /// The same memory, for writing.
+    pub write: WriteRegion,
+    /// True in one of the two processes.
+    pub is_first: bool,
+}
+
+impl Pairing {
+    /// The first [`PAIRING_SIZE`] bytes of `memory`.
+    pub fn new(memory: &SharedMemory, is_first: bool) -> Result<Self> {
+        Ok(Self {
+            read: memory.read_region(0, PAIRING_SIZE)?,
+            write: memory.write_region(0, PAIRING_SIZE)?,
+            is_first,
+        })
+    }
+}
 
 /// The answer to [`Writer::push`].
 #[repr(u8)]
@@ -100,8 +131,8 @@ pub trait Writer: Send + 'static {
     /// Reserves, fills and commits one entry.
     fn push(&mut self, header: Header, payload: &[u8]) -> Pushed;
 
-    /// A hint that an entry may follow within some tens of nanoseconds.
-    fn prepare(&mut self) {}
+    /// Offers memory that it may use beside its own. See [`Pairing`].
+    fn pair(&mut self, _pairing: Pairing) {}
 
     /// Asks to be woken when the entry that was last refused may fit.
     fn arm(&mut self) -> Armed {
@@ -119,6 +150,9 @@ pub trait Writer: Send + 'static {
 pub trait Reader: Send + 'static {
     /// Delivers entries, oldest first and a bounded number, to `inbox` as coming from `from`.
     fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Drained;
+
+    /// Offers memory that it may use beside its own. See [`Pairing`].
+    fn pair(&mut self, _pairing: Pairing) {}
 
     /// Asks to be woken, once, by the next entry.
     fn arm(&mut self) -> Armed;

@@ -21,6 +21,7 @@ pub mod abi;
 pub mod av;
 pub mod btl;
 mod buffer;
+mod copier;
 mod counter;
 pub mod descriptors;
 mod error;
@@ -37,6 +38,7 @@ pub mod pool;
 mod wait;
 
 pub use abi::Component;
+pub use copier::Copier;
 pub use counter::Counter;
 pub use error::{Context, Error, ErrorKind, Result};
 pub use export::{Builtin, builtins};

@@ -249,23 +249,13 @@ impl WriteRegion {
 
     /// Like [`write`](Self::write), but past this CPU's caches where it can. That is faster for long
     /// stretches which the reader, on a CPU far away, has in its own.
-    pub fn stream(&mut self, offset: usize, bytes: &[u8]) {
+    pub(crate) fn stream(&mut self, offset: usize, bytes: &[u8]) {
         let mut done = 0;
         #[cfg(target_arch = "x86_64")]
-        if offset.is_multiple_of(16) {
-            use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-            let (target, blocks) = (
-                self.0.at(offset, bytes.len()).cast::<__m128i>(),
-                bytes.as_chunks::<16>().0,
-            );
-            // SAFETY: the target is aligned and lies inside the mapping. The fence orders these stores
-            // like ordinary ones before anything else can touch the memory.
-            unsafe {
-                for (index, block) in blocks.iter().enumerate() {
-                    _mm_stream_si128(target.add(index), _mm_loadu_si128(block.as_ptr().cast()));
-                }
-                _mm_sfence();
-            }
+        if offset.is_multiple_of(32) && is_x86_feature_detected!("avx") {
+            let blocks = bytes.as_chunks().0;
+            // SAFETY: the CPU has AVX, and the target is aligned and lies inside the mapping.
+            unsafe { stream_blocks(blocks, self.0.at(offset, bytes.len())) };
             done += size_of_val(blocks);
         }
         self.write(offset + done, &bytes[done..]);
@@ -289,6 +279,25 @@ impl WriteRegion {
         // SAFETY: the region lies inside the mapping, which `self` keeps alive.
         unsafe { self.0.at(0, self.0.len).write_bytes(0, self.0.len) };
     }
+}
+
+/// # Safety
+/// `target` must be aligned to a block, and valid for all of them.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+unsafe fn stream_blocks(blocks: &[[u8; 32]], target: *mut u8) {
+    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
+    for (index, block) in blocks.iter().enumerate() {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            _mm256_stream_si256(
+                target.cast::<__m256i>().add(index),
+                _mm256_loadu_si256(block.as_ptr().cast()),
+            )
+        };
+    }
+    // Orders these stores like ordinary ones before anything else can touch the memory.
+    _mm_sfence();
 }
 
 /// `memcpy`, with one or two words copied in line: the call costs more than they do.
@@ -324,9 +333,9 @@ mod tests {
         for len in 0..64 {
             let bytes: Vec<u8> = (1..=len).collect();
             writer.clear();
-            writer.stream(16, &bytes);
+            writer.stream(32, &bytes);
             assert_eq!(
-                reader.bytes(16, bytes.len() + 1),
+                reader.bytes(32, bytes.len() + 1),
                 [&bytes[..], &[0]].concat()
             );
             writer.clear();

@@ -124,6 +124,8 @@ pub struct Caps {
     pub max_tag: i32,
     /// The largest context; at least 4,095.
     pub max_context: u32,
+    /// Whether a btl that [shares memory](crate::btl::Caps::shares_memory) is in use.
+    pub shares_memory: bool,
 }
 
 impl Default for Caps {
@@ -131,6 +133,7 @@ impl Default for Caps {
         Self {
             max_tag: i32::MAX,
             max_context: u32::MAX,
+            shares_memory: false,
         }
     }
 }

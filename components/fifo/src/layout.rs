@@ -12,7 +12,7 @@ pub const CLOSED: usize = 8;
 pub const CREDIT: usize = 128;
 
 const FIRST_CELL: usize = 128;
-const LINE: usize = 64;
+pub const LINE: usize = 64;
 /// Offsets within a cell, after its stamp.
 pub const HEADER: usize = 8;
 pub const INLINE: usize = HEADER + Header::SIZE;
@@ -20,8 +20,11 @@ pub const MAX_INLINE: usize = LINE - INLINE;
 
 const FEWEST_CELLS: usize = 4;
 const SMALLEST_REGION: usize = FIRST_CELL + 2 * FEWEST_CELLS * LINE;
-/// Counts of bulk bytes have 32 bits.
-const LARGEST_BULK: usize = 1 << 30;
+/// The bits of a stamp that hold the payload's length, which is at most a quarter of the bulk ring.
+const LEN_BITS: u32 = 28;
+const LARGEST_BULK: usize = 2 << LEN_BITS;
+/// The signature of a stamp in a cell. Those in trays have others.
+pub const IN_CELL: u32 = 0;
 
 /// The sizes of the two rings.
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +67,8 @@ impl Count {
 pub struct Position {
     pub count: Count,
     bulk_offset: u32,
+    /// Entries that have gone in trays. Two bits of it order those among the cells.
+    pub trays: u32,
 }
 
 /// Where one entry lies.
@@ -140,15 +145,17 @@ impl Layout {
     }
 }
 
-/// The first word of the cell at `at`. It differs from the zero of fresh memory, and from the stamp
-/// of a lap before.
-#[inline]
-pub fn stamp(at: Position, len: usize) -> u64 {
-    u64::from(at.count.cells.wrapping_add(1)) << 32 | len as u64
+/// The first word of the entry at `at`. It differs from the zero of fresh memory, and from the stamp
+/// of a lap before. `signature` has two bits.
+#[inline(always)]
+pub fn stamp(at: Position, signature: u32, len: usize) -> u64 {
+    let marks = (at.trays << 2 | signature) << LEN_BITS;
+    u64::from(at.count.cells.wrapping_add(1)) << 32 | u64::from(marks) | len as u64
 }
 
 /// The payload's length, if `word` is the stamp for `at`.
-#[inline]
-pub fn stamped_len(word: u64, at: Position) -> Option<usize> {
-    (word >> 32 == stamp(at, 0) >> 32).then_some(word as u32 as usize)
+#[inline(always)]
+pub fn stamped_len(word: u64, at: Position, signature: u32) -> Option<usize> {
+    let len = word ^ stamp(at, signature, 0);
+    (len >> LEN_BITS == 0).then_some(len as usize)
 }

@@ -8,14 +8,16 @@
 //! Stamps lie where no payload ever does, so nothing has to be cleared, and each side only writes to
 //! the region that the other reads. The reader returns credit for each quarter of a ring, and the
 //! writer reads that only when it has run out.
+//!
+//! Where the two directions are paired, an entry may travel in a [`tray`] instead of a cell.
 
-mod copier;
 mod flag;
 mod layout;
 mod memory;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod tray;
 mod writer;
 
 use mica_framework::fifo::prelude::*;
@@ -31,12 +33,14 @@ pub struct Config {
     entries: Capacity,
 }
 
+const _: () = assert!(tray::SIZE <= mica_framework::fifo::PAIRING_SIZE);
+
 /// The ring, with wait flags if `WAKES`.
 pub struct Ring<const WAKES: bool>;
 
 impl<const WAKES: bool> Fifo for Ring<WAKES> {
     type Params = Config;
-    type Writer = RingWriter<WriteRegion, ReadRegion, WAKES>;
+    type Writer = RingWriter<ReadRegion, WriteRegion, WAKES>;
     type Reader = RingReader<ReadRegion, WriteRegion, WAKES>;
 
     fn writer(config: &Config, entries: WriteRegion, credits: ReadRegion) -> Result<Self::Writer> {

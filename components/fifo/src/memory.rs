@@ -3,21 +3,41 @@
 use std::ops::Deref;
 use std::sync::atomic::{Ordering, fence};
 
-use mica_framework::{ReadRegion, WriteRegion};
+use mica_framework::btl::Header;
+use mica_framework::{Copier, ReadRegion, WriteRegion};
+
+use crate::layout::HEADER;
 
 /// A region that this side reads.
-pub trait Inbound: Send + 'static {
+pub trait Inbound: Sized + Send + 'static {
     fn load(&self, offset: usize) -> u64;
     fn bytes(&self, offset: usize, len: usize) -> impl Deref<Target = [u8]>;
+
+    /// A btl's region, unless this is a model of memory.
+    fn adopt(_: ReadRegion) -> Option<Self> {
+        None
+    }
+
+    /// The header in the cell or the tray at `start`.
+    #[inline(always)]
+    fn header(&self, start: usize) -> Header {
+        let mut header = [0; Header::SIZE];
+        header.copy_from_slice(&self.bytes(start + HEADER, Header::SIZE));
+        Header::from_bytes(header)
+    }
 }
 
 /// A region that this side writes.
-pub trait Outbound: Send + 'static {
+pub trait Outbound: Sized + Send + 'static {
     fn store(&mut self, offset: usize, value: u64);
     fn write(&mut self, offset: usize, bytes: &[u8]);
-    /// Like `write`, past the cache.
-    fn stream(&mut self, offset: usize, bytes: &[u8]) {
+    /// Like `write`, for what may be long.
+    fn copy(&mut self, _: &mut Copier, offset: usize, bytes: &[u8]) {
         self.write(offset, bytes);
+    }
+    /// A btl's region, unless this is a model of memory.
+    fn adopt(_: WriteRegion) -> Option<Self> {
+        None
     }
     /// A hint that this line will be written soon.
     fn prepare(&self, _offset: usize) {}
@@ -26,6 +46,10 @@ pub trait Outbound: Send + 'static {
 }
 
 impl Inbound for ReadRegion {
+    fn adopt(region: ReadRegion) -> Option<Self> {
+        Some(region)
+    }
+
     #[inline]
     fn load(&self, offset: usize) -> u64 {
         self.load(offset)
@@ -38,6 +62,10 @@ impl Inbound for ReadRegion {
 }
 
 impl Outbound for WriteRegion {
+    fn adopt(region: WriteRegion) -> Option<Self> {
+        Some(region)
+    }
+
     #[inline]
     fn store(&mut self, offset: usize, value: u64) {
         self.store(offset, value);
@@ -48,8 +76,9 @@ impl Outbound for WriteRegion {
         self.write(offset, bytes);
     }
 
-    fn stream(&mut self, offset: usize, bytes: &[u8]) {
-        self.stream(offset, bytes);
+    #[inline(always)]
+    fn copy(&mut self, copier: &mut Copier, offset: usize, bytes: &[u8]) {
+        copier.write(self, offset, bytes);
     }
 
     #[inline]

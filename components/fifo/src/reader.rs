@@ -3,14 +3,16 @@
 use mica_framework::fifo::prelude::*;
 
 use crate::flag::Flags;
-use crate::layout::{self, CLOSED, CREDIT, Count, HEADER, Layout, MAX_INLINE, Position};
+use crate::layout::{self, CLOSED, CREDIT, Count, IN_CELL, Layout, Position};
 use crate::memory::{Inbound, Outbound};
+use crate::tray::{self, Served, Trays};
 
 /// See the [crate's documentation](crate).
-pub struct RingReader<Entries, Credits, const WAKES: bool> {
+pub struct RingReader<In, Out, const WAKES: bool> {
     layout: Layout,
-    entries: Entries,
-    credits: Credits,
+    entries: In,
+    credits: Out,
+    pub(crate) trays: Option<Trays<In, Out>>,
     pub(crate) at: Position,
     /// What the writer has been told is consumed.
     pub(crate) credited: Count,
@@ -19,13 +21,14 @@ pub struct RingReader<Entries, Credits, const WAKES: bool> {
     was_idle: bool,
 }
 
-impl<Entries: Inbound, Credits: Outbound, const WAKES: bool> RingReader<Entries, Credits, WAKES> {
-    pub(crate) fn new(layout: Layout, entries: Entries, credits: Credits) -> Self {
+impl<In: Inbound, Out: Outbound, const WAKES: bool> RingReader<In, Out, WAKES> {
+    pub(crate) fn new(layout: Layout, entries: In, credits: Out) -> Self {
         let (at, credited, flags) = Default::default();
         Self {
             layout,
             entries,
             credits,
+            trays: None,
             at,
             credited,
             flags,
@@ -33,62 +36,71 @@ impl<Entries: Inbound, Credits: Outbound, const WAKES: bool> RingReader<Entries,
         }
     }
 
-    /// The length of the next entry's payload, once there is one.
-    #[inline]
-    fn peek(&self) -> Option<usize> {
-        layout::stamped_len(self.entries.load(self.layout.cell(self.at)), self.at)
+    /// The length of the next entry's payload, once that is in its cell.
+    #[inline(always)]
+    fn peek_cell(&self) -> Option<usize> {
+        layout::stamped_len(
+            self.entries.load(self.layout.cell(self.at)),
+            self.at,
+            IN_CELL,
+        )
     }
 
-    #[inline]
-    fn header(&self, cell: usize) -> Header {
-        let mut header = [0; Header::SIZE];
-        header.copy_from_slice(&self.entries.bytes(cell + HEADER, Header::SIZE));
-        Header::from_bytes(header)
+    #[inline(always)]
+    fn poll_trays(&mut self) -> Option<Served> {
+        self.trays.as_mut()?.poll(self.at)
     }
 
-    /// Delivers the next entry, which has `len` bytes, and those that follow it closely.
+    #[inline(always)]
+    fn deliver_tray(&mut self, served: Served, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
+        let Some(trays) = self
+            .trays
+            .as_mut()
+            .filter(|_| served.len <= tray::MAX_PAYLOAD)
+        else {
+            return corrupt_after(0);
+        };
+        self.at.trays = self.at.trays.wrapping_add(1);
+        self.was_idle = false;
+        trays.take(served, |header, payload| {
+            inbox.deliver(from, header, payload)
+        });
+        Drained {
+            entries: 1,
+            ..Drained::default()
+        }
+    }
+
+    /// Delivers the next cell's entry, which has `len` bytes, and those that follow it closely.
     #[inline(never)]
-    fn deliver_run(&mut self, mut len: usize, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
+    fn deliver_cells(&mut self, mut len: usize, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
+        // The caller may have been waiting for just this entry, and a look at the next cell would
+        // be a cache miss.
         let is_awaited = std::mem::take(&mut self.was_idle);
         let mut entries = 0;
         while len <= self.layout.max_payload() {
-            self.deliver(len, from, inbox);
+            let place = self.layout.place(self.at, len);
+            self.at = place.next;
+            let header = self.entries.header(place.cell);
+            inbox.deliver(from, header, &self.entries.bytes(place.payload, len));
             entries += 1;
             // Stopping for credit also keeps one busy writer from starving the others.
-            match if is_awaited || self.owes_credit() {
-                None
-            } else {
-                self.peek()
-            } {
+            let owes_credit = self.owes_credit();
+            match (!is_awaited && !owes_credit)
+                .then(|| self.peek_cell())
+                .flatten()
+            {
                 Some(next) => len = next,
-                None => return self.conclude(entries),
+                None => {
+                    return Drained {
+                        entries,
+                        wake_peer: owes_credit && self.return_credit(),
+                        corrupt: false,
+                    };
+                }
             }
         }
-        Drained {
-            entries,
-            wake_peer: false,
-            corrupt: true,
-        }
-    }
-
-    #[inline(always)]
-    fn deliver(&mut self, len: usize, from: PeerId, inbox: &mut Inbox<'_>) {
-        let place = self.layout.place(self.at, len);
-        self.at = place.next;
-        inbox.deliver(
-            from,
-            self.header(place.cell),
-            &self.entries.bytes(place.payload, len),
-        );
-    }
-
-    #[inline(always)]
-    fn conclude(&mut self, entries: u32) -> Drained {
-        Drained {
-            entries,
-            wake_peer: self.owes_credit() && self.return_credit(),
-            corrupt: false,
-        }
+        corrupt_after(entries)
     }
 
     /// Says whether the writer needs waking.
@@ -106,30 +118,40 @@ impl<Entries: Inbound, Credits: Outbound, const WAKES: bool> RingReader<Entries,
     }
 }
 
-impl<Entries: Inbound, Credits: Outbound, const WAKES: bool> Reader
-    for RingReader<Entries, Credits, WAKES>
-{
+#[cold]
+fn corrupt_after(entries: u32) -> Drained {
+    Drained {
+        entries,
+        wake_peer: false,
+        corrupt: true,
+    }
+}
+
+impl<In: Inbound, Out: Outbound, const WAKES: bool> Reader for RingReader<In, Out, WAKES> {
     #[inline(always)]
     fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
-        match self.peek() {
-            // The caller may have been waiting for just this entry, and a look at the next cell would
-            // be a cache miss.
-            Some(len @ ..=MAX_INLINE) if self.was_idle => {
-                self.was_idle = false;
-                self.deliver(len, from, inbox);
-                self.conclude(1)
-            }
-            Some(len) => self.deliver_run(len, from, inbox),
-            None => {
-                self.was_idle = true;
-                Drained::default()
-            }
+        if let Some(served) = self.poll_trays() {
+            self.deliver_tray(served, from, inbox)
+        } else if let Some(len) = self.peek_cell() {
+            self.deliver_cells(len, from, inbox)
+        } else {
+            self.was_idle = true;
+            Drained::default()
         }
+    }
+
+    fn pair(&mut self, pairing: Pairing) {
+        self.trays = Trays::from_pairing(pairing);
     }
 
     fn arm(&mut self) -> Armed {
         self.flags.raise(&mut self.credits);
-        Flags::<WAKES>::verdict(self.entries.load(CLOSED) != 0, self.peek().is_some())
+        let is_closed = self.entries.load(CLOSED) != 0;
+        Flags::<WAKES>::verdict(
+            is_closed,
+            self.peek_cell().is_some()
+                || self.trays.as_ref().is_some_and(|trays| trays.have(self.at)),
+        )
     }
 
     fn disarm(&mut self) {

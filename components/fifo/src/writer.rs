@@ -1,33 +1,36 @@
 //! The ring's writing end.
 
+use mica_framework::Copier;
 use mica_framework::fifo::prelude::*;
 
-use crate::copier::{self, Copier};
 use crate::flag::Flags;
-use crate::layout::{self, CLOSED, CREDIT, Count, HEADER, Layout, MAX_INLINE, Place, Position};
+use crate::layout::{
+    self, CLOSED, CREDIT, Count, HEADER, IN_CELL, Layout, MAX_INLINE, Place, Position,
+};
 use crate::memory::{Inbound, Outbound};
+use crate::tray::Trays;
 
 /// A line that is fetched much earlier is taken back by the reader's own prefetcher.
 const CELLS_PREPARED: u32 = 3;
 
 /// See the [crate's documentation](crate).
-pub struct RingWriter<Entries, Credits, const WAKES: bool> {
+pub struct RingWriter<In, Out, const WAKES: bool> {
     layout: Layout,
-    entries: Entries,
-    credits: Credits,
+    entries: Out,
+    credits: In,
+    pub(crate) trays: Option<Trays<In, Out>>,
     pub(crate) at: Position,
     /// What the reader had consumed when last asked.
     pub(crate) credit: Count,
     /// The length of the payload that was last refused.
     refused: usize,
-    /// `prepare` has been called since the last entry.
-    is_reply: bool,
+
     flags: Flags<WAKES>,
     copier: Copier,
 }
 
-impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> RingWriter<Entries, Credits, WAKES> {
-    pub(crate) fn new(layout: Layout, entries: Entries, credits: Credits) -> Self {
+impl<In: Inbound, Out: Outbound, const WAKES: bool> RingWriter<In, Out, WAKES> {
+    pub(crate) fn new(layout: Layout, entries: Out, credits: In) -> Self {
         let (at, credit, flags, copier) = Default::default();
         Self {
             layout,
@@ -36,7 +39,7 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> RingWriter<Entries,
             at,
             credit,
             refused: 0,
-            is_reply: false,
+            trays: None,
             flags,
             copier,
         }
@@ -61,16 +64,14 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> RingWriter<Entries,
     /// The reader polls the cell, so its words are written together, after the bulk.
     #[inline(always)]
     fn fill(&mut self, place: &Place, header: Header, payload: &[u8]) {
-        match payload.len() {
-            ..copier::LONG => self.entries.write(place.payload, payload),
-            _ => self.copier.write(&mut self.entries, place.payload, payload),
-        }
+        self.entries.copy(&mut self.copier, place.payload, payload);
         self.entries.write(place.cell + HEADER, &header.to_bytes());
     }
 
     #[inline(always)]
     fn commit(&mut self, place: &Place, len: usize) {
-        self.entries.store(place.cell, layout::stamp(self.at, len));
+        self.entries
+            .store(place.cell, layout::stamp(self.at, IN_CELL, len));
         self.at = place.next;
     }
 
@@ -85,6 +86,13 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> RingWriter<Entries,
 
     #[inline(always)]
     fn put(&mut self, header: Header, payload: &[u8]) -> Pushed {
+        if let Some(trays) = &mut self.trays
+            && trays.put(self.at, header, payload)
+        {
+            self.at.trays = self.at.trays.wrapping_add(1);
+            return self.announce();
+        }
+
         let Some(place) = self.reserve(payload.len()) else {
             self.refused = payload.len();
             return if self.is_closed() {
@@ -96,11 +104,13 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> RingWriter<Entries,
         self.fill(&place, header, payload);
         self.commit(&place, payload.len());
         // In a stream, each entry would otherwise wait for its line to come back from the reader.
-        // For a lone reply that second fetch only delays the first.
-        if !std::mem::take(&mut self.is_reply) {
-            self.entries
-                .prepare(self.layout.cell_ahead(self.at, CELLS_PREPARED));
-        }
+        self.entries
+            .prepare(self.layout.cell_ahead(self.at, CELLS_PREPARED));
+        self.announce()
+    }
+
+    #[inline(always)]
+    fn announce(&mut self) -> Pushed {
         match self.flags.peer_needs_waking(&self.entries, &self.credits) {
             true => Pushed::WakePeer,
             false => Pushed::Yes,
@@ -112,9 +122,7 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> RingWriter<Entries,
     }
 }
 
-impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> Writer
-    for RingWriter<Entries, Credits, WAKES>
-{
+impl<In: Inbound, Out: Outbound, const WAKES: bool> Writer for RingWriter<In, Out, WAKES> {
     fn max_payload(&self) -> usize {
         self.layout.max_payload()
     }
@@ -129,11 +137,9 @@ impl<Entries: Outbound, Credits: Inbound, const WAKES: bool> Writer
         }
     }
 
-    /// The reader is polling the cell, and taking its line back is half of the latency.
-    #[inline]
-    fn prepare(&mut self) {
-        self.entries.prepare(self.layout.cell(self.at));
-        self.is_reply = true;
+    fn pair(&mut self, pairing: Pairing) {
+        self.trays = Trays::from_pairing(pairing);
+        self.trays.iter_mut().for_each(Trays::take_first);
     }
 
     fn arm(&mut self) -> Armed {

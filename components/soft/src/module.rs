@@ -62,6 +62,13 @@ impl Mtl for Soft {
         })
     }
 
+    fn caps(&self) -> Caps {
+        Caps {
+            shares_memory: self.modules.iter().any(|it| it.caps().shares_memory),
+            ..Caps::default()
+        }
+    }
+
     fn address(&self) -> Vec<u8> {
         routes::address(self.state.window, &self.modules)
     }

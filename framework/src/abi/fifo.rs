@@ -7,7 +7,7 @@ use abi_stable::{StableAbi, sabi_trait};
 use super::edge::Edge;
 use crate::PeerId;
 use crate::btl::{Header, Inbox};
-use crate::fifo::{Armed, Drained, Pushed, Reader, Writer};
+use crate::fifo::{Armed, Drained, Pairing, Pushed, Reader, Writer};
 
 #[sabi_trait]
 pub trait RawWriter: Send {
@@ -18,13 +18,12 @@ pub trait RawWriter: Send {
     #[sabi(last_prefix_field)]
     fn close(&mut self) -> bool;
 
-    fn prepare(&mut self) {}
+    fn pair(&mut self, _pairing: Pairing) {}
 }
 
 impl<T: Writer> RawWriter for Edge<T> {
-    #[inline]
-    fn prepare(&mut self) {
-        self.call(T::prepare);
+    fn pair(&mut self, pairing: Pairing) {
+        self.call(|writer| writer.pair(pairing));
     }
 
     fn max_payload(&self) -> usize {
@@ -57,9 +56,15 @@ pub trait RawReader: Send {
     fn disarm(&mut self);
     #[sabi(last_prefix_field)]
     fn close(&mut self) -> bool;
+
+    fn pair(&mut self, _pairing: Pairing) {}
 }
 
 impl<T: Reader> RawReader for Edge<T> {
+    fn pair(&mut self, pairing: Pairing) {
+        self.call(|reader| reader.pair(pairing));
+    }
+
     #[inline]
     fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
         let broken = Drained {
@@ -105,9 +110,8 @@ impl WriterModule {
         self.0.push(header, payload.into())
     }
 
-    #[inline]
-    pub fn prepare(&mut self) {
-        self.0.prepare();
+    pub fn pair(&mut self, pairing: Pairing) {
+        self.0.pair(pairing);
     }
 
     pub fn arm(&mut self) -> Armed {
@@ -138,6 +142,10 @@ impl ReaderModule {
     #[inline]
     pub fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
         self.0.drain(from, inbox)
+    }
+
+    pub fn pair(&mut self, pairing: Pairing) {
+        self.0.pair(pairing);
     }
 
     pub fn arm(&mut self) -> Armed {

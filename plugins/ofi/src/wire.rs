@@ -53,6 +53,7 @@ impl Tags {
         Caps {
             max_tag: self.tag_mask() as i32,
             max_context: self.context_mask() as u32,
+            shares_memory: false,
         }
     }
 
@@ -168,6 +169,7 @@ mod tests {
             let Caps {
                 max_tag,
                 max_context,
+                ..
             } = tags.caps();
             assert!(max_tag >= 32767 && max_context >= 4095 && tags.control.ilog2() < bits);
             let envelopes = |peers: &[PeerId], labels: &[i32]| {

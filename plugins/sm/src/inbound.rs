@@ -4,11 +4,12 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use mica_framework::SharedMemory;
 use mica_framework::btl::prelude::*;
-use mica_framework::fifo::{Armed, CREDITS_SIZE, ReaderModule};
+use mica_framework::fifo::{Armed, ReaderModule};
 use mica_framework::handover::{Link, Notice};
 use slab::Slab;
 
 use crate::board::{self, Board};
+use crate::memory;
 use crate::sockets::{Socket, Sockets};
 
 /// A fifo comes to rest after this many looks at the sockets with no entry: a few milliseconds.
@@ -32,6 +33,8 @@ struct Source {
     peer: PeerId,
     slot: usize,
     idle_looks: u32,
+    /// Until it is paired: its memory, and the name of its writer.
+    unpaired: Option<(SharedMemory, u64)>,
 }
 
 pub struct Inbound {
@@ -42,6 +45,8 @@ pub struct Inbound {
     busy: Vec<Source>,
     /// A peer whose fifo cannot be read any further.
     pub corrupt: Option<PeerId>,
+    /// Peers whose fifo is new, for the module to pair.
+    pub opened: Vec<PeerId>,
 }
 
 impl Inbound {
@@ -54,12 +59,13 @@ impl Inbound {
             channels: Slab::new(),
             busy: Vec::new(),
             corrupt: None,
+            opened: Vec::new(),
         })
     }
 
     /// Delivers from the busy fifos, and returns how many entries that was.
     #[inline(always)]
-    pub fn poll(&mut self, inbox: &mut Inbox<'_>, mut heard_from: impl FnMut(PeerId)) -> usize {
+    pub fn poll(&mut self, inbox: &mut Inbox<'_>) -> usize {
         if self.board.has_marks(self.channels.capacity()) {
             self.rouse_marked();
         }
@@ -80,7 +86,7 @@ impl Inbound {
             if let Some(drained) = drains.find(|drained| drained.entries > 0 || drained.corrupt) {
                 entries += drained.entries as usize;
                 source.idle_looks = 0;
-                heard_from(source.peer);
+
                 if drained.wake_peer {
                     self.channels[source.slot].link.ring();
                 }
@@ -152,16 +158,14 @@ impl Inbound {
 
     fn attach(&mut self, slot: usize, peer: PeerId, name: u64, memory: OwnedFd) -> Result<()> {
         let memory = SharedMemory::attach(memory)?;
-        let entries =
-            memory.read_region(CREDITS_SIZE, memory.size().saturating_sub(CREDITS_SIZE))?;
-        let reader = self
-            .host
-            .open_fifo_reader(entries, memory.write_region(0, CREDITS_SIZE)?)?;
+        let reader = memory::reader(&self.host, &memory)?;
+        self.opened.push(peer);
         self.busy.push(Source {
             reader,
             peer,
             slot,
             idle_looks: 0,
+            unpaired: Some((memory, name)),
         });
         let channel = &mut self.channels[slot];
         channel.peer = Some(peer);
@@ -172,6 +176,24 @@ impl Inbound {
                 .offer(&self.host, name, slot as u64, self.board_fd.as_fd());
         }
         Ok(())
+    }
+
+    /// The reader from a peer, its memory and the peer's name. It gives them only once.
+    pub fn take_unpaired(
+        &mut self,
+        peer: PeerId,
+    ) -> Option<(&mut ReaderModule, SharedMemory, u64)> {
+        let resting = self
+            .channels
+            .iter_mut()
+            .filter_map(|(_, it)| it.resting.as_mut());
+        let source = self
+            .busy
+            .iter_mut()
+            .chain(resting)
+            .find(|it| it.peer == peer)?;
+        let (memory, name) = source.unpaired.take()?;
+        Some((&mut source.reader, memory, name))
     }
 
     /// Stops polling the fifos that have been idle for long.

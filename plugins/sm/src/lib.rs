@@ -7,6 +7,7 @@
 
 mod board;
 mod inbound;
+mod memory;
 mod module;
 mod outbound;
 mod params;

@@ -3,15 +3,18 @@
 use mica_framework::Span;
 use mica_framework::btl::prelude::*;
 use mica_framework::btl::{Registration, Started, Transfer};
+use mica_framework::fifo::Pairing;
 
 use crate::inbound::{self, Inbound};
-use crate::outbound::{self, Outbound};
+use crate::memory;
+use crate::outbound::Outbound;
 use crate::params::Config;
 use crate::single_copy::{self, Direction};
 use crate::sockets::{Socket, Sockets};
 
 pub struct Sm {
     caps: Caps,
+    name: u64,
     sockets: Sockets,
     inbound: Inbound,
     outbound: Outbound,
@@ -22,7 +25,7 @@ impl Btl for Sm {
 
     fn open(config: &Config, host: &Host) -> Result<Vec<Self>> {
         let fifo_size = config.fifo_size(host.job().local_size);
-        let fifo_limit = outbound::new_fifo(host, fifo_size)?.0.max_payload();
+        let fifo_limit = memory::writer(host, &memory::create(fifo_size)?.0)?.max_payload();
         // Without a launcher a peer can be removed, and must not be writing into this process then.
         let single_copy_from = config.single_copy_from().filter(|_| !host.job().is_open);
         let caps = Caps {
@@ -31,11 +34,13 @@ impl Btl for Sm {
             bandwidth: 100_000,
             direct_from: single_copy_from.unwrap_or(0),
             direct_uses_cpu: true,
+            shares_memory: true,
             ..Caps::send_up_to(config.max_send_size.0.min(fifo_limit))
         };
         let (sockets, inbound) = (Sockets::open(host)?, Inbound::new(host)?);
         Ok(vec![Self {
             caps,
+            name: host.job().name,
             sockets,
             inbound,
             outbound: Outbound::new(host, fifo_size)?,
@@ -52,7 +57,10 @@ impl Btl for Sm {
 
     fn connect(&mut self, peer: &Peer, addresses: &[&[u8]]) -> Result<()> {
         match addresses {
-            [address] if peer.is_local => self.outbound.connect(peer, address, &self.sockets),
+            [address] if peer.is_local => {
+                self.outbound.connect(peer, address, &self.sockets)?;
+                self.pair_new_fifos()
+            }
             _ => Err(Error::unreachable("it is on another host")),
         }
     }
@@ -64,8 +72,7 @@ impl Btl for Sm {
 
     #[inline(always)]
     fn progress(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
-        // A message is often answered at once, and the way up and down again hides a cache miss.
-        let entries = self.inbound.poll(inbox, |peer| self.outbound.prepare(peer));
+        let entries = self.inbound.poll(inbox);
         match self.sockets.are_due(entries == 0) {
             true => Ok(entries + self.serve_sockets(inbox)?),
             false => Ok(entries),
@@ -129,6 +136,7 @@ impl Sm {
                 }
             }
         }
+        self.pair_new_fifos()?;
         gone.sort_by_key(|(peer, _)| *peer);
         gone.dedup_by_key(|(peer, _)| *peer);
         events += gone.len();
@@ -139,10 +147,32 @@ impl Sm {
         }
         // A fifo that is new or roused has entries, which the caller should get in this round.
         Ok(if events > 0 {
-            events + self.inbound.poll(inbox, |_| ())
+            events + self.inbound.poll(inbox)
         } else {
             0
         })
+    }
+
+    /// Pairs each new fifo with the one that goes the other way, in the memory of the lower name.
+    /// No new fifo may be read before this.
+    fn pair_new_fifos(&mut self) -> Result<()> {
+        while let Some(peer) = self
+            .inbound
+            .opened
+            .pop()
+            .or_else(|| self.outbound.opened.pop())
+        {
+            if let Some((writer, own)) = self.outbound.end(peer)
+                && let Some((reader, other, name)) = self.inbound.take_unpaired(peer)
+                && name != self.name
+            {
+                let is_first = self.name < name;
+                let memory = if is_first { own } else { &other };
+                writer.pair(Pairing::new(memory, is_first)?);
+                reader.pair(Pairing::new(memory, is_first)?);
+            }
+        }
+        Ok(())
     }
 
     fn copy(&self, peer: PeerId, direction: Direction, transfer: &Transfer) -> Result<Started> {

@@ -1,14 +1,15 @@
 //! The fifos that this rank writes.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use mica_framework::btl::prelude::*;
-use mica_framework::fifo::{Armed, CREDITS_SIZE, Pushed, WriterModule};
+use mica_framework::fifo::{Armed, Pushed, WriterModule};
 use mica_framework::handover::{ADDRESS_LEN, Link, Notice};
 use mica_framework::{SharedMemory, av};
 
 use crate::board::Board;
+use crate::memory;
 use crate::sockets::{Socket, Sockets};
 
 const RETRY_OFFER: Duration = Duration::from_millis(1);
@@ -16,6 +17,7 @@ const RETRY_OFFER: Duration = Duration::from_millis(1);
 /// A fifo that its reader has been offered.
 struct Channel {
     writer: WriterModule,
+    memory: SharedMemory,
     link: Link,
     /// The reader's board and this fifo's slot on it, once the reader has answered.
     board: Option<(Board, usize)>,
@@ -44,16 +46,8 @@ pub struct Outbound {
     full: Vec<PeerId>,
     /// Peers to which the kernel would not carry an offer yet, with their names and addresses.
     postponed: Vec<(PeerId, u64, av::Handle)>,
-}
-
-/// Makes a fifo: its credits, then its entries. Only the pages that get used take memory.
-pub fn new_fifo(host: &Host, size: usize) -> Result<(WriterModule, OwnedFd)> {
-    let (memory, fd) = SharedMemory::create("mica-sm-fifo", size)?;
-    let entries = memory.write_region(CREDITS_SIZE, size - CREDITS_SIZE)?;
-    Ok((
-        host.open_fifo_writer(entries, memory.read_region(0, CREDITS_SIZE)?)?,
-        fd,
-    ))
+    /// Peers whose fifo is new, for the module to pair.
+    pub opened: Vec<PeerId>,
 }
 
 impl Outbound {
@@ -67,6 +61,7 @@ impl Outbound {
             channels,
             full,
             postponed,
+            opened: Vec::new(),
         })
     }
 
@@ -88,18 +83,21 @@ impl Outbound {
             .address(handle)
             .ok_or_else(|| Error::failed("the av lost an address"))?;
         if let Some(link) = Link::dial(&sockets.listener, address)? {
-            let (writer, memory) = new_fifo(&self.host, self.fifo_size)?;
-            if link.offer(&self.host, name, 0, memory.as_fd())? {
+            let (memory, fd) = memory::create(self.fifo_size)?;
+            let writer = memory::writer(&self.host, &memory)?;
+            if link.offer(&self.host, name, 0, fd.as_fd())? {
                 sockets.watch(&link, Socket::Outbound(peer))?;
                 self.channels.insert(
                     peer,
                     Channel {
                         writer,
+                        memory,
                         link,
                         board: None,
                         is_listed_as_full: false,
                     },
                 );
+                self.opened.push(peer);
                 return self.addresses.remove(handle).map(|()| true);
             }
         }
@@ -138,11 +136,10 @@ impl Outbound {
         }
     }
 
-    #[inline]
-    pub fn prepare(&mut self, to: PeerId) {
-        if let Some(channel) = self.channels.get_mut(to) {
-            channel.writer.prepare();
-        }
+    /// The writer to a peer, and its memory.
+    pub fn end(&mut self, to: PeerId) -> Option<(&mut WriterModule, &SharedMemory)> {
+        let channel = self.channels.get_mut(to)?;
+        Some((&mut channel.writer, &channel.memory))
     }
 
     /// Reads what the peer has sent back on the link. False if it has closed.

@@ -1,6 +1,7 @@
 //! The ring in real shared memory. `races` has loom check its orderings.
 
 mod races;
+mod trays;
 
 use std::collections::VecDeque;
 

@@ -13,6 +13,7 @@ use super::drain;
 use crate::layout::Layout;
 use crate::memory::{Inbound, Outbound};
 use crate::reader::RingReader;
+use crate::tray::{self, Trays};
 use crate::writer::RingWriter;
 
 /// The smallest ring: four cells.
@@ -124,9 +125,16 @@ impl<const WAKES: bool> Reading<WAKES> {
     }
 }
 
-/// Queues the values 1 to `queued`, then runs the two sides against each other.
+#[derive(Clone, Copy)]
+enum Start {
+    /// With the values from 1 to this one in the ring.
+    Queued(u64),
+    Paired,
+}
+
+/// Runs the two sides against each other.
 fn race<const WAKES: bool>(
-    queued: u64,
+    start: Start,
     write: fn(&mut Writing<WAKES>),
     read: fn(&mut Reading<WAKES>),
 ) {
@@ -147,19 +155,39 @@ fn race<const WAKES: bool>(
             own: second,
             other: first,
         };
-        (1..=queued).for_each(|value| assert!(writing.send(value)));
+        match start {
+            Start::Queued(last) => (1..=last).for_each(|value| assert!(writing.send(value))),
+            Start::Paired => {
+                let memory = Words::new(tray::SIZE);
+                let trays = |is_first| Trays::new(memory.clone(), memory.clone(), is_first);
+                writing.end.trays.insert(trays(true)).take_first();
+                reading.end.trays = Some(trays(false));
+            }
+        }
         let writer = loom::thread::spawn(move || write(&mut writing));
         read(&mut reading);
         writer.join().unwrap();
     });
 }
 
+#[test]
+fn an_entry_in_a_tray_wakes_the_reader_before_the_one_in_a_cell() {
+    race::<true>(
+        Start::Paired,
+        |side| assert!(side.send(7) && side.send(8)),
+        |side| {
+            assert_eq!([side.receive(), side.receive()], [Some(7), Some(8)]);
+            assert_eq!(side.end.at.trays, 1);
+        },
+    );
+}
+
 macro_rules! for_both_fifos {
     ($name:ident, $queued:literal, $write:expr, $read:expr) => {
         #[test]
         fn $name() {
-            race::<true>($queued, $write, $read);
-            race::<false>($queued, $write, $read);
+            race::<true>(Start::Queued($queued), $write, $read);
+            race::<false>(Start::Queued($queued), $write, $read);
         }
     };
 }

@@ -1,21 +1,23 @@
-//! Chooses how the writer copies a long payload: through its cache, or past it.
+//! Chooses how to write a long stretch of shared memory: through the cache, or past it.
 //!
 //! Where the two sides share a cache, ordinary stores are twice as fast. Where they do not, each
 //! line must first be taken from the reader's cache, and streaming stores are twice as fast. The
 //! scheduler or a hypervisor may move either side at any time, so now and then one payload is
 //! written half one way and half the other, and the halves are timed.
 
+use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Instant;
 
-use crate::memory::Outbound;
+use crate::WriteRegion;
 
 /// Below this, waiting for streaming stores to drain costs more than they save.
-pub const LONG: usize = 2 << 10;
+const LONG: usize = 2 << 10;
 const SHORTEST_TRIAL: usize = 4 << 10;
 const PAYLOADS_PER_TRIAL: u32 = 128;
 /// One trial can be upset by an interrupt, so it takes this many to change the choice.
 const VOTES: i8 = 2;
 
+/// Writes to shared memory in the way that has lately been fastest. Keep one for each reader.
 #[derive(Default)]
 pub struct Copier {
     is_streaming: bool,
@@ -25,8 +27,17 @@ pub struct Copier {
 }
 
 impl Copier {
+    /// Like [`WriteRegion::write`].
+    #[inline(always)]
+    pub fn write(&mut self, region: &mut WriteRegion, offset: usize, payload: &[u8]) {
+        match payload.len() {
+            ..LONG => region.write(offset, payload),
+            _ => self.write_long(region, offset, payload),
+        }
+    }
+
     #[inline(never)]
-    pub fn write(&mut self, region: &mut impl Outbound, offset: usize, payload: &[u8]) {
+    fn write_long(&mut self, region: &mut WriteRegion, offset: usize, payload: &[u8]) {
         self.until_trial = self.until_trial.saturating_sub(1);
         if self.until_trial == 0 && payload.len() >= SHORTEST_TRIAL {
             self.vote(streaming_is_faster(region, offset, payload));
@@ -55,13 +66,13 @@ impl Copier {
 }
 
 /// Writes the payload.
-fn streaming_is_faster(region: &mut impl Outbound, offset: usize, payload: &[u8]) -> bool {
+fn streaming_is_faster(region: &mut WriteRegion, offset: usize, payload: &[u8]) -> bool {
     let (first, second) = payload.split_at(payload.len() / 128 * 64);
     let start = Instant::now();
     region.write(offset, first);
-    region.fence();
+    fence(SeqCst);
     let middle = Instant::now();
     region.stream(offset + first.len(), second);
-    region.fence();
+    fence(SeqCst);
     middle.elapsed() < middle - start
 }
