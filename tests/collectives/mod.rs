@@ -410,3 +410,26 @@ fn mistakes_are_named_and_leave_the_communicator_usable() {
     };
     job(2).rust(check).succeeds();
 }
+
+/// Lengths around a piece and a share follow each other, so one call's end meets the next one's start.
+#[test]
+fn long_allreduces_use_the_stage_only_with_sm() {
+    let check = || {
+        in_world(|world| {
+            for count in [4096, 4097, 5000, 70_001, 4099, 16_384, 150_000, 49_152] {
+                reductions::check_all_reduce(world, count)?;
+            }
+            let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+            println!("staged: {}", maps.contains("mica-stage"));
+            Ok(())
+        });
+    };
+    for (ranks, btl) in [(2, "sm"), (3, "sm"), (7, "sm"), (2, "tcp")] {
+        let expected = format!("staged: {}", btl == "sm");
+        job(ranks)
+            .mca("btl", btl)
+            .rust(check)
+            .succeeds()
+            .prints(&expected);
+    }
+}

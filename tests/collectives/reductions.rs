@@ -60,6 +60,12 @@ pub fn check_reduce(comm: &Communicator, count: usize) -> Result<()> {
     .reduce(count)
 }
 
+/// Only allreduce, by an operation that does not commute.
+pub fn check_all_reduce(comm: &Communicator, count: usize) -> Result<()> {
+    let (op, rule) = (Op::new(false, compose), compose);
+    Case { comm, op, rule }.all_reduce(count).map(drop)
+}
+
 impl Case<'_> {
     fn own(&self, count: usize) -> Vec<u64> {
         (0..count)
@@ -74,7 +80,8 @@ impl Case<'_> {
             .collect()
     }
 
-    fn reduce(&self, count: usize) -> Result<()> {
+    /// Returns this rank's input, and the result.
+    fn all_reduce(&self, count: usize) -> Result<(Vec<u64>, Vec<u64>)> {
         let Self { comm, op, .. } = self;
         let (own, expected) = (self.own(count), self.expected(comm.size(), 0..count));
         let (mut got, mut in_place) = (vec![0; count], own.clone());
@@ -84,6 +91,12 @@ impl Case<'_> {
             got == expected && in_place == expected,
             "allreduce of {count} by {op:?}"
         );
+        Ok((own, expected))
+    }
+
+    fn reduce(&self, count: usize) -> Result<()> {
+        let Self { comm, op, .. } = self;
+        let (own, expected) = self.all_reduce(count)?;
         for root in roots(comm) {
             let (mut got, mut in_place) = (vec![0; count], own.clone());
             let process = comm.process_at_rank(root);

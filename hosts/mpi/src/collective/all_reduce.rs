@@ -6,6 +6,7 @@ use super::batch::Batch;
 use super::data::{Data, Scratch};
 use super::hosts::Hosts;
 use super::reduce;
+use super::stage::Stage;
 use super::team::{Team, doublings};
 use super::tree::{Reduction, Tree};
 use super::{Collective, broadcast, check_in_place};
@@ -55,6 +56,8 @@ impl Collective for AllReduce {
             Ok(())
         } else if team.comm.is_inter() {
             Box::pin(between_groups(team, reduction)).await
+        } else if let Some(stage) = Stage::suiting(team, &reduction) {
+            Box::pin(stage.all_reduce(team, &reduction)).await
         } else if let Some(hosts) = reduce::hosts_for(team, &reduction) {
             let step = |team, items| by_host(team, hosts, reduction.items(items));
             let piece = reduction.items_in(WHOLE_PIECE_BYTES);

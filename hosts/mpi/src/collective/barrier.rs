@@ -22,11 +22,17 @@ impl Collective for Barrier {
         } else if let Some(hosts) = team.hosts() {
             let levels = team.levels(hosts, 0);
             through_leaders(&levels.host, levels.leaders.as_ref()).await
-        } else if team.is_crowded() {
-            through_leaders(team, None).await
         } else {
-            disseminate(team).await
+            on_one_level(team).await
         }
+    }
+}
+
+/// A barrier that takes no notice of hosts.
+pub(super) async fn on_one_level(team: &Team<'_>) -> Result<()> {
+    match team.is_crowded() {
+        true => through_leaders(team, None).await,
+        false => disseminate(team).await,
     }
 }
 

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use arrayvec::ArrayVec;
-use mica_engine::{Engine, Operation, SendMode};
+use mica_engine::{Engine, Operation, SendMode, Status};
 
 use super::data::Data;
 use super::team::Team;
@@ -25,9 +25,12 @@ impl Message<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn outcome(&self, team: &Team) -> Result<()> {
-        let (length, expected) = (self.operation.outcome()?.len, self.data.size());
+        let Some(Status { len: length, .. }) = self.operation.success() else {
+            return Ok(self.operation.outcome().map(drop)?);
+        };
+        let expected = self.data.size();
         match length == expected || team.allows_short_blocks {
             true => Ok(()),
             false => Err(too_short(length, expected)),
@@ -95,31 +98,44 @@ impl<'a, const INLINE: usize> Batch<'a, INLINE> {
     #[inline(always)]
     pub fn finish(&self) -> impl Future<Output = Result<()>> + Send {
         let (mut next, mut result) = (0, Ok(()));
-        poll_fn(move |_| {
-            while let Some(message) = self.get(next) {
-                if !message.operation.is_done() {
-                    return Poll::Pending;
+        poll_fn(
+            #[inline(always)]
+            move |_| {
+                while let Some(message) = self.get(next) {
+                    if !message.operation.is_done() {
+                        return Poll::Pending;
+                    }
+                    if result.is_ok() {
+                        result = message.outcome(self.team);
+                    }
+                    next += 1;
                 }
-                if result.is_ok() {
-                    result = message.outcome(self.team);
-                }
-                next += 1;
-            }
-            Poll::Ready(std::mem::replace(&mut result, Ok(())))
-        })
+                Poll::Ready(std::mem::replace(&mut result, Ok(())))
+            },
+        )
     }
 
     #[inline(always)]
     fn add(&mut self, data: Data<'a>) -> &Message<'a> {
-        let message = || Message {
-            operation: Operation::new(),
-            data,
-        };
-        if self.inline.is_full() {
-            return self.more.push_mut(Box::new(message()));
+        let len = self.inline.len();
+        if len == INLINE {
+            return self.add_boxed(data);
         }
-        self.inline.push(message());
-        &self.inline[self.inline.len() - 1]
+        // SAFETY: there is room for one more, and both of its fields are written before it is counted.
+        unsafe {
+            // In place: a message that is built elsewhere and moved stalls the CPU for long.
+            let place = self.inline.as_mut_ptr().add(len);
+            (&raw mut (*place).operation).write(const { Operation::new() });
+            (&raw mut (*place).data).write(data);
+            self.inline.set_len(len + 1);
+            &*place
+        }
+    }
+
+    #[cold]
+    fn add_boxed(&mut self, data: Data<'a>) -> &Message<'a> {
+        let operation = Operation::new();
+        self.more.push_mut(Box::new(Message { operation, data }))
     }
 
     #[inline]

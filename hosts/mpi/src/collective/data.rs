@@ -56,6 +56,13 @@ impl<'a> Data<'a> {
         Some(Self(Buffer::bytes(self.contiguous()?, self.size())))
     }
 
+    /// The same, as a slice.
+    #[inline(always)]
+    pub fn as_slice(self) -> Option<&'a [u8]> {
+        // SAFETY: the data is valid to read.
+        Some(unsafe { std::slice::from_raw_parts(self.contiguous()?, self.size()) })
+    }
+
     /// Copies the packed bytes to the start of `target`'s, unless the two are the same.
     #[inline(always)]
     pub fn copy_to(self, target: Data<'_>) -> Result<()> {
@@ -69,10 +76,8 @@ impl<'a> Data<'a> {
     /// Sends the data now, if it is contiguous and that needs no request.
     #[inline(always)]
     pub fn try_send(self, engine: &Engine, to: Envelope) -> bool {
-        // SAFETY: the data is valid to read.
-        let bytes = |start| unsafe { std::slice::from_raw_parts(start, self.size()) };
-        self.contiguous()
-            .is_some_and(|start| engine.try_send(to, bytes(start.cast_const())))
+        self.as_slice()
+            .is_some_and(|bytes| engine.try_send(to, bytes))
     }
 
     /// Fills `packed` with the packed bytes from `offset` on.

@@ -1,15 +1,10 @@
 //! How a communicator's processes are spread over hosts.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 
 use mica_engine::PeerId;
 
 use crate::{Communicator, Rank};
-
-/// What a communicator keeps for its collectives, worked out when one first needs it.
-#[derive(Default)]
-pub(crate) struct State(OnceLock<Placement>);
 
 pub(super) enum Placement {
     OneHost,
@@ -38,7 +33,9 @@ impl Placement {
     #[inline]
     pub fn of(comm: &Communicator) -> &Self {
         let nodes = (0..comm.size()).map(|rank| node_of(comm, rank));
-        comm.collective_state().0.get_or_init(|| Self::new(nodes))
+        comm.collective_state()
+            .placement
+            .get_or_init(|| Self::new(nodes))
     }
 
     fn new(nodes: impl Iterator<Item = u32>) -> Self {

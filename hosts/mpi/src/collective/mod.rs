@@ -10,6 +10,7 @@
 //! algorithms on smaller teams. Every member must choose the same algorithm, so a choice depends
 //! only on what MPI makes them agree on: packed sizes, the number of ranks, and where those run.
 
+mod agree;
 mod all_gather;
 mod all_reduce;
 mod all_to_all;
@@ -20,18 +21,21 @@ mod broadcast;
 pub(crate) mod data;
 mod gather;
 mod hosts;
+mod memory;
 mod neighbor;
 mod reduce;
 mod reduce_scatter;
 mod scan;
 mod scatter;
+mod stage;
 mod team;
 mod tree;
 mod typed;
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+pub(crate) use agree::{all_or_none, exchange};
 pub use all_gather::AllGather;
 pub(crate) use all_gather::allgather_bytes;
 pub use all_reduce::AllReduce;
@@ -40,7 +44,8 @@ pub use barrier::Barrier;
 pub use blocks::Blocks;
 pub use broadcast::Broadcast;
 pub use gather::Gather;
-pub(crate) use hosts::{State, is_on_one_host};
+pub(crate) use hosts::is_on_one_host;
+pub(crate) use memory::map_everywhere;
 pub use neighbor::{NeighborAllGather, NeighborAllToAll};
 pub use reduce::Reduce;
 pub use reduce_scatter::ReduceScatter;
@@ -50,6 +55,13 @@ pub use scatter::Scatter;
 use crate::error::error;
 use crate::{Communicator, PROC_NULL, ROOT, Rank, Result};
 use team::{Tags, Team};
+
+/// What a communicator keeps for its collectives, each part made when one first needs it.
+#[derive(Default)]
+pub(crate) struct State {
+    placement: OnceLock<hosts::Placement>,
+    stage: stage::LazyStage,
+}
 
 /// The arguments of one collective call. Only this module's structs are that.
 pub trait Collective: Send + Sync + 'static {

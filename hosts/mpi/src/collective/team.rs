@@ -16,6 +16,7 @@ pub struct Tags {
     own: Tag,
     /// For the steps within an intercommunicator's own group.
     local: Tag,
+    is_blocking: bool,
 }
 
 impl Tags {
@@ -27,7 +28,11 @@ impl Tags {
         } else {
             own
         };
-        Self { own, local }
+        Self {
+            own,
+            local,
+            is_blocking,
+        }
     }
 }
 
@@ -173,6 +178,16 @@ impl<'c> Team<'c> {
                 Members::Host(_) => true,
                 Members::Leaders { .. } => false,
             }
+    }
+
+    /// Whether this call may work in memory that the communicator's processes share. Only a blocking
+    /// one has that to itself. All members give the same answer.
+    pub(super) fn may_share_memory(&self) -> bool {
+        self.tags.is_blocking
+            && self.size > 1
+            && self.engine().caps().shares_memory
+            && matches!(self.members, Members::All)
+            && matches!(Placement::of(self.comm), Placement::OneHost)
     }
 
     /// How the members are spread over hosts, if it pays to work host by host.

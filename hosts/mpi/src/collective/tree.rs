@@ -12,6 +12,9 @@ use super::team::{Team, doublings};
 use crate::Result;
 use crate::op::Combiner;
 
+/// Many operands are combined in blocks of this size, so that intermediate results stay in the cache.
+const BLOCK_BYTES: usize = 8 << 10;
+
 /// A complete binary tree. Its first leaves are pairs of members, and the others single ones.
 #[derive(Clone, Copy)]
 pub(super) struct Tree {
@@ -105,33 +108,66 @@ impl Reduction<'_> {
             .for_each(|member| batch.receive(operand(member), member));
         meanwhile();
         batch.finish().await?;
-        self.fold(Tree::new(team.size), 0..team.size, &operand)
-            .map(drop)
+        let items_of = |member, items| operand(member).items(items);
+        self.combine_all(team.size, &items_of, &mut Scratch::new())
     }
 
-    /// Combines the `members` of a subtree, and returns where the result is: in the output for the
-    /// whole tree, else in place of some other member's operand.
-    fn fold<'d>(
-        &'d self,
-        tree: Tree,
-        members: Range<usize>,
-        operand: &dyn Fn(usize) -> Data<'d>,
-    ) -> Result<Data<'d>> {
+    /// Combines the operands of all `members` in the output, and changes none of them.
+    /// `operand` gives a range of a member's items.
+    pub fn combine_all<'d>(
+        &self,
+        members: usize,
+        operand: &dyn Fn(usize, Range<usize>) -> Data<'d>,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let (tree, count) = (Tree::new(members), self.output.count);
+        let block = self.items_in(BLOCK_BYTES).min(count);
+        let partials = scratch.slots(
+            *self.input.items(0..block),
+            tree.leaves.ilog2() as usize + 2,
+        )?;
+        for start in (0..count).step_by(block.max(1)) {
+            let items = start..count.min(start + block);
+            let fold = Fold {
+                tree,
+                combiner: self.combiner,
+                operand: &|member| operand(member, items.clone()),
+                partial: &|depth| partials.get(depth).items(0..items.len()),
+            };
+            fold.subtree(0..members, 0, self.output.items(items.clone()))?;
+        }
+        Ok(())
+    }
+}
+
+/// The combining of one block of every member's data.
+struct Fold<'f, 'd, 'p> {
+    tree: Tree,
+    combiner: Combiner<'f>,
+    operand: &'f dyn Fn(usize) -> Data<'d>,
+    /// Room for intermediate results, by number.
+    partial: &'f dyn Fn(usize) -> Data<'p>,
+}
+
+impl Fold<'_, '_, '_> {
+    /// Stores the result of a subtree of two or more `members` in `out`. It may use the room for
+    /// intermediate results from number `free` on.
+    fn subtree(&self, members: Range<usize>, free: usize, out: Data) -> Result<()> {
+        let Self { tree, .. } = self;
         let middle = match members.len() {
-            1 => return Ok(operand(members.start)),
             2 => members.start + 1,
             _ => tree.first_of((tree.leaf_of(members.start) + tree.leaf_of(members.end)) / 2),
         };
-        let left = self.fold(tree, members.start..middle, operand)?;
-        let right = self.fold(tree, middle..members.end, operand)?;
-        let result = if members.len() == tree.first_of(tree.leaves) {
-            self.output
-        } else if right.address == self.input.address {
-            left
-        } else {
-            right
+        let side = |members: Range<usize>, free| match members.len() {
+            1 => Ok((self.operand)(members.start)),
+            _ => {
+                let partial = (self.partial)(free);
+                self.subtree(members, free, partial).map(|()| partial)
+            }
         };
-        self.combiner.combine(left, right, result).map(|()| result)
+        let left = side(members.start..middle, free)?;
+        self.combiner
+            .combine(left, side(middle..members.end, free + 1)?, out)
     }
 }
 

@@ -5,13 +5,12 @@ use std::sync::{Arc, Mutex};
 use memmap2::MmapMut;
 use mica_engine::{Drive, Span};
 use mica_framework::SharedMemory;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::wire::Request;
-use super::{Flavor, Inner, Member, Window, shared, target};
-use crate::collective::allgather_bytes;
+use super::{Flavor, Inner, Member, Window, target};
+use crate::collective::{all_or_none, exchange, map_everywhere};
 use crate::error::error;
-use crate::{Communicator, Error, ErrorClass, Op, Result};
+use crate::{Communicator, ErrorClass, Result};
 
 /// The memory that a window owns.
 #[expect(dead_code, reason = "the mappings are held only to be dropped")]
@@ -68,7 +67,7 @@ impl Window {
         // whether it would grant as much private memory.
         let trial = (comm.rank() == 0).then(|| private_memory(total).map(drop));
         all_or_none(&comm, ErrorClass::NoMem, trial.transpose())?;
-        let memory = shared::map_everywhere(&comm, total)?;
+        let memory = map_everywhere(&comm, "mica-window", total)?;
         let mut address = memory.words().as_ptr().expose_provenance();
         for member in &mut members {
             member.address = Some(address);
@@ -185,32 +184,4 @@ fn exchange_keys(comm: &Communicator, base: usize, members: &mut [Member]) -> Re
         member.key = keys.by_ref().take(length).collect();
     }
     Ok(())
-}
-
-/// Every process's `own`, by rank.
-pub(super) fn exchange<T: FromBytes + IntoBytes + Immutable>(
-    comm: &Communicator,
-    own: T,
-) -> Result<Vec<T>> {
-    let all = comm
-        .engine()
-        .block_on(allgather_bytes(comm, own.as_bytes().to_vec()))?;
-    Ok(all
-        .chunks(size_of::<T>())
-        .filter_map(|one| T::read_from_bytes(one).ok())
-        .collect())
-}
-
-/// Turns one process's failure into everyone's, so that none goes on to wait for it.
-pub(super) fn all_or_none<T>(comm: &Communicator, class: ErrorClass, own: Result<T>) -> Result<T> {
-    let mut failed = if own.is_ok() { -1 } else { comm.rank() };
-    comm.all_reduce_in_place(&mut failed, &Op::MAX)?;
-    let own = own?;
-    match failed {
-        -1 => Ok(own),
-        rank => Err(Error::new(
-            class,
-            format!("rank {rank} could not set up its part of the window"),
-        )),
-    }
 }

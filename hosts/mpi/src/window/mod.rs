@@ -15,7 +15,6 @@ mod flight;
 mod link;
 mod locks;
 mod passive;
-mod shared;
 mod target;
 mod typed;
 // Public for the fuzz target only.

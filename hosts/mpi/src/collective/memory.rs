@@ -7,13 +7,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use mica_framework::handover::{Link, Listener, Notice};
 use mica_framework::{Error, Host, PeerId, SharedMemory};
 
-use super::create::{all_or_none, exchange};
-use crate::collective::is_on_one_host;
+use super::{all_or_none, exchange, is_on_one_host};
 use crate::error::error;
 use crate::{Communicator, ErrorClass, Result};
 
-/// Collective.
-pub(super) fn map_everywhere(comm: &Communicator, size: usize) -> Result<SharedMemory> {
+/// Collective. The `name` shows in `/proc/PID/maps`.
+pub(crate) fn map_everywhere(comm: &Communicator, name: &str, size: usize) -> Result<SharedMemory> {
     let Some(host) = comm.engine().host().filter(|_| is_on_one_host(comm)) else {
         return Err(error!(
             RmaShared,
@@ -21,16 +20,11 @@ pub(super) fn map_everywhere(comm: &Communicator, size: usize) -> Result<SharedM
         ));
     };
     let class = ErrorClass::RmaShared;
-    let failed = |cause| {
-        error!(
-            RmaShared,
-            "a window's {size} bytes could not be shared: {cause}"
-        )
-    };
+    let failed = |cause| error!(RmaShared, "{size} bytes could not be shared: {cause}");
     let listener = all_or_none(comm, class, Listener::open(&host).map_err(failed))?;
     let addresses = exchange(comm, listener.address())?;
     let made = (comm.rank() == 0).then(|| {
-        let (memory, file) = SharedMemory::create("mica-window", size.max(1))?;
+        let (memory, file) = SharedMemory::create(name, size.max(1))?;
         for (peer, address) in comm.group().peers().zip(&addresses).skip(1) {
             let link = Link::dial(&listener, address)?.ok_or_else(no_room)?;
             if !link.offer(&host, peer.into(), 0, file.as_fd())? {
