@@ -52,6 +52,32 @@ fn a_bad_argument_is_named_and_has_its_class() {
 }
 
 #[test]
+fn operations_outlive_the_objects_that_are_freed_under_them() {
+    for program in in_both_abis("c_lifetimes") {
+        job(2).arg(program).succeeds().prints("ok");
+    }
+}
+
+#[test]
+fn a_program_that_links_the_fortran_library_runs_until_it_calls_it() {
+    let source = "#include <mpi.h>\n#include <stdio.h>\n\
+                  void mpi_finalize_(int *);\n\
+                  int main(int error) { MPI_Init(0, 0); printf(\"GPU: %d\\n\", MPIX_Query_cuda_support());\n\
+                  mpi_finalize_(&error); }";
+    let Some(compiler) = need_program("mpicc.mpich", "libmpich-dev") else {
+        return;
+    };
+    let build = Run::new(compiler).file("a.c", source);
+    let built = build
+        .args(["-w", "a.c", "-lmpichfort", "-Wl,-z,now"])
+        .succeeds();
+    let outcome = job(1).arg(built.path("a.out")).fails();
+    outcome
+        .prints("GPU: 0")
+        .complains("MPI_Finalize was called from Fortran");
+}
+
+#[test]
 fn an_error_ends_the_job_by_default() {
     for (mistake, message) in [
         (

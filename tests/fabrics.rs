@@ -101,6 +101,11 @@ fn ofi_carries_everything_over_shm() {
             .within(&network)
     };
     carries_everything(run, &["truncate", "probe"]);
+    let few_addresses = run(2).under(["prlimit", "--as=8000000000"]);
+    few_addresses.c("messages").arg("truncate").succeeds();
+    // This version's tcp is not the system's.
+    let over_tcp = over_ofi(2, "tcp").mca("mtl_ofi_library", &library);
+    over_tcp.within(&network).c("fabric").succeeds();
 }
 
 #[test]

@@ -145,7 +145,10 @@ fn bad_arguments_and_lengths_are_errors_of_the_right_class() {
             assert!(error.to_string().contains("dest is 2"), "{error}");
             assert_eq!(class_of(world.any_process().send(&0u8)), ErrorClass::Rank);
             assert_eq!(class_of(other.with_tag(-7).probe()), ErrorClass::Tag);
-            assert_eq!(class_of(other.buffered_send(&0u8)), ErrorClass::Buffer);
+            assert_eq!(
+                class_of(other.with_mode(SendMode::Buffered).send(&0u8)),
+                ErrorClass::Buffer
+            );
             let nobody = world.process_at_rank(PROC_NULL);
             assert_eq!(
                 nobody.send_receive_replace(&mut 0u8, nobody)?,
@@ -270,11 +273,14 @@ fn a_send_buffer_is_a_budget_that_comes_back() {
             }
             let room = world.send_buffer();
             room.attach(large.len())?;
-            other.buffered_send(&large)?;
-            assert_eq!(class_of(other.buffered_send(&large)), ErrorClass::Buffer);
+            other.with_mode(SendMode::Buffered).send(&large)?;
+            assert_eq!(
+                class_of(other.with_mode(SendMode::Buffered).send(&large)),
+                ErrorClass::Buffer
+            );
             other.with_tag(1).send(&0u8)?;
             world.engine().block_on(room.flush())?;
-            other.buffered_send(&large)?;
+            other.with_mode(SendMode::Buffered).send(&large)?;
             assert_eq!(room.detach(world.engine())?, Some((0, large.len())));
             Ok(())
         })

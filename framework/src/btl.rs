@@ -109,6 +109,16 @@ pub enum Sent {
     Connecting,
 }
 
+/// What may be done to registered memory.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
+pub enum Access {
+    /// It is the source of this side's put or of a peer's get, and may be constant.
+    Read,
+    /// It may also be written. A module that cannot promise that refuses it.
+    ReadWrite,
+}
+
 /// Memory that a module has made ready for put and get.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, StableAbi)]
@@ -186,7 +196,7 @@ pub trait Btl: Send + Sized + 'static {
     }
 
     /// Makes memory ready for put and get, by this side or by a peer.
-    fn register(&mut self, _memory: Span) -> Result<Registration> {
+    fn register(&mut self, _memory: Span, _access: Access) -> Result<Registration> {
         Err(Error::unsupported("registering memory"))
     }
 

@@ -33,7 +33,7 @@ pub const PAIRING_SIZE: usize = 12 << 10;
 ///
 /// The memory is zero at first. A btl that has it gives it to its writer and its reader together,
 /// once, as soon as it has both. So when a paired writer pushes, the reader is paired before it
-/// can see that entry.
+/// can see that entry. From then on it never calls the two at the same time.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct Pairing {

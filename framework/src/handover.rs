@@ -14,7 +14,6 @@ use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
-use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::descriptors::{Need, Shortage};
 use crate::{Context, Error, Host, PeerId, Result};
@@ -26,6 +25,39 @@ const PURPOSE: [u8; 8] = *b"handover";
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// An offer is the sender's name, its note and two words of proof.
 type Offer = [[u8; 8]; 4];
+
+/// The id of the process at the other end of a local socket, or 0 if its PID namespace is hidden
+/// from here. It is an error if it belongs to another user.
+pub fn own_users_process(socket: BorrowedFd<'_>) -> Result<i32> {
+    // Not through `rustix`, whose type cannot hold the 0.
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: u32::MAX,
+        gid: 0,
+    };
+    let mut len = size_of_val(&peer) as libc::socklen_t;
+    let (fd, answer) = (socket.as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: `answer` points to `len` writable bytes.
+    if unsafe {
+        libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            answer,
+            &raw mut len,
+        )
+    } != 0
+    {
+        return Err(std::io::Error::last_os_error()).context("SO_PEERCRED");
+    }
+    match peer.uid == rustix::process::geteuid().as_raw() {
+        true => Ok(peer.pid),
+        false => Err(Error::unreachable(format_args!(
+            "it belongs to user {}",
+            peer.uid
+        ))),
+    }
+}
 
 fn socket(need: Need) -> Result<OwnedFd> {
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)
@@ -53,8 +85,7 @@ impl Listener {
     /// Listens under a fresh name.
     pub fn open(host: &Host) -> Result<Self> {
         let need = Need::reserve(2 * u64::from(host.job().local_size));
-        let mut address = [0; ADDRESS_LEN];
-        getrandom(&mut address, GetRandomFlags::empty()).context("getrandom")?;
+        let address = crate::random()?;
         let socket = socket(need)?;
         net::bind(&socket, &name_of(&address)?).context("binding a local socket")?;
         net::listen(&socket, i32::MAX).context("listening on a local socket")?;
@@ -138,36 +169,10 @@ impl Link {
     }
 
     fn checked(socket: OwnedFd, need: Need) -> Result<Self> {
-        // Not through `rustix`, whose type cannot hold the 0 that stands for another PID namespace.
-        let mut peer = libc::ucred {
-            pid: 0,
-            uid: u32::MAX,
-            gid: 0,
-        };
-        let mut len = size_of_val(&peer) as libc::socklen_t;
-        let (fd, answer) = (socket.as_raw_fd(), (&raw mut peer).cast());
-        // SAFETY: `answer` points to `len` writable bytes.
-        if unsafe {
-            libc::getsockopt(
-                fd,
-                libc::SOL_SOCKET,
-                libc::SO_PEERCRED,
-                answer,
-                &raw mut len,
-            )
-        } != 0
-        {
-            return Err(std::io::Error::last_os_error()).context("SO_PEERCRED");
-        }
-        if peer.uid != rustix::process::geteuid().as_raw() {
-            return Err(Error::unreachable(format_args!(
-                "it belongs to user {}",
-                peer.uid
-            )));
-        }
+        let process = own_users_process(socket.as_fd())?;
         Ok(Self {
             socket,
-            process: peer.pid,
+            process,
             need,
         })
     }

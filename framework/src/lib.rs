@@ -35,6 +35,7 @@ mod operation;
 pub mod params;
 mod peer;
 pub mod pool;
+mod random;
 mod wait;
 
 pub use abi::Component;
@@ -47,6 +48,7 @@ pub use memory::{MemoryKind, ReadRegion, SharedMemory, Span, WriteRegion};
 pub use mica_framework_derive::Params;
 pub use params::{Capacity, Params, Size, Value};
 pub use peer::{Peer, PeerId, PeerMap};
+pub use random::random;
 pub use tracing;
 pub use wait::{WaitSet, Watch};
 

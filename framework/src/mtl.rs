@@ -126,6 +126,9 @@ pub struct Caps {
     pub max_context: u32,
     /// Whether a btl that [shares memory](crate::btl::Caps::shares_memory) is in use.
     pub shares_memory: bool,
+    /// No message may reach it before its [`start`](Mtl::start) has returned. That costs the job a
+    /// barrier of the launcher's.
+    pub starts_together: bool,
 }
 
 impl Default for Caps {
@@ -134,6 +137,7 @@ impl Default for Caps {
             max_tag: i32::MAX,
             max_context: u32::MAX,
             shares_memory: false,
+            starts_together: false,
         }
     }
 }
@@ -213,7 +217,8 @@ pub trait Mtl: Send + Sized + 'static {
         Vec::new()
     }
 
-    /// Up to `most` of the operations that it holds, for a hang report.
+    /// Up to `most` of the operations that it holds: for a hang report, and so that a freed
+    /// communicator's context is not used again while a receive is pending in it.
     fn pending(&self, _most: usize) -> Vec<Pending> {
         Vec::new()
     }

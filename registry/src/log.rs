@@ -4,13 +4,12 @@
 //! subscriber that writes to standard error. Otherwise nothing is installed, as the process is
 //! the host's; only warnings from opening are caught, to be shown once for the job.
 
-use std::fmt::{self, Write as _};
+use std::fmt;
 use std::io::Write as _;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, Sender};
 
 use mica_framework::Value;
-use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::subscriber::NoSubscriber;
 use tracing::{Event, Metadata, Subscriber, span};
@@ -136,13 +135,11 @@ impl Subscriber for Log {
 
     fn event(&self, event: &Event<'_>) {
         let framework = framework_of(event.metadata().target());
-        let mut line = framework.map_or("", Framework::name).to_owned();
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            let _ = match field.name() {
-                "message" => write!(line, " {value:?}"),
-                name => write!(line, " {name}={value:?}"),
-            };
-        });
+        let line = format!(
+            "{} {}",
+            framework.map_or("", Framework::name),
+            mica_framework::abi::text_of(event)
+        );
         match &self.collector {
             Some(collector) => drop(collector.send(line)),
             None => print(line),

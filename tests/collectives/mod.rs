@@ -433,3 +433,86 @@ fn long_allreduces_use_the_stage_only_with_sm() {
             .prints(&expected);
     }
 }
+
+/// MPI forbids it, but other libraries allow it, and so do the algorithms that use messages.
+#[test]
+fn ranks_whose_items_differ_do_without_the_stage() {
+    let source = r#"#include "check.h"
+        enum { COUNT = 15003 };
+        static double data[COUNT];
+        static void add(void *in, void *inout, int *count, MPI_Datatype *type) {
+            for (int index = 0; index < *count * (rank ? 3 : 1); index++)
+                ((double *)inout)[index] += ((double *)in)[index];
+        }
+        int main(int argc, char **argv) {
+            MPI_Datatype type;
+            MPI_Op op;
+            start(&argc, &argv);
+            MPI_Op_create(add, 1, &op);
+            MPI_Type_contiguous(rank ? 3 : 1, MPI_DOUBLE, &type);
+            MPI_Type_commit(&type);
+            for (int call = 0; call < 5; call++) {
+                for (int index = 0; index < COUNT; index++) data[index] = index + rank;
+                MPI_Allreduce(MPI_IN_PLACE, data, COUNT / (rank ? 3 : 1), type, op, MPI_COMM_WORLD);
+                for (int index = 0; index < COUNT; index++) EXPECT(data[index] == 2 * index + 1);
+            }
+            return MPI_Finalize();
+        }"#;
+    job(2).arg(crate::support::c_source(source)).succeeds();
+}
+
+#[test]
+fn a_process_has_few_stages() {
+    let check = || {
+        in_world(|world| {
+            let comms = Vec::from_iter((0..20).map(|_| world.duplicate().unwrap()));
+            for comm in &comms {
+                for _ in 0..3 {
+                    comm.all_reduce_in_place(&mut vec![0u64; 4096][..], &mica::Op::SUM)?;
+                }
+            }
+            let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+            assert_eq!(maps.matches("mica-stage").count(), 16);
+            Ok(())
+        });
+    };
+    job(2).rust(check).succeeds();
+}
+
+#[test]
+fn long_blocks_are_swapped_in_place() {
+    let source = r#"#include "check.h"
+        enum { BYTES = 1300001 };
+        static unsigned char data[3][BYTES];
+        int main(int argc, char **argv) {
+            start(&argc, &argv);
+            for (int to = 0; to < 3; to++) fill(data[to], BYTES, 3 * rank + to);
+            MPI_Alltoall(MPI_IN_PLACE, 0, MPI_BYTE, data, BYTES, MPI_BYTE, MPI_COMM_WORLD);
+            for (int from = 0; from < 3; from++) verify(data[from], BYTES, 3 * from + rank);
+            return MPI_Finalize();
+        }"#;
+    job(3).arg(crate::support::c_source(source)).succeeds();
+}
+
+/// Long calls come between the short ones, as both use the same places on the stage.
+#[test]
+fn crowded_ranks_reduce_short_data_on_the_stage() {
+    let check = || {
+        in_world(|world| {
+            for round in 0..60 {
+                for count in [1, 7, 128] {
+                    let mut sums = vec![round + world.rank() as usize; count];
+                    world.all_reduce_in_place(&mut sums, &mica::Op::SUM)?;
+                    assert_eq!(sums, vec![5 * round + 10; count]);
+                }
+                if round >= 50 {
+                    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+                    assert!(maps.contains("mica-stage"));
+                    reductions::check_all_reduce(world, 4096 + round)?;
+                }
+            }
+            Ok(())
+        });
+    };
+    job(5).mca("mpi_crowded", "yes").rust(check).succeeds();
+}

@@ -71,6 +71,9 @@ static void collectives_and_objects(void) {
     FAILS(MPI_Allreduce(data, data, 1, MPI_INT, MPI_SUM, world), MPI_ERR_BUFFER, "MPI_IN_PLACE");
     FAILS(MPI_Allgatherv(data, 1, MPI_INT, other, counts, displacements, MPI_INT, world),
           MPI_ERR_COUNT, "recvcounts");
+    counts[1] = 1, displacements[0] = 2;
+    FAILS(MPI_Allgatherv(data, 1, MPI_INT, NULL, counts, displacements, MPI_INT, world),
+          MPI_ERR_BUFFER, "recvbuf");
     FAILS(MPI_Comm_free(&comm), MPI_ERR_COMM, "predefined");
     FAILS(MPI_Type_free(&type), MPI_ERR_TYPE, "predefined");
     FAILS(MPI_Op_free(&op), MPI_ERR_OP, "predefined");

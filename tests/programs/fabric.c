@@ -108,8 +108,34 @@ static void flood(void) {
     MPI_Waitall(COUNT, requests, MPI_STATUSES_IGNORE);
 }
 
+/* The first receive of all is a wildcard, for a message that comes behind another. */
+static void stranger(void) {
+    for (int tag = 0; rank == 0 && tag < 2; tag++) MPI_Send(&tag, 1, MPI_INT, next, tag, WORLD);
+    for (int tag = 1, number; previous == 0 && tag >= 0; tag--) {
+        MPI_Recv(&number, 1, MPI_INT, MPI_ANY_SOURCE, tag, WORLD, MPI_STATUS_IGNORE);
+        EXPECT(number == tag);
+    }
+}
+
+/* A synchronous send ends once it is received, though an earlier one has only been claimed. */
+static void claimed(void) {
+    int numbers[2] = {1, 2}, first, second;
+    MPI_Request requests[2];
+    MPI_Message message;
+    for (int index = 0; index < 2; index++)
+        MPI_Issend(&numbers[index], 1, MPI_INT, next, 3, WORLD, &requests[index]);
+    MPI_Mprobe(previous, 3, WORLD, &message, MPI_STATUS_IGNORE);
+    MPI_Recv(&second, 1, MPI_INT, previous, 3, WORLD, MPI_STATUS_IGNORE);
+    MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+    MPI_Barrier(WORLD);
+    MPI_Mrecv(&first, 1, MPI_INT, &message, MPI_STATUS_IGNORE);
+    MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
+    EXPECT(first == 1 && second == 2);
+}
+
 int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } CASES[] = {
+        {"stranger", stranger},   {"claimed", claimed},
         {"remap", remap},         {"constant", constant},       {"windows", windows},
         {"datatypes", datatypes}, {"collectives", collectives}, {"flood", flood},
     };

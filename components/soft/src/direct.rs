@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use mica_framework::Span;
-use mica_framework::btl::{Module, Registration, Started, Transfer};
+use mica_framework::btl::{Access, Module, Registration, Started, Transfer};
 use mica_framework::mtl::prelude::*;
 use slab::Slab;
 
@@ -21,8 +21,8 @@ pub struct Registered {
 }
 
 impl Registered {
-    pub fn new(modules: &mut [Module], module: usize, span: Span) -> Option<Self> {
-        let registered = modules[module].register(span);
+    pub fn new(modules: &mut [Module], module: usize, span: Span, access: Access) -> Option<Self> {
+        let registered = modules[module].register(span, access);
         let registration = registered
             .inspect_err(|cause| tracing::debug!("not registered: {cause}"))
             .ok()?;

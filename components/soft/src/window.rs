@@ -1,7 +1,7 @@
 //! One-sided put and get on memory that a peer has exposed.
 
 use mica_framework::Span;
-use mica_framework::btl::Module;
+use mica_framework::btl::{Access, Module};
 use mica_framework::mtl::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +34,8 @@ pub fn expose(modules: &mut [Module], span: Span) -> Result<Vec<u8>> {
     };
     for module in 0..modules.len() {
         if modules[module].caps().direct_from > 0
-            && let Some(Registered { registration, .. }) = Registered::new(modules, module, span)
+            && let Some(Registered { registration, .. }) =
+                Registered::new(modules, module, span, Access::ReadWrite)
         {
             let component = modules[module].name().to_owned();
             key.modules.push(Exposure {
@@ -65,7 +66,7 @@ impl State {
     pub fn put(&mut self, modules: &mut [Module], send: Outgoing, key: &[u8], offset: u64) {
         // SAFETY: the transfer owns the send, and completes it when the btl has let go.
         let (to, span) = (send.envelope().peer, unsafe { send.span() });
-        match self.prepare(modules, to, span, key, offset) {
+        match self.prepare(modules, to, (span, Access::Read), key, offset) {
             Ok((local, remote)) => {
                 self.peer(to)
                     .channel
@@ -86,7 +87,7 @@ impl State {
     pub fn get(&mut self, modules: &mut [Module], receive: Incoming, key: &[u8], offset: u64) {
         // SAFETY: the transfer owns the receive, and completes it when the btl has let go.
         let (from, span) = (receive.envelope().peer, unsafe { receive.span() });
-        match self.prepare(modules, from, span, key, offset) {
+        match self.prepare(modules, from, (span, Access::ReadWrite), key, offset) {
             Ok((local, remote)) => {
                 self.transfers.queue(
                     from,
@@ -104,7 +105,7 @@ impl State {
         &mut self,
         modules: &mut [Module],
         peer: PeerId,
-        span: Option<Span>,
+        (span, access): (Option<Span>, Access),
         key: &[u8],
         offset: u64,
     ) -> Result<(Registered, Remote)> {
@@ -131,7 +132,7 @@ impl State {
             key: exposure.ok_or_else(unsupported)?.key,
         };
         Ok((
-            Registered::new(modules, module, span).ok_or_else(unsupported)?,
+            Registered::new(modules, module, span, access).ok_or_else(unsupported)?,
             remote,
         ))
     }

@@ -5,7 +5,9 @@ use abi_stable::std_types::{RBox, RErr, ROption, RResult, RSlice, RString, RVec}
 use abi_stable::{StableAbi, sabi_trait};
 
 use super::edge::Edge;
-use crate::btl::{Btl, Caps, Header, Inbox, Receiver, Registration, Sent, Started, Transfer};
+use crate::btl::{
+    Access, Btl, Caps, Header, Inbox, Receiver, Registration, Sent, Started, Transfer,
+};
 use crate::{Counter, Error, Peer, PeerId, Result, Span, WaitSet};
 
 #[sabi_trait]
@@ -21,7 +23,7 @@ pub trait RawBtl: Send {
     #[sabi(last_prefix_field)]
     fn describe(&self) -> RString;
 
-    fn register(&mut self, _memory: Span) -> RResult<Registration, Error> {
+    fn register(&mut self, _memory: Span, _access: Access) -> RResult<Registration, Error> {
         RErr(Error::unsupported("registering memory"))
     }
     fn deregister(&mut self, _handle: u64) {}
@@ -82,8 +84,8 @@ impl<T: Btl> RawBtl for Edge<T> {
         self.ask(T::describe).unwrap_or_default().into()
     }
 
-    fn register(&mut self, memory: Span) -> RResult<Registration, Error> {
-        self.try_call(|btl| btl.register(memory))
+    fn register(&mut self, memory: Span, access: Access) -> RResult<Registration, Error> {
+        self.try_call(|btl| btl.register(memory, access))
     }
 
     fn deregister(&mut self, handle: u64) {
@@ -203,8 +205,8 @@ impl Module {
         self.object.describe().into()
     }
 
-    pub fn register(&mut self, memory: Span) -> Result<Registration> {
-        self.object.register(memory).into()
+    pub fn register(&mut self, memory: Span, access: Access) -> Result<Registration> {
+        self.object.register(memory, access).into()
     }
 
     pub fn deregister(&mut self, handle: u64) {

@@ -1,6 +1,6 @@
 //! Forwards a plugin's `tracing` events to the host, as each has a `tracing` of its own.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::panic::catch_unwind;
 use std::path::Path;
 
@@ -53,24 +53,30 @@ impl Forwarder {
     }
 }
 
+/// An event's message and its other fields, on one line.
+pub fn text_of(event: &Event<'_>) -> String {
+    let mut words = Vec::new();
+    event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+        words.push(match field.name() {
+            "message" => format!("{value:?}"),
+            name => format!("{name}={value:?}"),
+        });
+    });
+    words.join(" ")
+}
+
 impl Subscriber for Forwarder {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         metadata.is_event() && place((*metadata.level()).into()) <= self.most_verbose
     }
 
     fn event(&self, event: &Event<'_>) {
-        let mut text = String::new();
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            let _ = match field.name() {
-                "message" => write!(text, " {value:?}"),
-                name => write!(text, " {name}={value:?}"),
-            };
-        });
+        let text = text_of(event);
         let metadata = event.metadata();
         (self.emit)(
             place((*metadata.level()).into()),
             self.origin,
-            text.trim().into(),
+            text.as_str().into(),
         );
     }
 

@@ -33,6 +33,7 @@ pub(crate) use edge::closing_cause;
 #[doc(hidden)]
 pub use load::header;
 pub use load::load;
+pub use log::text_of;
 
 /// The manifest's `abi`. A plugin with another one is refused without being loaded.
 pub const VERSION: &str = "1";

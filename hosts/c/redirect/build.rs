@@ -1,34 +1,43 @@
-//! Compiles the audit module.
+//! Compiles the audit module, and the stand-in for MPICH's Fortran library.
 //!
-//! It has no standard library and so cannot unwind, which Cargo can only set for a whole build.
+//! They have no standard library and so cannot unwind, which Cargo can only set for a whole build.
 
-use std::env;
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
+use std::{env, fs, io};
 
-fn main() {
-    let variable = |name| env::var_os(name).expect("Cargo sets this variable");
+fn main() -> io::Result<()> {
+    // The module must not need a symbol that only the C library has.
+    compile("audit", &["--cfg=module", "-Clink-arg=-nostdlib"]);
+    println!("cargo::rustc-check-cfg=cfg(module)");
+
+    let names = Path::new(&variable("OUT_DIR")).join("fortran_names.rs");
+    fs::write(names, mica_c_description::rust_fortran_refusals())?;
+    compile("no_fortran", &[]);
+    Ok(())
+}
+
+fn variable(name: &str) -> OsString {
+    env::var_os(name).expect("Cargo sets this variable")
+}
+
+/// Makes `OUT_DIR/NAME.so` of `src/NAME.rs`.
+fn compile(name: &str, flags: &[&str]) {
+    let source = format!("src/{name}.rs");
     let mut rustc = Command::new(variable("RUSTC"));
     rustc
-        .args([
-            "src/audit.rs",
-            "--edition=2024",
-            "--crate-type=cdylib",
-            "--cfg=module",
-        ])
+        .args([&source, "--edition=2024", "--crate-type=cdylib"])
         .args(["-Cpanic=abort", "-Copt-level=s", "-Clto", "-Cstrip=symbols"])
-        // The module must not need a symbol that only the C library has.
-        .args(["-Clink-arg=-nostdlib", "-Clink-arg=-Wl,-z,defs", "--target"])
+        .args(flags)
+        .args(["-Clink-arg=-Wl,-z,defs", "--target"])
         .arg(variable("TARGET"))
         .arg("-o")
-        .arg(Path::new(&variable("OUT_DIR")).join("audit.so"));
+        .arg(Path::new(&variable("OUT_DIR")).join(format!("{name}.so")));
     if let Ok(linker) = env::var("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={linker}"));
     }
-    assert!(
-        rustc.status().expect("rustc starts").success(),
-        "the audit module does not build"
-    );
-    println!("cargo::rustc-check-cfg=cfg(module)");
-    println!("cargo::rerun-if-changed=src/audit.rs");
+    let status = rustc.status().expect("rustc starts");
+    assert!(status.success(), "{source} does not build");
+    println!("cargo::rerun-if-changed={source}");
 }

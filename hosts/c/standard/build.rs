@@ -14,8 +14,5 @@ fn main() -> io::Result<()> {
     fs::create_dir_all(&include)?;
     fs::create_dir_all(&lib)?;
     fs::write(include.join("mpi.h"), mica_c_description::header())?;
-    fs::write(
-        lib.join(mica_c_redirect::FILE_NAME),
-        mica_c_redirect::LIBRARY,
-    )
+    (mica_c_redirect::FILES.iter()).try_for_each(|(name, bytes)| fs::write(lib.join(name), bytes))
 }

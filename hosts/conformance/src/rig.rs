@@ -41,9 +41,7 @@ impl Rig {
             patience,
             peer_may_end: false.into(),
         };
-        let mut secret = [0; 32];
-        rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())
-            .map_err(Stop::trouble)?;
+        let secret = mica_framework::random::<32>().map_err(Stop::trouble)?;
         rig.job.set_secret(secret.min(rig.exchange(secret)?));
         Ok(rig)
     }

@@ -125,15 +125,6 @@ impl Secret {
     }
 }
 
-/// Unpredictable bytes from the kernel, which never splits a request this small.
-pub fn random<const LEN: usize>() -> Result<[u8; LEN]> {
-    let mut bytes = [0; LEN];
-    let flags = rustix::rand::GetRandomFlags::empty();
-    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, flags))
-        .context("getrandom")?;
-    Ok(bytes)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

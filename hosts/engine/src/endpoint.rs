@@ -15,7 +15,7 @@ use mica_framework::{Context, Job, JobInfo, Mac, Peer};
 use mica_registry::{Registry, Settings};
 use serde::{Deserialize, Serialize};
 
-use crate::card::{self, Card, Secret};
+use crate::card::{Card, Secret};
 use crate::messages::finalized;
 use crate::patience::Crowding;
 use crate::{Engine, Error, ErrorKind, JoinError, PeerId, Peers, Result};
@@ -73,7 +73,7 @@ impl Members {
         let network =
             std::fs::metadata("/proc/self/ns/net").context("finding the network namespace")?;
         let machine = secret.mac(&[&boot[..], &network.ino().to_le_bytes()].concat());
-        let name = u64::from_le_bytes(card::random()?);
+        let name = u64::from_le_bytes(mica_framework::random()?);
         Ok(Self {
             name,
             machine,

@@ -8,7 +8,7 @@ use mica_framework::{Context, Job, JobInfo, Mac, Peer};
 use mica_launch::{Launcher, NodeMap, monitor};
 use mica_registry::{Registry, Settings};
 
-use crate::card::{self, Card, Secret};
+use crate::card::{Card, Secret};
 use crate::patience::Crowding;
 use crate::{Engine, Error, JoinError, PeerId, Peers, Result};
 
@@ -72,7 +72,7 @@ impl Ranks {
         let mut launcher = self.launcher();
         launcher.publish(CARD_KEY, &self.card.get_or_init(|| card).to_bytes()?)?;
         if self.info.me.0 == 0 {
-            let secret = card::random::<32>()?;
+            let secret = mica_framework::random::<32>()?;
             launcher.publish(JOB_KEY, &[&[is_crowded.into()], &secret[..]].concat())?;
         }
         launcher.begin_barrier()?;
@@ -83,8 +83,7 @@ impl Ranks {
         drop(launcher);
         // So ranks that disagree stop now, at a cost that does not grow with the job.
         if self.info.me.0 != 0 {
-            let (me, first) = (format!("rank {}", self.info.me.0), self.card_of(0)?);
-            (self.own_card()?).check_btls(&first, self.is_local(0), &me, "rank 0")?;
+            self.card_of(0)?;
         }
         Ok(())
     }
@@ -93,12 +92,15 @@ impl Ranks {
         (self.card.get()).ok_or_else(|| Error::failed("no address is known during open"))
     }
 
+    /// Another rank's card, if this one can work with it.
     fn card_of(&self, rank: u32) -> Result<Card> {
         let own = self.own_card()?;
         let bytes = self.launcher().fetch(rank, CARD_KEY);
         let bytes = bytes.context("asking the launcher for an address")?;
         let [me, other] = [self.info.me.0, rank].map(|rank| format!("rank {rank}"));
-        own.read_other(&bytes, &me, &other)
+        let card = own.read_other(&bytes, &me, &other)?;
+        own.check_btls(&card, self.is_local(rank), &me, &other)?;
+        Ok(card)
     }
 
     fn is_local(&self, rank: u32) -> bool {
@@ -137,7 +139,7 @@ impl Job for Ranks {
         match self.secret.get() {
             Some(secret) => secret.mac(message),
             // Asked too early. A code that matches no other is the safe answer.
-            None => card::random().unwrap_or([0xff; 16]),
+            None => mica_framework::random().unwrap_or([0xff; 16]),
         }
     }
 }
@@ -175,6 +177,11 @@ impl Engine {
             },
         )?;
         selection.mtl.start()?;
+        if selection.mtl.caps().starts_together {
+            let mut launcher = ranks.launcher();
+            launcher.begin_barrier()?;
+            launcher.end_barrier()?;
+        }
         let (job, peers) = (ranks.info, Peers::Launched(ranks));
         let engine = Self::new(selection.mtl, job, peers, registry, crowding)?;
         // Peers may need an answer before the program's first call.

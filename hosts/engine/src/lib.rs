@@ -177,6 +177,19 @@ impl Engine {
             .unwrap_or_default()
     }
 
+    /// The context of each pending receive, and of each message that no receive has matched.
+    pub fn occupied_contexts(&self) -> Vec<u32> {
+        let core = self.0.core.lock();
+        let Some(mtl) = &core.mtl else {
+            return Vec::new();
+        };
+        let receives = mtl.pending(usize::MAX).into_iter().filter(|it| !it.is_send);
+        let messages = mtl.unmatched(usize::MAX).into_iter();
+        (receives.map(|it| it.envelope.context))
+            .chain(messages.map(|it| it.envelope.context))
+            .collect()
+    }
+
     /// Up to `most` of the messages that no receive has matched, oldest first.
     pub fn unmatched(&self, most: usize) -> Vec<Found> {
         self.0

@@ -17,6 +17,9 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 const SPIN_ALONE: Duration = Duration::from_millis(2);
 /// Where spinning costs others their turn, or the job its CPU quota.
 const SPIN_SHARING: Duration = Duration::from_micros(200);
+/// With many ranks to a core, one turn of all may outlast that. Sleeping then would cost every
+/// message a wake-up.
+const TURNS_OUTNUMBERED: u32 = 8;
 /// The service thread shares its cores with a program that computes.
 const SPIN_IN_BACKGROUND: Duration = Duration::from_micros(40);
 /// Longer than a round trip over loopback TCP.
@@ -134,6 +137,9 @@ pub struct Patience<'a> {
     crowding: &'a Crowding,
     longest_spin: Duration,
     rounds: u32,
+    /// How often it yields before it sleeps, at the least, and how often it has.
+    fewest_yields: u32,
+    yields: u32,
     /// When the idleness was first timed, and when the core was last offered.
     times: Option<(Instant, Instant)>,
     /// Zero until the thread has slept since anything last happened.
@@ -153,6 +159,12 @@ impl<'a> Patience<'a> {
             crowding,
             longest_spin,
             rounds: 0,
+            fewest_yields: if crowding.outnumbered {
+                TURNS_OUTNUMBERED
+            } else {
+                0
+            },
+            yields: 0,
             times: None,
             nap: Duration::ZERO,
             has_slept: false,
@@ -162,6 +174,7 @@ impl<'a> Patience<'a> {
     pub fn in_background(crowding: &'a Crowding) -> Self {
         Self {
             longest_spin: SPIN_IN_BACKGROUND,
+            fewest_yields: 0,
             ..Self::new(crowding)
         }
     }
@@ -169,7 +182,7 @@ impl<'a> Patience<'a> {
     /// Something has happened, so more may follow.
     #[inline]
     pub fn renew(&mut self) {
-        (self.rounds, self.times, self.nap) = (0, None, Duration::ZERO);
+        (self.rounds, self.yields, self.times, self.nap) = (0, 0, None, Duration::ZERO);
     }
 
     /// Passes one idle round, and says whether it is time to sleep.
@@ -189,7 +202,7 @@ impl<'a> Patience<'a> {
         } else {
             self.longest_spin
         };
-        if now - *idle_since > limit {
+        if now - *idle_since > limit && (self.yields >= self.fewest_yields || !contended) {
             return true;
         }
         if self.crowding.is_shy(now) {
@@ -201,7 +214,7 @@ impl<'a> Patience<'a> {
                 };
         }
         if contended || now - *last_yield > BETWEEN_YIELDS {
-            *last_yield = now;
+            (*last_yield, self.yields) = (now, self.yields + 1);
             return !self.crowding.give_way(now);
         }
         false

@@ -65,7 +65,8 @@ impl Shared {
 
     /// A communicator that needs no agreement, since every process makes it in the same turn.
     pub fn predefine(self: &Arc<Self>, name: &str, group: Group) -> Communicator {
-        let comm = Communicator::assemble(self, self.contexts.take(), group, None, None);
+        let context = self.contexts.take(&self.engine);
+        let comm = Communicator::assemble(self, context, group, None, None);
         comm.set_name(name);
         comm
     }

@@ -5,7 +5,7 @@
 //! pinged while an operation waits for it, and is lost when a send fails or is refused for too long.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mica_framework::mtl::prelude::*;
 use mica_plugin_support::Remains;
@@ -15,6 +15,8 @@ use crate::module::{Ofi, Request};
 use crate::wire::Address;
 
 pub const TICK: Duration = Duration::from_millis(500);
+/// How long the provider may keep a caller's buffer for a peer that is lost but may be alive.
+const HOLD_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Remote {
@@ -30,6 +32,10 @@ pub struct Remote {
     is_pinged: bool,
     pub refused_ticks: u32,
     pub loss: Option<Error>,
+    /// Its process is known to be gone, so no more bytes move to or from it.
+    has_ended: bool,
+    /// Since when the provider has kept an operation with it in spite of its loss.
+    held_since: Option<Instant>,
 }
 
 impl Ofi {
@@ -78,12 +84,13 @@ impl Ofi {
     /// Returns how many things happened.
     #[cold]
     pub fn tick(&mut self) -> Result<usize> {
-        let mut lost: Vec<_> = self
-            .lifelines
-            .ended()?
-            .into_iter()
-            .map(|peer| (peer, Error::peer_lost("it has ended")))
-            .collect();
+        let mut lost = Vec::new();
+        for peer in self.lifelines.ended()? {
+            if let Some(remote) = self.peers.get_mut(peer) {
+                remote.has_ended = true;
+                lost.push((peer, Error::peer_lost("it has ended")));
+            }
+        }
         let limit = self.peer_timeout;
         for &peer in &self.stalled {
             // A full queue on this host is no sign of anything, and there the lifeline tells.
@@ -104,7 +111,7 @@ impl Ofi {
         for (token, _, pending) in self.operations().collect::<Vec<_>>() {
             let peer = pending.envelope.peer;
             match self.peers.get(peer) {
-                Some(Remote { loss: Some(_), .. }) => events += self.end_receive(token),
+                Some(Remote { loss: Some(_), .. }) => events += self.end_operation(token, peer)?,
                 Some(Remote {
                     is_local: false, ..
                 }) => self.ping(peer),
@@ -149,7 +156,8 @@ impl Ofi {
                 .any(|(_, request)| matches!(request, Request::Signal(..)))
     }
 
-    /// Fails every send to the peer. Its receives end at the ticks, unless their messages are here.
+    /// Fails the sends to the peer that the provider does not hold. The others, and its receives,
+    /// end at the ticks.
     #[cold]
     pub fn lose(&mut self, peer: PeerId, cause: Error) {
         let Some(remote) = self.peers.get_mut(peer) else {
@@ -166,7 +174,7 @@ impl Ofi {
         }
         self.requests.retain(|_, request| {
             let is_affected = match request {
-                Request::Send(send) => send.flat.envelope().peer == peer,
+                Request::Send(send) => send.flat.envelope().peer == peer && !send.is_posted,
                 Request::Signal(to, _) => *to == peer,
                 _ => false,
             };
@@ -174,21 +182,30 @@ impl Ofi {
         });
     }
 
-    /// Cancels a receive from a lost peer. One that is still there a tick later had begun to
-    /// arrive, and the rest will never come.
-    fn end_receive(&mut self, token: Token) -> usize {
-        let Some(Request::Receive(receive)) = self.requests.get_mut(token) else {
-            return 0;
+    /// Ends an operation with a lost peer, and returns how many things happened.
+    ///
+    /// A receive is cancelled. One that is still there a tick later had begun to arrive, and the
+    /// provider holds its buffer, as it does a posted send's. The caller gets that back only when
+    /// the peer has ended, when the provider lets go, or when the error here closes the endpoint.
+    fn end_operation(&mut self, token: Token, peer: PeerId) -> Result<usize> {
+        let loss = self.loss_of(peer);
+        let (Some(request), Some(remote)) =
+            (self.requests.get_mut(token), self.peers.get_mut(peer))
+        else {
+            return Ok(0);
         };
-        if std::mem::replace(&mut receive.is_doomed, true) {
-            let peer = receive.flat.envelope().peer;
-            let loss = self.loss_of(peer);
-            self.receives.backlog.retain(|&queued| queued != token);
-            self.requests[token].abandon(&loss);
-        } else {
+        if let Request::Receive(receive) = request
+            && !std::mem::replace(&mut receive.is_doomed, true)
+        {
             self.cancel_receive(token);
+        } else if remote.has_ended {
+            self.receives.backlog.retain(|&queued| queued != token);
+            request.abandon(&loss);
+        } else {
+            let held = remote.held_since.get_or_insert_with(Instant::now).elapsed();
+            return if held < HOLD_LIMIT { Ok(0) } else { Err(loss) };
         }
-        1
+        Ok(1)
     }
 
     pub fn loss_of(&mut self, peer: PeerId) -> Error {

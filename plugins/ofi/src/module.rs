@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::{Lifelines, Remains, Stash, Ticker, Traffic, has_device};
+use mica_plugin_support::{Lifelines, PeerCounts, Remains, Stash, Ticker, has_device};
 use slab::Slab;
 
 use crate::endpoint::{Completion, Endpoint, Token};
@@ -56,7 +56,7 @@ pub struct Ofi {
     /// Counts calls of `progress`, in a circle. The first after a sleep reads the clock.
     rounds: u32,
     pub peer_timeout: u32,
-    pub traffic: Traffic<2>,
+    pub traffic: PeerCounts<2>,
     address: Vec<u8>,
     pub host: Host,
 }
@@ -89,7 +89,12 @@ impl Mtl for Ofi {
             job.size as usize,
             provider.most_sends,
         )
-        .map_err(|cause| cause.within(format_args!("provider {}", provider.name)))?;
+        .map_err(|cause| {
+            let Traits { name, domain, .. } = &provider;
+            cause.within(format_args!(
+                "provider {name} on {domain} (mtl_ofi_domain chooses another)"
+            ))
+        })?;
         let (lifelines, name) = (Lifelines::open(host)?, endpoint.name()?);
         let address = Address {
             lifeline: &lifelines.address(),
@@ -113,13 +118,21 @@ impl Mtl for Ofi {
             ticker: Ticker::new(TICK),
             rounds: 0,
             peer_timeout: config.peer_timeout,
-            traffic: Traffic::new("ofi", ["inject", "tagged"]),
+            traffic: PeerCounts::new("ofi", ["inject", "tagged"]),
             address,
             host: host.clone(),
         };
         let listener = module.requests.insert(Request::Listener);
         module.listen(listener)?;
         Ok(module)
+    }
+
+    fn start(&mut self) -> Result<()> {
+        if self.provider.must_know_senders {
+            // A peer that cannot be reached fails the operations that name it.
+            (0..self.host.job().size).for_each(|rank| _ = self.reach(PeerId(rank)));
+        }
+        Ok(())
     }
 
     fn caps(&self) -> Caps {

@@ -14,8 +14,8 @@ use crate::sys::*;
 
 /// Providers without a device of their own.
 const WITHOUT_DEVICE: [&str; 7] = ["shm", "sm2", "sockets", "tcp", "udp", "rstream", "net"];
-/// Providers with one that still match in software, where Mica's own btls do better.
-const WITHOUT_MATCHING: [&str; 3] = ["usnic", "verbs", "psm3"];
+/// Providers for the fabrics that Mica's own btls do not serve, or serve worse.
+const PREFERRED: [&str; 4] = ["cxi", "efa", "psm2", "opx"];
 
 /// A list of offers, or of hints. Its first entry is the one that counts.
 pub struct Offer {
@@ -50,6 +50,8 @@ pub struct Traits {
     /// Flags for every send. Completion data, which nobody reads, makes tcp's header 32 bytes long.
     /// After its usual 24, the kernel copies a page-aligned message at half the speed on some CPUs.
     pub send_flags: u64,
+    /// tcp stops reading at an unmatched message from a peer that the address vector lacks.
+    pub must_know_senders: bool,
     /// Before 1.19, shm cannot peek, and may not let wildcards match what has arrived already.
     is_unfit: bool,
     is_loopback: bool,
@@ -70,9 +72,8 @@ impl Traits {
     }
 
     fn is_allowed(&self, config: &Config) -> bool {
-        let is_wanted = config.requested
-            || !config.provider_include.is_empty()
-            || self.has_device() && !self.is_among(&WITHOUT_MATCHING);
+        let is_wanted =
+            config.requested || !config.provider_include.is_empty() || self.is_among(&PREFERRED);
         is_wanted
             && !self.is_among(&config.provider_exclude)
             && (config.domain.is_empty() || config.domain == self.domain)
@@ -91,7 +92,7 @@ impl Offer {
         if names.is_empty() {
             names.push(None);
         }
-        let mut passed_over = Vec::new();
+        let (mut passed_over, mut has_unfit) = (Vec::new(), false);
         for name in names {
             let list = Self::ask(api, name, config, job)?;
             // SAFETY: the entries live as long as `list`.
@@ -118,15 +119,17 @@ impl Offer {
                     name.is_some_and(|name| !name.eq_ignore_ascii_case(&traits.name)),
                 )
             });
-            if let Some((info, traits)) = best {
-                if traits.is_unfit {
-                    return Err(Error::unavailable(
-                        "the shm provider matches wildcards wrongly or cannot probe before libfabric 1.19; \
-                         set mtl_ofi_library to a newer one, or use btl sm",
-                    ));
-                }
-                return Ok((Self::copy_of(api, info)?, traits));
+            match best {
+                Some((_, traits)) if traits.is_unfit => has_unfit = true,
+                Some((info, traits)) => return Ok((Self::copy_of(api, info)?, traits)),
+                None => {}
             }
+        }
+        if has_unfit {
+            return Err(Error::unavailable(
+                "the shm provider matches wildcards wrongly or cannot probe before libfabric 1.19; \
+                 set mtl_ofi_library to a newer one, or use btl sm",
+            ));
         }
         passed_over.sort();
         passed_over.dedup();
@@ -235,6 +238,7 @@ unsafe fn traits_of(api: &Api, info: &fi_info) -> Traits {
             can_match: !is_rxd,
             most_sends: (is_rxd && is_before(2, 4)).then_some((*info.tx_attr).size / 2),
             send_flags: if name == "tcp" { FI_REMOTE_CQ_DATA } else { 0 },
+            must_know_senders: name == "tcp",
             is_unfit: name == "shm" && is_before(1, 19),
             is_loopback: address.is_some_and(is_loopback),
             name,
@@ -275,7 +279,14 @@ mod tests {
             }
             .is_allowed(&config)
         };
-        for name in ["tcp", "tcp;ofi_rxm", "udp;ofi_rxd", "shm", "verbs;ofi_rxm"] {
+        for name in [
+            "tcp",
+            "tcp;ofi_rxm",
+            "udp;ofi_rxd",
+            "shm",
+            "verbs;ofi_rxm",
+            "ucx",
+        ] {
             assert!(
                 !allows(false, &[], name) && allows(true, &[], name),
                 "{name}"

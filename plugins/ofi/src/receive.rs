@@ -36,15 +36,18 @@ pub struct Receives {
     excess: Option<Vacant>,
     /// The listener's buffer, if it takes every message.
     landing: Option<Vacant>,
+    /// The tags of synchronous messages that a probe has claimed, and whose senders still wait.
+    owed: Vec<u64>,
 }
 
 impl Receives {
     pub fn new(provider: &Traits) -> Result<Self> {
         let needs_excess = !provider.has_device() && provider.can_scatter && provider.can_match;
-        let excess = needs_excess.then(Vacant::new).and_then(Result::ok);
+        let excess = needs_excess.then(Vacant::new).transpose()?;
         Ok(Self {
             backlog: VecDeque::new(),
             deaf: None,
+            owed: Vec::new(),
             excess,
             landing: (!provider.can_match).then(Vacant::new).transpose()?,
         })
@@ -102,7 +105,9 @@ impl Ofi {
         let position = self.position(&self.receives.backlog, fits);
         let token = position.and_then(|position| self.receives.backlog.remove(position));
         match token.map(|token| self.requests.remove(token)) {
-            Some(Request::Receive(receive)) => self.deliver(message, receive.flat.into_handle()),
+            Some(Request::Receive(receive)) => {
+                self.deliver(message, receive.flat.into_handle(), false)
+            }
             _ => self.stash.push(message),
         }
     }
@@ -111,7 +116,7 @@ impl Ofi {
     pub fn start_receive(&mut self, handle: Incoming) {
         let pattern = handle.envelope();
         if let Some(message) = self.stash.take(&pattern) {
-            return self.deliver(message, handle);
+            return self.deliver(message, handle, false);
         }
         let token = self
             .requests
@@ -134,7 +139,7 @@ impl Ofi {
             }
         } else {
             match self.stash.take_claimed(claim) {
-                Ok(message) => self.deliver(message, handle),
+                Ok(message) => self.deliver(message, handle, true),
                 Err(cause) => handle.fail(cause),
             }
         }
@@ -205,7 +210,7 @@ impl Ofi {
                     excess.clear();
                 }
                 flat.complete(
-                    self.accept(claimed.unwrap_or(completion.tag)),
+                    self.accept(claimed.unwrap_or(completion.tag), claimed.is_some()),
                     completion.len,
                 );
             }
@@ -218,21 +223,39 @@ impl Ofi {
         }
     }
 
-    fn deliver(&mut self, message: Stashed<(u64, Vec<u8>)>, mut handle: Incoming) {
+    fn deliver(
+        &mut self,
+        message: Stashed<(u64, Vec<u8>)>,
+        mut handle: Incoming,
+        was_claimed: bool,
+    ) {
         let (tag, bytes) = message.contents;
-        let Envelope { peer, tag, .. } = self.accept(tag);
+        let Envelope { peer, tag, .. } = self.accept(tag, was_claimed);
         handle.write(0, &bytes);
         handle.complete(peer, tag, bytes.len());
     }
 
     /// The envelope of a message that has matched. Its sender is told, if it waits for that.
+    ///
+    /// An acknowledgement ends the oldest send with its envelope, so claimed ones are answered too.
     #[inline]
-    fn accept(&mut self, tag: u64) -> Envelope {
+    fn accept(&mut self, tag: u64, was_claimed: bool) -> Envelope {
         let message = self.tags.decode(tag);
         if tag & self.tags.synchronous != 0 {
-            self.acknowledge(&message);
+            let owed = self
+                .receives
+                .owed
+                .extract_if(.., |owed| *owed == tag)
+                .count();
+            (0..owed + usize::from(!was_claimed)).for_each(|_| self.acknowledge(&message));
         }
         message
+    }
+
+    fn note_claim(&mut self, tag: u64) {
+        if tag & self.tags.synchronous != 0 {
+            self.receives.owed.push(tag);
+        }
     }
 
     pub fn cancel_receive(&mut self, token: Token) {
@@ -253,7 +276,14 @@ impl Ofi {
 
     pub fn search(&mut self, pattern: &Envelope, claim: bool) -> Result<Option<Found>> {
         if !self.provider.can_match {
-            return Ok(self.stash.probe(pattern, claim));
+            let found = self.stash.probe(pattern, claim);
+            if let Some(&(tag, _)) = found
+                .filter(|_| claim)
+                .and_then(|it| self.stash.claimed(it.claim))
+            {
+                self.note_claim(tag);
+            }
+            return Ok(found);
         }
         self.retry_receives()?;
         // What has arrived may belong to a receive that the provider has not seen yet.
@@ -272,8 +302,9 @@ impl Ofi {
             return Ok(None);
         }
         let answer = self.await_answer()?;
-        if answer.is_none() || !claim {
-            self.requests.remove(token);
+        match answer.filter(|_| claim) {
+            Some(claimed) => self.note_claim(claimed.tag),
+            None => drop(self.requests.remove(token)),
         }
         Ok(answer.map(|answer| Found {
             envelope: self.tags.decode(answer.tag),

@@ -151,9 +151,13 @@ impl Ofi {
             return;
         };
         send.is_posted = false;
+        let peer = send.flat.envelope().peer;
         if completion.error != 0 {
-            let peer = send.flat.envelope().peer;
             self.lose(peer, self.endpoint.explain(completion));
+        } else if send.is_unacknowledged
+            && let Err(loss) = self.reach(peer)
+        {
+            self.lose(peer, loss);
         } else {
             self.complete_if_done(completion.token);
         }

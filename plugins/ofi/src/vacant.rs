@@ -3,14 +3,19 @@
 use memmap2::{Advice, MmapMut, MmapOptions, UncheckedAdvice};
 use mica_framework::Span;
 use mica_framework::prelude::*;
+use rustix::process::{Resource, getrlimit};
 
-const SIZE: usize = 16 << 30;
+const LARGEST: u64 = 16 << 30;
+/// The part of a limit on addresses (`ulimit -v`) that it may take.
+const SHARE_OF_LIMIT: u64 = 8;
 
 pub struct Vacant(MmapMut);
 
 impl Vacant {
     pub fn new() -> Result<Self> {
-        let pages = MmapOptions::new().len(SIZE).no_reserve_swap().map_anon();
+        let limit = getrlimit(Resource::As).current.unwrap_or(u64::MAX);
+        let size = LARGEST.min(limit / SHARE_OF_LIMIT) as usize;
+        let pages = MmapOptions::new().len(size).no_reserve_swap().map_anon();
         let pages = pages.context("reserving addresses for messages of unknown size")?;
         pages.advise(Advice::DontDump).context("madvise")?;
         Ok(Self(pages))
@@ -19,7 +24,7 @@ impl Vacant {
     #[inline]
     pub fn span(&self) -> Span {
         // SAFETY: the module closes its endpoint before it drops this.
-        unsafe { Span::new(self.0.as_ptr(), SIZE) }
+        unsafe { Span::new(self.0.as_ptr(), self.0.len()) }
     }
 
     /// A copy of the first `len` bytes.

@@ -53,7 +53,7 @@ impl Tags {
         Caps {
             max_tag: self.tag_mask() as i32,
             max_context: self.context_mask() as u32,
-            shares_memory: false,
+            ..Caps::default()
         }
     }
 

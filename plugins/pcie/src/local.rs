@@ -1,15 +1,14 @@
 //! Fifos between ranks of one host. The sender makes one in anonymous memory and hands it over;
 //! after that the socket only shows when the other rank has ended.
 
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 
 use mica_framework::btl::prelude::*;
 use mica_framework::fifo::{CREDITS_SIZE, ReaderModule, WriterModule};
 use mica_framework::handover::{ADDRESS_LEN, Link, Listener, Notice};
 use mica_framework::{SharedMemory, av};
-use rustix::event::{Timespec, epoll};
-use rustix::io::Errno;
+use mica_plugin_support::Poller;
+use rustix::event::epoll::EventFlags;
 use slab::Slab;
 
 use crate::module::News;
@@ -31,7 +30,8 @@ pub struct Local {
     links: Slab<(Link, Option<PeerId>)>,
     unfinished: Vec<Handover>,
     addresses: av::Module,
-    events: OwnedFd,
+    /// By key in `links`.
+    events: Poller<u64>,
     host: Host,
 }
 
@@ -52,7 +52,7 @@ impl Local {
             links: Slab::new(),
             unfinished: Vec::new(),
             addresses: host.open_av(&av::Options::new("pcie", ADDRESS_LEN))?,
-            events: epoll::create(epoll::CreateFlags::CLOEXEC).context("epoll_create")?,
+            events: Poller::new().context("epoll_create")?,
             host: host.clone(),
         };
         local.watch(&local.listener, LISTENER)?;
@@ -112,16 +112,9 @@ impl Local {
             );
         }
         // Until nothing is left, so that a rank's fifo is found no later than its end.
-        let mut space = [MaybeUninit::uninit(); 32];
-        loop {
-            let ready = match epoll::wait(&self.events, &mut space, Some(&Timespec::default())) {
-                Ok(([], _)) => return Ok(()),
-                Ok((ready, _)) => ready,
-                Err(Errno::INTR) => continue,
-                Err(cause) => return Err(cause).context("epoll_wait"),
-            };
-            for event in ready {
-                match event.data.u64() {
+        while self.events.fetch().context("epoll_wait")? {
+            while let Some((token, _)) = self.events.take() {
+                match token {
                     LISTENER => {
                         if let Some(link) = self.listener.accept()? {
                             self.keep(link, None)?;
@@ -131,6 +124,7 @@ impl Local {
                 }
             }
         }
+        Ok(())
     }
 
     fn read_notice(&mut self, key: usize, news: &mut Vec<News>) -> Result<()> {
@@ -145,8 +139,7 @@ impl Local {
             }
             Some(Notice::Closed) => {
                 let (link, peer) = self.links.remove(key);
-                // A forked child may hold the socket open, and epoll would go on reporting it.
-                epoll::delete(&self.events, link).context("epoll_ctl")?;
+                self.events.remove(link);
                 news.extend(peer.map(|peer| News::Ended(peer, Error::peer_lost("it has ended"))));
             }
             Some(Notice::Ring) | None => {}
@@ -169,13 +162,9 @@ impl Local {
     }
 
     fn watch(&self, socket: impl AsFd, key: u64) -> Result<()> {
-        epoll::add(
-            &self.events,
-            socket,
-            epoll::EventData::new_u64(key),
-            epoll::EventFlags::IN,
-        )
-        .context("epoll_ctl")
+        self.events
+            .add(socket, key, EventFlags::IN)
+            .context("epoll_ctl")
     }
 
     pub fn before_sleep(&self, wait: &mut WaitSet) {

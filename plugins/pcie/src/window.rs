@@ -13,7 +13,6 @@ use mica_framework::btl::prelude::*;
 use mica_framework::fifo::{CREDITS_SIZE, WriterModule};
 use mica_framework::{ReadRegion, SharedMemory, WriteRegion};
 use mica_plugin_support::Ticker;
-use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::layout::{Layout, Memory};
 use crate::lock;
@@ -88,9 +87,7 @@ impl Window {
             return Ok(None);
         }
 
-        let mut epoch = [0; 8];
-        getrandom(&mut epoch, GetRandomFlags::empty()).context("getrandom")?;
-        let epoch = u64::from_le_bytes(epoch) | 1;
+        let epoch = u64::from_le_bytes(mica_framework::random()?) | 1;
         outbound
             .write_region(layout.row(me).start, layout.row(me).len())?
             .clear();

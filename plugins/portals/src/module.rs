@@ -69,6 +69,14 @@ impl Mtl for Portals {
         })
     }
 
+    fn caps(&self) -> Caps {
+        Caps {
+            // The reference implementation can lose a put for a portal that is not open yet.
+            starts_together: true,
+            ..Caps::default()
+        }
+    }
+
     fn address(&self) -> Vec<u8> {
         self.address.to_bytes()
     }

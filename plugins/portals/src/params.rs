@@ -8,10 +8,10 @@ pub struct Config {
     #[param(default = "8KiB", range = 8..=0x10_0000, level = 4)]
     pub eager_limit: Size,
     /// Blocks into which short sends are copied, so that they complete at once.
-    #[param(default = 256, range = 0..=65536, level = 4)]
+    #[param(default = 256, range = 0..=4096, level = 4)]
     pub copy_blocks: usize,
     /// Bytes in which the interface keeps short messages that no receive has matched.
-    #[param(default = "8MiB", level = 4)]
+    #[param(default = "8MiB", range = 0..=0x4000_0000, level = 4)]
     pub overflow_size: Size,
     /// Most unmatched messages that the interface keeps.
     #[param(default = 16384, range = 1..=0x100_0000, level = 5)]

@@ -251,7 +251,13 @@ impl Inbound {
         };
         rouse(&mut self.channels, &mut self.busy, slot);
         for mut source in self.busy.extract_if(.., |source| source.slot == slot) {
-            while source.reader.drain(peer, inbox).entries > 0 {}
+            loop {
+                let drained = source.reader.drain(peer, inbox);
+                // A reader may hold off from an entry for a moment, which only `arm` reveals.
+                if drained.corrupt || drained.entries == 0 && source.reader.arm() != Armed::Ready {
+                    break;
+                }
+            }
         }
         sockets.unwatch(self.channels.remove(slot).link);
     }

@@ -2,7 +2,7 @@
 
 use mica_framework::Span;
 use mica_framework::btl::prelude::*;
-use mica_framework::btl::{Registration, Started, Transfer};
+use mica_framework::btl::{Access, Registration, Started, Transfer};
 use mica_framework::fifo::Pairing;
 
 use crate::inbound::{self, Inbound};
@@ -95,7 +95,7 @@ impl Btl for Sm {
     }
 
     /// The kernel reaches any memory, so there is nothing to prepare.
-    fn register(&mut self, _: Span) -> Result<Registration> {
+    fn register(&mut self, _: Span, _: Access) -> Result<Registration> {
         Ok(Registration::default())
     }
 
@@ -120,7 +120,8 @@ impl Sm {
             .take()
             .map(|peer| (peer, Error::failed("its fifo is corrupt")));
         let mut gone = Vec::from_iter(corrupt);
-        for socket in self.sockets.readable() {
+        self.sockets.look()?;
+        while let Some(socket) = self.sockets.next_readable() {
             events += 1;
             match socket {
                 Socket::Listener => self.inbound.accept(&self.sockets, &mut gone)?,

@@ -1,12 +1,12 @@
 //! The module's sockets, behind one descriptor, and when they are worth a system call.
 
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use mica_framework::handover::Listener;
 use mica_framework::prelude::*;
-use rustix::event::{Timespec, epoll};
-use rustix::time::{ClockId, clock_gettime};
+use mica_plugin_support::Poller;
+use rustix::event::epoll::EventFlags;
+use rustix::time::{ClockId, Timespec, clock_gettime};
 
 /// Some 100 µs of spinning.
 const ROUNDS_PER_LOOK: u32 = 1024;
@@ -21,16 +21,18 @@ pub enum Socket {
     Inbound(u32),
 }
 
-impl Socket {
-    fn token(self) -> u64 {
-        match self {
-            Self::Listener => 0,
-            Self::Outbound(peer) => 1 << 32 | u64::from(peer.0),
-            Self::Inbound(slot) => 2 << 32 | u64::from(slot),
+impl From<Socket> for u64 {
+    fn from(socket: Socket) -> Self {
+        match socket {
+            Socket::Listener => 0,
+            Socket::Outbound(peer) => 1 << 32 | u64::from(peer.0),
+            Socket::Inbound(slot) => 2 << 32 | u64::from(slot),
         }
     }
+}
 
-    fn from_token(token: u64) -> Self {
+impl From<u64> for Socket {
+    fn from(token: u64) -> Self {
         match token >> 32 {
             0 => Self::Listener,
             1 => Self::Outbound(PeerId(token as u32)),
@@ -41,7 +43,7 @@ impl Socket {
 
 pub struct Sockets {
     pub listener: Listener,
-    epoll: OwnedFd,
+    poller: Poller<Socket>,
     rounds_left: u32,
     /// The coarse clock at the last look.
     looked_at: Timespec,
@@ -50,10 +52,9 @@ pub struct Sockets {
 impl Sockets {
     pub fn open(host: &Host) -> Result<Self> {
         let listener = Listener::open(host)?;
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).context("epoll_create")?;
         let sockets = Self {
             listener,
-            epoll,
+            poller: Poller::new().context("epoll_create")?,
             rounds_left: 0,
             looked_at: Timespec::default(),
         };
@@ -62,13 +63,13 @@ impl Sockets {
     }
 
     pub fn watch(&self, fd: impl AsFd, socket: Socket) -> Result<()> {
-        let token = epoll::EventData::new_u64(socket.token());
-        epoll::add(&self.epoll, fd, token, epoll::EventFlags::IN).context("epoll_ctl")
+        self.poller
+            .add(fd, socket, EventFlags::IN)
+            .context("epoll_ctl")
     }
 
-    /// Closing is not enough, as a forked child may hold a copy.
     pub fn unwatch(&self, fd: impl AsFd) {
-        let _ = epoll::delete(&self.epoll, fd);
+        self.poller.remove(fd);
     }
 
     pub fn look_next_time(&mut self) {
@@ -84,29 +85,21 @@ impl Sockets {
                 && clock_gettime(ClockId::MonotonicCoarse) != self.looked_at)
     }
 
-    pub fn readable(&mut self) -> impl Iterator<Item = Socket> + use<> {
-        const BATCH: usize = 32;
-        let mut events = [MaybeUninit::uninit(); BATCH];
-        let ready = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()));
-        let mut sockets = [None; BATCH];
-        for (socket, event) in sockets
-            .iter_mut()
-            .zip(ready.map_or(&[][..], |(ready, _)| ready))
-        {
-            *socket = Some(Socket::from_token({ event.data }.u64()));
-        }
-        self.rounds_left = if sockets[0].is_some() {
-            0
-        } else {
-            ROUNDS_PER_LOOK
-        };
+    /// Looks for the sockets that [`next_readable`](Self::next_readable) then gives.
+    pub fn look(&mut self) -> Result<()> {
+        let has_news = self.poller.fetch().context("epoll_wait")?;
+        self.rounds_left = if has_news { 0 } else { ROUNDS_PER_LOOK };
         self.looked_at = clock_gettime(ClockId::MonotonicCoarse);
-        sockets.into_iter().flatten()
+        Ok(())
+    }
+
+    pub fn next_readable(&mut self) -> Option<Socket> {
+        self.poller.take().map(|(socket, _)| socket)
     }
 }
 
 impl AsFd for Sockets {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
+        self.poller.as_fd()
     }
 }

@@ -3,13 +3,13 @@
 use mica_framework::{Counter, PeerId, PeerMap, tracing};
 
 /// Messages and bytes, by peer and by each of `PROTOCOLS` protocols.
-pub struct Traffic<const PROTOCOLS: usize> {
+pub struct PeerCounts<const PROTOCOLS: usize> {
     component: &'static str,
     names: [&'static str; PROTOCOLS],
     counts: PeerMap<[(u64, u64); PROTOCOLS]>,
 }
 
-impl<const PROTOCOLS: usize> Traffic<PROTOCOLS> {
+impl<const PROTOCOLS: usize> PeerCounts<PROTOCOLS> {
     /// No traffic yet.
     pub fn new(component: &'static str, names: [&'static str; PROTOCOLS]) -> Self {
         Self {

@@ -1,18 +1,20 @@
 //! What plugins share. Each links its own copy.
 
-mod closing;
 mod counts;
+mod discard;
 mod flat;
 pub mod layout;
 mod library;
 mod lifelines;
+mod poller;
 mod stash;
 mod ticker;
 
-pub use closing::discarding;
-pub use counts::{PathCounts, Traffic};
+pub use counts::{PathCounts, PeerCounts};
+pub use discard::discarding;
 pub use flat::{FlatReceive, FlatSend, Remains};
 pub use library::{Library, has_device};
 pub use lifelines::Lifelines;
+pub use poller::Poller;
 pub use stash::{Stash, Stashed};
 pub use ticker::Ticker;

@@ -50,7 +50,7 @@ impl Tcp {
     pub fn poll(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
         let mut events = 0;
         self.poller.fetch().context("epoll_wait")?;
-        while let Some((token, flags)) = self.poller.next() {
+        while let Some((token, flags)) = self.poller.take() {
             events += 1;
             match token {
                 Token::Listener => self.accept(inbox)?,

@@ -21,6 +21,7 @@ mod dial;
 mod door;
 mod events;
 mod module;
+mod pace;
 mod params;
 mod poller;
 mod reader;

@@ -14,8 +14,9 @@ use crate::burst::{self, ACK_DELAY};
 use crate::connections::{Connection, Remote, Stage, Standing};
 use crate::dial::Path;
 use crate::door::Door;
+use crate::pace::Pace;
 use crate::params::Config;
-use crate::poller::{Pace, Poller};
+use crate::poller::Poller;
 use crate::wire::Kind;
 use crate::{reader, writer};
 

@@ -231,7 +231,8 @@ impl Links {
             if left.is_zero() {
                 let cause = format!(
                     "it did not answer in {limit} s (btl_verbs_connect_timeout); check that it \
-                     runs, and that both ranks chose a device, port and GID on the same fabric"
+                     runs, and that both ranks chose a device, port and GID on the same fabric, or \
+                     do without it by `--mca btl ^verbs`"
                 );
                 self.fail(call.peer, Error::unreachable(cause));
             } else {

@@ -7,6 +7,7 @@ use std::{ptr, slice};
 
 use memmap2::{MmapMut, MmapRaw};
 use mica_framework::Span;
+use mica_framework::btl::Access;
 use mica_framework::pool::{Fragment, Limits, Pool};
 use mica_framework::prelude::*;
 
@@ -23,11 +24,12 @@ pub struct Region {
 impl Region {
     /// Opens the caller's memory to RDMA. The registration is not cached: nothing tells Mica when
     /// the program unmaps memory, and a stale one would move the old pages' bytes.
-    pub fn expose(device: &Arc<Device>, memory: Span) -> Result<Self> {
-        let all = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-        // A send buffer may be constant, and then cannot be pinned for writing.
-        Self::new(device, memory, all)
-            .or_else(|_| Self::new(device, memory, IBV_ACCESS_REMOTE_READ))
+    pub fn expose(device: &Arc<Device>, memory: Span, access: Access) -> Result<Self> {
+        let writing = match access {
+            Access::Read => 0,
+            Access::ReadWrite => IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
+        };
+        Self::new(device, memory, IBV_ACCESS_REMOTE_READ | writing)
     }
 
     fn new(device: &Arc<Device>, memory: Span, access: c_int) -> Result<Self> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use mica_framework::Span;
 use mica_framework::btl::prelude::*;
-use mica_framework::btl::{Registration, Started, Transfer};
+use mica_framework::btl::{Access, Registration, Started, Transfer};
 use mica_plugin_support::{PathCounts, Ticker, discarding, has_device};
 use slab::Slab;
 use zerocopy::{FromBytes, IntoBytes};
@@ -194,8 +194,8 @@ impl Btl for Verbs {
         format!("{name} port {number}, {fabric}, GID {index} ({gid})")
     }
 
-    fn register(&mut self, memory: Span) -> Result<Registration> {
-        let region = Region::expose(&self.device, memory)?;
+    fn register(&mut self, memory: Span, access: Access) -> Result<Registration> {
+        let region = Region::expose(&self.device, memory, access)?;
         let key = region.remote_key().into();
         Ok(Registration {
             handle: self.registrations.insert(region) as u64,

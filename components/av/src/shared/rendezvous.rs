@@ -4,8 +4,9 @@
 //! process and user from the kernel, and `/proc` then opens its `memfd`. No file is left behind.
 
 use std::fs::{self, File};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
+use mica_framework::handover::own_users_process;
 use mica_framework::{Context, Error, Result};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -33,11 +34,7 @@ pub fn find(name: &str) -> Result<File> {
         Err(Errno::CONNREFUSED) => return Err(absent()),
         connected => connected.context("reaching the process that fills it")?,
     }
-    let filler = net::sockopt::socket_peercred(&probe).context("SO_PEERCRED")?;
-    if filler.uid != rustix::process::geteuid() {
-        return Err(Error::failed("another user holds its name"));
-    }
-    let folder = format!("/proc/{}/fd", filler.pid.as_raw_nonzero());
+    let folder = format!("/proc/{}/fd", own_users_process(probe.as_fd())?);
     let wanted = format!("/memfd:{name} (deleted)");
     let descriptors = fs::read_dir(&folder).context(&folder)?.flatten();
     let path = descriptors

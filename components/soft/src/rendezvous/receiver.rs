@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use mica_framework::btl::Module;
+use mica_framework::btl::{Access, Module};
 use mica_framework::mtl::prelude::*;
 
 use super::{ReceiveId, Receiving, id, word};
@@ -64,7 +64,8 @@ impl State {
             let route = peer.channel.lane();
             (method, receiving.trial) = self.chooser.choose(len, route.caps.direct_uses_cpu);
             if method != Method::Fragments {
-                receiving.registered = Registered::new(modules, route.module, span.part(0, len));
+                receiving.registered =
+                    Registered::new(modules, route.module, span.part(0, len), Access::ReadWrite);
             }
         }
         let Some(local) = receiving.registered else {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use mica_framework::btl::Module;
+use mica_framework::btl::{Access, Module};
 use mica_framework::mtl::prelude::*;
 
 use super::{Rendezvous, SendId, Sending, Stream, id, word};
@@ -31,8 +31,9 @@ impl State {
         // SAFETY: the registration is released when the send is, and a peer is done with it by then.
         let span =
             unsafe { send.span() }.filter(|_| peer.direct_from.is_some_and(|least| len >= least));
-        let registered =
-            span.and_then(|span| Registered::new(modules, peer.channel.lane().module, span));
+        let registered = span.and_then(|span| {
+            Registered::new(modules, peer.channel.lane().module, span, Access::Read)
+        });
         let memory = registered.map_or(Remote::default(), Registered::remote);
         let id = self.rendezvous.sends.insert(Sending {
             send,

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use mica_framework::btl::prelude::*;
-use mica_framework::btl::{self, Registration, Started, Transfer};
+use mica_framework::btl::{self, Access, Registration, Started, Transfer};
 use mica_framework::{
     Btls, Components, Job, JobInfo, Mac, ReadRegion, Span, WriteRegion, av, fifo,
 };
@@ -238,9 +238,10 @@ impl Btl for Port {
         wait.poll();
     }
 
-    fn register(&mut self, _: Span) -> Result<Registration> {
+    fn register(&mut self, _: Span, access: Access) -> Result<Registration> {
         self.network().registrations += 1;
-        Ok(Registration::default())
+        let (handle, key) = (access as u64, access as u64);
+        Ok(Registration { handle, key })
     }
 
     fn deregister(&mut self, _: u64) {
@@ -248,6 +249,10 @@ impl Btl for Port {
     }
 
     fn put(&mut self, _: PeerId, transfer: &Transfer) -> Result<Started> {
+        assert_eq!(
+            [transfer.handle, transfer.remote_key],
+            [Access::Read as u64, Access::ReadWrite as u64]
+        );
         self.copy(
             transfer.local.address(),
             transfer.remote_address as usize,
@@ -256,6 +261,7 @@ impl Btl for Port {
     }
 
     fn get(&mut self, _: PeerId, transfer: &Transfer) -> Result<Started> {
+        assert_eq!(transfer.handle, Access::ReadWrite as u64);
         self.copy(
             transfer.remote_address as usize,
             transfer.local.address(),

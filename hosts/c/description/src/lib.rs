@@ -15,7 +15,7 @@ pub use coverage::coverage_page;
 pub use functions::{Argument, Function, callbacks, functions};
 pub use header::header;
 pub use kind::Kind;
-pub use rust::{rust_constants, rust_entry_points};
+pub use rust::{rust_constants, rust_entry_points, rust_fortran_refusals};
 
 /// The lines of a description file that say something, each with the heading of its section.
 fn lines(text: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {

@@ -42,6 +42,20 @@ pub fn rust_entry_points() -> String {
     functions().iter().map(entry_points).collect()
 }
 
+/// For each function, what gfortran and ifort call it by, as an export that calls `refuse`.
+pub fn rust_fortran_refusals() -> String {
+    let mut code = String::new();
+    for Function { name, .. } in functions().iter().filter(|it| !it.name.ends_with("_c")) {
+        for (prefix, suffix) in [("", "_"), ("p", "_"), ("", "_f08_")] {
+            let symbol = format!("{prefix}{}{suffix}", name.to_lowercase());
+            code += &format!(
+                "#[unsafe(no_mangle)] extern \"C\" fn {symbol}() {{ refuse(c{name:?}) }}\n"
+            );
+        }
+    }
+    code
+}
+
 fn entry_points(function: &Function) -> String {
     let name = &function.name;
     let arguments = used_arguments(function);

@@ -37,6 +37,26 @@ unsafe extern "C" fn MPIR_Dup_fn(
     0
 }
 
+/// Programs that can use a GPU ask MPICH whether it takes buffers there. Mica takes none.
+macro_rules! gpu_queries {
+    ($($name:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name() -> i32 {
+            0
+        }
+    )*};
+}
+
+gpu_queries! { MPIX_Query_cuda_support MPIX_Query_hip_support MPIX_Query_ze_support }
+
+#[unsafe(no_mangle)]
+extern "C" fn MPIX_GPU_query_support(_kind: i32, is_supported: Option<&mut i32>) -> i32 {
+    if let Some(answer) = is_supported {
+        *answer = 0;
+    }
+    0
+}
+
 /// MPICH's `mpicxx` links its library of C++ bindings into every program, whether or not it uses
 /// them, and that library needs these hooks in order to load.
 macro_rules! cxx_hooks {

@@ -50,19 +50,33 @@ enum Verdict {
 
 fn judge(path: &[u8]) -> Verdict {
     let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or(path);
-    let is = |soname| after(name, soname).is_some_and(|rest| matches!(rest, [] | [b'.', ..]));
+    let version_of = |stem| after(past_hash(after(name, stem)?), b".so");
+    let is = |stem, version| {
+        let rest = version_of(stem).and_then(|found| after(found, version));
+        matches!(rest, Some([] | [b'.', ..]))
+    };
     // Programs that open `libmpi.so` go on to ask it which ABI it has.
-    let bare = |soname| after(name, soname).is_some_and(<[u8]>::is_empty);
-    if is(b"libmpi.so.12") || is(b"libmpich.so.12") || bare(b"libmpi.so") || bare(b"libmpich.so") {
+    let bare = |stem| matches!(version_of(stem), Some([]));
+    if is(b"libmpi", b".12") || is(b"libmpich", b".12") || bare(b"libmpi") || bare(b"libmpich") {
         Verdict::Replace(b"/libmpi.so.12\0")
-    } else if is(b"libmpi_abi.so.1") || bare(b"libmpi_abi.so") {
+    } else if is(b"libmpi_abi", b".1") || bare(b"libmpi_abi") {
         Verdict::Replace(b"/libmpi_abi.so.1\0")
-    } else if is(b"libmpi.so.40") || is(b"libmpi.so.20") {
+    } else if is(b"libmpifort", b".12") || is(b"libmpichfort", b".12") {
+        Verdict::Replace(b"/libmica_no_fortran.so\0")
+    } else if is(b"libmpi", b".40") || is(b"libmpi", b".20") {
         Verdict::OpenMpi
-    } else if is(b"libtsan.so") || is(b"liblsan.so") {
+    } else if is(b"libtsan", b"") || is(b"liblsan", b"") {
         Verdict::NeedsRoom
     } else {
         Verdict::Keep
+    }
+}
+
+/// Skips the `-1a2b3c4d` that a wheel adds to the name of a library that it brings along.
+fn past_hash(text: &[u8]) -> &[u8] {
+    match text.split_at_checked(9) {
+        Some(([b'-', hash @ ..], rest)) if hash.iter().all(u8::is_ascii_hexdigit) => rest,
+        _ => text,
     }
 }
 
@@ -232,6 +246,7 @@ mod tests {
             "/opt/lib/libmpi.so.12.6.2",
             "libmpich.so.12",
             "libmpi.so",
+            "libmpi-1a2b3c4d.so.12.4.0",
         ] {
             assert_eq!(judge(name.as_bytes()), mpich, "{name}");
         }
@@ -246,6 +261,7 @@ mod tests {
             "libmpicxx.so.12",
             "mylibmpi.so.12",
             "libmpi.so/x",
+            "libmpi-profiler.so",
         ] {
             assert_eq!(judge(name.as_bytes()), Verdict::Keep, "{name}");
         }
@@ -253,7 +269,7 @@ mod tests {
 
     #[test]
     fn the_folder_is_found_among_other_modules() {
-        let variable = format!("LD_AUDIT=a.so:/opt/mica/lib/{}:/b.so", crate::FILE_NAME);
+        let variable = format!("LD_AUDIT=a.so:/opt/mica/lib/{}:/b.so", crate::FILES[0].0);
         assert_eq!(own_folder(variable.as_bytes()), Some(&b"/opt/mica/lib"[..]));
         assert_eq!(own_folder(b"OTHER=/lib/libmica_redirect.so"), None);
     }

@@ -9,8 +9,15 @@
 #[allow(unused_attributes)]
 mod audit;
 
-/// The module's file name. It lies beside Mica's C libraries, and finds them from its own path.
-pub const FILE_NAME: &str = "libmica_redirect.so";
-
-/// The compiled module.
-pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/audit.so"));
+/// The names and contents of the module, and of what it loads for Fortran. They lie beside Mica's
+/// C libraries, which the module finds from its own path.
+pub const FILES: [(&str, &[u8]); 2] = [
+    (
+        "libmica_redirect.so",
+        include_bytes!(concat!(env!("OUT_DIR"), "/audit.so")),
+    ),
+    (
+        "libmica_no_fortran.so",
+        include_bytes!(concat!(env!("OUT_DIR"), "/no_fortran.so")),
+    ),
+];

@@ -5,7 +5,7 @@ mod end;
 use std::thread;
 
 use mica_framework::Span;
-use mica_framework::btl::{Module, Started, Transfer};
+use mica_framework::btl::{Access, Module, Started, Transfer};
 use mica_framework::{PeerId, Result};
 use mica_registry::Reach;
 
@@ -193,7 +193,9 @@ fn direct(rig: &Rig) -> Checked {
         .as_mut_ptr();
     // SAFETY: the memory is leaked, so it outlives every transfer.
     let span = unsafe { Span::new(memory, 2 * len) };
-    let mine = Rule::Claims.call("register", || end.module().register(span))?;
+    let mine = Rule::Claims.call("register", || {
+        end.module().register(span, Access::ReadWrite)
+    })?;
     let (remote_address, remote_key) = end.meet((span.address() as u64, mine.key))?;
 
     let moves: [(&str, Move); 2] = [("put", Module::put), ("get", Module::get)];

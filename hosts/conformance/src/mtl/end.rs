@@ -112,6 +112,9 @@ impl<'a> End<'a> {
             .set_address(rig.other(), rig.exchange(address.clone())?);
         rig.job.set_address(rig.me(), address);
         Rule::Delivery.call("start", || module.start())?;
+        if watched("caps", || module.caps()).starts_together {
+            rig.exchange(())?;
+        }
         Ok(Self { rig, module })
     }
 

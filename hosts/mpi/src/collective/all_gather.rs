@@ -49,7 +49,7 @@ pub(crate) fn allgather_bytes(
     comm: &Communicator,
     mut mine: Vec<u8>,
 ) -> impl Future<Output = Result<Vec<u8>>> + Send + use<> {
-    let (comm, tags) = (comm.clone(), Tags::take(comm, false));
+    let (comm, tags) = (comm.clone(), Tags::take(comm, super::Form::Nonblocking));
     async move {
         let (team, each) = (Team::new(&comm, tags), mine.len());
         let mut all = vec![0; each * team.size];

@@ -20,9 +20,9 @@ const WHOLE_BYTES: usize = 8 << 10;
 const CROWDED_SHARE_BYTES: usize = 32 << 10;
 /// Up to this many members, each exchanges its shares with all others.
 const DIRECT_MEMBERS: usize = 16;
-/// The piece that travels whole, and the piece that the members share out.
-const WHOLE_PIECE_BYTES: usize = 512 << 10;
-const SHARED_PIECE_BYTES: usize = 1 << 20;
+const PIECE_BYTES: usize = 1 << 20;
+/// Smaller, as it passes through three steps.
+const PIECE_BY_HOST_BYTES: usize = 512 << 10;
 
 /// Combines the data of all processes, and gives each the same result. On an intercommunicator,
 /// each group gets the result of the other.
@@ -56,18 +56,18 @@ impl Collective for AllReduce {
             Ok(())
         } else if team.comm.is_inter() {
             Box::pin(between_groups(team, reduction)).await
-        } else if let Some(stage) = Stage::suiting(team, &reduction) {
-            Box::pin(stage.all_reduce(team, &reduction)).await
+        } else if let Some(stage) = Stage::suiting(team, &reduction)
+            && Box::pin(stage.all_reduce(team, &reduction)).await?
+        {
+            Ok(())
+        } else if let Some(stage) = Stage::suiting_short(team, &reduction, &self.op) {
+            stage.all_reduce_short(team, &reduction).await
         } else if let Some(hosts) = reduce::hosts_for(team, &reduction) {
             let step = |team, items| by_host(team, hosts, reduction.items(items));
-            let piece = reduction.items_in(WHOLE_PIECE_BYTES);
+            let piece = reduction.items_in(PIECE_BY_HOST_BYTES);
             Box::pin(team.pipeline(reduction.input.count, piece, step)).await
-        } else if reduction.input.size() > WHOLE_PIECE_BYTES {
-            let piece = reduction.items_in(if team.size == 2 {
-                WHOLE_PIECE_BYTES
-            } else {
-                SHARED_PIECE_BYTES
-            });
+        } else if reduction.input.size() > PIECE_BYTES {
+            let piece = reduction.items_in(PIECE_BYTES);
             let step = |team, items| flat(team, reduction.items(items));
             Box::pin(team.pipeline(reduction.input.count, piece, step)).await
         } else if Way::of(team, &reduction) == Way::Doubling {

@@ -5,6 +5,7 @@ use super::data::{Data, Parts, Scratch};
 use super::gather::waves;
 use super::team::{Team, doublings};
 use super::{Blocks, Collective, check_in_place};
+use crate::raw::Buffer;
 use crate::{Communicator, Result};
 
 /// Above this many members, tiny blocks travel in bundles; above more if the members are crowded.
@@ -12,6 +13,8 @@ const DIRECT_MEMBERS: usize = 16;
 const CROWDED_DIRECT_MEMBERS: usize = 64;
 /// Up to this many bytes in a block, moving it several times costs less than a message of its own.
 const BUNDLED_BYTES: usize = 256;
+/// The most that is copied at a time to swap blocks in place.
+const SWAPPED_BYTES: usize = 512 << 10;
 
 /// Each process sends one block to every process, and receives one from each.
 #[derive(Clone, Debug)]
@@ -106,11 +109,32 @@ async fn swap(team: &Team<'_>, parts: Parts<'_>) -> Result<()> {
     let mut scratch = Scratch::new();
     for partner in (0..team.size).map(|sum| team.before(sum, team.rank)) {
         let block = parts.get(partner);
-        if partner != team.rank && block.size() > 0 {
+        if partner == team.rank || block.size() == 0 {
+            continue;
+        }
+        if block.size() <= SWAPPED_BYTES {
             let copy = scratch.bytes(block.size())?;
             block.copy_to(copy)?;
             team.exchange((copy, partner), (block, partner)).await?;
+        } else {
+            swap_in_pieces(team, block, partner).await?;
         }
+    }
+    Ok(())
+}
+
+async fn swap_in_pieces(team: &Team<'_>, block: Data<'_>, partner: usize) -> Result<()> {
+    let mut rooms = [vec![0; SWAPPED_BYTES], vec![0; SWAPPED_BYTES]];
+    for offset in (0..block.size()).step_by(SWAPPED_BYTES) {
+        let len = SWAPPED_BYTES.min(block.size() - offset);
+        let [leaving, arriving] = rooms.each_mut().map(|room| &mut room[..len]);
+        block.read(offset, leaving);
+        // SAFETY: both rooms outlast the exchange, and nothing else touches them meanwhile.
+        let [outgoing, incoming] = [&mut *leaving, &mut *arriving]
+            .map(|room| unsafe { Data::new(Buffer::bytes(room.as_mut_ptr(), len)) });
+        team.exchange((outgoing, partner), (incoming, partner))
+            .await?;
+        block.write(offset, arriving);
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use arrayvec::ArrayVec;
-use mica_engine::{Engine, Operation, SendMode, Status};
+use mica_engine::{Engine, Envelope, Operation, PeerId, SendMode, Status};
 
 use super::data::Data;
 use super::team::Team;
@@ -88,7 +88,12 @@ impl<'a, const INLINE: usize> Batch<'a, INLINE> {
 
     #[inline(always)]
     pub fn receive(&mut self, data: Data<'a>, from: usize) {
-        let (engine, envelope) = (self.team.engine(), self.team.envelope_from(from));
+        self.receive_matching(data, self.team.envelope_from(from));
+    }
+
+    #[inline(always)]
+    fn receive_matching(&mut self, data: Data<'a>, envelope: Envelope) {
+        let engine = self.team.engine();
         let message = self.add(data);
         // SAFETY: as for a send.
         unsafe { engine.start_receive(&message.operation, envelope, message.buffer()) };
@@ -176,6 +181,18 @@ impl Team<'_> {
     pub(super) async fn receive(&self, data: Data<'_>, from: usize) -> Result<()> {
         let mut batch = Batch::<1>::new(self);
         batch.receive(data, from);
+        batch.finish().await
+    }
+
+    pub(super) async fn receive_from_any(&self, data: Data<'_>) -> Result<()> {
+        let mut batch = Batch::<1>::new(self);
+        batch.receive_matching(
+            data,
+            Envelope {
+                peer: PeerId::ANY,
+                ..self.envelope_from(0)
+            },
+        );
         batch.finish().await
     }
 

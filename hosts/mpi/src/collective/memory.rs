@@ -35,7 +35,10 @@ pub(crate) fn map_everywhere(comm: &Communicator, name: &str, size: usize) -> Re
     });
     let made = all_or_none(comm, class, made.transpose().map_err(failed))?;
     let maker = PeerId(comm.group().peer(0));
-    let attach = || SharedMemory::attach(offer_from(maker, &listener, &host)?);
+    let attach = || match SharedMemory::attach(offer_from(maker, &listener, &host)?)? {
+        memory if memory.size() >= size => Ok(memory),
+        _ => Err(Error::failed("rank 0 has offered too little")),
+    };
     all_or_none(comm, class, made.map_or_else(attach, Ok).map_err(failed))
 }
 

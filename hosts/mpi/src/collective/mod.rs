@@ -54,6 +54,7 @@ pub use scatter::Scatter;
 
 use crate::error::error;
 use crate::{Communicator, PROC_NULL, ROOT, Rank, Result};
+pub(crate) use team::Form;
 use team::{Tags, Team};
 
 /// What a communicator keeps for its collectives, each part made when one first needs it.
@@ -83,7 +84,7 @@ impl Communicator {
     #[inline(always)]
     pub unsafe fn run(&self, collective: &impl Collective) -> Result<()> {
         collective.check(self)?;
-        let team = Team::new(self, Tags::take(self, true));
+        let team = Team::new(self, Tags::take(self, Form::Blocking));
         // SAFETY: passed on from the caller.
         let future = pin!(unsafe { collective.perform(&team) });
         self.engine().block_on(future)
@@ -97,7 +98,7 @@ impl Communicator {
         &self,
         collective: C,
     ) -> Result<impl Future<Output = Result<()>> + Send + use<C>> {
-        let plan = self.prepare(collective)?;
+        let plan = self.plan(collective, Form::Nonblocking)?;
         // SAFETY: passed on from the caller.
         Ok(unsafe { plan.start() })
     }
@@ -105,10 +106,14 @@ impl Communicator {
     /// The persistent form of a collective. This is the call that all processes make in the same
     /// order; they may then start their plans in any order.
     pub fn prepare<C: Collective>(&self, collective: C) -> Result<Plan<C>> {
+        self.plan(collective, Form::Persistent)
+    }
+
+    fn plan<C: Collective>(&self, collective: C, form: Form) -> Result<Plan<C>> {
         collective.check(self)?;
         Ok(Plan(Arc::new((
             self.clone(),
-            Tags::take(self, false),
+            Tags::take(self, form),
             collective,
         ))))
     }

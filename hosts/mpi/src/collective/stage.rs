@@ -1,11 +1,13 @@
-//! Long allreduces through memory that all ranks of one host map.
+//! Allreduces through memory that all ranks of one host map.
 //!
 //! Each member lays its input out on the *stage*, cut into one share for each. It then combines its
 //! own share of everyone's input straight from there, and lays out the result for all to fetch. No
 //! byte is copied only to be read again, and messages serve only as barriers.
+//!
+//! Where ranks take turns on few cores, short data goes there too, and the last to arrive combines it.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::AcqRel, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use mica_framework::{Copier, SharedMemory, WriteRegion};
@@ -15,73 +17,128 @@ use super::data::{Data, Scratch};
 use super::team::Team;
 use super::tree::Reduction;
 use crate::raw::Buffer;
-use crate::{Communicator, Result};
+use crate::{Communicator, Op, Result};
 
 /// Shorter reductions would spend more on the barriers than they save.
 const FEWEST_BYTES: usize = 32 << 10;
-/// Setting up takes about a millisecond, which a communicator for one or two calls would not repay.
-const CALLS_BEFORE_SETTING_UP: u32 = 2;
+/// Setting up takes about a millisecond, which a communicator for a few calls would not repay.
+/// It waits for this many short calls, or for two long ones.
+const CALLS_BEFORE_SETTING_UP: u32 = 128;
 /// What a member lays out between two barriers. It has room for two such pieces.
 const PIECE_BYTES: usize = 512 << 10;
 /// A result should still be in the cache when it is laid out.
 const LARGEST_SHARE_BYTES: usize = 64 << 10;
-const PAGE: usize = 4096;
+const SMALLEST_SHARE_BYTES: usize = 1 << 10;
+/// With its own part of each, a process spends at most 16 MiB.
+const MOST_STAGES: u32 = 16;
+/// Two cache lines, as they are fetched in pairs.
+const LINE: usize = 128;
 
 /// A communicator's stage, which is made when it has shown that it needs one.
 #[derive(Default)]
 pub(super) struct LazyStage {
     calls: AtomicU32,
-    /// `None` if the memory could not be shared.
+    /// `None` if some member could not have one.
     stage: OnceLock<Option<Stage>>,
 }
 
 pub(super) struct Stage {
+    /// Each member's part, a line in which each says how it cuts its data, and one to count arrivals.
     memory: SharedMemory,
     own_part: Mutex<(WriteRegion, Copier)>,
     members: usize,
     share_bytes: usize,
+    _permit: Permit,
+}
+
+/// The right to one of this process's [`MOST_STAGES`].
+struct Permit;
+
+static STAGES: AtomicU32 = AtomicU32::new(0);
+
+impl Permit {
+    fn take() -> Option<Self> {
+        let one_more = |count| (count < MOST_STAGES).then_some(count + 1);
+        STAGES.fetch_update(Relaxed, Relaxed, one_more).ok()?;
+        Some(Self)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        STAGES.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Stage {
-    /// The stage for this reduction, if it should use one. All members give the same answer.
+    /// The stage for this reduction, if it should try one. All members give the same answer.
     #[inline(always)]
     pub fn suiting<'c>(team: &Team<'c>, reduction: &Reduction) -> Option<&'c Self> {
-        let datatype = reduction.input.datatype;
-        let suits = reduction.input.size() >= FEWEST_BYTES
-            && team.may_share_memory()
-            && datatype.is_contiguous()
-            && datatype.size() <= PAGE;
-        suits.then(|| Self::of(team.comm))?
+        let fewest = FEWEST_BYTES.max(team.size * SMALLEST_SHARE_BYTES);
+        let suits = reduction.input.size() >= fewest && team.may_share_memory();
+        suits.then(|| Self::of(team.comm, CALLS_BEFORE_SETTING_UP / 2))?
     }
 
-    fn of(comm: &Communicator) -> Option<&Self> {
+    /// The same for [`all_reduce_short`](Self::all_reduce_short). With a predefined operation, all
+    /// members have the same datatype.
+    #[inline(always)]
+    pub fn suiting_short<'c>(team: &Team<'c>, reduction: &Reduction, op: &Op) -> Option<&'c Self> {
+        let suits = team.is_crowded()
+            && reduction.input.size() <= SMALLEST_SHARE_BYTES
+            && op.builtin().is_some()
+            && reduction.input.datatype.predefined().is_some()
+            && reduction.input.datatype.is_contiguous()
+            && team.may_share_memory();
+        suits.then(|| Self::of(team.comm, 1))?
+    }
+
+    fn of(comm: &Communicator, weight: u32) -> Option<&Self> {
         let LazyStage { calls, stage } = &comm.collective_state().stage;
-        if stage.get().is_none() && calls.fetch_add(1, Relaxed) < CALLS_BEFORE_SETTING_UP {
+        if stage.get().is_none() && calls.fetch_add(weight, Relaxed) < CALLS_BEFORE_SETTING_UP {
             return None;
         }
-        stage.get_or_init(|| Self::set_up(comm)).as_ref()
+        let set_up = || {
+            // Setting up makes a few short allreduces itself, which must not get this far.
+            calls.store(0, Relaxed);
+            Self::set_up(comm)
+        };
+        stage.get_or_init(set_up).as_ref()
     }
 
     /// Collective. It fails at all members or at none, and messages serve as well then.
     fn set_up(comm: &Communicator) -> Option<Self> {
         let members = comm.size() as usize;
-        let share_bytes = (PIECE_BYTES / members)
-            .min(LARGEST_SHARE_BYTES)
-            .next_multiple_of(PAGE);
+        let share_bytes = (PIECE_BYTES / members).min(LARGEST_SHARE_BYTES) / LINE * LINE;
+        let is_able = comm.engine().caps().shares_memory && share_bytes >= SMALLEST_SHARE_BYTES;
+        let permit = Permit::take().filter(|_| is_able);
+        let mut all_may = u8::from(permit.is_some());
+        comm.all_reduce_in_place(&mut all_may, &Op::MIN).ok()?;
+        let _permit = permit.filter(|_| all_may == 1)?;
+
         let part = 2 * members * share_bytes;
-        let memory = super::map_everywhere(comm, "mica-stage", members * part).ok()?;
+        let memory =
+            super::map_everywhere(comm, "mica-stage", members * (part + LINE) + LINE).ok()?;
         let own = memory.write_region(comm.rank() as usize * part, part);
         Some(Self {
             own_part: Mutex::new((own.expect("it has a part for each"), Copier::default())),
             memory,
             members,
             share_bytes,
+            _permit,
         })
     }
 
     /// Three pieces are under way at once, so that one barrier serves a step of each.
-    pub async fn all_reduce(&self, team: &Team<'_>, reduction: &Reduction<'_>) -> Result<()> {
-        let count = reduction.input.count;
+    ///
+    /// It gives false at all members, with no output written, unless all can cut their data alike.
+    pub async fn all_reduce(&self, team: &Team<'_>, reduction: &Reduction<'_>) -> Result<bool> {
+        let (count, datatype) = (reduction.input.count, reduction.input.datatype);
+        let can_cut = datatype.is_contiguous() && datatype.size() <= self.share_bytes;
+        let shape = [count, datatype.size()].map(|it| if can_cut { it as u64 } else { 0 });
+        let words = self.line(team.rank).iter().zip(shape);
+        words.for_each(|(word, value)| word.store(value, Relaxed));
+        let agrees = |member| self.line(member).each_ref().map(|it| it.load(Relaxed)) == shape;
+
         let pieces = count.div_ceil(self.members * reduction.items_in(self.share_bytes));
         let share = |piece: usize, member: usize| {
             let start = |share: usize| {
@@ -92,7 +149,11 @@ impl Stage {
         };
         for step in 0..pieces + 2 {
             let piece_back = |steps| step.checked_sub(steps).filter(|&piece| piece < pieces);
-            if let Some(piece) = piece_back(0) {
+            if step == 1 && !(can_cut && team.others().all(agrees)) {
+                // All must have read the shapes before any begins another call.
+                return barrier::on_one_level(team).await.map(|()| false);
+            }
+            if let Some(piece) = piece_back(0).filter(|_| can_cut) {
                 for member in team.others() {
                     self.lay_out(piece, member, share(piece, member).input);
                 }
@@ -111,7 +172,35 @@ impl Stage {
                 barrier::on_one_level(team).await?;
             }
         }
+        Ok(true)
+    }
+
+    /// A root would have to wait for its turn on a core, and all others with it.
+    pub async fn all_reduce_short(&self, team: &Team<'_>, reduction: &Reduction<'_>) -> Result<()> {
+        // A member's own share may still be read from the last long call.
+        let share_of = |member| team.after(member, 1);
+        self.lay_out(0, share_of(team.rank), reduction.input);
+        let [arrivals, _] = self.line(self.members);
+        if arrivals.fetch_add(1, AcqRel) + 1 < team.size as u64 {
+            return team.receive_from_any(reduction.output).await;
+        }
+        arrivals.store(0, Relaxed);
+        let operand = |member, items| {
+            self.view(member, 0, share_of(member), reduction.input)
+                .items(items)
+        };
+        reduction.combine_all(team.size, &operand, &mut Scratch::new())?;
+        for member in team.others() {
+            team.send(reduction.output, member).await?;
+        }
         Ok(())
+    }
+
+    /// The start of one of the lines after the parts.
+    fn line(&self, index: usize) -> &[AtomicU64; 2] {
+        let start = 2 * self.members * self.members * self.share_bytes + index * LINE;
+        let words = self.memory.words()[start / 8..].first_chunk();
+        words.expect("the memory has room for the lines")
     }
 
     /// Reduces this member's share, and lays the result out in the place of its own input.

@@ -10,29 +10,33 @@ use mica_engine::{Engine, Envelope};
 use super::hosts::{Hosts, Placement};
 use crate::{Communicator, Rank, Result, Tag};
 
+/// How a collective is called.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Form {
+    Blocking,
+    Nonblocking,
+    Persistent,
+}
+
 /// The tags of one collective call. Each is even, and the next one is the call's too.
 #[derive(Clone, Copy)]
 pub struct Tags {
     own: Tag,
     /// For the steps within an intercommunicator's own group.
     local: Tag,
-    is_blocking: bool,
+    form: Form,
 }
 
 impl Tags {
     #[inline(always)]
-    pub(super) fn take(comm: &Communicator, is_blocking: bool) -> Self {
-        let own = comm.next_collective_tag(is_blocking);
+    pub(super) fn take(comm: &Communicator, form: Form) -> Self {
+        let own = comm.next_collective_tag(form);
         let local = if comm.is_inter() {
-            comm.local().next_collective_tag(is_blocking)
+            comm.local().next_collective_tag(form)
         } else {
             own
         };
-        Self {
-            own,
-            local,
-            is_blocking,
-        }
+        Self { own, local, form }
     }
 }
 
@@ -183,9 +187,8 @@ impl<'c> Team<'c> {
     /// Whether this call may work in memory that the communicator's processes share. Only a blocking
     /// one has that to itself. All members give the same answer.
     pub(super) fn may_share_memory(&self) -> bool {
-        self.tags.is_blocking
+        self.tags.form == Form::Blocking
             && self.size > 1
-            && self.engine().caps().shares_memory
             && matches!(self.members, Members::All)
             && matches!(Placement::of(self.comm), Placement::OneHost)
     }

@@ -4,8 +4,12 @@
 //! members. Nothing is negotiated, so one allgather makes a communicator, and any number can be in
 //! the making at once, in any threads, with no retry and no deadlock.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
+use std::iter::StepBy;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
+
+use mica_engine::Engine;
 
 use crate::lock;
 
@@ -25,9 +29,12 @@ pub(super) const NONE_LEFT: u32 = LARGEST + 1;
 pub(crate) struct Contexts(Arc<Mutex<Pool>>);
 
 struct Pool {
-    capacity: u32,
-    in_use: BTreeSet<u32>,
-    next: u32,
+    /// Those that have never been taken.
+    unused: StepBy<Range<u32>>,
+    /// Those whose communicators are freed, though a receive may still be pending on one.
+    freed: Vec<u32>,
+    /// Those in which nothing is left, oldest first.
+    cleared: VecDeque<u32>,
 }
 
 /// A context, and the two after it. They return to their pool on drop.
@@ -41,35 +48,37 @@ impl Contexts {
     pub fn new(largest: u32) -> Self {
         let capacity = (largest.min(LARGEST) + 1) / STEP;
         Self(Arc::new(Mutex::new(Pool {
-            capacity,
-            in_use: BTreeSet::new(),
-            next: 0,
+            unused: (0..capacity * STEP).step_by(STEP as usize),
+            freed: Vec::new(),
+            cleared: VecDeque::new(),
         })))
     }
 
-    /// Takes the next free context, going round. A freed one thus rests for as long as can be,
-    /// while receives that were pending on its communicator complete.
+    /// Takes a context in which `engine` has neither a receive nor a message.
     ///
     /// With none left it gives [`NONE_LEFT`], so that the process still takes part, and all members
     /// fail together.
-    pub fn take(&self) -> Context {
-        let mut pool = lock(&self.0);
-        if pool.in_use.len() == pool.capacity as usize {
-            return Context {
-                number: NONE_LEFT,
-                pool: None,
-            };
+    pub fn take(&self, engine: &Engine) -> Context {
+        let number = lock(&self.0).take(|| engine.occupied_contexts());
+        Context {
+            number: number.unwrap_or(NONE_LEFT),
+            pool: number.map(|_| self.clone()),
         }
-        loop {
-            let number = pool.next;
-            pool.next = (number + STEP) % (pool.capacity * STEP);
-            if pool.in_use.insert(number) {
-                return Context {
-                    number,
-                    pool: Some(self.clone()),
-                };
+    }
+}
+
+impl Pool {
+    /// Asks which contexts are `occupied` only when all others are gone, so messages pay nothing.
+    fn take(&mut self, occupied: impl FnOnce() -> Vec<u32>) -> Option<u32> {
+        self.unused.next().or_else(|| {
+            if self.cleared.is_empty() {
+                let firsts = occupied().into_iter().map(|it| it / STEP * STEP);
+                let occupied: BTreeSet<u32> = firsts.collect();
+                let cleared = self.freed.extract_if(.., |it| !occupied.contains(it));
+                self.cleared.extend(cleared);
             }
-        }
+            self.cleared.pop_front()
+        })
     }
 }
 
@@ -91,26 +100,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         if let Some(pool) = &self.pool {
-            lock(&pool.0).in_use.remove(&self.number);
+            lock(&pool.0).freed.push(self.number);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_freed_context_is_reused_last() {
-        let contexts = Contexts::new(4095);
-        let kept = contexts.take();
-        drop(kept.alias(0));
-        let freed = contexts.take().number();
-        let rest: Vec<Context> = std::iter::from_fn(|| Some(contexts.take()))
-            .take_while(|context| context.number() != NONE_LEFT)
-            .collect();
-        assert_eq!(rest.len(), 1364);
-        assert_eq!(rest.last().unwrap().number(), freed);
-        assert!(rest.iter().all(|context| context.number() != kept.number()));
     }
 }

@@ -68,7 +68,7 @@ impl Communicator {
     /// Starts a [`duplicate`](Self::duplicate), as `MPI_Comm_idup` does. It can carry messages once
     /// the future, which is to run as a task of the engine, has ended.
     pub fn start_duplicate(&self) -> (Self, impl Future<Output = Result<()>> + Send + use<>) {
-        let context = self.shared().contexts.take();
+        let context = self.shared().contexts.take(self.engine());
         let exchange = self.exchange_cards(&context, 0, 0);
         let (group, remote) = (self.group().clone(), self.remote_group().cloned());
         let duplicate = Self::assemble(
@@ -134,7 +134,8 @@ impl Communicator {
         );
         let ranks = group.peers().filter_map(|peer| self.group().rank_of(peer));
         members.learn_contexts(ranks.map(|rank| self.context_of(rank) + SUBSET));
-        members.0.next_tag.store(tag, Ordering::Relaxed);
+        members.0.next_tags[crate::collective::Form::Nonblocking as usize]
+            .store(tag, Ordering::Relaxed);
         members.duplicate().map(Some)
     }
 
@@ -147,7 +148,7 @@ impl Communicator {
         if let Some(color @ ..0) = color {
             return Err(error!(Arg, "color is {color}, but it must not be negative"));
         }
-        let context = self.shared().contexts.take();
+        let context = self.shared().contexts.take(self.engine());
         let exchange = self.exchange_cards(&context, color.unwrap_or(NO_COLOR), key);
         let mut cards = self.engine().block_on(exchange)?;
         cards.require_contexts()?;

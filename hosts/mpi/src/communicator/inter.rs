@@ -23,7 +23,7 @@ impl Communicator {
     ) -> Result<Self> {
         self.require_intra("making an intercommunicator")?;
         self.group().check_rank("local_leader", leader)?;
-        let context = self.shared().contexts.take();
+        let context = self.shared().contexts.take(self.engine());
         let local = self
             .engine()
             .block_on(self.exchange_cards(&context, 0, 0))?
@@ -74,7 +74,7 @@ impl Communicator {
                 "only an intercommunicator can be merged, and intercomm is not one"
             ));
         }
-        let context = self.shared().contexts.take();
+        let context = self.shared().contexts.take(self.engine());
         let cards = self
             .engine()
             .block_on(self.exchange_cards(&context, 0, high.into()))?;

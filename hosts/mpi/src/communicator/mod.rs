@@ -14,6 +14,7 @@ use mica_engine::{Engine, Envelope, PeerId};
 
 pub use attribute::Attribute;
 
+use crate::collective::Form;
 use crate::error::error;
 use crate::group::Relation;
 use crate::raw::SendBuffer;
@@ -44,8 +45,8 @@ struct Inner {
     /// An intercommunicator's own group, for the local steps of its collectives.
     local: Option<Communicator>,
     max_tag: Tag,
-    next_tag: AtomicI32,
-    next_blocking_tag: AtomicI32,
+    /// For each [`Form`] of collective.
+    next_tags: [AtomicI32; 3],
     collective: collective::State,
     topology: Option<Topology>,
     send_buffer: SendBuffer,
@@ -80,8 +81,7 @@ impl Communicator {
             peer_contexts: OnceLock::new(),
             local,
             max_tag: shared.engine.caps().max_tag,
-            next_tag: AtomicI32::new(0),
-            next_blocking_tag: AtomicI32::new(2),
+            next_tags: [0, 2, 4].map(AtomicI32::new),
             collective: collective::State::default(),
             topology,
             send_buffer: SendBuffer::default(),
@@ -256,20 +256,20 @@ impl Communicator {
     /// The tag of the next collective call, which has the one after it too. Take it when the call
     /// is made, so that all members count alike.
     ///
-    /// Blocking calls count apart from the others. Some programs start a nonblocking collective
-    /// before a barrier on one rank and after it on another, which MPICH allows.
+    /// Each form counts apart. Some programs start a nonblocking collective before a barrier on one
+    /// rank and after it on another, which MPICH allows; and a plan keeps its tag for life.
     #[inline]
-    pub(crate) fn next_collective_tag(&self, is_blocking: bool) -> Tag {
-        let counter = match is_blocking {
-            true => &self.0.next_blocking_tag,
-            false => &self.0.next_tag,
-        };
+    pub(crate) fn next_collective_tag(&self, form: Form) -> Tag {
+        let (counter, step) = (
+            &self.0.next_tags[form as usize],
+            2 * self.0.next_tags.len() as Tag,
+        );
         // Collective calls on one communicator are ordered, so this needs no atomic increment.
         let tag = counter.load(Ordering::Relaxed);
-        let next = if tag < self.0.max_tag - 4 {
-            tag + 4
+        let next = if tag < self.0.max_tag - step {
+            tag + step
         } else {
-            tag % 4
+            tag % step
         };
         counter.store(next, Ordering::Relaxed);
         tag

@@ -75,6 +75,10 @@ pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8], status: Status) -> Result<T> {
     ciborium::from_reader(bytes).map_err(|cause| {
+        let cause = match cause {
+            ciborium::de::Error::Semantic(_, mismatch) => mismatch,
+            _ => "it was not sent as a value".into(),
+        };
         let (source, name) = (status.source, std::any::type_name::<T>());
         error!(
             Conversion,

@@ -125,21 +125,6 @@ impl<'c, Of> Process<'c, Of> {
         }
     }
 
-    /// Short for [`with_tag`](Self::with_tag) and [`send`](Self::send).
-    pub fn send_with_tag<B: Buffer + ?Sized>(&self, buffer: &B, tag: Tag) -> Result<()> {
-        self.with_tag(tag).send(buffer)
-    }
-
-    /// Sends, and returns once a receive has matched the message.
-    pub fn synchronous_send<B: Buffer + ?Sized>(&self, buffer: &B) -> Result<()> {
-        self.with_mode(SendMode::Synchronous).send(buffer)
-    }
-
-    /// Sends a copy, for which a [`SendBuffer`](raw::SendBuffer) must have room, and returns at once.
-    pub fn buffered_send<B: Buffer + ?Sized>(&self, buffer: &B) -> Result<()> {
-        self.with_mode(SendMode::Buffered).send(buffer)
-    }
-
     /// Receives into `buffer`. A shorter message leaves the rest as it is; a longer one is an error.
     #[inline]
     pub fn receive_into<B: BufferMut + ?Sized>(&self, buffer: &mut B) -> Result<Status> {
@@ -154,26 +139,12 @@ impl<'c, Of> Process<'c, Of> {
         }
     }
 
-    /// Short for [`with_tag`](Self::with_tag) and [`receive_into`](Self::receive_into).
-    pub fn receive_into_with_tag<B: BufferMut + ?Sized>(
-        &self,
-        buffer: &mut B,
-        tag: Tag,
-    ) -> Result<Status> {
-        self.with_tag(tag).receive_into(buffer)
-    }
-
     /// Receives a message that is exactly one `T`.
     #[inline]
     pub fn receive<T: Items>(&self) -> Result<(T, Status)> {
         let mut value = T::zeroed();
         let status = self.receive_into(&mut value)?;
         check_filled(&value, status).map(|()| (value, status))
-    }
-
-    /// Short for [`with_tag`](Self::with_tag) and [`receive`](Self::receive).
-    pub fn receive_with_tag<T: Items>(&self, tag: Tag) -> Result<(T, Status)> {
-        self.with_tag(tag).receive()
     }
 
     /// Receives a message of any number of `T`.

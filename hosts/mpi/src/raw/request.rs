@@ -8,7 +8,7 @@ use mica_engine::Drive;
 
 use super::point_to_point::send_at_once;
 use super::transfer::{Slot, source_in, translate};
-use super::{Buffer, Engine, Message, SendMode, Transfer};
+use super::{Buffer, Engine, Message, SendMode};
 use crate::error::error;
 use crate::{ANY_SOURCE, Communicator, Group, PROC_NULL, Rank, Result, Status, Tag};
 
@@ -39,8 +39,18 @@ enum State {
     /// From this rank, which may be [`PROC_NULL`].
     Receive(Rank),
     ReceiveAny(Group),
+    Exchange(Box<Exchange>),
     Task(Arc<OnceLock<Result<Status>>>),
     Generalized(Box<dyn Generalized>, AtomicBool),
+}
+
+/// What a send-receive needs beside the request's own slot, which receives.
+struct Exchange {
+    send: Slot,
+    /// What is sent, if the receive replaces it.
+    copy: Vec<u8>,
+    /// `None` if the source is [`PROC_NULL`].
+    sources: Option<Group>,
 }
 
 /// The callbacks of an operation that the program itself carries out.
@@ -154,32 +164,29 @@ impl Request {
         let from = (from.0 != PROC_NULL)
             .then(|| comm.envelope_from(from.0, from.1))
             .transpose()?;
-        let (engine, peers) = (comm.engine(), comm.peers().clone());
-        // SAFETY: the caller vouches for the buffers, and the task keeps the copy until it is sent.
+        let mut exchange = Box::new(Exchange {
+            send: Slot::new(),
+            copy: Vec::new(),
+            sources: from.map(|_| comm.peers().clone()),
+        });
+        // SAFETY: the caller vouches for the buffers, and the state keeps the exchange in place.
         unsafe {
-            let copy = if outgoing.is_none() && to.is_some() {
-                incoming.to_packed()
-            } else {
-                Vec::new()
-            };
-            let outgoing = outgoing.unwrap_or(Buffer::bytes(copy.as_ptr(), copy.len()));
-            let send = to.map(|to| Transfer::send(engine, to, outgoing));
-            let receive = from.map(|from| Transfer::receive(engine, from, incoming));
-            self.start_task(engine, async move {
-                let sent = match send {
-                    Some(send) => send.await.map(drop),
-                    None => Ok(()),
-                };
-                drop(copy);
-                let Some(receive) = receive else {
-                    return sent.map(|()| Status::NULL_PROCESS);
-                };
-                let status = receive.await?;
-                sent.map(|()| Status {
-                    source: source_in(&peers, status.source as u32),
-                    ..status
-                })
-            });
+            if outgoing.is_none() && to.is_some() {
+                exchange.copy = incoming.to_packed();
+            }
+            self.activate(State::Exchange(exchange));
+            if let (Some(to), State::Exchange(exchange)) = (to, self.state()) {
+                let Exchange { send, copy, .. } = &**exchange;
+                let outgoing =
+                    send.lend(outgoing.unwrap_or(Buffer::bytes(copy.as_ptr(), copy.len())));
+                let mode = SendMode::Standard.for_engine();
+                comm.engine()
+                    .start_send(&send.operation, to, outgoing, mode);
+            }
+            if let Some(from) = from {
+                comm.engine()
+                    .start_receive(&self.slot.operation, from, self.slot.lend(incoming));
+            }
         }
         Ok(())
     }
@@ -237,6 +244,7 @@ impl Request {
     #[inline]
     pub fn is_done(&self) -> bool {
         match self.state() {
+            State::Exchange(it) => it.send.operation.is_done() && self.slot.operation.is_done(),
             State::Task(outcome) => outcome.get().is_some(),
             State::Generalized(_, complete) => complete.load(Ordering::Acquire),
             _ => self.slot.operation.is_done(),
@@ -255,6 +263,13 @@ impl Request {
             State::Receive(PROC_NULL) => Ok(Status::NULL_PROCESS),
             State::Receive(source) => self.slot.received(|_| *source),
             State::ReceiveAny(group) => self.slot.received(|peer| source_in(group, peer)),
+            State::Exchange(exchange) => {
+                let received = match &exchange.sources {
+                    Some(group) => self.slot.received(|peer| source_in(group, peer))?,
+                    None => Status::NULL_PROCESS,
+                };
+                exchange.send.sent().map(|_| received)
+            }
             State::Task(outcome) => outcome.wait().clone(),
             State::Generalized(callbacks, _) => callbacks.query(),
         }
@@ -318,7 +333,7 @@ impl Request {
     }
 
     /// Asks that a send or receive be cancelled unless it has matched. Either way it must still be
-    /// waited for, and its status tells. A task runs to its end.
+    /// waited for, and its status tells. A send-receive still sends, and a task runs to its end.
     pub fn cancel(&self, engine: &Engine) -> Result<()> {
         match self.state() {
             State::Generalized(callbacks, _) => return callbacks.cancel(self.is_done()),

@@ -23,7 +23,7 @@ mod tests;
 use std::collections::{BTreeSet, VecDeque};
 
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::{Remains, Stash, Traffic};
+use mica_plugin_support::{PeerCounts, Remains, Stash};
 use slab::Slab;
 
 use crate::network::{Arrival, Event, Network, Token};
@@ -62,7 +62,7 @@ pub struct Protocol<N> {
     /// Its keys are those of the long sends that are exposed.
     keys: Slab<()>,
     puts: usize,
-    pub traffic: Traffic<3>,
+    pub traffic: PeerCounts<3>,
     /// Puts that were refused, and so made again.
     pub repeats: u64,
 
@@ -99,7 +99,7 @@ impl<N: Network> Protocol<N> {
             free_blocks: (0..config.copy_blocks).rev().collect(),
             keys: Slab::new(),
             puts: 0,
-            traffic: Traffic::new("portals", send::PROTOCOL_NAMES),
+            traffic: PeerCounts::new("portals", send::PROTOCOL_NAMES),
             unposted: VecDeque::new(),
             posted: 0,
             unfetched: VecDeque::new(),

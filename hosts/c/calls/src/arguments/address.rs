@@ -79,8 +79,19 @@ impl Address {
     /// The buffer of `count` elements of `datatype` that starts here.
     #[inline(always)]
     pub fn buffer(self, count: Int, datatype: Handle<Type>) -> Result<raw::Buffer<'static>> {
+        self.block(0, count, datatype)
+    }
+
+    /// The same, `displacement` bytes further on.
+    #[inline(always)]
+    pub fn block(
+        self,
+        displacement: isize,
+        count: Int,
+        datatype: Handle<Type>,
+    ) -> Result<raw::Buffer<'static>> {
         let (count, datatype) = count.items(datatype)?;
-        let buffer = raw::Buffer::new(self.pointer, count, datatype);
+        let buffer = raw::Buffer::new(self.pointer.wrapping_offset(displacement), count, datatype);
         // Null and `MPI_IN_PLACE` are next to each other in both ABIs.
         if self.pointer.addr().wrapping_add(1) <= 2 {
             self.check_special(buffer)?;
@@ -88,14 +99,18 @@ impl Address {
         Ok(buffer)
     }
 
-    /// Null is `MPI_BOTTOM`, which serves for a datatype made of absolute addresses.
+    /// Null is `MPI_BOTTOM`, which serves where the displacement or the datatype holds an address.
     #[cold]
     fn check_special(self, buffer: raw::Buffer<'_>) -> Result {
+        const LOWEST_ADDRESS: isize = 4096;
+        let start = buffer
+            .address
+            .wrapping_offset(buffer.datatype.true_lower_bound());
         let problem = if buffer.size() == 0 {
             return Ok(());
         } else if self.is(MPI_IN_PLACE) {
             "is MPI_IN_PLACE, which is not allowed here"
-        } else if self.pointer.is_null() && buffer.datatype.true_lower_bound() == 0 {
+        } else if self.pointer.is_null() && (start.addr() as isize) < LOWEST_ADDRESS {
             "is a null pointer, but the count is not 0"
         } else {
             return Ok(());

@@ -48,6 +48,12 @@ impl<T: Object> Handle<T> {
         }
     }
 
+    /// The communicator or window that a request or message came from.
+    #[inline]
+    pub fn owner(self) -> u32 {
+        T::table().owner_of(self.raw)
+    }
+
     /// The object, unless it is predefined and so cannot be freed.
     pub fn freeable(self) -> Result<&'static T> {
         let object = self.get()?;
@@ -123,6 +129,13 @@ impl<T: Object> HandlePtr<T> {
     pub fn create(self, object: T) -> Result {
         self.check()?;
         self.set(T::table().insert(object)?.0)
+    }
+
+    /// The same, for an object whose failures go to the error handler of `owner`.
+    pub fn create_for(self, owner: u32, object: T) -> Result {
+        self.create(object)?;
+        T::table().set_owner(self.handle()?.raw, owner);
+        Ok(())
     }
 
     /// Drops the object whose handle is here, and leaves the null handle.

@@ -80,17 +80,14 @@ impl Layout for Varying {
 
     fn blocks(self, peers: usize) -> Result<Blocks> {
         let Self(buffer, counts, displacements, datatype) = self;
+        let items = datatype.committed()?;
         let block = |index| {
             let (count, displacement) = (counts.at(index)?, displacements.at(index)?.offset());
-            // From `MPI_BOTTOM`, a displacement may be an address.
-            let count = match displacement {
-                0 => buffer.buffer(count, datatype)?.count,
-                _ => count.items(datatype)?.0,
-            };
-            Ok((count, displacement))
+            let bytes = displacement.wrapping_mul(items.extent());
+            Ok((buffer.block(bytes, count, datatype)?.count, displacement))
         };
         let blocks = (0..peers).map(block).collect::<Result<Vec<_>>>()?;
-        Ok(Blocks::varying(buffer.raw(), datatype.committed()?, blocks))
+        Ok(Blocks::varying(buffer.raw(), items, blocks))
     }
 }
 
@@ -107,8 +104,8 @@ impl Layout for Listed {
             if count.value == 0 {
                 return Ok(Buffer::bytes(buffer.raw(), 0).into());
             }
-            let start = buffer.offset(displacements.at(index)?.offset());
-            Items(start, count, datatypes.at(index)?).region()
+            let bytes = displacements.at(index)?.offset();
+            Ok(buffer.block(bytes, count, datatypes.at(index)?)?.into())
         };
         let blocks = (0..peers).map(block).collect::<Result<_>>()?;
         Ok(Blocks::listed(blocks))

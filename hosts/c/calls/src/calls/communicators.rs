@@ -204,7 +204,8 @@ pub fn comm_free(comm: HandlePtr<Comm>) -> Result {
             .map(drop)?)
     };
     release().map_err(|failure: Failure| failure.owned_by(handle.raw))?;
-    comm.free()
+    crate::objects::freed::free(handle.raw);
+    comm.set_null()
 }
 
 /// Pending operations keep what they need of a communicator, so this need not wait for them.

@@ -100,7 +100,7 @@ fn conclude_any_kind(
 ) -> Result {
     let handle = requests.at(index)?;
     let request = handle.get()?;
-    let (operation, owner) = (&request.operation, request.owner);
+    let (operation, owner) = (&request.operation, handle.owner());
     if !operation.is_active() {
         return status.set_empty();
     }

@@ -43,7 +43,8 @@ pub fn type_free(datatype: HandlePtr<Type>) -> Result {
         return Err(Failure::argument(ErrorClass::Type, handle.name, problem));
     }
     attributes::clear(handle)?;
-    datatype.free()
+    Type::free(handle.raw);
+    datatype.set_null()
 }
 
 pub fn type_size(datatype: Handle<Type>, size: IntPtr) -> Result {

@@ -42,10 +42,8 @@ fn return_claim(
     if found.source == mica::PROC_NULL {
         return message.set(MPI_MESSAGE_NO_PROC.handle());
     }
-    message.create(Message {
-        message: Mutex::new(Some(claimed)),
-        owner,
-    })
+    let claimed = Mutex::new(Some(claimed));
+    message.create_for(owner, Message { message: claimed })
 }
 
 pub fn mprobe(
@@ -92,7 +90,7 @@ fn take(message: HandlePtr<Message>) -> Result<(raw::Message, u32)> {
         lock(&object.message)
             .take()
             .unwrap_or(raw::Message::NULL_PROCESS),
-        object.owner,
+        handle.owner(),
     );
     message.free()?;
     Ok(taken)

@@ -23,7 +23,7 @@ fn start_one(handle: Handle<Request>) -> Result {
         // SAFETY: the caller's contract; the request is inactive and stays in its table.
         Some(persistent) => unsafe { persistent.start(&request.operation) }.map_err(Failure::from),
     };
-    outcome.map_err(|failure| failure.owned_by(request.owner))
+    outcome.map_err(|failure| failure.owned_by(handle.owner()))
 }
 
 pub fn start(request: HandlePtr<Request>) -> Result {

@@ -1,6 +1,6 @@
 //! Datatypes and their handles.
 
-use std::sync::{LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use mica::raw::Attributes;
 use mica::{Datatype, ErrorClass, Predefined};
@@ -15,6 +15,17 @@ use crate::process::lock;
 pub struct Type {
     datatype: Datatype,
     attributes: Attributes,
+    /// The program's hold, until it frees the type. Reductions with a user operation share it.
+    hold: Mutex<Option<Arc<Hold>>>,
+}
+
+/// Keeps the handle of a derived type valid.
+pub struct Hold(u32);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        Type::table().remove(self.0);
+    }
 }
 
 /// Predefined handles, each at its [`position`].
@@ -78,7 +89,23 @@ impl Type {
         Self {
             datatype,
             attributes: Attributes::new(),
+            hold: Mutex::new(None),
         }
+    }
+
+    /// A hold on a derived type's `handle`, for a callback that may get it after `MPI_Type_free`.
+    pub fn hold(handle: u32) -> Option<Arc<Hold>> {
+        let mut hold = lock(&Self::table().get(handle)?.hold);
+        Some(hold.get_or_insert_with(|| Arc::new(Hold(handle))).clone())
+    }
+
+    /// Gives up the program's own hold.
+    pub fn free(handle: u32) {
+        let last = Self::hold(handle);
+        if let Some(freed) = Self::table().get(handle) {
+            lock(&freed.hold).take();
+        }
+        drop(last);
     }
 
     pub fn predefined_handle(predefined: Predefined) -> u32 {

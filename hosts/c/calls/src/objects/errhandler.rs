@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use mica::ErrorClass;
 
-use super::{Comm, Object, Tag, Win, kind};
+use super::{Comm, Object, Tag, Win, freed, kind};
 use crate::arguments::Handle;
 use crate::constants::{
     MPI_COMM_SELF, MPI_COMM_WORLD, MPI_ERRHANDLER_NULL, MPI_ERRORS_ABORT, MPI_ERRORS_ARE_FATAL,
@@ -119,10 +119,11 @@ impl Drop for Assigned {
 /// work if the first counts only once it has been given a handler.
 ///
 /// Programs built for MPICH count on the same for any object that was never given a handler.
-fn in_charge(owner: u32) -> Option<(u32, &'static Assigned)> {
-    let of_comm = |handle| Comm::find(handle).map(|comm| (handle, comm.handler()));
+fn in_charge(owner: u32) -> Option<(u32, Assigned)> {
+    let of_comm = |handle| Comm::find(handle).map(|comm| (handle, comm.handler().clone()));
     of_comm(owner)
-        .or_else(|| Win::find(owner).map(|win| (owner, win.handler())))
+        .or_else(|| Win::find(owner).map(|win| (owner, win.handler().clone())))
+        .or_else(|| Some((owner, freed::handler_of(owner)?)))
         .filter(|(_, own)| {
             Abi::pick(true, lock(&own.0).is_some()) || owner == MPI_COMM_WORLD.handle()
         })

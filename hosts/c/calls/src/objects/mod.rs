@@ -3,6 +3,7 @@
 mod comm;
 mod datatype;
 pub mod errhandler;
+pub mod freed;
 mod info;
 mod keyval;
 mod op;
@@ -103,8 +104,6 @@ impl Object for Group {
 pub struct Message {
     /// Taken by the receive.
     pub message: Mutex<Option<raw::Message>>,
-    /// The communicator that it came on.
-    pub owner: u32,
 }
 
 impl Object for Message {

@@ -31,7 +31,9 @@ impl Op {
         } else {
             usize::MAX
         };
+        let hold = Type::hold(handle);
         let apply = move |input: *const u8, inout: *mut u8, count: usize, datatype: &Datatype| {
+            let _held = &hold;
             for first in (0..count).step_by(most) {
                 let offset = first as isize * datatype.extent();
                 let (input, inout) = (input.wrapping_offset(offset), inout.wrapping_offset(offset));

@@ -18,8 +18,6 @@ type Task = Pin<Box<dyn Future<Output = mica::Result<()>> + Send>>;
 #[derive(Default)]
 pub struct Request {
     pub operation: raw::Request,
-    /// The communicator or window whose error handler hears if it fails.
-    pub owner: u32,
     /// What `MPI_Start` starts.
     pub persistent: Option<Box<raw::Persistent>>,
 }
@@ -94,7 +92,7 @@ impl HandlePtr<Request> {
         start: impl FnOnce(&raw::Request) -> mica::Result<()>,
     ) -> Result {
         self.check()?;
-        let (handle, request) = Request::table().revive(|request| request.owner = owner)?;
+        let (handle, request) = Request::table().revive(owner)?;
         match start(&request.operation) {
             Ok(()) => self.set(handle),
             Err(error) => {
@@ -116,10 +114,12 @@ impl HandlePtr<Request> {
     /// Stores the handle of a new, inactive persistent request.
     pub fn prepare(self, owner: u32, persistent: raw::Persistent) -> Result {
         let persistent = Some(Box::new(persistent));
-        self.create(Request {
-            operation: raw::Request::new(),
+        self.create_for(
             owner,
-            persistent,
-        })
+            Request {
+                operation: raw::Request::new(),
+                persistent,
+            },
+        )
     }
 }

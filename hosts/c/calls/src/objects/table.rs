@@ -9,12 +9,12 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use mica::ErrorClass;
 
 use super::Object;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, NO_OWNER, Result};
 use crate::process;
 
 const INDEX_BITS: u32 = 24;
@@ -28,6 +28,9 @@ struct Slot<T> {
     live: AtomicBool,
     /// It is vacant, but still holds an object that was [retired](Table::retire).
     has_spare: AtomicBool,
+    /// The handle of the communicator or window whose error handler hears of its failures. It is
+    /// not in the object, so that any thread may read it at any time.
+    owner: AtomicU32,
     object: UnsafeCell<MaybeUninit<T>>,
 }
 
@@ -103,6 +106,27 @@ impl<T: Object> Table<T> {
             .then(|| unsafe { (*slot.object.get()).assume_init_ref() })
     }
 
+    /// The owner that [`set_owner`](Self::set_owner) or [`revive`](Self::revive) has noted.
+    #[inline(always)]
+    pub fn owner_of(&self, handle: u32) -> u32 {
+        let slot = self.slot(handle.wrapping_sub(Self::FIRST_HANDLE));
+        slot.map_or(NO_OWNER, |slot| slot.owner.load(Relaxed))
+    }
+
+    pub fn set_owner(&self, handle: u32, owner: u32) {
+        if let Some(slot) = self.slot(handle.wrapping_sub(Self::FIRST_HANDLE)) {
+            slot.owner.store(owner, Relaxed);
+        }
+    }
+
+    /// The owner of each object. It takes a step for each slot that has ever been used.
+    pub fn owners(&self) -> impl ExactSizeIterator<Item = Option<u32>> {
+        (0..self.with_indices(|indices| indices.used)).map(|index| {
+            let slot = self.slot(index).filter(|slot| slot.live.load(Acquire))?;
+            Some(slot.owner.load(Relaxed))
+        })
+    }
+
     /// Returns the object's handle, and the object in its final place.
     pub fn insert(&self, object: T) -> Result<(u32, &T)> {
         let (handle, slot) = self.take_vacant()?;
@@ -118,9 +142,9 @@ impl<T: Object> Table<T> {
     }
 
     /// Like [`insert`](Self::insert), but uses a retired object again where there is one, which
-    /// costs far less than building one and moving it here. `renew` adapts it.
+    /// costs far less than building one and moving it here.
     #[inline(always)]
-    pub fn revive(&self, renew: impl FnOnce(&mut T)) -> Result<(u32, &T)>
+    pub fn revive(&self, owner: u32) -> Result<(u32, &T)>
     where
         T: Default,
     {
@@ -132,8 +156,8 @@ impl<T: Object> Table<T> {
         }
         slot.has_spare.store(false, Relaxed);
         // SAFETY: it held a spare, or has just been written.
-        let object = unsafe { place.assume_init_mut() };
-        renew(object);
+        let object = unsafe { place.assume_init_ref() };
+        slot.owner.store(owner, Relaxed);
         slot.live.store(true, Release);
         Ok((handle, object))
     }
@@ -186,13 +210,27 @@ impl<T: Object> Table<T> {
     /// Drops the object, if `handle` has one. The caller keeps no reference to it.
     #[inline]
     pub fn remove(&self, handle: u32) {
+        if self.vacate(handle) {
+            self.release(handle);
+        }
+    }
+
+    /// The first half of [`remove`](Self::remove): no other object gets the handle yet.
+    #[inline]
+    pub fn vacate(&self, handle: u32) -> bool {
         let index = handle.wrapping_sub(Self::FIRST_HANDLE);
         let Some(slot) = self.slot(index).filter(|slot| slot.live.load(Relaxed)) else {
-            return;
+            return false;
         };
         slot.live.store(false, Relaxed);
         // SAFETY: the slot was live, and by the caller's contract no other thread is using it.
         unsafe { (*slot.object.get()).assume_init_drop() };
-        self.with_indices(|indices| indices.vacant.push(index));
+        true
+    }
+
+    /// The second half, once for each handle that was [vacated](Self::vacate).
+    #[inline]
+    pub fn release(&self, handle: u32) {
+        self.with_indices(|indices| indices.vacant.push(handle - Self::FIRST_HANDLE));
     }
 }
