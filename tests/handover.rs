@@ -1,10 +1,10 @@
 //! `mica run` with a job for other hosts, which it hands to the launcher that is there.
 
-use rustix::process::{Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::launchers::exchange;
 use crate::one_host::{assert_all_end_within, assert_hang_report_shows};
-use crate::support::{Cluster, job, mica, need_program};
+use crate::support::{Cluster, Namespace, Run, c_source, job, mica, need_program};
 
 #[test]
 fn a_job_for_other_hosts_is_handed_on_with_its_settings() {
@@ -84,6 +84,78 @@ fn a_failure_is_named_and_ends_the_job() {
     let script = "[ $PMI_RANK = 0 ] && exec sleep 1000; kill -SEGV $$";
     let crashed = cluster.mica_run(1).args(["sh", "-c", script]).fails();
     crashed.complains("rank 1 (sh) was killed by signal 11");
+}
+
+#[test]
+fn a_rank_that_fails_in_any_way_leaves_none_waiting() {
+    let Some(cluster) = Cluster::new(2) else {
+        return;
+    };
+    let early_exit = c_source("#include <mpi.h>\nint main() { return MPI_Init(0, 0); }");
+    let cases = [
+        (
+            "MICA_MCA_btl=nonesuch exec \"$0\" 2>/dev/null".into(),
+            "nonesuch",
+        ),
+        ("kill -TERM 0; sleep 1000".into(), "was killed by signal 15"),
+        (
+            format!("exec {}", early_exit.display()),
+            "without calling MPI_Finalize",
+        ),
+    ];
+    for (script, cause) in cases {
+        let script = format!("[ $PMI_RANK = 0 ] && exec \"$0\"; {script}");
+        let run = cluster.mica_run(1).args(["sh", "-c", &script]).c("cluster");
+        run.fails()
+            .complains(cause)
+            .complains("rank 1 on node1 ends job");
+    }
+    let half_there = cluster.mica_run(1).args(["-n", "1"]).c("cluster");
+    let outcome = half_there.args([":", "-n", "1", "./absent"]).fails();
+    outcome.complains("absent");
+}
+
+#[test]
+fn what_a_rank_leaves_behind_ends_with_it() {
+    let Some(cluster) = Cluster::new(2) else {
+        return;
+    };
+    let script = r#"sleep 1000 >/dev/null 2>&1 & echo $!; exec "$0" >/dev/null"#;
+    let run = cluster.mica_run(1).args(["sh", "-c", script]).c("cluster");
+    let helpers = run.succeeds().stdout;
+    let pids = helpers
+        .lines()
+        .filter_map(|it| Pid::from_raw(it.parse().ok()?));
+    let pids = Vec::from_iter(pids);
+    assert_eq!(pids.len(), 2);
+    assert_all_end_within(2, &pids);
+}
+
+#[test]
+fn a_reader_that_never_reads_does_not_defeat_the_time_limit() {
+    let Some(cluster) = Cluster::new(2) else {
+        return;
+    };
+    let unread = [
+        "sh",
+        "-c",
+        r#"mkfifo unread; exec "$@" 3<>unread 2>unread"#,
+        "sh",
+    ];
+    let run = cluster
+        .mica_run(1)
+        .args(["--timeout", "1", "sh", "-c", "exec yes >&2"]);
+    assert_eq!(run.under(unread).run().status.code(), Some(241));
+}
+
+#[test]
+fn a_namesake_in_another_domain_is_another_host() {
+    let Some(network) = Namespace::new() else {
+        return;
+    };
+    let script = r#"hostname twin; PATH=/missing exec "$0" run --host twin.invalid /bin/true"#;
+    let run = Run::new("unshare").args(["--uts", "sh", "-c", script, crate::support::MICA]);
+    run.within(&network).fails().complains("needs a launcher");
 }
 
 #[test]

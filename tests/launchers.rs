@@ -127,6 +127,21 @@ fn a_program_that_a_rank_starts_is_its_own_job() {
 }
 
 #[test]
+fn so_is_one_that_it_starts_in_the_background() {
+    let parent = crate::support::c_source(
+        "#include <mpi.h>\n#include <stdio.h>\n#include <stdlib.h>\n\
+         int main(int count, char **words) { char line[200] = \"\"; MPI_Init(0, 0); setenv(\"CHILD\", words[1], 1);\n\
+         fgets(line, sizeof line, popen(\"(sleep 0.2; exec $CHILD) &\", \"r\")); puts(line); return MPI_Finalize(); }",
+    );
+    let outcome = job(2).arg(parent).c("cluster").succeeds();
+    assert_eq!(
+        outcome.stdout.matches("rank 0 of 1,").count(),
+        2,
+        "{outcome}"
+    );
+}
+
+#[test]
 fn a_rank_may_start_a_whole_job() {
     let outcome = job(2)
         .args([MICA, "run", "-n", "3"])

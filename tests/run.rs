@@ -93,6 +93,13 @@ fn older_flags_stand_for_newer_ones() {
 }
 
 #[test]
+fn open_mpis_parameters_for_variables_and_mapping_work() {
+    let run = mica().arg("run").mca("mca_base_env_list", "A=1;B=2");
+    let run = run.mca("rmaps_base_mapping_policy", "ppr:3:node");
+    assert_eq!(script(run, "echo $A$B").succeeds().stdout, "12\n".repeat(3));
+}
+
+#[test]
 fn several_programs_are_ranked_in_order_with_their_own_flags() {
     let text = "echo $PMI_RANK $0 $A $B ${PWD##*/}";
     let run = script(job(1).args(["-x", "A=a b=c"]), text).arg("first");

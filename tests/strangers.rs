@@ -138,6 +138,12 @@ fn a_plugin_that_other_users_can_write_is_refused() {
         is_refused(format!("other users can write to {};", path.display()));
         chmod(path, 0o755);
     }
+    let far = tempfile::tempdir().unwrap();
+    symlink(links.join(name), far.path().join(name)).unwrap();
+    chmod(links, 0o757);
+    let halfway = format!("other users can write to {};", links.display());
+    assert!(errors(far.path()).contains(&halfway));
+    chmod(links, 0o755);
     if can_be_another_user() {
         chmod(plugin, 0o775);
         assert_eq!(errors(folder), "", "root's group is root's alone");

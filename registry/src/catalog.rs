@@ -173,7 +173,7 @@ impl Catalog {
     fn no_such(&self, framework: Framework, name: &str, list: &List) -> Error {
         let names = || self.candidates(framework).map(|one| &*one.manifest.name);
         let guess = nearest(name, names())
-            .filter(|guess| strsim::osa_distance(name, guess) <= guess.len() / 2);
+            .filter(|guess| strsim::osa_distance(name, guess) <= guess.len().div_ceil(4));
         let choices = names().collect::<Vec<_>>().join(", ");
         let advice = match (open_mpi::counterpart(framework, name), guess) {
             (Some(ours), _) => format!("in place of Open MPI's {name}, use --mca {ours}"),

@@ -26,10 +26,22 @@ pub(crate) struct List {
 impl Filter {
     pub fn of(framework: Framework, assignments: &Assignments) -> Result<Self> {
         let filter = Self::parse(assignments.find(framework.name()))?;
+        if framework == Framework::Btl && Self::is_btl_void(assignments) {
+            return Ok(Self::Everything);
+        }
         if framework != Framework::Mtl || assignments.outranks("mtl", "pml") {
             return Ok(filter);
         }
         Ok(filter.narrowed_by_pml(&Self::parse(assignments.find("pml"))?))
+    }
+
+    /// Under a `pml` such as `ucx`, Open MPI's btls carry no messages, so scripts turn them off.
+    pub fn is_btl_void(assignments: &Assignments) -> bool {
+        let pml = Self::parse(assignments.find("pml")).unwrap_or(Self::Everything);
+        let is_foreign = pml
+            .asked()
+            .is_some_and(|list| !list.holds(["ob1", "cm"].into_iter()));
+        is_foreign && assignments.find("btl").is_some() && !assignments.outranks("btl", "pml")
     }
 
     /// Open MPI's `pml` chooses between the btls (`ob1`) and an mtl (`cm`). A list that allows

@@ -56,8 +56,12 @@ fn absent_pml(catalog: &Catalog) -> Option<String> {
     let filter = Filter::parse(catalog.resolver.assignments.find("pml")).ok()?;
     let list = filter.asked()?;
     let absent = (list.names.iter()).find(|name| !["ob1", "cm"].contains(&name.as_str()))?;
+    let btl = match Filter::is_btl_void(&catalog.resolver.assignments) {
+        true => "; the btl setting that goes with it is ignored too",
+        false => "",
+    };
     Some(format!(
-        "pml {absent}, from {}, is absent from Mica, which uses its own components instead",
+        "pml {absent}, from {}, is absent from Mica, which uses its own components instead{btl}",
         list.source
     ))
 }

@@ -30,6 +30,9 @@ pub use node_map::NodeMap;
 /// handed the job to a launcher that sees only one.
 pub const APP_NUMBER_VARIABLE: &str = "MICA_RUN_APP_NUMBER";
 
+/// The variable in which `mica run` gives its job a name that no other has.
+pub const JOB_VARIABLE: &str = "MICA_RUN_JOB";
+
 /// A rank's connection to whatever started the job.
 pub trait Launcher: Send {
     /// The protocol's name: `pmi1`, `pmix`, or `none` for a job of one.
@@ -102,8 +105,10 @@ pub fn connect() -> Result<Box<dyn Launcher>> {
             return Ok(launcher);
         }
     }
-    alone::refuse_unknown_launcher()?;
-    Ok(Box::new(alone::Alone::new()))
+    match alone::refuse_unknown_launcher() {
+        Err(refusal) if !lineage::is_place_taken() => Err(refusal),
+        _ => Ok(Box::new(alone::Alone::new())),
+    }
 }
 
 /// The number in an environment variable, if it holds one.

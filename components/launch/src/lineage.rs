@@ -13,10 +13,11 @@ use std::sync::OnceLock;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::alone::Alone;
-use crate::{Client, Launcher, Result};
+use crate::{Client, JOB_VARIABLE, Launcher, Result};
 
 /// The variables that give a process its place in a job. A nested launcher changes some of them.
-const PLACE: [&str; 6] = [
+const PLACE: [&str; 7] = [
+    JOB_VARIABLE,
     "PMI_FD",
     "PMI_RANK",
     "PMIX_NAMESPACE",
@@ -57,8 +58,21 @@ fn mark_name() -> String {
     format!("mica-rank-{:016x}", hasher.finish())
 }
 
+fn mark_link() -> String {
+    format!("/memfd:{} (deleted)", mark_name())
+}
+
+/// Whether any process holds this one's place, as it does when a rank has started this one in the
+/// background. It reads all of `/proc`, and only `mica run` gives each job a name to tell them by.
+pub(crate) fn is_place_taken() -> bool {
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let mut pids = processes.filter_map(|entry| entry.file_name().into_string().ok());
+    let link = mark_link();
+    std::env::var_os(JOB_VARIABLE).is_some() && pids.any(|pid| has_open(&pid, &link))
+}
+
 fn has_marked_ancestor() -> bool {
-    let link = format!("/memfd:{} (deleted)", mark_name());
+    let link = mark_link();
     std::iter::successors(parent_of("self"), |pid| parent_of(pid)).any(|pid| has_open(&pid, &link))
 }
 

@@ -10,6 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, fstat};
 use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
 use rustix::net::{RecvFlags, SendFlags, SocketType, recv, send};
@@ -24,8 +25,8 @@ pub const DESCRIPTOR_VARIABLE: &str = "MICA_MONITOR_FD";
 pub const REPORT_VARIABLE: &str = "MICA_MONITOR_REPORT";
 
 /// Set when the other end is a keeper: a `mica run` that another launcher has started for this
-/// rank alone. The rank then shows its own messages, and after an error this variable's text.
-pub const LAST_WORD_VARIABLE: &str = "MICA_MONITOR_LAST_WORD";
+/// rank alone.
+pub const KEEPER_VARIABLE: &str = "MICA_MONITOR_KEEPER";
 
 /// The longest packet. A longer notice is not sent.
 pub const MAX_PACKET: usize = 64 * 1024;
@@ -60,6 +61,8 @@ pub enum Notice {
         /// Time from joining to finishing.
         total: Duration,
     },
+    /// For a keeper: whether the rank is now between joining its job and finalizing.
+    InJob(bool),
 }
 
 impl Notice {
@@ -72,7 +75,7 @@ impl Notice {
 /// A rank's end of the channel.
 pub struct Monitor {
     socket: OwnedFd,
-    last_word: Option<String>,
+    is_keepers: bool,
 }
 
 /// `mica run` has closed its end.
@@ -86,12 +89,20 @@ pub(crate) fn adopt(pmi: Option<BorrowedFd<'_>>) {
     let Some(socket) = inherited::take_socket(DESCRIPTOR_VARIABLE, SocketType::SEQPACKET) else {
         return;
     };
-    let last_word = std::env::var(LAST_WORD_VARIABLE).ok();
+    let is_keepers = std::env::var_os(KEEPER_VARIABLE).is_some();
     // A launcher that was itself started by `mica run` may have passed that one's channel on.
     let is_launchers =
         pmi.map(inherited::creator_of) == Some(inherited::creator_of(socket.as_fd()));
-    if is_launchers || last_word.is_some() {
-        MONITOR.get_or_init(|| Monitor { socket, last_word });
+    if is_launchers || is_keepers {
+        MONITOR.get_or_init(|| Monitor { socket, is_keepers });
+        tell_keeper(true);
+    }
+}
+
+/// A keeper does not see the rank's talk with the launcher, but must tell an early exit from the end.
+pub(crate) fn tell_keeper(is_in_job: bool) {
+    if let Some(monitor) = Monitor::get().filter(|it| it.is_keepers) {
+        monitor.send(&Notice::InJob(is_in_job));
     }
 }
 
@@ -114,6 +125,13 @@ impl Monitor {
         })
     }
 
+    /// A keeper closes its end once the launcher has an error. Until then the job must not end.
+    fn let_keeper_speak(&self) {
+        let limit = Timespec::try_from(2 * LAST_WORDS_PATIENCE).ok();
+        let mut closing = [PollFd::new(&self.socket, PollFlags::RDHUP)];
+        let _ = retry_on_intr(|| poll(&mut closing, limit.as_ref()));
+    }
+
     /// Says, without blocking, whether `mica run` has asked for this rank's state.
     pub fn take_request(&self) -> Result<bool, Closed> {
         match retry_on_intr(|| recv(&self.socket, &mut [0], RecvFlags::DONTWAIT)) {
@@ -133,14 +151,14 @@ impl AsFd for Monitor {
 
 /// Shows why this rank is about to fail: once for the job under `mica run`, else on standard error.
 pub fn report_error(message: &str) {
-    if is_shown_by_launcher(Notice::Error(message.to_owned())) {
-        return;
+    match Monitor::get().filter(|it| it.send(&Notice::Error(message.to_owned()))) {
+        Some(monitor) if monitor.is_keepers => monitor.let_keeper_speak(),
+        Some(_) => {}
+        None => {
+            show("mica", message);
+            let_launcher_read_output();
+        }
     }
-    show("mica", message);
-    if let Some(last_word) = Monitor::get().and_then(|it| it.last_word.as_ref()) {
-        show("mica", last_word);
-    }
-    let_launcher_read_output();
 }
 
 /// Hydra drops the output that it has not read when it learns of a failure, the reason included.
@@ -159,14 +177,10 @@ fn let_launcher_read_output() {
 
 /// Shows a warning: once for the job under `mica run`, else on standard error.
 pub fn report_warning(message: &str) {
-    if !is_shown_by_launcher(Notice::Warning(message.to_owned())) {
+    let supervisor = Monitor::get().filter(|it| !it.is_keepers);
+    if !supervisor.is_some_and(|it| it.send(&Notice::Warning(message.to_owned()))) {
         show("mica: warning", message);
     }
-}
-
-/// Sends a notice, and says whether that is enough for the user to see it.
-fn is_shown_by_launcher(notice: Notice) -> bool {
-    Monitor::get().is_some_and(|monitor| monitor.send(&notice) && monitor.last_word.is_none())
 }
 
 fn show(label: &str, message: &str) {

@@ -61,7 +61,7 @@ enum Command {
 impl Command {
     fn execute(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Run(args) => run::main(*args),
+            Self::Run(args) => Ok(run::main(*args)),
             Self::Cc(args) => cc::main(&cc::C, args),
             Self::Exec(args) => exec::main(args),
             Self::Cxx(args) => cc::main(&cc::CXX, args),

@@ -6,6 +6,9 @@ use std::path::Path;
 
 use nix::unistd::{Group, Uid, User};
 
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
+
 /// The users whose files may be loaded.
 pub(super) struct Owners(Vec<u32>);
 
@@ -18,13 +21,18 @@ impl Owners {
         Self(owners.chain([0, Uid::effective().as_raw()]).collect())
     }
 
-    /// Checks a plugin and its folder, and for a symbolic link the folder that it leads to.
+    /// Checks a plugin and its folder, and the folder of every symbolic link on the way to it.
     pub fn check(&self, plugin: &Path) -> Result<(), String> {
-        let target = plugin.is_symlink().then(|| plugin.canonicalize());
-        let target = target.transpose().map_err(|error| error.to_string())?;
-        let file = target.as_deref().unwrap_or(plugin);
-        let folders = [plugin.parent(), target.as_deref().and_then(Path::parent)];
-        (folders.into_iter().flatten().chain([file])).try_for_each(|path| self.check_one(path))
+        let mut path = plugin.to_owned();
+        for _ in 0..MOST_LINKS {
+            let folder = path.parent().unwrap_or(Path::new("/"));
+            self.check_one(folder)?;
+            match path.read_link() {
+                Ok(target) => path = folder.join(target),
+                Err(_) => return self.check_one(&path),
+            }
+        }
+        Err("it leads through too many symbolic links".into())
     }
 
     fn check_one(&self, path: &Path) -> Result<(), String> {

@@ -3,7 +3,7 @@
 use crate::Framework;
 
 /// Keys that are accepted and have no effect here. One that ends in `_` stands for its family.
-/// A parameter that a component declares under such a name works as usual.
+/// A parameter that a component declares, or `mica run` reads, under such a name works as usual.
 const WITHOUT_EFFECT: &str = "\
     accelerator_ bml_ coll_adapt_ coll_base_ coll_basic_ coll_cuda_ coll_fca_ coll_han_ \
     coll_hcoll_ coll_inter_ coll_libnbc_ coll_ml_ coll_sm_ coll_sync_ coll_tuned_ coll_ucc_ \
@@ -17,7 +17,7 @@ const WITHOUT_EFFECT: &str = "\
     btl_sm_backing_directory btl_sm_free_list_ \
     coll cpu_type initial_wdir num_procs prefixes mca_base_env_list mca_base_env_list_delimiter \
     mpi_abort_print_stack mpi_cuda_support mpi_leave_pinned mpi_leave_pinned_pipeline \
-    mpi_oversubscribe mpi_paffinity_alone mpi_param_check mpi_preconnect_all \
+    mpi_oversubscribe mpi_param_check mpi_preconnect_all \
     mpi_preconnect_mpi mpi_show_handle_leaks mpi_warn_on_fork mpi_yield_when_idle";
 
 /// Whether old scripts set this key for a part of Open MPI that Mica does not have.

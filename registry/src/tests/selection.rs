@@ -162,3 +162,10 @@ fn a_job_that_can_go_on_draws_one_warning() {
         );
     }
 }
+
+#[test]
+fn the_btls_that_a_script_turns_off_for_ucx_stay_on() {
+    let opened = open("pml=ucx btl=self", 4, 1).unwrap();
+    assert_eq!(opened.chosen(), "soft self sm");
+    assert!(opened.warnings[0].contains("the btl setting that goes with it is ignored"));
+}

@@ -179,6 +179,7 @@ impl Launcher for Pmi1 {
     }
 
     fn finalize(&mut self) -> Result<()> {
+        monitor::tell_keeper(false);
         self.connection.ask("cmd=finalize", "finalize_ack")?;
         Ok(())
     }

@@ -21,6 +21,7 @@ fn connect() -> Result<Option<Box<dyn Launcher>>> {
     }
     lineage::mark()?;
     monitor::adopt(None);
+    crate::lifeline::tie_stray_rank()?;
     Ok(Some(Box::new(Pmix::start(Session::start()?)?)))
 }
 
@@ -137,6 +138,7 @@ impl Launcher for Pmix {
     }
 
     fn finalize(&mut self) -> Result<()> {
+        monitor::tell_keeper(false);
         self.session.finalize()
     }
 }

@@ -146,7 +146,16 @@ impl Args {
                 (parameters.iter()).any(|one| [&one.owner.framework, &one.owner.component] == names)
             });
         }
-        let level = self.level.unwrap_or(if pairs.is_empty() { 9 } else { 1 });
+        // As `ompi_info`, but never an empty list.
+        let lowest = report
+            .parameters
+            .iter()
+            .map(|one| one.declaration.level)
+            .min();
+        let level = self
+            .level
+            .or(lowest.filter(|_| !pairs.is_empty()))
+            .unwrap_or(9);
         let before = report.parameters.len();
         // A value that someone has set is worth seeing at any level.
         (report.parameters)

@@ -26,7 +26,7 @@ pub fn main(Args { file }: Args) -> Result<ExitCode> {
     replace(&file, &folder, &target)
         .with_context(|| format!("cannot write {}", target.display()))?;
     println!(
-        "Installed {}.\nA job uses it with --mca {framework} {name}",
+        "Installed {}; delete that file to remove it.\nA job uses it with --mca {framework} {name}",
         target.display()
     );
 

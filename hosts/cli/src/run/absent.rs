@@ -9,7 +9,7 @@ use super::flags::Args;
 /// Flags of Open MPI's `mpirun`, and what to do without them.
 const ADVICE: &[(&[&str], &str)] = &[
     (
-        &["rank-by", "bynode", "byslot", "bycore"],
+        &["rank-by", "bycore"],
         "ranks are numbered in the order in which `--map-by` deals them out; use `--map-by slot` \
          to fill each host in turn, or `--map-by node` to go round them",
     ),
@@ -26,18 +26,8 @@ const ADVICE: &[(&[&str], &str)] = &[
         "give the programs on the command line, as in `-n 1 ./a : -n 3 ./b`",
     ),
     (
-        &["cpus-per-proc", "cpus-per-rank"],
-        "use `--map-by slot:PE=n`",
-    ),
-    (&["npersocket"], "use `--map-by ppr:K:package`"),
-    (&["pernode"], "use `-N 1`"),
-    (
-        &["bind-to-core", "bind-to-socket"],
-        "use `--bind-to core` or `--bind-to package`",
-    ),
-    (
-        &["display", "display-allocation"],
-        "`--report-bindings` says where each rank runs",
+        &["nooversubscribe"],
+        "leave out `-n`, and the job has as many ranks as there are slots",
     ),
     (
         &["report-state-on-timeout", "get-stack-traces"],

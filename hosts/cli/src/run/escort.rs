@@ -4,19 +4,20 @@
 //! rank to here is the launcher's standard error, so a rank that fails says there that it ends the
 //! job, and a launcher that has not ended soon after is ended.
 
-use std::io::{self, PipeReader, Read, Write};
-use std::os::fd::AsFd;
+use std::io::{self, PipeReader};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, WaitStatus};
+use rustix::process::{Pid, Signal};
 use rustix::process::{getpid, kill_process, set_parent_process_death_signal};
 
 use super::family::Family;
 use super::handover;
 use super::job::Job;
+use super::launcher_errors::LauncherErrors;
 use super::outcome::{Failure, Fault};
 use super::signals::{Mask, Signals};
 
@@ -39,24 +40,25 @@ pub(super) fn mark_of(name: &str) -> String {
 
 /// Has a launcher run the job, and gives the exit status.
 pub(super) fn run(job: &Job) -> Result<u8> {
-    // A rank may run a job of its own, whose failure is not this one's.
-    let name = format!("{:08x}", fastrand::u32(..));
-    let command = handover::launcher(job, &name)?;
+    let command = handover::launcher(job)?;
+    // Hydra dies of it.
+    let takes_usr2 = !Path::new(command.get_program()).ends_with("mpiexec.hydra");
     let signals = Signals::watch()?;
     let family = Family::adopt_orphans()?;
     let (launcher, pipe) = start(command, signals.original_mask)?;
-    let mut errors = Errors::new(pipe, mark_of(&name))?;
+    let mut errors = LauncherErrors::relay(pipe, mark_of(&job.name))?;
     let mut escort = Escort {
         launcher,
+        takes_usr2,
         next: Step::Inquire,
         deadline: job.flags.deadline(),
         failure: None,
     };
     let status = loop {
-        signals.wait(errors.pipe.as_ref().map(AsFd::as_fd), escort.deadline)?;
+        signals.wait(errors.news(), escort.deadline)?;
         std::iter::from_fn(|| signals.take()).for_each(|signal| escort.hear(signal));
         let ended = std::iter::from_fn(|| family.reap()).find(|&(pid, _)| pid == launcher);
-        if errors.copy() && escort.next == Step::Inquire {
+        if errors.take_mark() && escort.next == Step::Inquire {
             escort.plan(Step::Terminate);
         }
         match ended {
@@ -69,7 +71,38 @@ pub(super) fn run(job: &Job) -> Result<u8> {
         // Such as the `ssh` to a silent host.
         family.kill_all();
     }
-    Ok(escort.conclude(job, status))
+    let failure = escort
+        .failure
+        .or((escort.next == Step::Kill).then_some(Failure::StuckLauncher));
+    let message = failure.as_ref().and_then(|failure| failure.message(job));
+    errors.finish(
+        &message
+            .map(|it| format!("mica: {it}\n"))
+            .unwrap_or_default(),
+    );
+    // Whoever ends a job does not want to wait for a reader that may never read.
+    flush(
+        errors,
+        &signals,
+        failure.as_ref().map(|_| Instant::now() + GRACE),
+    )?;
+    let launchers = || Fault::of_exit(status, false).map_or(0, |fault| fault.status());
+    Ok(failure.map_or_else(launchers, |failure| failure.status()))
+}
+
+fn flush(
+    mut errors: LauncherErrors,
+    signals: &Signals,
+    deadline: Option<Instant>,
+) -> io::Result<()> {
+    while errors.news().is_some() && deadline.is_none_or(|it| Instant::now() < it) {
+        signals.wait(errors.news(), deadline)?;
+        errors.take_mark();
+        if let Some(libc::SIGINT | libc::SIGTERM | libc::SIGQUIT | libc::SIGHUP) = signals.take() {
+            break;
+        }
+    }
+    Ok(())
 }
 
 fn start(mut command: Command, mask: Mask) -> Result<(Pid, PipeReader)> {
@@ -89,6 +122,7 @@ fn start(mut command: Command, mask: Mask) -> Result<(Pid, PipeReader)> {
 
 struct Escort {
     launcher: Pid,
+    takes_usr2: bool,
     next: Step,
     deadline: Option<Instant>,
     /// Why this process ended the job, if it was not for a rank's failure.
@@ -117,7 +151,8 @@ impl Escort {
         match signal {
             libc::SIGCHLD | libc::SIGTTIN => {}
             libc::SIGUSR1 => self.signal(Signal::USR1),
-            libc::SIGUSR2 => self.signal(Signal::USR2),
+            libc::SIGUSR2 if self.takes_usr2 => self.signal(Signal::USR2),
+            libc::SIGUSR2 => {}
             libc::SIGTSTP => {
                 self.signal(Signal::TSTP);
                 // This returns when the shell lets us go on.
@@ -134,56 +169,5 @@ impl Escort {
     fn signal(&self, signal: Signal) {
         // It has not been reaped, so it is there to be signalled.
         let _ = kill_process(self.launcher, signal);
-    }
-
-    /// The job's exit status, given the launcher's.
-    fn conclude(self, job: &Job, status: WaitStatus) -> u8 {
-        let failure = match self.failure {
-            Some(failure) => failure,
-            None if self.next == Step::Kill => Failure::StuckLauncher,
-            None => return Fault::of_exit(status, false).map_or(0, |fault| fault.status()),
-        };
-        if let Some(message) = failure.message(job) {
-            let _ = writeln!(io::stderr(), "mica: {message}");
-        }
-        failure.status()
-    }
-}
-
-/// The launcher's standard error, on its way to ours.
-struct Errors {
-    pipe: Option<PipeReader>,
-    mark: String,
-    /// The last bytes that have passed, as a read may end within the mark.
-    tail: Vec<u8>,
-}
-
-impl Errors {
-    fn new(pipe: PipeReader, mark: String) -> io::Result<Self> {
-        rustix::io::ioctl_fionbio(&pipe, true)?;
-        Ok(Self {
-            pipe: Some(pipe),
-            mark,
-            tail: Vec::new(),
-        })
-    }
-
-    /// Passes on all that the pipe holds, and says whether the mark was in it.
-    fn copy(&mut self) -> bool {
-        let mut buffer = [0; 1 << 16];
-        let bytes = match self.pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {
-            Some(Ok(length @ 1..)) => &buffer[..length],
-            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => return false,
-            _ => &[],
-        };
-        if bytes.is_empty() || io::stderr().write_all(bytes).is_err() {
-            // The launcher's next write then fails, as it would without us.
-            self.pipe = None;
-        }
-        self.tail.extend(bytes);
-        let is_marked = String::from_utf8_lossy(&self.tail).contains(&self.mark);
-        self.tail
-            .drain(..self.tail.len().saturating_sub(self.mark.len()));
-        is_marked
     }
 }

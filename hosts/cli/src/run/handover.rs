@@ -17,8 +17,8 @@ use super::job::{Job, find_program};
 use super::outcome::Refusal;
 use super::spelling;
 
-/// The command that runs the job, whose keepers will call it `name`.
-pub(super) fn launcher(job: &Job, name: &str) -> Result<Command> {
+/// The command that runs the job.
+pub(super) fn launcher(job: &Job) -> Result<Command> {
     let style = job.flags.style();
     if job.flags.report || style.needs_our_relay() {
         eprintln!(
@@ -28,7 +28,7 @@ pub(super) fn launcher(job: &Job, name: &str) -> Result<Command> {
     let mut launcher = choose_launcher(job, style.tag)?;
     let marks = [
         format!("--rank-of={}", job.size),
-        format!("--job-name={name}"),
+        format!("--job-name={}", job.name),
     ];
     let mut words = Vec::from(marks.map(Into::into));
     words.extend(crate::arguments().into_iter().skip(2));

@@ -1,7 +1,7 @@
 //! The hosts that a job is to run on: `--host`, `--hostfile` or a batch system's allocation.
 
 use std::env;
-use std::net::IpAddr;
+use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
 
 use anyhow::{Context, Result};
 
@@ -102,5 +102,11 @@ fn is_this_host(name: &str) -> bool {
     name.eq_ignore_ascii_case("localhost")
         || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
         || is_short_for(name, &ours)
-        || is_short_for(&ours, name)
+        || is_short_for(&ours, name) && resolves_to_this_host(name)
+}
+
+/// Hosts in two domains may have the same short name.
+fn resolves_to_this_host(name: &str) -> bool {
+    let mut addresses = (name, 0).to_socket_addrs().into_iter().flatten();
+    addresses.any(|address| UdpSocket::bind(address).is_ok())
 }

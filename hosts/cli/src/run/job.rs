@@ -21,6 +21,8 @@ use super::spelling::SEPARATOR;
 /// A job, checked as far as it can be before any rank starts.
 pub(super) struct Job {
     pub flags: JobFlags,
+    /// Tells it from other jobs, such as one that a rank runs.
+    pub name: String,
     pub hosts: Hosts,
     pub placement: Placement,
     /// The number of ranks.
@@ -50,14 +52,24 @@ pub(super) struct Local {
 
 impl Job {
     pub fn new(args: Args) -> Result<Self> {
-        let Args { first, mca, job } = args;
+        let Args {
+            mut first,
+            mca,
+            job,
+        } = args;
         let prefix = crate::prefix::locate()?;
         let settings = Settings::from(mca);
         // The ranks would all find the same faults; here they are told once.
         let registry = Registry::new(&settings, Some(&prefix)).map_err(Refusal::settings)?;
         let variables = settings.rank_environment().map_err(Refusal::settings)?;
-        let old_binding = registry.text_of("hwloc_base_binding_policy");
-        let placement = Placement::new(&job, old_binding).map_err(Refusal::settings)?;
+        let placement = Placement::new(&job, &registry).map_err(Refusal::settings)?;
+        // Open MPI's parameter for `-x`.
+        let delimiter = registry
+            .text_of("mca_base_env_list_delimiter")
+            .unwrap_or(";");
+        let exports = registry.text_of("mca_base_env_list").unwrap_or_default();
+        let exports = exports.split(delimiter).filter(|it| !it.is_empty());
+        first.exports.splice(0..0, exports.map(Into::into));
         let variables = variables.into_iter().map(|(k, v)| (k.into(), v.into()));
         let variables = variables.chain(crate::exec::redirect(&prefix)?);
         let job = Self::lay_out(job, placement, first, variables.collect());
@@ -108,7 +120,9 @@ impl Job {
                 "{size} ranks do not fit: at the given number for each host there is room for {slots}"
             );
         }
+        let fresh_name = || format!("{:08x}", fastrand::u32(..));
         Ok(Self {
+            name: flags.job_name.clone().unwrap_or_else(fresh_name),
             flags,
             hosts,
             placement,
@@ -136,6 +150,7 @@ impl Job {
         let mut command = Command::new(program.path());
         command.args(&program.command[1..]);
         command.envs(program.variables.iter().cloned());
+        command.env(mica_launch::JOB_VARIABLE, &self.name);
         if let Some(directory) = &program.directory {
             if !directory.is_dir() {
                 let problem = format!(

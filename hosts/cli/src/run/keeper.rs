@@ -1,89 +1,164 @@
 //! The `mica run` that a cluster's launcher starts for one rank.
 //!
-//! It starts the rank's program and stays as its parent, to print the rank's part of a hang report
-//! and to say so when the rank fails. Launchers signal a whole process group or task, so nothing
-//! has to be passed on.
+//! It starts the rank's program and stays as its parent: to print the rank's part of a hang report,
+//! to say so when the rank fails, and to end what the rank leaves behind.
 
 use std::env;
-use std::io::{self, Write};
+use std::io::{self, PipeReader, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::CommandExt;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use mica_launch::lifeline::{self, Victim};
 use mica_launch::monitor::{self, Notice};
-use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use rustix::net::SocketType;
-use rustix::process::{Pid, Signal, WaitOptions, set_parent_process_death_signal, waitpid};
+use rustix::process::{Pid, Signal, getppid, kill_process, set_parent_process_death_signal};
 use rustix::thread::sched_setaffinity;
 
+use super::family::Family;
 use super::hang_report::{NOT_WAITING, PATIENCE, paragraph};
 use super::hosts::{slurm_counts, this_host};
 use super::job::{Job, Local};
 use super::outcome::Fault;
 use super::rank::Rank;
 use super::signals::{Mask, Signals};
+use super::supervisor::GRACE;
 use super::{escort, placement, spawn};
 
-/// Runs this process's rank of the job called `name`, and gives the rank's exit status.
-pub(super) fn run(job: &Job, name: &str) -> Result<u8> {
+/// Runs this process's rank of the job, and gives the rank's exit status.
+pub(super) fn run(job: &Job) -> Result<u8> {
     let (number, local) = place_from_launcher()
         .filter(|&(rank, _)| rank < job.size)
         .context("`--rank-of` is for the processes that `mica run` has a launcher start")?;
-    let who = format!("rank {number} on {}", this_host());
-    let last_word = format!("{who} {}", escort::mark_of(name));
-    let signals = Signals::watch()?;
-    let (pid, mut rank) = start(job, number, local, &last_word, signals.original_mask)?;
-
-    // When the open question counts as unanswered.
-    let mut deadline = None;
-    // Whether the user has been told why the job ends, by the rank or by the launcher.
-    let mut is_explained = false;
-    let status = loop {
-        signals.wait(rank.monitor.as_ref().map(AsFd::as_fd), deadline)?;
-        while let Some(signal) = signals.take() {
-            match signal {
-                libc::SIGUSR1 => {
-                    rank.ask_for_state();
-                    deadline.get_or_insert(Instant::now() + PATIENCE);
-                }
-                libc::SIGINT | libc::SIGTERM | libc::SIGQUIT | libc::SIGHUP => is_explained = true,
-                _ => {}
+    let (signals, family) = (Signals::watch()?, Family::adopt_orphans()?);
+    let (lifeline, _lifeline_writer) = io::pipe()?;
+    let mut keeper = Keeper {
+        job,
+        rank: start(job, number, local, &lifeline, signals.original_mask)?,
+        is_in_job: false,
+        is_explained: false,
+        answer_by: None,
+        kill_at: None,
+    };
+    let mut status = 0;
+    while keeper.rank.pid.is_some() || !family.members().is_empty() {
+        let deadline = keeper.answer_by.into_iter().chain(keeper.kill_at).min();
+        signals.wait(keeper.rank.monitor.as_ref().map(AsFd::as_fd), deadline)?;
+        while let Some((signal, sender)) = signals.take_with_sender() {
+            keeper.hear_signal(signal, sender);
+        }
+        let ended: Vec<_> = std::iter::from_fn(|| family.reap()).collect();
+        keeper.hear_rank();
+        if let Some(&(_, exit)) = ended.iter().find(|it| Some(it.0) == keeper.rank.pid) {
+            keeper.rank.pid = None;
+            // Helpers such as `tee` get a moment to finish.
+            keeper.kill_at.get_or_insert(Instant::now() + GRACE);
+            if let Some(fault) = Fault::of_exit(exit, keeper.is_in_job) {
+                keeper.explain(&format!(
+                    "rank {number} ({}) {fault}",
+                    job.program_name(number)
+                ));
+                status = fault.status();
             }
         }
-        let ended = waitpid(Some(pid), WaitOptions::NOHANG)?;
-        while let Some(notice) = rank.take_notice() {
-            match notice {
-                Notice::State(state) if deadline.take().is_some() => report(&who, &state),
-                Notice::Error(_) => is_explained = true,
-                _ => {}
+        if keeper.kill_at.take_if(|it| *it <= Instant::now()).is_some() {
+            match keeper.rank.pid {
+                Some(_) => keeper.signal(Signal::KILL),
+                None => family.kill_all(),
             }
         }
-        if deadline.take_if(|it| *it <= Instant::now()).is_some() {
-            report(&who, NOT_WAITING);
-        }
-        if let Some((_, status)) = ended {
-            break status;
-        }
-    };
-    let Some(fault) = Fault::of_exit(status, false) else {
-        return Ok(0);
-    };
-    if !is_explained {
-        let program = job.program_name(number);
-        monitor::report_error(&format!(
-            "rank {number} ({program}) {fault}\nmica: {last_word}"
-        ));
     }
-    Ok(fault.status())
+    Ok(status)
 }
 
-fn report(who: &str, state: &str) {
+/// Says why this rank fails, and then what the [`escort`] of the job called `name` listens for.
+pub(super) fn end_job(name: &str, cause: &str) {
+    let last_word = format!("{} {}", who(), escort::mark_of(name));
+    monitor::report_error(&match cause {
+        "" => last_word,
+        _ => format!("{cause}\nmica: {last_word}"),
+    });
+}
+
+struct Keeper<'a> {
+    job: &'a Job,
+    rank: Rank,
+    is_in_job: bool,
+    /// Whether the user has been told why the job ends, from here or by the launcher.
+    is_explained: bool,
+    /// When the open question for the hang report counts as unanswered.
+    answer_by: Option<Instant>,
+    kill_at: Option<Instant>,
+}
+
+impl Keeper<'_> {
+    fn hear_signal(&mut self, signal: i32, sender: Option<Pid>) {
+        match signal {
+            libc::SIGUSR1 => {
+                self.rank.ask_for_state();
+                self.answer_by.get_or_insert(Instant::now() + PATIENCE);
+            }
+            libc::SIGINT | libc::SIGTERM | libc::SIGQUIT | libc::SIGHUP => {
+                // A launcher or a terminal signals the rank too, and knows that the job ends.
+                let is_launchers = sender.is_none() || sender == getppid();
+                self.is_explained |= is_launchers;
+                if !is_launchers {
+                    self.signal(Signal::TERM);
+                }
+                // Slurm gives a task the time that its site has set, and then kills it.
+                if !is_launchers || env::var_os("SLURM_STEP_ID").is_none() {
+                    self.kill_at.get_or_insert(Instant::now() + GRACE);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn hear_rank(&mut self) {
+        while let Some(notice) = self.rank.take_notice() {
+            match notice {
+                Notice::InJob(is_in_job) => self.is_in_job = is_in_job,
+                Notice::State(state) if self.answer_by.take().is_some() => report(&state),
+                Notice::Error(cause) => {
+                    self.explain(&cause);
+                    // The rank waits for this before it has the launcher end everything.
+                    self.rank.monitor = None;
+                }
+                _ => {}
+            }
+        }
+        if self.answer_by.take_if(|it| *it <= Instant::now()).is_some() {
+            report(NOT_WAITING);
+        }
+    }
+
+    fn explain(&mut self, cause: &str) {
+        if !std::mem::replace(&mut self.is_explained, true) {
+            end_job(&self.job.name, cause);
+        }
+    }
+
+    fn signal(&self, signal: Signal) {
+        if let Some(pid) = self.rank.pid {
+            // It has not been reaped, so it is there to be signalled.
+            let _ = kill_process(pid, signal);
+        }
+    }
+}
+
+fn who() -> String {
+    let rank = place_from_launcher().map_or("a rank".into(), |(rank, _)| format!("rank {rank}"));
+    format!("{rank} on {}", this_host())
+}
+
+fn report(state: &str) {
     // One write, so that ranks' paragraphs do not mix. If it fails there is nobody to tell.
-    let _ = io::stderr().write_all(format!("mica: {}", paragraph(who, state)).as_bytes());
+    let _ = io::stderr().write_all(format!("mica: {}", paragraph(&who(), state)).as_bytes());
 }
 
-fn start(job: &Job, rank: u32, local: Local, last_word: &str, mask: Mask) -> Result<(Pid, Rank)> {
+fn start(job: &Job, rank: u32, local: Local, lifeline: &PipeReader, mask: Mask) -> Result<Rank> {
     let processors = job.placement.processors_of(local.rank);
     if job.flags.report_bindings {
         eprintln!("{}", placement::describe(rank, processors.as_deref()));
@@ -92,17 +167,23 @@ fn start(job: &Job, rank: u32, local: Local, last_word: &str, mask: Mask) -> Res
         sched_setaffinity(None, &placement::mask(&processors))?;
     }
     let (ours, theirs) = spawn::socket_pair(SocketType::SEQPACKET)?;
+    let lifeline = fcntl_dupfd_cloexec(lifeline, spawn::FIRST_INHERITED)?;
     let mut command = job.command(rank, local)?;
-    command
-        .env(
-            mica_launch::APP_NUMBER_VARIABLE,
-            job.app_number(rank).to_string(),
-        )
-        .env(monitor::DESCRIPTOR_VARIABLE, theirs.as_raw_fd().to_string())
-        .env(monitor::LAST_WORD_VARIABLE, last_word);
+    for (name, value) in [
+        (mica_launch::APP_NUMBER_VARIABLE, job.app_number(rank)),
+        (monitor::DESCRIPTOR_VARIABLE, theirs.as_raw_fd() as usize),
+        (lifeline::DESCRIPTOR_VARIABLE, lifeline.as_raw_fd() as usize),
+        (monitor::KEEPER_VARIABLE, 1),
+    ] {
+        command.env(name, value.to_string());
+    }
     let prepare = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        fcntl_setfd(&theirs, FdFlags::empty())?;
+        // The process group is the launcher's to signal. A rank behind a wrapper ties itself.
+        lifeline::tie(&lifeline, Victim::Process)?;
+        for inherited in [&theirs, &lifeline] {
+            fcntl_setfd(inherited, FdFlags::empty())?;
+        }
         // SAFETY: no handler is installed. The signal that asks for a report reaches the rank too.
         unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
         mask.install();
@@ -111,8 +192,7 @@ fn start(job: &Job, rank: u32, local: Local, last_word: &str, mask: Mask) -> Res
     // SAFETY: `prepare` only makes system calls.
     unsafe { command.pre_exec(prepare) };
     let child = command.spawn().map_err(|it| job.cannot_start(rank, &it))?;
-    let pid = Pid::from_child(&child);
-    Ok((pid, Rank::new(pid, None, ours)))
+    Ok(Rank::new(Pid::from_child(&child), None, ours))
 }
 
 /// This process's rank and its place on its host.

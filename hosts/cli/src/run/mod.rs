@@ -17,6 +17,7 @@ mod hosts;
 mod input;
 mod job;
 mod keeper;
+mod launcher_errors;
 mod notices;
 mod outcome;
 mod output;
@@ -50,20 +51,25 @@ pub fn refuse_usage(error: clap::Error) -> ! {
 }
 
 /// Runs the job that `args` describe, and gives its exit status.
-pub fn main(args: Args) -> Result<ExitCode> {
-    let status = run(args).or_else(|error| {
-        let refusal: Refusal = error.downcast()?;
-        eprintln!("mica: {refusal}");
-        anyhow::Ok(refusal.status)
-    })?;
-    Ok(ExitCode::from(status))
+pub fn main(args: Args) -> ExitCode {
+    let kept_job = args.job.job_name.clone();
+    let status = run(args).unwrap_or_else(|error| {
+        match &kept_job {
+            Some(name) => keeper::end_job(name, &format!("{error:#}")),
+            None => eprintln!("mica: {error:#}"),
+        }
+        error.downcast_ref().map_or(1, |it: &Refusal| it.status)
+    });
+    ExitCode::from(status)
 }
 
 fn run(args: Args) -> Result<u8> {
     let job = Job::new(args)?;
-    match &job.flags.job_name {
-        Some(name) => keeper::run(&job, name),
-        None if job.hosts.is_only_this_one() => supervisor::run(&job),
-        None => escort::run(&job),
+    if job.flags.rank_of.is_some() {
+        keeper::run(&job)
+    } else if job.hosts.is_only_this_one() {
+        supervisor::run(&job)
+    } else {
+        escort::run(&job)
     }
 }

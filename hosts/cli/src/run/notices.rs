@@ -12,7 +12,8 @@ pub(super) struct Notices {
     /// The question that ranks are now answering, if any.
     pub inquiry: Option<Inquiry>,
     pub traffic: TrafficReport,
-    has_shown_error: bool,
+    /// The rank whose error has been shown.
+    pub complainant: Option<u32>,
     shown_warnings: HashSet<String>,
 }
 
@@ -23,7 +24,8 @@ impl Notices {
             Notice::Error(message) if message.is_empty() => {}
             // Later errors are the first again, or follow from it.
             Notice::Error(message) => {
-                let is_first = !std::mem::replace(&mut self.has_shown_error, true);
+                let is_first = self.complainant.is_none();
+                self.complainant.get_or_insert(rank);
                 return is_first.then(|| format!("mica: rank {rank}: {message}"));
             }
             Notice::Warning(message) => {
@@ -41,6 +43,7 @@ impl Notices {
                 self.traffic.add_traffic(rank, peer, component, amount);
             }
             Notice::Time { waiting, total } => self.traffic.add_time(rank, waiting, total),
+            Notice::InJob(_) => {}
         }
         None
     }

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail};
+use mica_registry::Registry;
 use rustix::thread::CpuSet;
 
 use super::flags::JobFlags;
@@ -58,7 +59,7 @@ impl FromStr for Mapping {
                 (_, Some(cores)) => mapping.cores_each = Some(count(cores)?),
                 ("ppr", _) => mapping.ranks_each = Some(count(words.next().unwrap_or_default())?),
                 ("hwtcpus", _) => mapping.counts_threads = true,
-                ("" | "slot" | "oversubscribe", _) => {}
+                ("" | "slot" | "oversubscribe" | "span", _) => {}
                 _ => match Level::named(word) {
                     Some(level) => mapping.level = Some(level),
                     None => bail!(
@@ -75,6 +76,22 @@ impl FromStr for Mapping {
     }
 }
 
+/// A parameter that stood for a flag in Open MPI 4.
+fn old_parameter<T: FromStr<Err = anyhow::Error>>(
+    registry: &Registry,
+    key: &str,
+) -> Result<Option<T>> {
+    let parse = |text: &str| {
+        text.parse()
+            .with_context(|| format!("{key} cannot be `{text}`"))
+    };
+    registry
+        .text_of(key)
+        .filter(|text| !text.is_empty())
+        .map(parse)
+        .transpose()
+}
+
 /// Where the ranks of a host go.
 pub(super) struct Placement {
     mapping: Mapping,
@@ -86,18 +103,16 @@ pub(super) struct Placement {
 }
 
 impl Placement {
-    /// `old_binding` is the parameter that stood for `--bind-to` in Open MPI 4.
-    pub fn new(flags: &JobFlags, old_binding: Option<&str>) -> Result<Self> {
-        let mut mapping = flags.map_by.unwrap_or_default();
+    pub fn new(flags: &JobFlags, registry: &Registry) -> Result<Self> {
+        let old_mapping = old_parameter(registry, "rmaps_base_mapping_policy")?;
+        let mut mapping: Mapping = flags.map_by.or(old_mapping).unwrap_or_default();
         mapping.counts_threads |= flags.use_hwthread_cpus;
         if flags.npernode.is_some() {
             (mapping.level, mapping.ranks_each) = (Some(Level::Host), flags.npernode);
         }
-        let old_binding = old_binding.filter(|text| !text.is_empty()).map(|text| {
-            let binding = text.parse();
-            binding.with_context(|| format!("hwloc_base_binding_policy cannot be `{text}`"))
-        });
-        let binding = flags.bind_to.map(Ok).or(old_binding).transpose()?;
+        let binding = flags
+            .bind_to
+            .or(old_parameter(registry, "hwloc_base_binding_policy")?);
         Ok(Self::over(mapping, binding, topology::read))
     }
 

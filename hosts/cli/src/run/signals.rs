@@ -8,6 +8,7 @@ use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGUSR1,
 use libc::{c_int, sigset_t};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
+use rustix::process::Pid;
 
 use super::output::time_until;
 
@@ -75,9 +76,21 @@ impl Signals {
 
     /// The next signal that has arrived, if any has.
     pub fn take(&self) -> Option<c_int> {
+        self.take_with_sender().map(|(signal, _)| signal)
+    }
+
+    /// The same, with the process that sent it unless the kernel did.
+    pub fn take_with_sender(&self) -> Option<(c_int, Option<Pid>)> {
         let mut record = [0; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.queue, &mut record).ok()?;
-        record.first_chunk().copied().map(c_int::from_ne_bytes)
+        let field = |at: usize| {
+            record[at..]
+                .first_chunk()
+                .copied()
+                .map(c_int::from_ne_bytes)
+        };
+        let sender = field(mem::offset_of!(libc::signalfd_siginfo, ssi_pid))?;
+        Some((field(0)?, Pid::from_raw(sender.max(0))))
     }
 }
 

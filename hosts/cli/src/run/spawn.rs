@@ -22,7 +22,7 @@ use super::signals::Mask;
 use super::{input, placement};
 
 /// Ranks inherit descriptors from this number up, since shell scripts help themselves to 3 to 9.
-const FIRST_INHERITED: i32 = 10;
+pub(super) const FIRST_INHERITED: i32 = 10;
 
 /// Descriptors that `mica run` needs whatever the job's size.
 const OWN_DESCRIPTORS: u64 = 32;
@@ -32,7 +32,7 @@ const OUTER_LAUNCHER: [&str; 5] = [
     "PMI_PORT",
     "PMIX_NAMESPACE",
     mica_launch::APP_NUMBER_VARIABLE,
-    monitor::LAST_WORD_VARIABLE,
+    monitor::KEEPER_VARIABLE,
     monitor::REPORT_VARIABLE,
 ];
 

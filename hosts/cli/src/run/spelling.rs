@@ -16,6 +16,19 @@ pub(super) const SEPARATOR: &str = ":";
 /// Starts the one word that [`pack`] makes.
 const PACKED: &str = "--packed=";
 
+/// Older flags, and the one that does the same. `{}` stands for the word that follows.
+const REPLACED: [(&str, &str); 9] = [
+    ("bind-to-core", "--bind-to=core"),
+    ("bind-to-socket", "--bind-to=package"),
+    ("cpus-per-proc", "--map-by=slot:PE={}"),
+    ("cpus-per-rank", "--map-by=slot:PE={}"),
+    ("npersocket", "--map-by=ppr:{}:package"),
+    ("pernode", "--npernode=1"),
+    ("bynode", "--map-by=node"),
+    ("byslot", "--map-by=slot"),
+    ("display-allocation", "--report-bindings"),
+];
+
 /// Makes a command line into one word, in which another launcher finds no `:` or `--mca` to act on.
 pub(super) fn pack(words: &[OsString]) -> String {
     let joined = words.join(OsStr::new("\0"));
@@ -48,6 +61,21 @@ pub fn normalize(words: &[OsString]) -> Vec<OsString> {
             // Alone, for clap to refuse: it would read `-cpu-set` as `-c pu-set`.
             return vec![format!("--{name}").into()];
         }
+        if let Some(&(_, newer)) = REPLACED.iter().find(|(older, _)| is_flag(&word, older)) {
+            let value = newer.contains("{}").then(|| words.next()).flatten();
+            job.push(
+                newer
+                    .replace("{}", &value.unwrap_or_default().to_string_lossy())
+                    .into(),
+            );
+            continue;
+        }
+        if is_flag(&word, "display") {
+            // Whatever it names is only printed.
+            words.next();
+            job.push("--report-bindings".into());
+            continue;
+        }
         if let Some((flag, spelled, values)) = recognize(&all_flags, &word) {
             let list = match is_program_flag(flag) {
                 true => &mut programs,
@@ -68,6 +96,11 @@ pub fn normalize(words: &[OsString]) -> Vec<OsString> {
     }
     job.extend(programs);
     job
+}
+
+fn is_flag(word: &OsStr, name: &str) -> bool {
+    let flag = word.to_str().and_then(|it| it.strip_prefix('-'));
+    flag.is_some_and(|it| it.trim_start_matches('-') == name)
 }
 
 /// The flag that `word` names, its spelling for clap, and how many more words belong to it.
@@ -121,6 +154,14 @@ mod tests {
         assert_eq!(
             normalized("-mca btl tcp -bind-to=core -np 2 -n4 -x A=1 ./a -np 3"),
             "--mca btl tcp --bind-to=core --np 2 -n4 -x A=1 ./a -np 3"
+        );
+    }
+
+    #[test]
+    fn older_flags_become_newer_ones() {
+        assert_eq!(
+            normalized("-npersocket 2 --bind-to-core --display map,bind ./a -pernode"),
+            "--map-by=ppr:2:package --bind-to=core --report-bindings ./a -pernode"
         );
     }
 

@@ -26,7 +26,7 @@ use super::signals::Signals;
 use super::spawn::Spawner;
 
 /// How long processes have to end by themselves, and then again after SIGTERM.
-const GRACE: Duration = Duration::from_secs(1);
+pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 // What an event is about: its kind in the high half, and an index in the low half.
 const SIGNAL: u64 = 0;
@@ -228,7 +228,7 @@ impl<'a> Supervisor<'a> {
             Some(Failure::Timeout(_) | Failure::Interrupted(_))
         );
         self.enter(Phase::Flushing, is_urgent.then_some(GRACE));
-        if self.job.flags.report {
+        if self.job.flags.report && !matches!(self.failure, Some(Failure::Start(_))) {
             self.output.say(&self.notices.traffic.to_string());
         }
         if let Some(message) = self.failure.as_ref().and_then(|it| it.message(self.job)) {
@@ -359,7 +359,12 @@ impl<'a> Supervisor<'a> {
                 Answer::Fail(fault) => {
                     // It has said why beforehand.
                     self.listen_to(rank);
-                    return self.blame(rank, fault);
+                    // Where several fail at once, the last line names the one whose error is shown.
+                    let complainant = self
+                        .notices
+                        .complainant
+                        .filter(|_| matches!(fault, Fault::Aborted(_)));
+                    return self.blame(complainant.unwrap_or(rank), fault);
                 }
             };
             if sent.is_err() {
