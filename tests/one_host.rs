@@ -114,6 +114,21 @@ fn ranks_whose_selections_differ_stop_and_both_are_named() {
 }
 
 #[test]
+fn a_rank_of_another_version_stops_the_job_and_both_are_named() {
+    let from_the_future = || {
+        let mut launcher = mica_launch::connect().unwrap();
+        // Every version's card begins with the version and the host.
+        launcher.publish("mica.card", b"\x059.9.9\x03far").unwrap();
+        launcher.publish("mica.job", &[0; 33]).unwrap();
+        launcher.begin_barrier().unwrap();
+        thread::sleep(Duration::MAX);
+    };
+    let run = job(1).rust(from_the_future).args([":", "-n", "1"]);
+    let outcome = program(run, "").fails();
+    outcome.complains("rank 0 on far runs Mica 9.9.9, but rank 1 on ");
+}
+
+#[test]
 fn killing_a_rank_ends_the_job_and_that_rank_is_blamed() {
     for btl in ["sm", "tcp"] {
         let (running, ranks) = stuck(job(4).mca("btl", btl));
@@ -126,7 +141,7 @@ fn killing_a_rank_ends_the_job_and_that_rank_is_blamed() {
 }
 
 #[test]
-fn ending_mica_run_in_any_way_leaves_no_process_and_no_file() {
+fn ending_a_job_in_any_way_leaves_no_process_and_no_file() {
     let Some(network) = Namespace::new() else {
         return;
     };
@@ -142,10 +157,15 @@ fn ending_mica_run_in_any_way_leaves_no_process_and_no_file() {
     ];
     let killed = wrappers.map(|wrapper| (wrapper, Signal::KILL));
     let asked = [Signal::INT, Signal::TERM].map(|signal| (wrappers[1], signal));
-    for (wrapper, signal) in killed.into_iter().chain(asked) {
+    let to_mica = killed.into_iter().chain(asked).map(|case| (case, None));
+    for ((wrapper, signal), rank) in to_mica.chain([(killed[0], Some(1))]) {
         let run = job(3).under(["unshare", "--mount", "sh", "-c", private, "sh"]);
         let (running, ranks) = stuck(run.within(&network).args(["sh", "-c", wrapper]));
-        kill_process(running.pid(), signal).unwrap();
+        kill_process(
+            rank.map_or(running.pid(), |rank: usize| ranks[rank]),
+            signal,
+        )
+        .unwrap();
         assert_all_end_within(2, &ranks);
         let deadline = Instant::now() + Duration::from_secs(30);
         while !running.stdout().contains("left:") && Instant::now() < deadline {
@@ -178,7 +198,7 @@ pub fn assert_hang_report_shows(run: Run, facts: &[&str]) -> (Running, Vec<Pid>)
 }
 
 #[test]
-fn sigusr1_reports_what_each_rank_waits_for_and_the_job_goes_on() {
+fn sigusr1_and_the_time_limit_report_what_each_rank_waits_for() {
     let facts = [
         "rank 0 waits in MPI_Recv\n",
         "is receiving from rank 1 with tag 7 on MPI_COMM_WORLD\n",
@@ -191,6 +211,8 @@ fn sigusr1_reports_what_each_rank_waits_for_and_the_job_goes_on() {
         "rank 5 waits in MPI_Finalize\n",
     ];
     assert_hang_report_shows(job(6), &facts);
+    let late = job(6).args(["--timeout", "10"]).c("stuck").fails();
+    facts.iter().for_each(|fact| _ = late.complains(fact));
 }
 
 #[test]
@@ -234,7 +256,9 @@ fn a_hard_limit_that_is_too_low_for_a_rank_is_named() {
         let run = job(16)
             .mca("btl", btl)
             .args(["sh", "-c", r#"ulimit -n 20; exec "$0""#]);
-        run.c("cluster").fails().complains("ulimit");
+        run.c("cluster")
+            .fails()
+            .complains("the limit of 20 open files is too low; this job needs ");
     }
 }
 

@@ -97,6 +97,8 @@ fn open_mpis_parameters_for_variables_and_mapping_work() {
     let run = mica().arg("run").mca("mca_base_env_list", "A=1;B=2");
     let run = run.mca("rmaps_base_mapping_policy", "ppr:3:node");
     assert_eq!(script(run, "echo $A$B").succeeds().stdout, "12\n".repeat(3));
+    let overridden = job(1).mca("rmaps_base_mapping_policy", "seq");
+    overridden.args(["--map-by", "slot", "true"]).succeeds();
 }
 
 #[test]
@@ -163,6 +165,7 @@ fn a_job_that_cannot_start_says_why_once() {
         ("-n 2 --stdin 2 true", 213, "names no rank"),
         ("-n 3 -N 2 true", 213, "room for 2"),
         ("--hostfile missing true", 213, "host file missing"),
+        ("--hostfile /dev/zero true", 213, "larger than 16 MiB"),
         ("-n 3 --mca btl nonesuch true", 14, "mica: "),
         ("-n 3 --mca btl_base_verbose loud true", 14, "mica: "),
     ];

@@ -43,13 +43,18 @@ fn switch_off(host: &Namespace) {
 /// Cuts off the second host for good, and waits for the job to fail.
 #[track_caller]
 fn cut_off(cluster: &Cluster, run: Run) -> Outcome {
+    cut_off_within(40, cluster, run)
+}
+
+#[track_caller]
+fn cut_off_within(seconds: u64, cluster: &Cluster, run: Run) -> Outcome {
     let mut running = run.spawn();
     running.wait_for("waiting");
     cluster.switch.sh("ip link set node1 nomaster");
     let cut = Instant::now();
     let outcome = running.wait();
     switch_off(&cluster.hosts[1]);
-    assert!(cut.elapsed() < Duration::from_secs(40), "{outcome}");
+    assert!(cut.elapsed() < Duration::from_secs(seconds), "{outcome}");
     assert!(!outcome.status.success(), "{outcome}");
     outcome
 }
@@ -75,6 +80,16 @@ fn waiting(how: &str) -> impl FnOnce(Run) -> Run {
 #[test]
 fn tcp_names_a_silent_host() {
     a_silent_host_ends_the_job("tcp", waiting("talked"));
+}
+
+#[test]
+fn with_no_setting_that_takes_about_a_minute() {
+    let Some(cluster) = Cluster::new(2) else {
+        return;
+    };
+    let run = cluster.mica_run(1).arg(c_source(WAITS_FOR_RANK_1));
+    let outcome = cut_off_within(75, &cluster, run.args(["600", "talked"]));
+    outcome.complains("rank 1 on node1: it does not answer");
 }
 
 #[test]

@@ -61,6 +61,52 @@ fn strangers_deliver_nothing_and_stall_nothing() {
     }
 }
 
+/// Runs in the job's namespace. It records datagrams, and sends them again with the last job's.
+fn replay_datagrams() {
+    const LENGTH: usize = 2048;
+    const IP_HEADER: usize = 20;
+    const PAYLOAD: usize = IP_HEADER + 8;
+    let tap = net::socket(
+        AddressFamily::INET,
+        SocketType::RAW,
+        Some(net::ipproto::UDP),
+    )
+    .unwrap();
+    let file = std::env::var("RECORDING").unwrap();
+    let mut recording = fs::read(&file).unwrap_or_default();
+    let mut short_ones = 0;
+    while short_ones < 100 {
+        let mut packet = [0; LENGTH];
+        if net::recv(&tap, &mut packet, RecvFlags::TRUNC).unwrap().1 <= LENGTH {
+            recording.extend(packet);
+            short_ones += 1;
+        }
+    }
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    for packet in recording.chunks(LENGTH) {
+        let number_at = |at: usize| u16::from_be_bytes([packet[at], packet[at + 1]]);
+        let (end, port) = (number_at(2).into(), number_at(IP_HEADER + 2));
+        assert!(packet[PAYLOAD..].starts_with(b"rxd1"));
+        socket
+            .send_to(&packet[PAYLOAD..end], ("127.0.0.1", port))
+            .unwrap();
+    }
+    fs::write(file, recording).unwrap();
+}
+
+#[test]
+fn replays_and_another_jobs_datagrams_deliver_nothing() {
+    let Some(host) = Namespace::new() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    for _job in 0..2 {
+        let run = job(2).mca("btl", "rxd").mca("btl_rxd_port_min_v4", "20000");
+        let traffic = Traffic::start(run.mca("btl_rxd_port_range_v4", "2").within(&host));
+        let replayer = Run::new("env").env("RECORDING", folder.path().join("packets"));
+        replayer.rust(replay_datagrams).within(&host).succeeds();
+        traffic.finish();
+    }
+}
+
 /// Runs in the job's network namespace, and tries both ways to its shared memory.
 fn behave_like_another_user() {
     let folder = format!("/proc/{}/fd", std::env::var("RANK_PID").unwrap());

@@ -462,6 +462,27 @@ fn ranks_whose_items_differ_do_without_the_stage() {
 }
 
 #[test]
+fn short_data_on_the_stage_may_have_any_layout() {
+    let source = r#"#include "check.h"
+        int main(int argc, char **argv) {
+            MPI_Datatype spread;
+            start(&argc, &argv);
+            MPI_Type_vector(2, 1, 2, MPI_INT, &spread);
+            MPI_Type_commit(&spread);
+            for (int call = 0; call < 200; call++) {
+                int data[3] = {call, rank ? 1 : -7, 1};
+                MPI_Allreduce(MPI_IN_PLACE, data, rank ? 2 : 1, rank ? MPI_INT : spread, MPI_SUM, MPI_COMM_WORLD);
+                EXPECT(data[0] == 3 * call && data[1] == (rank ? 3 : -7) && data[2] == (rank ? 1 : 3));
+            }
+            return MPI_Finalize();
+        }"#;
+    job(3)
+        .mca("mpi_crowded", "yes")
+        .arg(crate::support::c_source(source))
+        .succeeds();
+}
+
+#[test]
 fn a_process_has_few_stages() {
     let check = || {
         in_world(|world| {

@@ -46,7 +46,7 @@ pub fn rust_entry_points() -> String {
 pub fn rust_fortran_refusals() -> String {
     let mut code = String::new();
     for Function { name, .. } in functions().iter().filter(|it| !it.name.ends_with("_c")) {
-        for (prefix, suffix) in [("", "_"), ("p", "_"), ("", "_f08_")] {
+        for (prefix, suffix) in [("", "_"), ("p", "_"), ("", "_f08_"), ("", "_f08ts_")] {
             let symbol = format!("{prefix}{}{suffix}", name.to_lowercase());
             code += &format!(
                 "#[unsafe(no_mangle)] extern \"C\" fn {symbol}() {{ refuse(c{name:?}) }}\n"

@@ -19,6 +19,21 @@ fn refuse(function: &CStr) -> ! {
     exit(1)
 }
 
+/// What stands for `MPI_IN_PLACE` and its kin in the module `mpi_f08`, with sizes in words.
+macro_rules! markers {
+    ($($name:ident: $words:literal,)*) => {$(
+        #[unsafe(no_mangle)]
+        static $name: [i32; $words] = [0; $words];
+    )*};
+}
+
+markers! {
+    MPIR_F08_MPI_BOTTOM: 1,
+    MPIR_F08_MPI_IN_PLACE: 1,
+    MPIR_F08_MPI_STATUS_IGNORE_OBJ: 5,
+    MPIR_F08_MPI_STATUSES_IGNORE_OBJ: 5,
+}
+
 include!(concat!(env!("OUT_DIR"), "/fortran_names.rs"));
 
 /// Nothing above can panic, but a library without `std` must name a handler.

@@ -101,6 +101,10 @@ pub(super) struct JobFlags {
     #[arg(long, value_name = "LEVEL")]
     pub bind_to: Option<Binding>,
 
+    /// Open MPI 4's form of `:PE=n`
+    #[arg(long, alias = "cpus-per-rank", hide = true)]
+    pub cpus_per_proc: Option<NonZeroU32>,
+
     /// Count hardware threads as cores
     #[arg(long)]
     pub use_hwthread_cpus: bool,

@@ -56,10 +56,10 @@ pub(super) fn run(job: &Job) -> Result<u8> {
             // Helpers such as `tee` get a moment to finish.
             keeper.kill_at.get_or_insert(Instant::now() + GRACE);
             if let Some(fault) = Fault::of_exit(exit, keeper.is_in_job) {
-                keeper.explain(&format!(
-                    "rank {number} ({}) {fault}",
-                    job.program_name(number)
-                ));
+                if !keeper.is_explained {
+                    let program = job.program_name(number);
+                    end_job(&job.name, &format!("rank {number} ({program}) {fault}"));
+                }
                 status = fault.status();
             }
         }
@@ -122,7 +122,8 @@ impl Keeper<'_> {
                 Notice::InJob(is_in_job) => self.is_in_job = is_in_job,
                 Notice::State(state) if self.answer_by.take().is_some() => report(&state),
                 Notice::Error(cause) => {
-                    self.explain(&cause);
+                    end_job(&self.job.name, &cause);
+                    self.is_explained = true;
                     // The rank waits for this before it has the launcher end everything.
                     self.rank.monitor = None;
                 }
@@ -131,12 +132,6 @@ impl Keeper<'_> {
         }
         if self.answer_by.take_if(|it| *it <= Instant::now()).is_some() {
             report(NOT_WAITING);
-        }
-    }
-
-    fn explain(&mut self, cause: &str) {
-        if !std::mem::replace(&mut self.is_explained, true) {
-            end_job(&self.job.name, cause);
         }
     }
 

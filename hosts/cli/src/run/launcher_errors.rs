@@ -50,7 +50,8 @@ impl LauncherErrors {
 
 /// After an error the pipe closes, so the launcher's next write fails as it would without us.
 fn relay(mut pipe: PipeReader, mark: &str, mut line: &UnixStream) -> io::Result<u64> {
-    let mut buffer = [0; 1 << 16];
+    // One read takes all that the pipe holds.
+    let mut buffer = vec![0; rustix::pipe::fcntl_getpipe_size(&pipe)?];
     // The last bytes that have passed, as a read may end within the mark.
     let mut tail = Vec::new();
     let (mut is_marked, mut is_last) = (false, false);

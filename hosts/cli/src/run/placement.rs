@@ -76,8 +76,9 @@ impl FromStr for Mapping {
     }
 }
 
-/// A parameter that stood for a flag in Open MPI 4.
-fn old_parameter<T: FromStr<Err = anyhow::Error>>(
+/// A flag's value, or else that of the parameter which stood for it in Open MPI 4.
+fn flag_or_parameter<T: FromStr<Err = anyhow::Error>>(
+    flag: Option<T>,
     registry: &Registry,
     key: &str,
 ) -> Result<Option<T>> {
@@ -85,11 +86,13 @@ fn old_parameter<T: FromStr<Err = anyhow::Error>>(
         text.parse()
             .with_context(|| format!("{key} cannot be `{text}`"))
     };
-    registry
-        .text_of(key)
-        .filter(|text| !text.is_empty())
-        .map(parse)
-        .transpose()
+    let parameter = || {
+        registry
+            .text_of(key)
+            .filter(|text| !text.is_empty())
+            .map(parse)
+    };
+    flag.map(Ok).or_else(parameter).transpose()
 }
 
 /// Where the ranks of a host go.
@@ -104,15 +107,14 @@ pub(super) struct Placement {
 
 impl Placement {
     pub fn new(flags: &JobFlags, registry: &Registry) -> Result<Self> {
-        let old_mapping = old_parameter(registry, "rmaps_base_mapping_policy")?;
-        let mut mapping: Mapping = flags.map_by.or(old_mapping).unwrap_or_default();
+        let mapping = flag_or_parameter(flags.map_by, registry, "rmaps_base_mapping_policy")?;
+        let mut mapping = mapping.unwrap_or_default();
+        mapping.cores_each = flags.cpus_per_proc.or(mapping.cores_each);
         mapping.counts_threads |= flags.use_hwthread_cpus;
         if flags.npernode.is_some() {
             (mapping.level, mapping.ranks_each) = (Some(Level::Host), flags.npernode);
         }
-        let binding = flags
-            .bind_to
-            .or(old_parameter(registry, "hwloc_base_binding_policy")?);
+        let binding = flag_or_parameter(flags.bind_to, registry, "hwloc_base_binding_policy")?;
         Ok(Self::over(mapping, binding, topology::read))
     }
 

@@ -17,11 +17,9 @@ pub(super) const SEPARATOR: &str = ":";
 const PACKED: &str = "--packed=";
 
 /// Older flags, and the one that does the same. `{}` stands for the word that follows.
-const REPLACED: [(&str, &str); 9] = [
+const REPLACED: [(&str, &str); 7] = [
     ("bind-to-core", "--bind-to=core"),
     ("bind-to-socket", "--bind-to=package"),
-    ("cpus-per-proc", "--map-by=slot:PE={}"),
-    ("cpus-per-rank", "--map-by=slot:PE={}"),
     ("npersocket", "--map-by=ppr:{}:package"),
     ("pernode", "--npernode=1"),
     ("bynode", "--map-by=node"),

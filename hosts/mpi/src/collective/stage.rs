@@ -79,15 +79,13 @@ impl Stage {
         suits.then(|| Self::of(team.comm, CALLS_BEFORE_SETTING_UP / 2))?
     }
 
-    /// The same for [`all_reduce_short`](Self::all_reduce_short). With a predefined operation, all
-    /// members have the same datatype.
+    /// The same for [`all_reduce_short`](Self::all_reduce_short). A predefined operation works on
+    /// packed bytes, so the members' datatypes do not matter.
     #[inline(always)]
     pub fn suiting_short<'c>(team: &Team<'c>, reduction: &Reduction, op: &Op) -> Option<&'c Self> {
         let suits = team.is_crowded()
             && reduction.input.size() <= SMALLEST_SHARE_BYTES
             && op.builtin().is_some()
-            && reduction.input.datatype.predefined().is_some()
-            && reduction.input.datatype.is_contiguous()
             && team.may_share_memory();
         suits.then(|| Self::of(team.comm, 1))?
     }
@@ -177,23 +175,36 @@ impl Stage {
 
     /// A root would have to wait for its turn on a core, and all others with it.
     pub async fn all_reduce_short(&self, team: &Team<'_>, reduction: &Reduction<'_>) -> Result<()> {
-        // A member's own share may still be read from the last long call.
-        let share_of = |member| team.after(member, 1);
-        self.lay_out(0, share_of(team.rank), reduction.input);
-        let [arrivals, _] = self.line(self.members);
-        if arrivals.fetch_add(1, AcqRel) + 1 < team.size as u64 {
+        if !self.arrive(team, reduction)? {
             return team.receive_from_any(reduction.output).await;
         }
-        arrivals.store(0, Relaxed);
-        let operand = |member, items| {
-            self.view(member, 0, share_of(member), reduction.input)
-                .items(items)
-        };
-        reduction.combine_all(team.size, &operand, &mut Scratch::new())?;
         for member in team.others() {
             team.send(reduction.output, member).await?;
         }
         Ok(())
+    }
+
+    /// Lays out a short input. The last member to do so combines all in its output, and gets true.
+    fn arrive(&self, team: &Team, reduction: &Reduction) -> Result<bool> {
+        // A member's own share may still be read from the last long call.
+        let share_of = |member| team.after(member, 1);
+        let mut scratch = Scratch::new();
+        let packed = scratch.bytes(reduction.input.size())?;
+        reduction.input.copy_to(packed)?;
+        self.lay_out(0, share_of(team.rank), packed);
+        let [arrivals, _] = self.line(self.members);
+        if arrivals.fetch_add(1, AcqRel) + 1 < team.size as u64 {
+            return Ok(false);
+        }
+        arrivals.store(0, Relaxed);
+        let operand = |member, items| self.view(member, 0, share_of(member), packed).items(items);
+        let of_bytes = Reduction {
+            input: packed,
+            output: packed,
+            combiner: reduction.combiner,
+        };
+        of_bytes.combine_all(team.size, &operand, &mut Scratch::new())?;
+        packed.copy_to(reduction.output).map(|()| true)
     }
 
     /// The start of one of the lines after the parts.
