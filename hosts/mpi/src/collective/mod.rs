@@ -1,8 +1,8 @@
 //! Operations in which all processes of a communicator take part (MPI 5.0, chapter 6 and section 8.6).
 //!
 //! Rust programs call the safe methods of [`Communicator`], such as
-//! [`all_reduce`](Communicator::all_reduce). This module has the untyped layer beneath them: one
-//! struct of arguments for each collective, which can be [run](Communicator::run),
+//! [`all_reduce_into`](Communicator::all_reduce_into). This module has the untyped layer beneath:
+//! one struct of arguments for each collective, which can be [run](Communicator::run),
 //! [started](Communicator::start), or [prepared](Communicator::prepare) to be started many times.
 //!
 //! Each algorithm is one `async fn` over a *team*, and so serves all three ways. A team is all
