@@ -97,6 +97,7 @@ fn a_rank_that_fails_in_any_way_leaves_none_waiting() {
             "MICA_MCA_btl=nonesuch exec \"$0\" 2>/dev/null".into(),
             "nonesuch",
         ),
+        ("exit 0".into(), "without calling MPI_Init"),
         ("kill -TERM 0; sleep 1000".into(), "was killed by signal 15"),
         (
             format!("exec {}", early_exit.display()),
@@ -113,6 +114,10 @@ fn a_rank_that_fails_in_any_way_leaves_none_waiting() {
     let half_there = cluster.mica_run(1).args(["-n", "1"]).c("cluster");
     let outcome = half_there.args([":", "-n", "1", "./absent"]).fails();
     outcome.complains("absent");
+    let first_absent = cluster
+        .mica_run(1)
+        .args(["-n", "1", "true", ":", "-n", "1"]);
+    first_absent.c("cluster").fails().complains("rank 0");
 }
 
 #[test]

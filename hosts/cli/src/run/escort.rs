@@ -19,7 +19,7 @@ use super::handover;
 use super::job::Job;
 use super::launcher_errors::LauncherErrors;
 use super::outcome::{Failure, Fault};
-use super::signals::{Mask, Signals};
+use super::signals::{Mask, Signals, asks_to_end};
 
 /// How long the launcher has for each [`Step`] once the job is ending.
 const GRACE: Duration = Duration::from_millis(2500);
@@ -98,7 +98,7 @@ fn flush(
     while errors.news().is_some() && deadline.is_none_or(|it| Instant::now() < it) {
         signals.wait(errors.news(), deadline)?;
         errors.take_mark();
-        if let Some(libc::SIGINT | libc::SIGTERM | libc::SIGQUIT | libc::SIGHUP) = signals.take() {
+        if signals.take().is_some_and(asks_to_end) {
             break;
         }
     }

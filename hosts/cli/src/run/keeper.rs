@@ -23,9 +23,9 @@ use super::hosts::{slurm_counts, this_host};
 use super::job::{Job, Local};
 use super::outcome::Fault;
 use super::rank::Rank;
-use super::signals::{Mask, Signals};
+use super::signals::{Mask, Signals, asks_to_end};
 use super::supervisor::GRACE;
-use super::{escort, placement, spawn};
+use super::{escort, placement, spawn, stand_in};
 
 /// Runs this process's rank of the job, and gives the rank's exit status.
 pub(super) fn run(job: &Job) -> Result<u8> {
@@ -37,7 +37,7 @@ pub(super) fn run(job: &Job) -> Result<u8> {
     let mut keeper = Keeper {
         job,
         rank: start(job, number, local, &lifeline, signals.original_mask)?,
-        is_in_job: false,
+        is_in_job: None,
         is_explained: false,
         answer_by: None,
         kill_at: None,
@@ -55,13 +55,8 @@ pub(super) fn run(job: &Job) -> Result<u8> {
             keeper.rank.pid = None;
             // Helpers such as `tee` get a moment to finish.
             keeper.kill_at.get_or_insert(Instant::now() + GRACE);
-            if let Some(fault) = Fault::of_exit(exit, keeper.is_in_job) {
-                if !keeper.is_explained {
-                    let program = job.program_name(number);
-                    end_job(&job.name, &format!("rank {number} ({program}) {fault}"));
-                }
-                status = fault.status();
-            }
+            let fault = Fault::of_exit(exit, keeper.is_in_job == Some(true));
+            status = fault.map_or(0, |fault| keeper.blame(number, &fault));
         }
         if keeper.kill_at.take_if(|it| *it <= Instant::now()).is_some() {
             match keeper.rank.pid {
@@ -69,6 +64,10 @@ pub(super) fn run(job: &Job) -> Result<u8> {
                 None => family.kill_all(),
             }
         }
+    }
+    let is_absent = status == 0 && keeper.is_in_job.is_none() && !keeper.is_explained;
+    if is_absent && stand_in::is_missed(&signals)? {
+        status = keeper.blame(number, &Fault::Missed);
     }
     Ok(status)
 }
@@ -85,7 +84,8 @@ pub(super) fn end_job(name: &str, cause: &str) {
 struct Keeper<'a> {
     job: &'a Job,
     rank: Rank,
-    is_in_job: bool,
+    /// `None` until the rank joins.
+    is_in_job: Option<bool>,
     /// Whether the user has been told why the job ends, from here or by the launcher.
     is_explained: bool,
     /// When the open question for the hang report counts as unanswered.
@@ -100,7 +100,7 @@ impl Keeper<'_> {
                 self.rank.ask_for_state();
                 self.answer_by.get_or_insert(Instant::now() + PATIENCE);
             }
-            libc::SIGINT | libc::SIGTERM | libc::SIGQUIT | libc::SIGHUP => {
+            _ if asks_to_end(signal) => {
                 // A launcher or a terminal signals the rank too, and knows that the job ends.
                 let is_launchers = sender.is_none() || sender == getppid();
                 self.is_explained |= is_launchers;
@@ -119,7 +119,7 @@ impl Keeper<'_> {
     fn hear_rank(&mut self) {
         while let Some(notice) = self.rank.take_notice() {
             match notice {
-                Notice::InJob(is_in_job) => self.is_in_job = is_in_job,
+                Notice::InJob(is_in_job) => self.is_in_job = Some(is_in_job),
                 Notice::State(state) if self.answer_by.take().is_some() => report(&state),
                 Notice::Error(cause) => {
                     end_job(&self.job.name, &cause);
@@ -133,6 +133,18 @@ impl Keeper<'_> {
         if self.answer_by.take_if(|it| *it <= Instant::now()).is_some() {
             report(NOT_WAITING);
         }
+    }
+
+    /// Ends the job for its rank's `fault`, and gives the exit status.
+    fn blame(&self, number: u32, fault: &Fault) -> u8 {
+        if !self.is_explained {
+            let program = self.job.program_name(number);
+            end_job(
+                &self.job.name,
+                &format!("rank {number} ({program}) {fault}"),
+            );
+        }
+        fault.status()
     }
 
     fn signal(&self, signal: Signal) {

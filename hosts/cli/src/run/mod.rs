@@ -27,6 +27,7 @@ mod rank;
 mod signals;
 mod spawn;
 mod spelling;
+mod stand_in;
 mod supervisor;
 mod topology;
 mod traffic_report;

@@ -18,6 +18,11 @@ const WATCHED: [c_int; 8] = [
     SIGCHLD, SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGTTIN,
 ];
 
+/// Whether whoever sends this signal wants the job to end.
+pub(super) fn asks_to_end(signal: c_int) -> bool {
+    [SIGINT, SIGTERM, SIGQUIT, SIGHUP].contains(&signal)
+}
+
 /// A set of blocked signals.
 #[derive(Clone, Copy)]
 pub(super) struct Mask(sigset_t);
