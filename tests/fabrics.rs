@@ -76,6 +76,14 @@ fn ofi_carries_everything_over_rxd_which_cannot_match() {
             .within(&network)
     };
     carries_everything(run, &["probe"]);
+    // Whether a flood fills the provider's own completion queue is a matter of timing.
+    for _ in 0..10 {
+        run(2)
+            .c("fabric")
+            .arg("flood")
+            .succeeds()
+            .prints("fabric ok");
+    }
 }
 
 #[test]

@@ -17,6 +17,10 @@ use crate::wire::Pattern;
 
 const BATCH: usize = 16;
 const LONGEST_NAME: usize = 512;
+/// For a provider whose packets are counted: each holds at least this many bytes, and one send has
+/// at most this many under way.
+const PACKET_BYTES: usize = 1024;
+const PACKET_WINDOW: usize = 128;
 
 /// Names an operation in its [`Completion`]. Tokens are small numbers, and each is used for one
 /// operation at a time.
@@ -27,8 +31,8 @@ pub type Token = usize;
 struct Scratch {
     context: UnsafeCell<fi_context2>,
     token: Token,
-    /// The token stands for a send that is under way.
-    is_sending: Cell<bool>,
+    /// What the token's send adds to the endpoint's count, while it is under way.
+    packets: Cell<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,8 +73,9 @@ pub struct Endpoint {
     /// By token.
     scratch: Vec<Pin<Box<Scratch>>>,
     doorbell: Option<RawFd>,
-    /// How many more sends the provider may be given.
-    send_room: usize,
+    /// The most that the unfinished sends can have under way. From `most_packets` on, sends wait.
+    packets: usize,
+    most_packets: usize,
 }
 
 // SAFETY: `FI_THREAD_DOMAIN` lets any thread use the objects, one thread at a time.
@@ -81,7 +86,7 @@ impl Endpoint {
         offer: Offer,
         av_kind: u32,
         ranks: usize,
-        most_sends: Option<usize>,
+        most_packets: Option<usize>,
     ) -> Result<Self> {
         let (api, info, none) = (&offer.api, offer.info, ptr::null_mut());
         // SAFETY: each call gets objects that are open, and the offer that they were made from.
@@ -137,7 +142,8 @@ impl Endpoint {
                 offer,
                 scratch: Vec::new(),
                 doorbell,
-                send_room: most_sends.unwrap_or(usize::MAX),
+                packets: 0,
+                most_packets: most_packets.unwrap_or(usize::MAX),
             })
         }
     }
@@ -203,9 +209,10 @@ impl Endpoint {
         flags: u64,
         token: Token,
     ) -> Posted {
-        if self.send_room == 0 {
+        if self.packets >= self.most_packets {
             return Ok(false);
         }
+        let packets = (1 + message.len() / PACKET_BYTES).min(PACKET_WINDOW);
         let part = iovec {
             iov_base: message.as_ptr().cast_mut(),
             iov_len: message.len(),
@@ -223,8 +230,10 @@ impl Endpoint {
         let is_posted = self.posted("fi_tsendmsg", unsafe {
             send(self.endpoint.as_ptr(), &message, flags | FI_COMPLETION)
         })?;
-        self.scratch[token].is_sending.set(is_posted);
-        self.send_room -= usize::from(is_posted);
+        if is_posted {
+            self.scratch[token].packets.set(packets);
+            self.packets += packets;
+        }
         Ok(is_posted)
     }
 
@@ -304,7 +313,7 @@ impl Endpoint {
             Err(_) => completions.extend(self.read_error(-count as c_int)?),
         }
         for completion in completions {
-            self.send_room += usize::from(self.scratch[completion.token].is_sending.take());
+            self.packets -= self.scratch[completion.token].packets.take();
         }
         Ok(true)
     }
@@ -361,7 +370,7 @@ impl Endpoint {
             let scratch = Scratch {
                 context: UnsafeCell::default(),
                 token: self.scratch.len(),
-                is_sending: Cell::new(false),
+                packets: Cell::new(0),
             };
             self.scratch.push(Box::pin(scratch));
         }

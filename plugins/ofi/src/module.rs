@@ -87,7 +87,7 @@ impl Mtl for Ofi {
             offer,
             av_kind(config),
             job.size as usize,
-            provider.most_sends,
+            provider.most_packets,
         )
         .map_err(|cause| {
             let Traits { name, domain, .. } = &provider;

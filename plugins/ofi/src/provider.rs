@@ -44,9 +44,10 @@ pub struct Traits {
     /// False for ofi_rxd. It corrupts itself when a message is claimed, or when a receive matches
     /// an old message while a long one from the same peer is arriving.
     pub can_match: bool,
-    /// A limit that the module must keep to by itself, and so without injecting. Before 2.4,
-    /// ofi_rxd drops a message for which it has no room, and reports success.
-    pub most_sends: Option<usize>,
+    /// A limit on unfinished sends that the module must keep to by itself, and so without injecting.
+    /// Before 2.4, ofi_rxd drops a message for which it has no room, and reports success. The udp
+    /// provider under it also overwrites its completions once their queue is full.
+    pub most_packets: Option<usize>,
     /// Flags for every send. Completion data, which nobody reads, makes tcp's header 32 bytes long.
     /// After its usual 24, the kernel copies a page-aligned message at half the speed on some CPUs.
     pub send_flags: u64,
@@ -121,7 +122,13 @@ impl Offer {
             });
             match best {
                 Some((_, traits)) if traits.is_unfit => has_unfit = true,
-                Some((info, traits)) => return Ok((Self::copy_of(api, info)?, traits)),
+                Some((info, traits)) => {
+                    let mut offer = Self::copy_of(api, info)?;
+                    if traits.most_packets.is_some() {
+                        offer.shorten_receive_queue();
+                    }
+                    return Ok((offer, traits));
+                }
                 None => {}
             }
         }
@@ -182,6 +189,14 @@ impl Offer {
         Ok(list)
     }
 
+    /// udp's completion queue is as long as the send and receive queues together, and every posted
+    /// datagram buffer can put two entries in it: its own and its acknowledgement's. With a quarter
+    /// of the buffers, those and [`Traits::most_packets`] always fit.
+    fn shorten_receive_queue(&mut self) {
+        // SAFETY: the offer is this one's own copy, and has all its parts.
+        unsafe { (*(*self.info).rx_attr).size /= 4 };
+    }
+
     /// Null gives empty hints.
     fn copy_of(api: Api, info: *const fi_info) -> Result<Self> {
         // SAFETY: the callers pass null or an entry of a live list.
@@ -236,7 +251,7 @@ unsafe fn traits_of(api: &Api, info: &fi_info) -> Traits {
             tag_bits: u64::BITS - (*info.ep_attr).mem_tag_format.leading_zeros(),
             can_scatter: (*info.rx_attr).iov_limit >= 2,
             can_match: !is_rxd,
-            most_sends: (is_rxd && is_before(2, 4)).then_some((*info.tx_attr).size / 2),
+            most_packets: (is_rxd && is_before(2, 4)).then_some((*info.tx_attr).size / 2),
             send_flags: if name == "tcp" { FI_REMOTE_CQ_DATA } else { 0 },
             must_know_senders: name == "tcp",
             is_unfit: name == "shm" && is_before(1, 19),

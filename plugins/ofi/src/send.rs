@@ -28,7 +28,7 @@ impl Ofi {
         };
         let tag = self.tags.encode(self.host.job().me, to);
         let is_sent = message.len() <= self.provider.inject_size
-            && self.provider.most_sends.is_none()
+            && self.provider.most_packets.is_none()
             && matches!(self.endpoint.inject(remote.address, tag, message), Ok(true));
         if is_sent {
             remote.is_unconfirmed = true;

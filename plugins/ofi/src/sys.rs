@@ -75,7 +75,8 @@ mica_plugin_support::declarations! {
     struct fi_rx_attr = prefix "struct fi_rx_attr" {
         _caps_and_flags: [u64; 3],
         msg_order: u64,
-        _order_and_sizes: [u64; 3],
+        _order_and_buffering: [u64; 2],
+        size: usize,
         iov_limit: usize,
     }
     struct fi_ep_attr = prefix "struct fi_ep_attr" {
