@@ -1,7 +1,7 @@
 //! Chooses how to write a long stretch of shared memory: through the cache, or past it.
 //!
 //! Where the two sides share a cache, ordinary stores are twice as fast. Where they do not, each
-//! line must first be taken from the reader's cache, and streaming stores are twice as fast. The
+//! line must first be taken from the reader's cache, and streaming stores are far faster. The
 //! scheduler or a hypervisor may move either side at any time, so now and then one payload is
 //! written half one way and half the other, and the halves are timed.
 
@@ -16,6 +16,8 @@ const SHORTEST_TRIAL: usize = 4 << 10;
 const PAYLOADS_PER_TRIAL: u32 = 128;
 /// One trial can be upset by an interrupt, so it takes this many to change the choice.
 const VOTES: i8 = 2;
+/// The trial times only the writer, but streamed bytes also cost the reader a trip to main memory.
+const STREAMING_HANDICAP: u32 = 2;
 
 /// Writes to shared memory in the way that has lately been fastest. Keep one for each reader.
 #[derive(Default)]
@@ -74,5 +76,5 @@ fn streaming_is_faster(region: &mut WriteRegion, offset: usize, payload: &[u8]) 
     let middle = Instant::now();
     region.stream(offset + first.len(), second);
     fence(SeqCst);
-    middle.elapsed() < middle - start
+    middle.elapsed() * STREAMING_HANDICAP < middle - start
 }

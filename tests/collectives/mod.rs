@@ -412,11 +412,12 @@ fn mistakes_are_named_and_leave_the_communicator_usable() {
 }
 
 /// Lengths around a piece and a share follow each other, so one call's end meets the next one's start.
+/// The longest goes right round the stage.
 #[test]
 fn long_allreduces_use_the_stage_only_with_sm() {
     let check = || {
         in_world(|world| {
-            for count in [4096, 4097, 5000, 70_001, 4099, 16_384, 150_000, 49_152] {
+            for count in [4096, 4097, 5000, 70_001, 4099, 16_384, 300_000, 49_152] {
                 reductions::check_all_reduce(world, count)?;
             }
             let maps = std::fs::read_to_string("/proc/self/maps").unwrap();

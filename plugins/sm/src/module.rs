@@ -24,7 +24,7 @@ impl Btl for Sm {
     type Params = Config;
 
     fn open(config: &Config, host: &Host) -> Result<Vec<Self>> {
-        let fifo_size = config.fifo_size(host.job().local_size);
+        let fifo_size = config.fifo_size(host.job());
         let fifo_limit = memory::writer(host, &memory::create(fifo_size)?.0)?.max_payload();
         // Without a launcher a peer can be removed, and must not be writing into this process then.
         let single_copy_from = config.single_copy_from().filter(|_| !host.job().is_open);

@@ -1,8 +1,13 @@
 //! The parameters `btl_sm_*`.
 
+use mica_framework::JobInfo;
 use mica_framework::prelude::*;
 
 const SMALLEST_FIFO: usize = 32 << 10;
+const USUAL_FIFO: usize = 512 << 10;
+/// The fifos that a rank reads should together outgrow its core's own cache. Their lines have then
+/// left it before they are written again, which halves the time of a long message.
+const BEYOND_CORE_CACHE: usize = 2 << 20;
 const PAGE: usize = 4096;
 
 #[derive(Params)]
@@ -13,8 +18,9 @@ pub struct Config {
     /// Largest fragment. A fifo may allow less.
     #[param(default = "32KiB", range = 64..=0x100_0000, level = 4)]
     pub max_send_size: Size,
-    /// Memory for the fifo to one peer.
-    #[param(default = "512KiB", range = 0x8000..=0x4000_0000, level = 5)]
+    /// Memory for the fifo to one peer, at least 32 KiB. With 0 it is 512 KiB, or 2 MiB shared among
+    /// the local peers if that is more.
+    #[param(default = "0", range = 0..=0x4000_0000, level = 5)]
     fifo_size: Size,
     /// Memory for all the fifos that one rank writes. With many local ranks each fifo shrinks to
     /// its share, but not below 32 KiB.
@@ -30,9 +36,15 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn fifo_size(&self, local_ranks: u32) -> usize {
-        let share = self.segment_size.0 / local_ranks.saturating_sub(1).max(1) as usize;
-        share.clamp(SMALLEST_FIFO, self.fifo_size.0) / PAGE * PAGE
+    pub fn fifo_size(&self, job: &JobInfo) -> usize {
+        let peers = job.local_size.saturating_sub(1).max(1) as usize;
+        let wanted = match self.fifo_size.0 {
+            // Without a launcher, any number of peers may come.
+            0 if job.is_open => USUAL_FIFO,
+            0 => USUAL_FIFO.max(BEYOND_CORE_CACHE / peers),
+            size => size,
+        };
+        wanted.min(self.segment_size.0 / peers).max(SMALLEST_FIFO) / PAGE * PAGE
     }
 
     pub fn single_copy_from(&self) -> Option<usize> {

@@ -7,7 +7,7 @@
 //! Where ranks take turns on few cores, short data goes there too, and the last to arrive combines it.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::AcqRel, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::AcqRel, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use mica_framework::{Copier, SharedMemory, WriteRegion};
@@ -24,12 +24,17 @@ const FEWEST_BYTES: usize = 32 << 10;
 /// Setting up takes about a millisecond, which a communicator for a few calls would not repay.
 /// It waits for this many short calls, or for two long ones.
 const CALLS_BEFORE_SETTING_UP: u32 = 128;
-/// What a member lays out between two barriers. It has room for two such pieces.
+/// The most that a member lays out between two barriers.
 const PIECE_BYTES: usize = 512 << 10;
+/// A member's pieces go round a part of this size. It outgrows a core's own cache, so that a line has
+/// left its reader by the time that it is written again.
+const PART_BYTES: usize = 2 << 20;
+/// One piece is read while the next is written. Ranks that share cores gain nothing from more.
+const FEWEST_SLOTS: usize = 2;
 /// A result should still be in the cache when it is laid out.
 const LARGEST_SHARE_BYTES: usize = 64 << 10;
 const SMALLEST_SHARE_BYTES: usize = 1 << 10;
-/// With its own part of each, a process spends at most 16 MiB.
+/// With its own part of each, a process spends at most 32 MiB.
 const MOST_STAGES: u32 = 16;
 /// Two cache lines, as they are fetched in pairs.
 const LINE: usize = 128;
@@ -48,6 +53,9 @@ pub(super) struct Stage {
     own_part: Mutex<(WriteRegion, Copier)>,
     members: usize,
     share_bytes: usize,
+    /// How many pieces a part holds, and which of those the next long call begins with.
+    slots: usize,
+    next_slot: AtomicUsize,
     _permit: Permit,
 }
 
@@ -76,7 +84,7 @@ impl Stage {
     pub fn suiting<'c>(team: &Team<'c>, reduction: &Reduction) -> Option<&'c Self> {
         let fewest = FEWEST_BYTES.max(team.size * SMALLEST_SHARE_BYTES);
         let suits = reduction.input.size() >= fewest && team.may_share_memory();
-        suits.then(|| Self::of(team.comm, CALLS_BEFORE_SETTING_UP / 2))?
+        suits.then(|| Self::of(team, CALLS_BEFORE_SETTING_UP / 2))?
     }
 
     /// The same for [`all_reduce_short`](Self::all_reduce_short). A predefined operation works on
@@ -87,24 +95,24 @@ impl Stage {
             && reduction.input.size() <= SMALLEST_SHARE_BYTES
             && op.builtin().is_some()
             && team.may_share_memory();
-        suits.then(|| Self::of(team.comm, 1))?
+        suits.then(|| Self::of(team, 1))?
     }
 
-    fn of(comm: &Communicator, weight: u32) -> Option<&Self> {
-        let LazyStage { calls, stage } = &comm.collective_state().stage;
+    fn of<'c>(team: &Team<'c>, weight: u32) -> Option<&'c Self> {
+        let LazyStage { calls, stage } = &team.comm.collective_state().stage;
         if stage.get().is_none() && calls.fetch_add(weight, Relaxed) < CALLS_BEFORE_SETTING_UP {
             return None;
         }
         let set_up = || {
             // Setting up makes a few short allreduces itself, which must not get this far.
             calls.store(0, Relaxed);
-            Self::set_up(comm)
+            Self::set_up(team.comm, team.is_crowded())
         };
         stage.get_or_init(set_up).as_ref()
     }
 
     /// Collective. It fails at all members or at none, and messages serve as well then.
-    fn set_up(comm: &Communicator) -> Option<Self> {
+    fn set_up(comm: &Communicator, is_crowded: bool) -> Option<Self> {
         let members = comm.size() as usize;
         let share_bytes = (PIECE_BYTES / members).min(LARGEST_SHARE_BYTES) / LINE * LINE;
         let is_able = comm.engine().caps().shares_memory && share_bytes >= SMALLEST_SHARE_BYTES;
@@ -113,7 +121,11 @@ impl Stage {
         comm.all_reduce_in_place(&mut all_may, &Op::MIN).ok()?;
         let _permit = permit.filter(|_| all_may == 1)?;
 
-        let part = 2 * members * share_bytes;
+        let slots = match is_crowded {
+            true => FEWEST_SLOTS,
+            false => PART_BYTES / (members * share_bytes),
+        };
+        let part = slots * members * share_bytes;
         let memory =
             super::map_everywhere(comm, "mica-stage", members * (part + LINE) + LINE).ok()?;
         let own = memory.write_region(comm.rank() as usize * part, part);
@@ -122,6 +134,8 @@ impl Stage {
             memory,
             members,
             share_bytes,
+            slots,
+            next_slot: AtomicUsize::new(0),
             _permit,
         })
     }
@@ -145,6 +159,8 @@ impl Stage {
             let share = piece * self.members + member;
             reduction.items(start(share)..start(share + 1))
         };
+        let first_slot = self.next_slot.load(Relaxed);
+        let slot = |piece: usize| (first_slot + piece) % self.slots;
         for step in 0..pieces + 2 {
             let piece_back = |steps| step.checked_sub(steps).filter(|&piece| piece < pieces);
             if step == 1 && !(can_cut && team.others().all(agrees)) {
@@ -153,16 +169,17 @@ impl Stage {
             }
             if let Some(piece) = piece_back(0).filter(|_| can_cut) {
                 for member in team.others() {
-                    self.lay_out(piece, member, share(piece, member).input);
+                    self.lay_out(slot(piece), member, share(piece, member).input);
                 }
             }
             if let Some(piece) = piece_back(1) {
-                self.combine(team, piece, &share(piece, team.rank))?;
+                self.combine(team, slot(piece), &share(piece, team.rank))?;
             }
             if let Some(piece) = piece_back(2) {
                 for member in team.others() {
                     let output = share(piece, member).output;
-                    self.view(member, piece, member, output).copy_to(output)?;
+                    self.view(member, slot(piece), member, output)
+                        .copy_to(output)?;
                 }
             }
             // The next call's first step touches no result, and only those are still being read.
@@ -170,6 +187,7 @@ impl Stage {
                 barrier::on_one_level(team).await?;
             }
         }
+        self.next_slot.store(slot(pieces), Relaxed);
         Ok(true)
     }
 
@@ -209,37 +227,41 @@ impl Stage {
 
     /// The start of one of the lines after the parts.
     fn line(&self, index: usize) -> &[AtomicU64; 2] {
-        let start = 2 * self.members * self.members * self.share_bytes + index * LINE;
+        let start = self.members * self.part_bytes() + index * LINE;
         let words = self.memory.words()[start / 8..].first_chunk();
         words.expect("the memory has room for the lines")
     }
 
     /// Reduces this member's share, and lays the result out in the place of its own input.
-    fn combine(&self, team: &Team, piece: usize, own: &Reduction) -> Result<()> {
+    fn combine(&self, team: &Team, slot: usize, own: &Reduction) -> Result<()> {
         let operand = |member, items: Range<usize>| match member == team.rank {
             true => own.input.items(items),
-            false => self.view(member, piece, team.rank, own.input).items(items),
+            false => self.view(member, slot, team.rank, own.input).items(items),
         };
         own.combine_all(team.size, &operand, &mut Scratch::new())?;
-        self.lay_out(piece, team.rank, own.output);
+        self.lay_out(slot, team.rank, own.output);
         Ok(())
     }
 
-    /// Where a share of a piece lies in a member's part.
-    fn offset(&self, piece: usize, share: usize) -> usize {
-        (piece % 2 * self.members + share) * self.share_bytes
+    fn part_bytes(&self) -> usize {
+        self.slots * self.members * self.share_bytes
     }
 
-    fn lay_out(&self, piece: usize, share: usize, data: Data) {
+    /// Where a share of the piece in `slot` lies in a member's part.
+    fn offset(&self, slot: usize, share: usize) -> usize {
+        (slot * self.members + share) * self.share_bytes
+    }
+
+    fn lay_out(&self, slot: usize, share: usize, data: Data) {
         let mut own_part = self.own_part.lock().unwrap_or_else(PoisonError::into_inner);
         let (region, copier) = &mut *own_part;
         let bytes = data.as_slice().expect("only contiguous data is staged");
-        copier.write(region, self.offset(piece, share), bytes);
+        copier.write(region, self.offset(slot, share), bytes);
     }
 
     /// What `member` has laid out, with the count and the datatype of `shape`.
-    fn view<'a>(&'a self, member: usize, piece: usize, share: usize, shape: Data<'a>) -> Data<'a> {
-        let start = 2 * member * self.members * self.share_bytes + self.offset(piece, share);
+    fn view<'a>(&'a self, member: usize, slot: usize, share: usize, shape: Data<'a>) -> Data<'a> {
+        let start = member * self.part_bytes() + self.offset(slot, share);
         assert!(shape.size() <= self.share_bytes && member < self.members);
         let words = &self.memory.words()[start / 8..][..self.share_bytes / 8];
         let address = words.as_ptr().cast_mut().cast();
