@@ -25,7 +25,7 @@ pub mod prelude {
 /// The size of the credits region.
 pub const CREDITS_SIZE: usize = 256;
 
-/// The size of the memory in a [`Pairing`].
+/// The least size of the memory in a [`Pairing`].
 pub const PAIRING_SIZE: usize = 12 << 10;
 
 /// Memory that all four ends share, where two processes have a fifo each way and either can read
@@ -35,7 +35,7 @@ pub const PAIRING_SIZE: usize = 12 << 10;
 /// once, as soon as it has both. So when a paired writer pushes, the reader is paired before it
 /// can see that entry. From then on it never calls the two at the same time.
 #[repr(C)]
-#[derive(StableAbi)]
+#[derive(Clone, StableAbi)]
 pub struct Pairing {
     /// The memory, for reading.
     pub read: ReadRegion,
@@ -46,11 +46,12 @@ pub struct Pairing {
 }
 
 impl Pairing {
-    /// The first [`PAIRING_SIZE`] bytes of `memory`.
-    pub fn new(memory: &SharedMemory, is_first: bool) -> Result<Self> {
+    /// The first bytes of `memory`: [`PAIRING_SIZE`], and `extra` more for long payloads.
+    pub fn new(memory: &SharedMemory, extra: usize, is_first: bool) -> Result<Self> {
+        let size = PAIRING_SIZE.saturating_add(extra);
         Ok(Self {
-            read: memory.read_region(0, PAIRING_SIZE)?,
-            write: memory.write_region(0, PAIRING_SIZE)?,
+            read: memory.read_region(0, size)?,
+            write: memory.write_region(0, size)?,
             is_first,
         })
     }

@@ -166,7 +166,7 @@ impl SharedMemory {
 }
 
 #[repr(C)]
-#[derive(StableAbi)]
+#[derive(Clone, StableAbi)]
 pub struct Region {
     address: usize,
     len: usize,
@@ -197,7 +197,7 @@ impl Region {
 /// Shared memory that this side reads and the other side writes. Offsets are in bytes, and one
 /// that lies outside panics.
 #[repr(transparent)]
-#[derive(StableAbi)]
+#[derive(Clone, StableAbi)]
 pub struct ReadRegion(Region);
 
 impl ReadRegion {
@@ -224,7 +224,7 @@ impl ReadRegion {
 /// Shared memory that this side writes and the other side reads. It cannot be read from here,
 /// as it may lie across a link on which reads are very slow.
 #[repr(transparent)]
-#[derive(StableAbi)]
+#[derive(Clone, StableAbi)]
 pub struct WriteRegion(Region);
 
 impl WriteRegion {

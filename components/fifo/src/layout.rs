@@ -11,7 +11,7 @@ pub const CLOSED: usize = 8;
 /// In the credits region, the reader's [`Count`]. CPUs fetch cache lines in pairs.
 pub const CREDIT: usize = 128;
 
-const FIRST_CELL: usize = 128;
+pub const FIRST_CELL: usize = 128;
 pub const LINE: usize = 64;
 /// Offsets within a cell, after its stamp.
 pub const HEADER: usize = 8;
@@ -23,8 +23,10 @@ const SMALLEST_REGION: usize = FIRST_CELL + 2 * FEWEST_CELLS * LINE;
 /// The bits of a stamp that hold the payload's length, which is at most a quarter of the bulk ring.
 const LEN_BITS: u32 = 28;
 const LARGEST_BULK: usize = 2 << LEN_BITS;
-/// The signature of a stamp in a cell. Those in trays have others.
+/// The signatures of a stamp in a cell. Those in trays have the other two.
 pub const IN_CELL: u32 = 0;
+/// The cell holds a pallet's number in place of the payload.
+pub const ON_PALLET: u32 = 3;
 
 /// The sizes of the two rings.
 #[derive(Clone, Copy, Debug)]

@@ -9,11 +9,13 @@
 //! the region that the other reads. The reader returns credit for each quarter of a ring, and the
 //! writer reads that only when it has run out.
 //!
-//! Where the two directions are paired, an entry may travel in a [`tray`] instead of a cell.
+//! Where the two directions are paired, an entry may travel in a [`tray`] instead of a cell, and a
+//! long payload on a [`pallet`] instead of in the bulk ring.
 
 mod flag;
 mod layout;
 mod memory;
+mod pallet;
 mod reader;
 #[cfg(test)]
 mod tests;

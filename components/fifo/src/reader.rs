@@ -3,8 +3,9 @@
 use mica_framework::fifo::prelude::*;
 
 use crate::flag::Flags;
-use crate::layout::{self, CLOSED, CREDIT, Count, IN_CELL, Layout, Position};
+use crate::layout::{self, CLOSED, CREDIT, Count, IN_CELL, Layout, ON_PALLET, Position};
 use crate::memory::{Inbound, Outbound};
+use crate::pallet::Pallets;
 use crate::tray::{self, Served, Trays};
 
 /// See the [crate's documentation](crate).
@@ -13,6 +14,7 @@ pub struct RingReader<In, Out, const WAKES: bool> {
     entries: In,
     credits: Out,
     pub(crate) trays: Option<Trays<In, Out>>,
+    pallets: Option<Pallets>,
     pub(crate) at: Position,
     /// What the writer has been told is consumed.
     pub(crate) credited: Count,
@@ -29,6 +31,7 @@ impl<In: Inbound, Out: Outbound, const WAKES: bool> RingReader<In, Out, WAKES> {
             entries,
             credits,
             trays: None,
+            pallets: None,
             at,
             credited,
             flags,
@@ -36,13 +39,13 @@ impl<In: Inbound, Out: Outbound, const WAKES: bool> RingReader<In, Out, WAKES> {
         }
     }
 
-    /// The length of the next entry's payload, once that is in its cell.
+    /// The length of the next entry's payload, once its cell has a stamp with this signature.
     #[inline(always)]
-    fn peek_cell(&self) -> Option<usize> {
+    fn peek_cell(&self, signature: u32) -> Option<usize> {
         layout::stamped_len(
             self.entries.load(self.layout.cell(self.at)),
             self.at,
-            IN_CELL,
+            signature,
         )
     }
 
@@ -87,7 +90,7 @@ impl<In: Inbound, Out: Outbound, const WAKES: bool> RingReader<In, Out, WAKES> {
             // Stopping for credit also keeps one busy writer from starving the others.
             let owes_credit = self.owes_credit();
             match (!is_awaited && !owes_credit)
-                .then(|| self.peek_cell())
+                .then(|| self.peek_cell(IN_CELL))
                 .flatten()
             {
                 Some(next) => len = next,
@@ -101,6 +104,27 @@ impl<In: Inbound, Out: Outbound, const WAKES: bool> RingReader<In, Out, WAKES> {
             }
         }
         corrupt_after(entries)
+    }
+
+    #[inline(never)]
+    fn deliver_pallet(&mut self, len: usize, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
+        let place = self.layout.place(self.at, 0);
+        let pallet = self.entries.load(place.payload);
+        let Some(pallets) = self.pallets.as_mut().filter(|it| it.admits(pallet, len)) else {
+            return corrupt_after(0);
+        };
+        self.at = place.next;
+        self.was_idle = false;
+        inbox.deliver(
+            from,
+            self.entries.header(place.cell),
+            pallets.take(pallet, len),
+        );
+        Drained {
+            entries: 1,
+            wake_peer: self.owes_credit() && self.return_credit(),
+            corrupt: false,
+        }
     }
 
     /// Says whether the writer needs waking.
@@ -132,8 +156,10 @@ impl<In: Inbound, Out: Outbound, const WAKES: bool> Reader for RingReader<In, Ou
     fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
         if let Some(served) = self.poll_trays() {
             self.deliver_tray(served, from, inbox)
-        } else if let Some(len) = self.peek_cell() {
+        } else if let Some(len) = self.peek_cell(IN_CELL) {
             self.deliver_cells(len, from, inbox)
+        } else if let Some(len) = self.peek_cell(ON_PALLET) {
+            self.deliver_pallet(len, from, inbox)
         } else {
             self.was_idle = true;
             Drained::default()
@@ -141,6 +167,7 @@ impl<In: Inbound, Out: Outbound, const WAKES: bool> Reader for RingReader<In, Ou
     }
 
     fn pair(&mut self, pairing: Pairing) {
+        self.pallets = Some(Pallets::new(pairing.clone()));
         self.trays = Trays::from_pairing(pairing);
     }
 
@@ -149,7 +176,8 @@ impl<In: Inbound, Out: Outbound, const WAKES: bool> Reader for RingReader<In, Ou
         let is_closed = self.entries.load(CLOSED) != 0;
         Flags::<WAKES>::verdict(
             is_closed,
-            self.peek_cell().is_some()
+            self.peek_cell(IN_CELL).is_some()
+                || self.peek_cell(ON_PALLET).is_some()
                 || self.trays.as_ref().is_some_and(|trays| trays.have(self.at)),
         )
     }

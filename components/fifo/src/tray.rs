@@ -16,7 +16,7 @@ use mica_framework::fifo::Pairing;
 use crate::layout::{self, HEADER, INLINE, LINE, MAX_INLINE, Position};
 use crate::memory::{Inbound, Outbound};
 
-/// Longer payloads are as fast through the ring.
+/// Longer payloads gain nothing from lying beside their stamp, and go on [pallets](crate::pallet).
 pub const MAX_PAYLOAD: usize = 4 << 10;
 const TRAYS: usize = 2;
 /// Where a payload that does not fit the first line begins. CPUs fetch cache lines in pairs.
@@ -200,6 +200,11 @@ impl<In: Inbound, Out: Outbound> Trays<In, Out> {
         };
         self.write.store(self.ledger(tray), HERE | came);
     }
+}
+
+/// A word in a side's ledger that the trays do not use.
+pub fn spare_word(is_first: bool) -> usize {
+    usize::from(!is_first) * GAP + TRAYS * 8
 }
 
 /// A clock of a few gigahertz that is far cheaper than `Instant`. Where there is none it stands

@@ -5,9 +5,10 @@ use mica_framework::fifo::prelude::*;
 
 use crate::flag::Flags;
 use crate::layout::{
-    self, CLOSED, CREDIT, Count, HEADER, IN_CELL, Layout, MAX_INLINE, Place, Position,
+    self, CLOSED, CREDIT, Count, HEADER, IN_CELL, Layout, MAX_INLINE, ON_PALLET, Place, Position,
 };
 use crate::memory::{Inbound, Outbound};
+use crate::pallet::Pallets;
 use crate::tray::Trays;
 
 /// A line that is fetched much earlier is taken back by the reader's own prefetcher.
@@ -19,6 +20,7 @@ pub struct RingWriter<In, Out, const WAKES: bool> {
     entries: Out,
     credits: In,
     pub(crate) trays: Option<Trays<In, Out>>,
+    pallets: Option<Pallets>,
     pub(crate) at: Position,
     /// What the reader had consumed when last asked.
     pub(crate) credit: Count,
@@ -40,6 +42,7 @@ impl<In: Inbound, Out: Outbound, const WAKES: bool> RingWriter<In, Out, WAKES> {
             credit,
             refused: 0,
             trays: None,
+            pallets: None,
             flags,
             copier,
         }
@@ -69,9 +72,9 @@ impl<In: Inbound, Out: Outbound, const WAKES: bool> RingWriter<In, Out, WAKES> {
     }
 
     #[inline(always)]
-    fn commit(&mut self, place: &Place, len: usize) {
+    fn commit(&mut self, place: &Place, signature: u32, len: usize) {
         self.entries
-            .store(place.cell, layout::stamp(self.at, IN_CELL, len));
+            .store(place.cell, layout::stamp(self.at, signature, len));
         self.at = place.next;
     }
 
@@ -81,7 +84,18 @@ impl<In: Inbound, Out: Outbound, const WAKES: bool> RingWriter<In, Out, WAKES> {
             payload.len() <= self.layout.max_payload(),
             "the payload is longer than max_payload"
         );
-        self.put(header, payload)
+        self.put_on_pallet(header, payload)
+            .unwrap_or_else(|| self.put(header, payload))
+    }
+
+    #[inline(always)]
+    fn put_on_pallet(&mut self, header: Header, payload: &[u8]) -> Option<Pushed> {
+        let pallet = self.pallets.as_ref()?.choose(payload.len())?;
+        let place = self.reserve(0)?;
+        self.pallets.as_mut()?.put(pallet, payload);
+        self.fill(&place, header, &pallet.to_ne_bytes());
+        self.commit(&place, ON_PALLET, payload.len());
+        Some(self.announce())
     }
 
     #[inline(always)]
@@ -102,7 +116,7 @@ impl<In: Inbound, Out: Outbound, const WAKES: bool> RingWriter<In, Out, WAKES> {
             };
         };
         self.fill(&place, header, payload);
-        self.commit(&place, payload.len());
+        self.commit(&place, IN_CELL, payload.len());
         // In a stream, each entry would otherwise wait for its line to come back from the reader.
         self.entries
             .prepare(self.layout.cell_ahead(self.at, CELLS_PREPARED));
@@ -138,6 +152,9 @@ impl<In: Inbound, Out: Outbound, const WAKES: bool> Writer for RingWriter<In, Ou
     }
 
     fn pair(&mut self, pairing: Pairing) {
+        self.pallets
+            .insert(Pallets::new(pairing.clone()))
+            .take_half();
         self.trays = Trays::from_pairing(pairing);
         self.trays.iter_mut().for_each(Trays::take_first);
     }

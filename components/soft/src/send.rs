@@ -1,28 +1,12 @@
 //! From a send to its frames.
 
-use mica_framework::btl::{self, Module};
+use mica_framework::btl::Module;
 use mica_framework::mtl::prelude::*;
 
 use crate::channel::Wire;
 use crate::state::{PeerState, State};
 use crate::wire::{self, Kind, Words};
 use crate::{routes, store};
-
-/// Over memory, a message goes in about this many pieces, so that the two sides copy at once.
-const PIPELINE_DEPTH: usize = 6;
-const SMALLEST_PIECE: usize = 8 << 10;
-
-/// The size of the pieces in which a module best carries `len` bytes.
-pub fn piece_size(caps: &btl::Caps, len: usize) -> usize {
-    match caps.latency {
-        1 => (len / PIPELINE_DEPTH)
-            .next_power_of_two()
-            .max(SMALLEST_PIECE)
-            .min(caps.max_payload),
-        // Each fragment costs a network far more than its bytes' copy.
-        _ => caps.max_payload,
-    }
-}
 
 /// `len` bytes of a message from `offset`, packed if they must be.
 pub fn bytes_of<'a>(
@@ -178,9 +162,9 @@ impl State {
         }
         let peer = self.peers.get_or_insert_with(to, PeerState::default);
         if peer.sends.is_empty() && peer.controls.is_empty() && peer.refusal(to).is_none() {
-            let whole = piece_size(&peer.channel.lane().caps, 0).min(peer.channel.max_payload);
+            let whole = peer.channel.max_payload.min(peer.eager_limit);
             let lent = self.lend_from.filter(|_| peer.channel.keeps_frames);
-            peer.express_below = (whole.min(peer.eager_limit) + 1).min(lent.unwrap_or(usize::MAX));
+            peer.express_below = (whole + 1).min(lent.unwrap_or(usize::MAX));
         }
         peer.sends.is_empty() && peer.streams.is_empty() && peer.controls.is_empty()
     }
@@ -194,7 +178,7 @@ impl State {
             return false;
         };
         let (len, word) = (send.size(), wire::envelope_word(&send.envelope()));
-        let piece = piece_size(&peer.channel.lane().caps, len).min(peer.channel.max_payload);
+        let piece = peer.channel.max_payload;
         let is_eager =
             |len| len <= peer.eager_limit && peer.spent + store::cost(len) <= peer.window;
         let (kind, range) = match peer.pieces_sent {

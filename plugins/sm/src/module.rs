@@ -3,7 +3,6 @@
 use mica_framework::Span;
 use mica_framework::btl::prelude::*;
 use mica_framework::btl::{Access, Registration, Started, Transfer};
-use mica_framework::fifo::Pairing;
 
 use crate::inbound::{self, Inbound};
 use crate::memory;
@@ -168,9 +167,9 @@ impl Sm {
                 && name != self.name
             {
                 let is_first = self.name < name;
-                let memory = if is_first { own } else { &other };
-                writer.pair(Pairing::new(memory, is_first)?);
-                reader.pair(Pairing::new(memory, is_first)?);
+                let pairing = memory::pairing(if is_first { own } else { &other }, is_first)?;
+                writer.pair(pairing.clone());
+                reader.pair(pairing);
             }
         }
         Ok(())

@@ -3,12 +3,13 @@
 use mica_framework::JobInfo;
 use mica_framework::prelude::*;
 
+use crate::memory::PAGE;
+
 const SMALLEST_FIFO: usize = 32 << 10;
 const USUAL_FIFO: usize = 512 << 10;
 /// The fifos that a rank reads should together outgrow its core's own cache. Their lines have then
 /// left it before they are written again, which halves the time of a long message.
 const BEYOND_CORE_CACHE: usize = 2 << 20;
-const PAGE: usize = 4096;
 
 #[derive(Params)]
 pub struct Config {
@@ -19,7 +20,7 @@ pub struct Config {
     #[param(default = "32KiB", range = 64..=0x100_0000, level = 4)]
     pub max_send_size: Size,
     /// Memory for the fifo to one peer, at least 32 KiB. With 0 it is 512 KiB, or 2 MiB shared among
-    /// the local peers if that is more.
+    /// the local peers if that is more. A pair that sends both ways may use half as much again.
     #[param(default = "0", range = 0..=0x4000_0000, level = 5)]
     fifo_size: Size,
     /// Memory for all the fifos that one rank writes. With many local ranks each fifo shrinks to

@@ -1,7 +1,7 @@
 //! The ring in real shared memory. `races` has loom check its orderings.
 
+mod paired;
 mod races;
-mod trays;
 
 use std::collections::VecDeque;
 

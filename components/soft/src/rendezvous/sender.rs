@@ -9,7 +9,6 @@ use super::{Rendezvous, SendId, Sending, Stream, id, word};
 use crate::channel::Wire;
 use crate::direct::{Purpose, Registered};
 use crate::routes::{self, Protocol};
-use crate::send::piece_size;
 use crate::state::State;
 use crate::wire::{self, Accept, Data, Kind, Offer, Remote, Words};
 
@@ -122,10 +121,7 @@ impl State {
         };
         let (whole, routes) = (sending.send.size(), &mut peer.channel.routes);
         let stripe = whole.div_ceil(routes.len()).max(SMALLEST_STRIPE);
-        let len = piece_size(&routes[0].caps, whole)
-            .min(peer.channel.max_payload)
-            .min(stripe)
-            .min(stream.rest.len());
+        let len = stripe.min(peer.channel.max_payload).min(stream.rest.len());
         let offset = stream.rest.start;
         let payload = match sending.send.bytes() {
             Some(bytes) => &bytes[offset..][..len],

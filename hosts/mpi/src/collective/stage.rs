@@ -29,10 +29,9 @@ const PIECE_BYTES: usize = 512 << 10;
 /// A member's pieces go round a part of this size. It outgrows a core's own cache, so that a line has
 /// left its reader by the time that it is written again.
 const PART_BYTES: usize = 2 << 20;
-/// One piece is read while the next is written. Ranks that share cores gain nothing from more.
-const FEWEST_SLOTS: usize = 2;
-/// A result should still be in the cache when it is laid out.
-const LARGEST_SHARE_BYTES: usize = 64 << 10;
+/// One for each piece that is under way. Ranks that share cores gain nothing from more. Nor do two
+/// ranks, as each then writes only to lines that it was the last to read.
+const FEWEST_SLOTS: usize = 3;
 const SMALLEST_SHARE_BYTES: usize = 1 << 10;
 /// With its own part of each, a process spends at most 32 MiB.
 const MOST_STAGES: u32 = 16;
@@ -50,7 +49,7 @@ pub(super) struct LazyStage {
 pub(super) struct Stage {
     /// Each member's part, a line in which each says how it cuts its data, and one to count arrivals.
     memory: SharedMemory,
-    own_part: Mutex<(WriteRegion, Copier)>,
+    parts: Mutex<(WriteRegion, Copier)>,
     members: usize,
     share_bytes: usize,
     /// How many pieces a part holds, and which of those the next long call begins with.
@@ -114,23 +113,23 @@ impl Stage {
     /// Collective. It fails at all members or at none, and messages serve as well then.
     fn set_up(comm: &Communicator, is_crowded: bool) -> Option<Self> {
         let members = comm.size() as usize;
-        let share_bytes = (PIECE_BYTES / members).min(LARGEST_SHARE_BYTES) / LINE * LINE;
+        let share_bytes = PIECE_BYTES / members / LINE * LINE;
         let is_able = comm.engine().caps().shares_memory && share_bytes >= SMALLEST_SHARE_BYTES;
         let permit = Permit::take().filter(|_| is_able);
         let mut all_may = u8::from(permit.is_some());
         comm.all_reduce_in_place(&mut all_may, &Op::MIN).ok()?;
         let _permit = permit.filter(|_| all_may == 1)?;
 
-        let slots = match is_crowded {
+        let slots = match is_crowded || members == 2 {
             true => FEWEST_SLOTS,
             false => PART_BYTES / (members * share_bytes),
         };
         let part = slots * members * share_bytes;
         let memory =
             super::map_everywhere(comm, "mica-stage", members * (part + LINE) + LINE).ok()?;
-        let own = memory.write_region(comm.rank() as usize * part, part);
+        let parts = memory.write_region(0, members * part);
         Some(Self {
-            own_part: Mutex::new((own.expect("it has a part for each"), Copier::default())),
+            parts: Mutex::new((parts.expect("it has a part for each"), Copier::default())),
             memory,
             members,
             share_bytes,
@@ -169,7 +168,7 @@ impl Stage {
             }
             if let Some(piece) = piece_back(0).filter(|_| can_cut) {
                 for member in team.others() {
-                    self.lay_out(slot(piece), member, share(piece, member).input);
+                    self.lay_out(team.rank, slot(piece), member, share(piece, member).input);
                 }
             }
             if let Some(piece) = piece_back(1) {
@@ -178,7 +177,7 @@ impl Stage {
             if let Some(piece) = piece_back(2) {
                 for member in team.others() {
                     let output = share(piece, member).output;
-                    self.view(member, slot(piece), member, output)
+                    self.view(holder(team, member), slot(piece), member, output)
                         .copy_to(output)?;
                 }
             }
@@ -204,18 +203,17 @@ impl Stage {
 
     /// Lays out a short input. The last member to do so combines all in its output, and gets true.
     fn arrive(&self, team: &Team, reduction: &Reduction) -> Result<bool> {
-        // A member's own share may still be read from the last long call.
-        let share_of = |member| team.after(member, 1);
         let mut scratch = Scratch::new();
         let packed = scratch.bytes(reduction.input.size())?;
         reduction.input.copy_to(packed)?;
-        self.lay_out(0, share_of(team.rank), packed);
+        // Long calls, whose results may still be read, do not use a member's own share of its part.
+        self.lay_out(team.rank, 0, team.rank, packed);
         let [arrivals, _] = self.line(self.members);
         if arrivals.fetch_add(1, AcqRel) + 1 < team.size as u64 {
             return Ok(false);
         }
         arrivals.store(0, Relaxed);
-        let operand = |member, items| self.view(member, 0, share_of(member), packed).items(items);
+        let operand = |member, items| self.view(member, 0, member, packed).items(items);
         let of_bytes = Reduction {
             input: packed,
             output: packed,
@@ -232,14 +230,14 @@ impl Stage {
         words.expect("the memory has room for the lines")
     }
 
-    /// Reduces this member's share, and lays the result out in the place of its own input.
+    /// Reduces this member's share, and lays the result out in the place of its [`holder`]'s input.
     fn combine(&self, team: &Team, slot: usize, own: &Reduction) -> Result<()> {
         let operand = |member, items: Range<usize>| match member == team.rank {
             true => own.input.items(items),
             false => self.view(member, slot, team.rank, own.input).items(items),
         };
         own.combine_all(team.size, &operand, &mut Scratch::new())?;
-        self.lay_out(slot, team.rank, own.output);
+        self.lay_out(holder(team, team.rank), slot, team.rank, own.output);
         Ok(())
     }
 
@@ -248,20 +246,20 @@ impl Stage {
     }
 
     /// Where a share of the piece in `slot` lies in a member's part.
-    fn offset(&self, slot: usize, share: usize) -> usize {
-        (slot * self.members + share) * self.share_bytes
+    fn offset(&self, member: usize, slot: usize, share: usize) -> usize {
+        member * self.part_bytes() + (slot * self.members + share) * self.share_bytes
     }
 
-    fn lay_out(&self, slot: usize, share: usize, data: Data) {
-        let mut own_part = self.own_part.lock().unwrap_or_else(PoisonError::into_inner);
-        let (region, copier) = &mut *own_part;
+    fn lay_out(&self, member: usize, slot: usize, share: usize, data: Data) {
+        let mut parts = self.parts.lock().unwrap_or_else(PoisonError::into_inner);
+        let (region, copier) = &mut *parts;
         let bytes = data.as_slice().expect("only contiguous data is staged");
-        copier.write(region, self.offset(slot, share), bytes);
+        copier.write(region, self.offset(member, slot, share), bytes);
     }
 
-    /// What `member` has laid out, with the count and the datatype of `shape`.
+    /// What lies in `member`'s part, with the count and the datatype of `shape`.
     fn view<'a>(&'a self, member: usize, slot: usize, share: usize, shape: Data<'a>) -> Data<'a> {
-        let start = member * self.part_bytes() + self.offset(slot, share);
+        let start = self.offset(member, slot, share);
         assert!(shape.size() <= self.share_bytes && member < self.members);
         let words = &self.memory.words()[start / 8..][..self.share_bytes / 8];
         let address = words.as_ptr().cast_mut().cast();
@@ -269,4 +267,10 @@ impl Stage {
         // that follows its last use.
         unsafe { Data::new(Buffer { address, ..*shape }) }
     }
+}
+
+/// In whose part `member` lays out its result. It has just read those lines, so it need not take them
+/// from another core's cache.
+fn holder(team: &Team, member: usize) -> usize {
+    team.after(member, 1)
 }
