@@ -19,8 +19,10 @@ const METHODS: [Method; 3] = [Method::Fragments, Method::Split, Method::Get];
 /// A round uses one method for at least this many bytes and messages.
 const ROUND_BYTES: usize = 1 << 20;
 const ROUND_MESSAGES: u32 = 2;
-/// Each loser has one round in this many.
-const ROUNDS_PER_CYCLE: usize = 48;
+/// Each loser has one round in this many. It may take four times as long as the winner.
+const ROUNDS_PER_CYCLE: usize = 256;
+/// The first rounds touch fresh memory, so each method begins with two.
+const FIRST_SURVEY_ROUNDS: usize = 2 * METHODS.len();
 
 /// A message that is being timed.
 pub struct Trial {
@@ -63,10 +65,24 @@ impl Chooser {
         if index >= self.classes.len() {
             self.classes.resize_with(index + 1, Class::default);
         }
+        if self.classes[index].rounds == 0 && self.classes[index].in_flight == 0 {
+            self.inherit(index);
+        }
         let class = &mut self.classes[index];
         class.in_flight += 1;
         class.busy_since.get_or_insert_with(Instant::now);
         (class.method, Some(Trial { class: index }))
+    }
+
+    /// Spares a new class its first survey, if one of half or twice the size has had its own.
+    fn inherit(&mut self, index: usize) {
+        let neighbours = [index.wrapping_sub(1), index + 1];
+        let mut neighbours = neighbours.iter().filter_map(|&it| self.classes.get(it));
+        if let Some(&Class { costs, .. }) = neighbours.find(|it| it.rounds >= FIRST_SURVEY_ROUNDS) {
+            let class = &mut self.classes[index];
+            (class.costs, class.rounds) = (costs, FIRST_SURVEY_ROUNDS);
+            class.method = class.cheapest();
+        }
     }
 
     pub fn finish(&mut self, trial: Trial, len: usize) {
@@ -96,16 +112,24 @@ impl Class {
         self.messages = 0;
         self.rounds += 1;
 
-        let cost_of = |method: &Method| self.costs[*method as usize];
-        let best = METHODS
-            .into_iter()
-            .min_by(|a, b| cost_of(a).total_cmp(&cost_of(b)));
-        // The first rounds touch fresh memory, so each method begins with two.
         let is_survey =
-            self.rounds < 2 * METHODS.len() || self.rounds % ROUNDS_PER_CYCLE < METHODS.len();
-        self.method = best
-            .filter(|_| !is_survey)
-            .unwrap_or(METHODS[self.rounds % METHODS.len()]);
+            self.rounds < FIRST_SURVEY_ROUNDS || self.rounds % ROUNDS_PER_CYCLE < METHODS.len();
+        self.method = match is_survey {
+            true => METHODS[self.rounds % METHODS.len()],
+            false => self.cheapest(),
+        };
+    }
+
+    fn cheapest(&self) -> Method {
+        let cost_of = |method: Method| self.costs[method as usize];
+        let cheaper = |best, next| {
+            if cost_of(next) < cost_of(best) {
+                next
+            } else {
+                best
+            }
+        };
+        METHODS.into_iter().fold(Method::default(), cheaper)
     }
 }
 
@@ -129,7 +153,16 @@ mod tests {
     fn follows_the_fastest_method_when_that_changes() {
         let mut class = Class::default();
         for micros in [[40, 60, 90], [150, 60, 90], [150, 95, 70], [40, 60, 90]] {
-            assert!(share_of_best(&mut class, micros, 500) > 0.85, "{micros:?}");
+            assert!(share_of_best(&mut class, micros, 2500) > 0.85, "{micros:?}");
         }
+    }
+
+    #[test]
+    fn a_new_size_begins_with_what_suits_its_neighbour() {
+        let mut chooser = Chooser::new(None);
+        assert_eq!(chooser.choose(1 << 20, true).0, Method::Fragments);
+        share_of_best(&mut chooser.classes[20], [150, 95, 70], FIRST_SURVEY_ROUNDS);
+        let methods = [1 << 19, 1 << 21, 1 << 24].map(|len| chooser.choose(len, true).0);
+        assert_eq!(methods, [Method::Get, Method::Get, Method::Fragments]);
     }
 }
