@@ -150,7 +150,8 @@ impl<In: Inbound, Out: Outbound> Trays<In, Out> {
         }
         if let Some(len) = self.expected[tray].take() {
             // The answer should be there, and as long as the last: fetch all of it at once.
-            self.fetch(tray, len);
+            self.write.prepare(start_of(tray));
+            self.fetch_payload(tray, len);
         } else if away > 4 * TURNS.end() {
             self.write.store(self.ledger(tray), UNTIMED);
         }
@@ -171,8 +172,7 @@ impl<In: Inbound, Out: Outbound> Trays<In, Out> {
 
     /// Fetching the lines for writing costs no more than for reading, and the answer needs that.
     #[inline(always)]
-    fn fetch(&self, tray: usize, len: usize) {
-        self.write.prepare(start_of(tray));
+    fn fetch_payload(&self, tray: usize, len: usize) {
         if len > MAX_INLINE {
             for line in 0..len.div_ceil(LINE) {
                 self.write.prepare(payload_of(tray, len) + line * LINE);
@@ -184,11 +184,13 @@ impl<In: Inbound, Out: Outbound> Trays<In, Out> {
     #[inline(always)]
     pub fn take(&mut self, served: Served, deliver: impl FnOnce(Header, &[u8])) {
         let Served { tray, len, .. } = served;
-        self.fetch(tray, len);
+        self.fetch_payload(tray, len);
         deliver(
             self.read.header(start_of(tray)),
             &self.read.bytes(payload_of(tray, len), len),
         );
+        // Any sooner, and the other side's polling would more often take the line back.
+        self.write.prepare(start_of(tray));
         self.turn = Some(served.turn)
             .filter(|turn| TURNS.contains(turn))
             .unwrap_or(0);
