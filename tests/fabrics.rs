@@ -76,6 +76,8 @@ fn ofi_carries_everything_over_rxd_which_cannot_match() {
             .within(&network)
     };
     carries_everything(run, &["probe"]);
+    let beside_a_stopped_rank = run(3).c("fabric").arg("stopped");
+    beside_a_stopped_rank.succeeds().prints("fabric ok");
     // Whether a flood fills the provider's own completion queue is a matter of timing.
     for _ in 0..10 {
         run(2)

@@ -1,10 +1,13 @@
 /* What RDMA and fabrics that match get wrong most easily, between neighbours in a ring.
  *
  * usage: fabric [remap|constant|windows|datatypes|collectives|flood]...
+ *        fabric stopped   (three ranks on one host)
  *
- * With no argument it runs them all. Rank 0 prints "fabric ok".
+ * With no argument it runs those of the first line. Rank 0 prints "fabric ok".
  */
+#include <signal.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -133,6 +136,29 @@ static void claimed(void) {
     EXPECT(first == 1 && second == 2);
 }
 
+/* Long sends to a rank that takes nothing, as under a debugger, do not hold up a send to another. */
+static void stopped(void) {
+    enum { COUNT = 16 };
+    static char bytes[LARGE];
+    MPI_Request requests[COUNT];
+    int sleeper = getpid();
+    if (rank == 1) {
+        MPI_Send(&sleeper, 1, MPI_INT, 0, 0, WORLD);
+        for (int index = 0; index < COUNT; index++)
+            MPI_Recv(bytes, LARGE, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    } else if (rank == 0) {
+        MPI_Recv(&sleeper, 1, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE);
+        EXPECT(kill(sleeper, SIGSTOP) == 0);
+        for (int index = 0; index < COUNT; index++)
+            MPI_Isend(bytes, LARGE, MPI_BYTE, 1, 0, WORLD, &requests[index]);
+        MPI_Send(&sleeper, 1, MPI_INT, 2, 0, WORLD);
+        MPI_Waitall(COUNT, requests, MPI_STATUSES_IGNORE);
+    } else {
+        MPI_Recv(&sleeper, 1, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        EXPECT(kill(sleeper, SIGCONT) == 0);
+    }
+}
+
 int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } CASES[] = {
         {"stranger", stranger},   {"claimed", claimed},
@@ -147,6 +173,7 @@ int main(int argc, char **argv) {
         for (int arg = 1; arg < argc; arg++) wanted |= !strcmp(argv[arg], CASES[index].name);
         if (wanted) CASES[index].run(), ran++;
     }
+    if (argc == 2 && !strcmp(argv[1], "stopped")) stopped(), ran++;
     CHECK(ran >= argc - 1, "no such case");
     MPI_Finalize();
     if (rank == 0) puts("fabric ok");

@@ -1,6 +1,6 @@
 //! One tagged endpoint with its address vector and completion queue.
 
-use std::cell::{Cell, UnsafeCell};
+use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
 use std::mem::{self, MaybeUninit};
 use std::os::fd::{BorrowedFd, RawFd};
@@ -10,6 +10,7 @@ use std::ptr::{self, NonNull};
 use mica_framework::Span;
 use mica_framework::prelude::*;
 
+use crate::budget::Budget;
 use crate::object::{Object, checked, failure};
 use crate::provider::Offer;
 use crate::sys::*;
@@ -17,10 +18,6 @@ use crate::wire::Pattern;
 
 const BATCH: usize = 16;
 const LONGEST_NAME: usize = 512;
-/// For a provider whose packets are counted: each holds at least this many bytes, and one send has
-/// at most this many under way.
-const PACKET_BYTES: usize = 1024;
-const PACKET_WINDOW: usize = 128;
 
 /// Names an operation in its [`Completion`]. Tokens are small numbers, and each is used for one
 /// operation at a time.
@@ -31,8 +28,6 @@ pub type Token = usize;
 struct Scratch {
     context: UnsafeCell<fi_context2>,
     token: Token,
-    /// What the token's send adds to the endpoint's count, while it is under way.
-    packets: Cell<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -73,9 +68,7 @@ pub struct Endpoint {
     /// By token.
     scratch: Vec<Pin<Box<Scratch>>>,
     doorbell: Option<RawFd>,
-    /// The most that the unfinished sends can have under way. From `most_packets` on, sends wait.
-    packets: usize,
-    most_packets: usize,
+    budget: Option<Budget>,
 }
 
 // SAFETY: `FI_THREAD_DOMAIN` lets any thread use the objects, one thread at a time.
@@ -142,8 +135,7 @@ impl Endpoint {
                 offer,
                 scratch: Vec::new(),
                 doorbell,
-                packets: 0,
-                most_packets: most_packets.unwrap_or(usize::MAX),
+                budget: most_packets.map(Budget::new),
             })
         }
     }
@@ -209,10 +201,9 @@ impl Endpoint {
         flags: u64,
         token: Token,
     ) -> Posted {
-        if self.packets >= self.most_packets {
+        if self.is_holding_back(to) {
             return Ok(false);
         }
-        let packets = (1 + message.len() / PACKET_BYTES).min(PACKET_WINDOW);
         let part = iovec {
             iov_base: message.as_ptr().cast_mut(),
             iov_len: message.len(),
@@ -230,11 +221,23 @@ impl Endpoint {
         let is_posted = self.posted("fi_tsendmsg", unsafe {
             send(self.endpoint.as_ptr(), &message, flags | FI_COMPLETION)
         })?;
-        if is_posted {
-            self.scratch[token].packets.set(packets);
-            self.packets += packets;
+        if is_posted && let Some(budget) = &mut self.budget {
+            budget.charge(token, to, part.iov_len);
         }
         Ok(is_posted)
+    }
+
+    /// Whether sends to this peer wait for the [`Budget`], and not for the provider.
+    #[inline]
+    pub fn is_holding_back(&self, to: u64) -> bool {
+        self.budget.as_ref().is_some_and(|it| !it.admits(to))
+    }
+
+    /// Stops counting the sends to a peer that has ended.
+    pub fn write_off(&mut self, to: u64) {
+        if let Some(budget) = &mut self.budget {
+            budget.refund_all(to);
+        }
     }
 
     /// Sends an empty message, which completes only once the peer's endpoint has it.
@@ -312,8 +315,8 @@ impl Endpoint {
             })),
             Err(_) => completions.extend(self.read_error(-count as c_int)?),
         }
-        for completion in completions {
-            self.packets -= self.scratch[completion.token].packets.take();
+        if let Some(budget) = &mut self.budget {
+            completions.iter().for_each(|it| budget.refund(it.token));
         }
         Ok(true)
     }
@@ -370,7 +373,6 @@ impl Endpoint {
             let scratch = Scratch {
                 context: UnsafeCell::default(),
                 token: self.scratch.len(),
-                packets: Cell::new(0),
             };
             self.scratch.push(Box::pin(scratch));
         }

@@ -6,6 +6,7 @@
 //!
 //! [`sys`] declares libfabric; [`object`], [`provider`] and [`endpoint`] wrap it.
 
+mod budget;
 mod endpoint;
 mod liveness;
 mod module;

@@ -88,13 +88,16 @@ impl Ofi {
         for peer in self.lifelines.ended()? {
             if let Some(remote) = self.peers.get_mut(peer) {
                 remote.has_ended = true;
+                self.endpoint.write_off(remote.address);
                 lost.push((peer, Error::peer_lost("it has ended")));
             }
         }
         let limit = self.peer_timeout;
         for &peer in &self.stalled {
             // A full queue on this host is no sign of anything, and there the lifeline tells.
-            if let Some(remote) = self.peers.get_mut(peer).filter(|remote| !remote.is_local) {
+            if let Some(remote) = self.peers.get_mut(peer).filter(|remote| !remote.is_local)
+                && !self.endpoint.is_holding_back(remote.address)
+            {
                 remote.refused_ticks += 1;
                 if limit > 0 && TICK * remote.refused_ticks > Duration::from_secs(limit.into()) {
                     let cause = format!(

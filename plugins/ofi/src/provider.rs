@@ -44,7 +44,7 @@ pub struct Traits {
     /// False for ofi_rxd. It corrupts itself when a message is claimed, or when a receive matches
     /// an old message while a long one from the same peer is arriving.
     pub can_match: bool,
-    /// A limit on unfinished sends that the module must keep to by itself, and so without injecting.
+    /// A limit on packets under way that the module must keep to by itself, and so without injecting.
     /// Before 2.4, ofi_rxd drops a message for which it has no room, and reports success. The udp
     /// provider under it also overwrites its completions once their queue is full.
     pub most_packets: Option<usize>,
