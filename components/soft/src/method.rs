@@ -23,6 +23,8 @@ const ROUND_MESSAGES: u32 = 2;
 const ROUNDS_PER_CYCLE: usize = 256;
 /// The first rounds touch fresh memory, so each method begins with two.
 const FIRST_SURVEY_ROUNDS: usize = 2 * METHODS.len();
+/// Costs for a byte carry over to a size at most this many doublings away.
+const INHERITANCE_REACH: usize = 3;
 
 /// A message that is being timed.
 pub struct Trial {
@@ -34,6 +36,7 @@ pub struct Trial {
 struct Class {
     /// Nanoseconds for a byte, by method; 0 until measured.
     costs: [f32; METHODS.len()],
+    is_inherited: bool,
     method: Method,
     rounds: usize,
     in_flight: u32,
@@ -65,7 +68,8 @@ impl Chooser {
         if index >= self.classes.len() {
             self.classes.resize_with(index + 1, Class::default);
         }
-        if self.classes[index].rounds == 0 && self.classes[index].in_flight == 0 {
+        let class = &self.classes[index];
+        if (class.rounds, class.messages, class.in_flight) == (0, 0, 0) {
             self.inherit(index);
         }
         let class = &mut self.classes[index];
@@ -74,13 +78,15 @@ impl Chooser {
         (class.method, Some(Trial { class: index }))
     }
 
-    /// Spares a new class its first survey, if one of half or twice the size has had its own.
+    /// Spares a new class its first survey, if one of a similar size has had its own.
     fn inherit(&mut self, index: usize) {
-        let neighbours = [index.wrapping_sub(1), index + 1];
-        let mut neighbours = neighbours.iter().filter_map(|&it| self.classes.get(it));
-        if let Some(&Class { costs, .. }) = neighbours.find(|it| it.rounds >= FIRST_SURVEY_ROUNDS) {
+        let surveyed = (1..=INHERITANCE_REACH)
+            .flat_map(|distance| [index.wrapping_sub(distance), index + distance])
+            .filter_map(|near| self.classes.get(near))
+            .find(|near| near.rounds >= FIRST_SURVEY_ROUNDS && !near.is_inherited);
+        if let Some(&Class { costs, .. }) = surveyed {
             let class = &mut self.classes[index];
-            (class.costs, class.rounds) = (costs, FIRST_SURVEY_ROUNDS);
+            (class.costs, class.rounds, class.is_inherited) = (costs, FIRST_SURVEY_ROUNDS, true);
             class.method = class.cheapest();
         }
     }
@@ -162,7 +168,7 @@ mod tests {
         let mut chooser = Chooser::new(None);
         assert_eq!(chooser.choose(1 << 20, true).0, Method::Fragments);
         share_of_best(&mut chooser.classes[20], [150, 95, 70], FIRST_SURVEY_ROUNDS);
-        let methods = [1 << 19, 1 << 21, 1 << 24].map(|len| chooser.choose(len, true).0);
+        let methods = [1 << 19, 1 << 23, 1 << 24].map(|len| chooser.choose(len, true).0);
         assert_eq!(methods, [Method::Get, Method::Get, Method::Fragments]);
     }
 }
