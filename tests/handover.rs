@@ -117,7 +117,8 @@ fn a_rank_that_fails_in_any_way_leaves_none_waiting() {
     let first_absent = cluster
         .mica_run(1)
         .args(["-n", "1", "true", ":", "-n", "1"]);
-    first_absent.c("cluster").fails().complains("rank 0");
+    let outcome = first_absent.c("cluster").fails();
+    outcome.complains("rank 0 exited without calling MPI_Init");
 }
 
 #[test]

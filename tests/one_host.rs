@@ -119,7 +119,7 @@ fn a_rank_of_another_version_stops_the_job_and_both_are_named() {
         let mut launcher = mica_launch::connect().unwrap();
         // Every version's card begins with the version and the host.
         launcher.publish("mica.card", b"\x059.9.9\x03far").unwrap();
-        launcher.publish("mica.job", &[0; 33]).unwrap();
+        launcher.publish(mica_launch::JOB_KEY, &[0; 33]).unwrap();
         launcher.begin_barrier().unwrap();
         thread::sleep(Duration::MAX);
     };

@@ -33,6 +33,13 @@ pub const APP_NUMBER_VARIABLE: &str = "MICA_RUN_APP_NUMBER";
 /// The variable in which `mica run` gives its job a name that no other has.
 pub const JOB_VARIABLE: &str = "MICA_RUN_JOB";
 
+/// The key under which rank 0 publishes what holds for the whole job.
+pub const JOB_KEY: &str = "mica.job";
+
+/// The value of [`JOB_KEY`] when rank 0 has exited without joining. Leaving the key out would not
+/// do: a PMIx launcher waits for a missing key to appear.
+pub const NO_JOB: &[u8] = b"absent";
+
 /// A rank's connection to whatever started the job.
 pub trait Launcher: Send {
     /// The protocol's name: `pmi1`, `pmix`, or `none` for a job of one.

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use mica_framework::{Context, Job, JobInfo, Mac, Peer};
-use mica_launch::{Launcher, NodeMap, monitor};
+use mica_launch::{JOB_KEY, Launcher, NO_JOB, NodeMap, monitor};
 use mica_registry::{Registry, Settings};
 
 use crate::card::{Card, Secret};
@@ -13,8 +13,6 @@ use crate::patience::Crowding;
 use crate::{Engine, Error, JoinError, PeerId, Peers, Result};
 
 const CARD_KEY: &str = "mica.card";
-/// Rank 0 publishes a byte that says whether its host is crowded, then the secret.
-const JOB_KEY: &str = "mica.job";
 
 /// The engine's own parameters, whose names start with `mpi_`.
 #[derive(mica_framework::Params)]
@@ -68,6 +66,8 @@ impl Ranks {
     }
 
     /// Publishes this rank's card, and learns the secret, with one barrier.
+    ///
+    /// Rank 0 also publishes a byte that says whether its host is crowded, then the secret.
     fn exchange(&self, card: Card, is_crowded: bool) -> Result<(), JoinError> {
         let mut launcher = self.launcher();
         launcher.publish(CARD_KEY, &self.card.get_or_init(|| card).to_bytes()?)?;
@@ -78,6 +78,9 @@ impl Ranks {
         launcher.begin_barrier()?;
         launcher.end_barrier()?;
         let job = launcher.fetch(0, JOB_KEY)?;
+        if job == NO_JOB {
+            return Err(mica_launch::Error::FirstRankAbsent.into());
+        }
         self.is_crowded.get_or_init(|| job.first() == Some(&1));
         self.secret.get_or_init(|| Secret::derive(&job));
         drop(launcher);

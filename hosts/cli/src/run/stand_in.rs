@@ -1,25 +1,20 @@
 //! Takes the place of a rank that has exited without joining its job.
 //!
-//! Under Hydra and Slurm, ranks that do join would wait for it for ever. So its keeper goes to their
+//! Ranks that do join would wait for it for ever: Hydra and Slurm never notice, and Open MPI's
+//! launchers do only if it exits after another rank has connected. So its keeper goes to their
 //! first barrier instead. If the job is no MPI program, it meets only other keepers there.
 
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::thread;
 
-use mica_launch::Error;
+use mica_launch::{JOB_KEY, NO_JOB};
 
 use super::signals::{Signals, asks_to_end};
 
-const KEY: &str = "absent";
-
 /// Waits until every rank has joined or exited, and says whether rank 0 has joined. Other ranks
-/// that join fail by themselves if it has not, as they need its address.
+/// that join fail by themselves if it has not, as they find [`NO_JOB`].
 pub(super) fn is_missed(signals: &Signals) -> io::Result<bool> {
-    // Open MPI's launchers, which speak PMIx, notice this by themselves.
-    if std::env::var_os("PMI_FD").is_none() {
-        return Ok(false);
-    }
     let (mut ending, for_thread) = io::pipe()?;
     rustix::io::ioctl_fionbio(&ending, true)?;
     let meeting = thread::Builder::new().spawn(move || {
@@ -38,10 +33,13 @@ pub(super) fn is_missed(signals: &Signals) -> io::Result<bool> {
 
 fn meet() -> mica_launch::Result<bool> {
     let mut launcher = mica_launch::connect()?;
-    launcher.publish(KEY, &[])?;
+    if launcher.rank() == 0 {
+        launcher.publish(JOB_KEY, NO_JOB)?;
+    }
     launcher.begin_barrier()?;
     launcher.end_barrier()?;
-    let has_joined = matches!(launcher.fetch(0, KEY), Err(Error::NotPublished { .. }));
+    // Another library's rank 0 joins without publishing the key.
+    let has_joined = !launcher.fetch(0, JOB_KEY).is_ok_and(|job| job == NO_JOB);
     launcher.finalize()?;
     Ok(has_joined)
 }
