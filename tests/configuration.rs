@@ -157,6 +157,12 @@ fn a_broken_file_stops_only_the_jobs_that_ask_for_it() {
         .windows(9)
         .position(|bytes| bytes == b"\nabi = 1\n")
         .unwrap();
+    // Each ELF section header has 64 bytes, with the offset at 24 and the size right after it.
+    let word = |at: usize| u64::from_le_bytes(good[at..at + 8].try_into().unwrap()) as usize;
+    let manifest_size = (word(40) + 32..good.len())
+        .step_by(64)
+        .find(|&size| (word(size - 8)..word(size - 8) + word(size)).contains(&abi))
+        .unwrap();
     let system_library = fs::read_to_string("/proc/self/maps").unwrap();
     let system_library = system_library
         .split_whitespace()
@@ -168,6 +174,7 @@ fn a_broken_file_stops_only_the_jobs_that_ask_for_it() {
         ("half", good[..good.len() / 2].to_vec(), "truncated"),
         ("foreign", patched(18, 0xf3), "another kind of machine"),
         ("future", patched(abi + 7, b'9'), "built for plugin ABI 9"),
+        ("wordy", patched(manifest_size + 2, 0x10), "limit of 1 MiB"),
         (
             "other",
             fs::read(system_library.unwrap()).unwrap(),
