@@ -262,3 +262,32 @@ fn every_example_in_the_shipped_file_is_valid() {
     );
     assert_eq!(outcome.stderr, "");
 }
+
+#[test]
+fn a_parameter_is_obeyed_however_a_file_spells_it() {
+    for line in [
+        "OMPI_MCA_btl=tcp",
+        "export MICA_MCA_btl='tcp'",
+        "-x OMPI_MCA_btl=tcp",
+        "--mca OMPI_MCA_btl tcp",
+        "btl = \"tcp\" # not sm",
+        "btl = tcp # not sm",
+    ] {
+        let text = format!("pml = ob1\n{line}\n");
+        let tuned = |run: Run| run.file("job.conf", &text).args(["--tune", "job.conf"]);
+        let outcome = loaded(tuned(job(2)));
+        assert_eq!(outcome.stdout, "libmca_btl_tcp.so\n", "{outcome}");
+        assert_eq!(outcome.stderr, "");
+        let shown = tuned(mica().args(["info", "--parsable"])).succeeds();
+        shown.prints("btl:value:tcp");
+    }
+}
+
+#[test]
+fn no_line_of_a_standard_file_is_dropped_in_silence() {
+    let listed = job(1).file("site.conf", "-x FROM=site");
+    let listed = listed.mca("mca_base_param_files", "site.conf");
+    listed.args(["printenv", "FROM"]).succeeds().prints("site");
+    let late = job(1).file(USER_FILE, "mca_base_param_files = 'other.conf'");
+    loaded(late).complains("mca_base_param_files, from file");
+}

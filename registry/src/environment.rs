@@ -11,7 +11,7 @@ pub(crate) struct Environment(BTreeMap<String, OsString>);
 
 impl Environment {
     pub fn of_process() -> Self {
-        const PREFIXES: [&str; 4] = ["MICA_", "OMPI_MCA_", "XDG_", "HOME"];
+        const PREFIXES: [&str; 5] = ["MICA_", "OMPI_MCA_", "PRTE_MCA_", "XDG_", "HOME"];
         std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
             .filter(|(name, _)| PREFIXES.iter().any(|prefix| name.starts_with(prefix)))

@@ -29,6 +29,7 @@ mod registry;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod text;
 mod warnings;
 
 // Naming a crate links it, and with it the components that it gives to `inventory`.
@@ -43,8 +44,10 @@ pub use error::{Error, Result};
 pub use manifest::{Framework, Manifest, Reach, is_component_name};
 pub use params::declaration::{Declaration, Kind};
 pub use params::number::{format_size, parse_integer};
+pub use params::open_mpi::is_launchers as is_launcher_parameter;
 pub use params::source::{Line, Source};
 pub use params::{Owner, Parameter};
 pub use ranking::{Standing, Verdict};
 pub use registry::{Registry, Selection};
 pub use settings::{McaArgs, Settings};
+pub use text::read_text;

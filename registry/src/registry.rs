@@ -102,6 +102,11 @@ impl Registry {
         Some(&self.catalog().resolver.assignments.find(key)?.text)
     }
 
+    /// What follows each `-x` in the parameter files, `VAR=value` or `VAR`, the strongest last.
+    pub fn exports(&self) -> &[String] {
+        &self.catalog().resolver.assignments.exports
+    }
+
     /// Every declared parameter: the registry's, the components', then the host's.
     pub fn parameters(&self) -> Vec<Parameter> {
         let mut of_host: Vec<_> = self.host_parameters.iter().map(|one| one.clone()).collect();

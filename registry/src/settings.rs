@@ -114,7 +114,9 @@ impl Settings {
         let mut flags = Flags::default();
         let mut variables = Vec::new();
         for path in self.files.iter().chain(&self.flags.tune) {
-            variables.extend(ParameterFile::read(path)?.exports);
+            let exports = ParameterFile::read(path)?.exports;
+            let assignments = exports.iter().filter_map(|it| it.split_once('='));
+            variables.extend(assignments.map(|(name, value)| (name.into(), value.into())));
             if path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
                 return Err(Error::UnreadableFile {
                     path: path.clone(),

@@ -18,6 +18,19 @@ pub(crate) fn collect(loader: &Loader, parameters: &[Parameter]) -> Vec<String> 
     let catalog = &loader.catalog;
     let mut warnings = unknown_keys(catalog, parameters);
     warnings.extend(catalog.resolver.assignments.overridden());
+    warnings.extend(
+        catalog
+            .resolver
+            .assignments
+            .late_file_list
+            .iter()
+            .map(|source| {
+                format!(
+                    "{}, from {source}, is ignored: set it with --mca, --tune or a variable",
+                    own::PARAM_FILES
+                )
+            }),
+    );
     warnings.extend(absent_pml(catalog));
     if catalog.own_value(own::SHOW_LOAD_ERRORS) == Some(&Value::Bool(true)) {
         warnings.extend(broken_files(catalog));

@@ -19,9 +19,10 @@ use super::Namespace;
 pub const MICA: &str = env!("CARGO_BIN_EXE_mica");
 
 /// Starts of the variables by which the developer's shell could steer a job.
-const SCRUBBED: [&str; 8] = [
+const SCRUBBED: [&str; 9] = [
     "MICA_",
     "OMPI_",
+    "PRTE_",
     "MPICH_",
     "MPIEXEC_",
     "PMI",

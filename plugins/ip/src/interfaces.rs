@@ -174,10 +174,10 @@ impl<'a> Filter<'a> {
         let entry = |text: &'a String| match (text.parse::<IpNet>(), text.parse::<IpAddr>()) {
             (Ok(subnet), _) => Ok((text.as_str(), Some(subnet))),
             (_, Ok(address)) => Ok((text.as_str(), Some(address.into()))),
-            _ if !text.contains('/') => Ok((text.as_str(), None)),
+            _ if is_name(text) => Ok((text.as_str(), None)),
             _ => Err(Error::invalid(format_args!(
-                "{parameter}: {text:?} is neither an interface's name nor a subnet such as \
-                 10.1.0.0/16"
+                "{parameter}: {text:?} is neither an interface's name nor a subnet; write a list \
+                 as eth0,veth*,10.1.0.0/16"
             ))),
         };
         let entries = list.iter().map(entry).collect::<Result<_>>()?;
@@ -191,7 +191,14 @@ impl<'a> Filter<'a> {
     fn matches(entry: &(&str, Option<IpNet>), interface: &Interface, address: &IpNet) -> bool {
         match entry {
             (_, Some(subnet)) => subnet.contains(&address.addr()),
-            (name, None) => name.eq_ignore_ascii_case(&interface.name),
+            (name, None) => {
+                let [name, own] = [*name, &interface.name].map(str::to_ascii_lowercase);
+                match name.strip_suffix('*') {
+                    Some(start) => own.starts_with(start),
+                    // `eth0:1` is a label for an address of `eth0`.
+                    None => own == name || own.split(':').next() == Some(&name),
+                }
+            }
         }
     }
 
@@ -220,6 +227,14 @@ impl<'a> Filter<'a> {
             )),
         }
     }
+}
+
+/// An exclusion that matches nothing is silent, so a slip must not pass as the name of an interface
+/// that this host lacks.
+fn is_name(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-:@+".contains(c);
+    let is_part_of_address = text.chars().all(|c| c.is_ascii_digit() || ".*".contains(c));
+    !is_part_of_address && text.trim_end_matches('*').chars().all(is_plain)
 }
 
 fn names(interfaces: &[Interface]) -> String {
@@ -284,6 +299,10 @@ pub(crate) mod tests {
         assert_eq!(listed(&["fd00::/8"], &[]), "eth0 fd00::5/64");
         assert_eq!(listed(&["10.1.0.5"], &[]), "eth0 10.1.0.5/16");
         assert_eq!(listed(&[], &["eth0", "127.0.0.1/8"]), "ib0 10.2.0.5/16");
+        assert_eq!(listed(&[], &["eth*"]), "ib0 10.2.0.5/16");
+        let labelled = ["eth0:1 10.1.0.6/16", "eth01 10.3.0.5/16"];
+        let left = chosen(&labelled, true, config(&[], &["eth0"]));
+        assert_eq!(left.unwrap(), "eth01 10.3.0.5/16");
     }
 
     #[test]
@@ -291,6 +310,12 @@ pub(crate) mod tests {
         for (config, cause) in [
             (config(&["eth0"], &["ib0"]), "both set"),
             (config(&["10.1.0.0/33"], &[]), "10.1.0.0/33"),
+            (config(&[], &["\"eth0\""]), "neither"),
+            (config(&[], &["eth0 ib0"]), "neither"),
+            (config(&[], &["eth0;ib0"]), "neither"),
+            (config(&[], &["^eth0"]), "neither"),
+            (config(&[], &["10.1.0"]), "neither"),
+            (config(&[], &["10.1.*"]), "neither"),
             (config(&["eth9"], &[]), "ib0 10.2.0.5/16"),
         ] {
             let error = chosen(HOST, true, config).unwrap_err();

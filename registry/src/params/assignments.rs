@@ -31,7 +31,13 @@ impl Assignment {
 
 /// The assignments of all sources, the strongest first: the first one for a key is its value.
 #[derive(Debug, Default)]
-pub(crate) struct Assignments(Vec<Assignment>);
+pub(crate) struct Assignments {
+    given: Vec<Assignment>,
+    /// The files' `-x` lines, the strongest last.
+    pub exports: Vec<String>,
+    /// A list of files that stands in one of the files that it would replace.
+    pub late_file_list: Option<Source>,
+}
 
 impl Assignments {
     pub fn gather(
@@ -51,9 +57,12 @@ impl Assignments {
             all.add_pairs(&flags.mca, Source::CommandLine);
         }
         all.add_pairs(&settings.code, Source::Code);
-        for family in ["MICA_MCA_", "OMPI_MCA_"] {
+        for family in ["MICA_MCA_", "OMPI_MCA_", "PRTE_MCA_"] {
             for (key, text) in environment.under(family) {
-                all.add(key, &text, Source::Environment(format!("{family}{key}")));
+                let name = format!("{family}{key}");
+                if let Some(key) = open_mpi::key_of_variable(&name) {
+                    all.add(key, &text, Source::Environment(name.clone()));
+                }
             }
         }
         for files in [&settings.flags.tune, &launcher.tune, &settings.files] {
@@ -72,15 +81,18 @@ impl Assignments {
                 .filter(|path| path.exists())
                 .collect(),
         };
+        let has_list = all.find(own::PARAM_FILES).is_some();
         for path in standard_files {
             all.add_file(&path, Source::File)?;
         }
+        let late_list = all.find(own::PARAM_FILES).filter(|_| !has_list);
+        all.late_file_list = late_list.map(|list| list.source.clone());
         Ok(all)
     }
 
     /// The assignment that gives `key` its value.
     pub fn find(&self, key: &str) -> Option<&Assignment> {
-        self.0.iter().find(|assignment| assignment.key == key)
+        self.given.iter().find(|assignment| assignment.key == key)
     }
 
     /// Whether `key` has a value from a stronger place than `other` has.
@@ -96,12 +108,12 @@ impl Assignments {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Assignment> {
-        self.0.iter()
+        self.given.iter()
     }
 
     /// Moves keys from under an alias, such as `btl_vader_`, to under the component's own name.
     pub fn rename_prefix(&mut self, alias: &str, name: &str) {
-        for assignment in &mut self.0 {
+        for assignment in &mut self.given {
             if let Some(rest) = assignment.key.strip_prefix(alias) {
                 assignment.key = format!("{name}{rest}");
             }
@@ -130,7 +142,7 @@ impl Assignments {
 
     fn add(&mut self, key: &str, text: &str, source: Source) {
         let (key, text) = open_mpi::translate(normal_key(key), text.trim());
-        self.0.push(Assignment { key, text, source });
+        self.given.push(Assignment { key, text, source });
     }
 
     fn add_pairs(&mut self, pairs: &[(String, String)], source: Source) {
@@ -140,7 +152,9 @@ impl Assignments {
     }
 
     fn add_file(&mut self, path: &Path, source: fn(Line) -> Source) -> Result<()> {
-        for entry in ParameterFile::read(path)?.entries.iter().rev() {
+        let file = ParameterFile::read(path)?;
+        self.exports.splice(0..0, file.exports);
+        for entry in file.entries.iter().rev() {
             let line = Line {
                 path: path.to_owned(),
                 number: entry.line,
@@ -182,6 +196,9 @@ impl Flags {
     }
 }
 
+/// People also write a parameter under the name of its variable.
 fn normal_key(key: &str) -> String {
-    key.trim().to_ascii_lowercase()
+    let key = key.trim();
+    let key = open_mpi::key_of_variable(key).unwrap_or(key);
+    key.to_ascii_lowercase()
 }

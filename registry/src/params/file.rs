@@ -1,24 +1,21 @@
 //! Parameter files, in TOML and in Open MPI's two syntaxes.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
-use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::{Error, Result};
+use crate::{Error, Result, read_text};
 
 /// Far more than any real file; it stops a mistaken `--tune` of a data file at once.
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_MIB: u64 = 1;
 
 /// What a parameter file says.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct ParameterFile {
     /// In the order of their lines.
     pub entries: Vec<Entry>,
-    /// The `-x VAR=value` lines of an Open MPI tune file.
-    pub exports: Vec<(String, String)>,
+    /// What follows each `-x` of an Open MPI tune file: `VAR=value` or `VAR`.
+    pub exports: Vec<String>,
 }
 
 /// One value, as the text that a user would give to `--mca`.
@@ -34,20 +31,10 @@ type Fault = (usize, String);
 
 impl ParameterFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let unreadable = |cause: String| Error::UnreadableFile {
+        let text = read_text(path, MAX_MIB).map_err(|error| Error::UnreadableFile {
             path: path.to_owned(),
-            cause,
-        };
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| unreadable(error.to_string()))?;
-        if bytes.len() as u64 > MAX_BYTES {
-            return Err(unreadable("it is larger than the limit of 1 MiB".into()));
-        }
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-        // Otherwise a comment would swallow every line that a lone carriage return ends.
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+            cause: error.to_string(),
+        })?;
         let named_toml = path
             .extension()
             .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
@@ -89,76 +76,45 @@ impl ParameterFile {
         for (name, value) in table {
             let key = format!("{prefix}{}", name.get_ref());
             let line = lines.number_at(name.span().start);
-            let items = match value.get_ref() {
-                DeValue::Table(inner) => {
-                    self.add_table(&format!("{key}_"), inner, lines)?;
-                    continue;
-                }
-                DeValue::Array(items) => items.iter().map(scalar_text).collect(),
-                _ => scalar_text(value).map(|text| vec![text]),
-            };
-            let Some(items) = items else {
+            if let DeValue::Table(inner) = value.get_ref() {
+                self.add_table(&format!("{key}_"), inner, lines)?;
+                continue;
+            }
+            let Some(text) = text_of(&key, value.get_ref()) else {
                 let expected = "text, a number, true, false or a flat list of those";
                 return Err((line, format!("{key} must be {expected}")));
             };
-            let text = items.join(if key.ends_with("_path") { ":" } else { "," });
-            self.entries.push(Entry { key, text, line });
+            self.add(&key, text, line).map_err(|cause| (line, cause))?;
         }
         Ok(())
     }
 
-    fn add_open_mpi_line(&mut self, content: &str, line: usize) -> Result<(), String> {
-        if content.is_empty() || content.starts_with('#') {
-            return Ok(());
+    pub(super) fn add(&mut self, key: &str, text: String, line: usize) -> Result<(), String> {
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(format!("the value of {key} is not UTF-8"));
         }
-        if content.starts_with('-') {
-            return self.add_flags(content, line);
-        }
-        let is_name = |key: &str| {
-            !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        };
-        match content.split_once('=') {
-            Some((key, text)) if is_name(key.trim()) => {
-                let (key, text) = (key.trim().to_owned(), text.trim().to_owned());
-                self.entries.push(Entry { key, text, line });
-                Ok(())
-            }
-            _ => Err(format!(
-                "expected `key = value`, `--mca key value` or `-x VAR=value`, not {:?}; \
-                 a TOML file's name should end in .toml",
-                content.chars().take(40).collect::<String>()
-            )),
-        }
-    }
-
-    fn add_flags(&mut self, content: &str, line: usize) -> Result<(), String> {
-        let mut words = shlex::split(content)
-            .ok_or("a quote is not closed")?
-            .into_iter();
-        while let Some(flag) = words.next() {
-            let mut word = |what| words.next().ok_or(format!("{flag} lacks its {what}"));
-            match flag.trim_start_matches('-').to_ascii_lowercase().as_str() {
-                "mca" | "gmca" | "omca" => {
-                    let (key, text) = (word("key")?, word("value")?);
-                    self.entries.push(Entry { key, text, line });
-                }
-                // These steer Open MPI's launcher.
-                "prtemca" | "pmixmca" => drop((word("key")?, word("value")?)),
-                // A bare `-x VAR` needs nothing: ranks inherit the environment.
-                "x" => {
-                    if let Some((name, value)) = word("variable")?.split_once('=') {
-                        self.exports.push((name.to_owned(), value.to_owned()));
-                    }
-                }
-                _ => return Err(format!("expected --mca or -x, not {flag:?}")),
-            }
-        }
+        let key = key.to_owned();
+        self.entries.push(Entry { key, text, line });
         Ok(())
     }
 }
 
-fn scalar_text(value: &Spanned<DeValue>) -> Option<String> {
-    match value.get_ref() {
+/// A value or a flat list, as `--mca` takes it for `key`.
+pub(super) fn text_of(key: &str, value: &DeValue) -> Option<String> {
+    let DeValue::Array(items) = value else {
+        return scalar_text(value);
+    };
+    let items = items.iter().map(|item| scalar_text(item.get_ref()));
+    let separator = match key.to_ascii_lowercase() {
+        key if key.ends_with("_path") => ":",
+        key if key.ends_with("_env_list") => ";",
+        _ => ",",
+    };
+    Some(items.collect::<Option<Vec<_>>>()?.join(separator))
+}
+
+fn scalar_text(value: &DeValue) -> Option<String> {
+    match value {
         DeValue::String(text) => Some(text.to_string()),
         DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
             .ok()
@@ -212,7 +168,28 @@ mod tests {
         let expected = ["2: btl=^tcp", "4: a=b c", "4: d=e", "6: f="];
         assert_eq!(entries(text, false), expected);
         let exports = ParameterFile::parse(text, false).unwrap().exports;
-        assert_eq!(exports, [("V".to_owned(), "1".to_owned())]);
+        assert_eq!(exports, ["V=1", "HOME"]);
+    }
+
+    #[test]
+    fn quotes_and_comments_are_no_part_of_a_value() {
+        for (written, value) in [
+            ("\"a,b\"", "a,b"),
+            ("'a,b' # it's \"c\"", "a,b"),
+            ("a,b\t# no", "a,b"),
+            ("[\"a\", 'b'] # no", "a,b"),
+            ("\"a\", \"b\"", "a,b"),
+            ("\"a # b\"", "a # b"),
+            ("/a#b/it's", "/a#b/it's"),
+            ("ppr:2:node:pe=4", "ppr:2:node:pe=4"),
+            ("# none", ""),
+        ] {
+            let read = entries(&format!("x = y\nkey = {written}"), false);
+            assert_eq!(read[1], format!("2: key={value}"));
+        }
+        let free = "plm_rsh_args = -x -o A=b\nmca_base_env_list = A=1;B=2";
+        let expected = ["1: plm_rsh_args=-x -o A=b", "2: mca_base_env_list=A=1;B=2"];
+        assert_eq!(entries(free, false), expected);
     }
 
     #[test]
@@ -222,6 +199,16 @@ mod tests {
             ("a = 1\nb = [[1]]\n", true, "flat list"),
             ("a = x\nbtl tcp\n", false, "expected `key = value`"),
             ("a = x\n--mca btl\n", false, "--mca lacks its value"),
+            ("a = x\n--mca b=1 --mca x y\n", false, "is no key"),
+            ("a = x\n--mca b 1 x y\n", false, "expected --mca or -x"),
+            ("a = x\nb = \"c\n", false, "do not pair up"),
+            ("a = x\nb = 'c' d\n", false, "do not pair up"),
+            ("a = x\nb = “c”\n", false, "straight quotes"),
+            ("a = x\nb=0 c=1\n", false, "another setting"),
+            ("a = x\nb = 0; c = 1\n", false, "another setting"),
+            ("a = x\nb = 0 --mca c 1\n", false, "another setting"),
+            ("a = x\nexport B=$C\n", false, "no shell"),
+            ("a = x\nb = /caf\u{fffd}\n", false, "not UTF-8"),
             ("a = x\n--np 4\n", false, "expected --mca or -x"),
         ] {
             let fault = ParameterFile::parse(text, named_toml).unwrap_err();
@@ -245,6 +232,6 @@ mod tests {
     #[test]
     fn an_endless_file_is_refused() {
         let error = ParameterFile::read(Path::new("/dev/zero")).unwrap_err();
-        assert!(error.to_string().contains("limit of 1 MiB"), "{error}");
+        assert!(error.to_string().contains("larger than 1 MiB"), "{error}");
     }
 }

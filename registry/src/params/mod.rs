@@ -1,6 +1,7 @@
 //! Parameters: their declarations, their sources, and the values that result.
 
 pub(crate) mod assignments;
+mod conf;
 pub(crate) mod declaration;
 pub(crate) mod file;
 pub(crate) mod number;

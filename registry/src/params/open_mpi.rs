@@ -30,6 +30,28 @@ pub(crate) fn is_without_effect(key: &str) -> bool {
         })
 }
 
+/// Whether `key` is a parameter of Open MPI's launcher that `mica run` obeys, so that it counts
+/// under `--prtemca` and `PRTE_MCA_` too.
+pub fn is_launchers(key: &str) -> bool {
+    let (key, _) = translate(key.to_ascii_lowercase(), "");
+    [
+        "odls_base_sigkill_timeout",
+        "rmaps_base_mapping_policy",
+        "hwloc_base_binding_policy",
+    ]
+    .contains(&key.as_str())
+}
+
+/// The parameter that an environment variable of this name sets, if any.
+pub(crate) fn key_of_variable(name: &str) -> Option<&str> {
+    let (family, key) = name.split_at_checked("OMPI_MCA_".len())?;
+    match family.to_ascii_uppercase().as_str() {
+        "MICA_MCA_" | "OMPI_MCA_" => Some(key),
+        "PRTE_MCA_" if is_launchers(key) => Some(key),
+        _ => None,
+    }
+}
+
 /// The selection that drives the same hardware as this component of Open MPI's.
 pub(crate) fn counterpart(framework: Framework, name: &str) -> Option<&'static str> {
     match (framework, name) {
@@ -49,6 +71,8 @@ pub(crate) fn translate(key: String, text: &str) -> (String, String) {
     let (key, text) = match (key.as_str(), lower.as_str()) {
         ("mca_component_path", _) => (super::own::COMPONENT_PATH, text),
         ("mca_param_files", _) => (super::own::PARAM_FILES, text),
+        ("rmaps_default_mapping_policy", _) => ("rmaps_base_mapping_policy", text),
+        ("hwloc_default_binding_policy", _) => ("hwloc_base_binding_policy", text),
         (super::own::SHOW_LOAD_ERRORS, "all") => (&*key, "true"),
         (super::own::SHOW_LOAD_ERRORS, "none") => (&*key, "false"),
         ("smsc", list) if rules_out_cma(list) => ("btl_sm_single_copy_mechanism", "none"),
