@@ -15,7 +15,7 @@ use crate::Parser;
 mod host_list;
 
 const TOML: &str = "btl = ['self']\nfifo = '^polled'\n[mtl_base]\nverbose = 0x0 # none\n";
-const OPEN_MPI: &str = "# old\nbtl = self\n--mca pml ob1 -x 'A=a b'\nmtl_base_verbose = none\n";
+const OPEN_MPI: &str = "# old\nbtl = self\n--mca pml ob1 -x 'A=a b'\nmtl_base_verbose = 'none' # x\nexport OMPI_MCA_av=map\n";
 
 pub fn parsers() -> Vec<Parser> {
     let manifest = format!(
@@ -30,7 +30,11 @@ pub fn parsers() -> Vec<Parser> {
         Parser::new("Open MPI parameters", parameters, OPEN_MPI),
         Parser::new("selection list", selection, "^tcp, sm"),
         Parser::new("number", number, "1.5KiB"),
-        Parser::new("host file", hosts, "a slots=2 # x\nb:3\nc 4 all.q@c\n::1\n"),
+        Parser::new(
+            "host file",
+            hosts,
+            "a slots=2 max-slots=4 # x\nb:3 user=me\nc 4 all.q@c\n::1 // y\n",
+        ),
     ]
 }
 
@@ -113,12 +117,12 @@ fn number(bytes: &[u8]) -> bool {
 }
 
 fn hosts(bytes: &[u8]) -> bool {
-    let Ok(hosts) = in_file(bytes, host_list::read_file) else {
+    let Ok(hosts) = in_file(bytes, |path| host_list::Reader::new(8).file(path, 8)) else {
         return false;
     };
     for host in hosts {
         // A name goes into another launcher's command line.
-        assert!(host.slots > 0 && !host.name.starts_with('-'));
+        assert!(host.slots <= host.max_slots && !host.name.starts_with('-'));
         assert!(!host.name.contains([' ', ',', ';', '$', '`', '\'', '"']));
     }
     true

@@ -6,7 +6,6 @@
 
 use std::io::{self, PipeReader};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -15,6 +14,7 @@ use rustix::process::{Pid, Signal};
 use rustix::process::{getpid, kill_process, set_parent_process_death_signal};
 
 use super::family::Family;
+use super::forwarding::Launcher;
 use super::handover;
 use super::job::Job;
 use super::launcher_errors::LauncherErrors;
@@ -29,6 +29,8 @@ const GRACE: Duration = Duration::from_millis(2500);
 enum Step {
     /// The time limit is up: ask for the hang report.
     Inquire,
+    /// Get SIGTERM to the ranks, and give them their time.
+    Warn,
     Terminate,
     Kill,
 }
@@ -40,16 +42,15 @@ pub(super) fn mark_of(name: &str) -> String {
 
 /// Has a launcher run the job, and gives the exit status.
 pub(super) fn run(job: &Job) -> Result<u8> {
-    let command = handover::launcher(job)?;
-    // Hydra dies of it.
-    let takes_usr2 = !Path::new(command.get_program()).ends_with("mpiexec.hydra");
+    let (kind, command) = handover::launcher(job)?;
     let signals = Signals::watch()?;
     let family = Family::adopt_orphans()?;
     let (launcher, pipe) = start(command, signals.original_mask)?;
     let mut errors = LauncherErrors::relay(pipe, mark_of(&job.name))?;
     let mut escort = Escort {
         launcher,
-        takes_usr2,
+        kind,
+        job,
         next: Step::Inquire,
         deadline: job.flags.deadline(),
         failure: None,
@@ -59,15 +60,15 @@ pub(super) fn run(job: &Job) -> Result<u8> {
         std::iter::from_fn(|| signals.take()).for_each(|signal| escort.hear(signal));
         let ended = std::iter::from_fn(|| family.reap()).find(|&(pid, _)| pid == launcher);
         if errors.take_mark() && escort.next == Step::Inquire {
-            escort.plan(Step::Terminate);
+            escort.plan(Step::Terminate, GRACE);
         }
         match ended {
             Some((_, status)) => break status,
-            None if escort.deadline.is_some_and(|it| it <= Instant::now()) => escort.step(job),
+            None if escort.deadline.is_some_and(|it| it <= Instant::now()) => escort.step(),
             None => {}
         }
     };
-    if escort.next == Step::Kill {
+    if escort.next == Step::Kill || escort.failure.is_some() {
         // Such as the `ssh` to a silent host.
         family.kill_all();
     }
@@ -120,39 +121,49 @@ fn start(mut command: Command, mask: Mask) -> Result<(Pid, PipeReader)> {
     Ok((Pid::from_child(&child), pipe))
 }
 
-struct Escort {
+struct Escort<'a> {
     launcher: Pid,
-    takes_usr2: bool,
+    kind: Launcher,
+    job: &'a Job,
     next: Step,
     deadline: Option<Instant>,
     /// Why this process ended the job, if it was not for a rank's failure.
     failure: Option<Failure>,
 }
 
-impl Escort {
-    fn plan(&mut self, next: Step) {
-        (self.next, self.deadline) = (next, Some(Instant::now() + GRACE));
+impl Escort<'_> {
+    fn plan(&mut self, next: Step, delay: Duration) {
+        (self.next, self.deadline) = (next, Some(Instant::now() + delay));
     }
 
-    fn step(&mut self, job: &Job) {
-        let (signal, next) = match self.next {
+    fn step(&mut self) {
+        match self.next {
             Step::Inquire => {
-                self.failure = Some(Failure::Timeout(job.flags.timeout.unwrap_or_default()));
-                (Signal::USR1, Step::Terminate)
+                self.failure = Some(Failure::Timeout(self.job.flags.timeout.unwrap_or_default()));
+                self.forward(Signal::USR1);
+                self.plan(Step::Warn, GRACE);
             }
-            Step::Terminate => (Signal::TERM, Step::Kill),
-            Step::Kill => (Signal::KILL, Step::Kill),
-        };
-        self.signal(signal);
-        self.plan(next);
+            Step::Warn => {
+                self.forward(Signal::TERM);
+                self.plan(Step::Terminate, self.job.grace + GRACE / 2);
+            }
+            Step::Terminate => {
+                self.signal(Signal::TERM);
+                self.plan(Step::Kill, GRACE);
+            }
+            Step::Kill => {
+                self.signal(Signal::KILL);
+                self.plan(Step::Kill, GRACE);
+            }
+        }
     }
 
     fn hear(&mut self, signal: i32) {
         match signal {
-            libc::SIGCHLD | libc::SIGTTIN => {}
-            libc::SIGUSR1 => self.signal(Signal::USR1),
-            libc::SIGUSR2 if self.takes_usr2 => self.signal(Signal::USR2),
-            libc::SIGUSR2 => {}
+            libc::SIGCHLD | libc::SIGTTIN | libc::SIGURG => {}
+            libc::SIGUSR1 => self.forward(Signal::USR1),
+            libc::SIGUSR2 => self.forward(Signal::USR2),
+            libc::SIGALRM => self.forward(Signal::ALARM),
             libc::SIGTSTP => {
                 self.signal(Signal::TSTP);
                 // This returns when the shell lets us go on.
@@ -161,9 +172,13 @@ impl Escort {
             }
             _ => {
                 self.failure.get_or_insert(Failure::Interrupted(signal));
-                (self.next, self.deadline) = (self.next.max(Step::Terminate), Some(Instant::now()));
+                self.plan(self.next.max(Step::Warn), Duration::ZERO);
             }
         }
+    }
+
+    fn forward(&self, signal: Signal) {
+        self.kind.forward(self.launcher, &self.job.name, signal);
     }
 
     fn signal(&self, signal: Signal) {

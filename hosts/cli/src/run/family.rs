@@ -2,6 +2,7 @@
 //!
 //! `mica run` adopts its ranks' orphans, so that whatever a job starts ends with the job.
 
+use std::collections::HashMap;
 use std::{fs, io};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
@@ -33,6 +34,23 @@ impl Family {
         }
     }
 
+    /// Sends `signal` to those of the job's processes, at any depth, that are ready for it. So it
+    /// gets past a wrapper script, and kills nothing.
+    pub fn offer(&self, signal: Signal) {
+        let mut by_parent: HashMap<_, Vec<_>> = HashMap::new();
+        for (pid, parent) in processes() {
+            by_parent.entry(parent).or_default().push(pid);
+        }
+        let mut left = self.members();
+        while let Some(pid) = left.pop() {
+            left.extend(by_parent.remove(&pid.as_raw_pid()).unwrap_or_default());
+            if is_ready_for(pid, signal) == Some(true) {
+                // It fails only if the process has ended, or become another user's.
+                let _ = kill_process(pid, signal);
+            }
+        }
+    }
+
     /// The children that belong to the job and have not been reaped.
     pub fn members(&self) -> Vec<Pid> {
         let mut members = children();
@@ -47,11 +65,24 @@ fn children() -> Vec<Pid> {
     if waitid(WaitId::All, just_look).is_err() {
         return Vec::new();
     }
+    let own = processes().filter(|&(_, parent)| parent == getpid().as_raw_pid());
+    own.map(|(pid, _)| pid).collect()
+}
+
+/// Every process, with its parent's number.
+fn processes() -> impl Iterator<Item = (Pid, i32)> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries
         .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
-        .filter(|&pid| stat_field(pid, 4) == Some(std::process::id().into()))
-        .collect()
+        .filter_map(|pid| Some((pid, stat_field(pid, 4)? as i32)))
+}
+
+/// Whether a process has a handler for `signal`, or blocks it for `sigwait` or a `signalfd`.
+fn is_ready_for(pid: Pid, signal: Signal) -> Option<bool> {
+    let (blocked, caught) = (stat_field(pid, 32)?, stat_field(pid, 34)?);
+    let has = |set: u64, signal: Signal| set >> (signal.as_raw() - 1) & 1 == 1;
+    // A process blocks every signal for a moment when it starts a thread or a program.
+    Some(has(caught, signal) || (has(blocked, signal) && !has(blocked, Signal::SEGV)))
 }
 
 /// Whether a process has begun to exit. Its peers can notice that before its parent is told.

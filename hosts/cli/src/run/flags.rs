@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use clap::{ArgAction, Parser};
 use mica_registry::McaArgs;
 
+use super::forwarding::Launcher;
 use super::output::Style;
 use super::placement::{Binding, Mapping};
 
@@ -86,8 +87,12 @@ pub(super) struct JobFlags {
     pub host: Vec<String>,
 
     /// Run on the hosts in this file, whose lines are `name slots=N`
-    #[arg(long, alias = "machinefile", short_alias = 'f', value_name = "FILE")]
-    pub hostfile: Option<PathBuf>,
+    #[arg(long, alias = "machinefile", value_name = "FILE")]
+    pub hostfile: Vec<PathBuf>,
+
+    /// MPICH's host file, in which a name without a number has one slot
+    #[arg(short = 'f', value_name = "FILE", hide = true)]
+    pub hydra_hostfile: Vec<PathBuf>,
 
     /// Ranks on each host
     #[arg(short = 'N', long, alias = "ppn", value_name = "K")]
@@ -149,7 +154,7 @@ pub(super) struct JobFlags {
     #[arg(long, visible_alias = "allow-run-as-root", action = ArgAction::Count)]
     oversubscribe: u8,
 
-    /// Settings of Open MPI's own launcher, which have no effect.
+    /// Settings of Open MPI's own launcher, most of which have no effect.
     #[arg(
         long,
         alias = "pmixmca",
@@ -157,7 +162,7 @@ pub(super) struct JobFlags {
         allow_hyphen_values = true,
         hide = true
     )]
-    prtemca: Vec<OsString>,
+    pub prtemca: Vec<String>,
 
     /// Where Open MPI is on other hosts. Mica finds its install by itself.
     #[arg(long, hide = true)]
@@ -174,6 +179,10 @@ pub(super) struct JobFlags {
     /// What that copy calls the job.
     #[arg(long, hide = true, requires = "rank_of")]
     pub job_name: Option<String>,
+
+    /// The launcher that has started that copy.
+    #[arg(long, hide = true, requires = "rank_of")]
+    pub started_by: Option<Launcher>,
 }
 
 impl JobFlags {

@@ -10,43 +10,53 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
+use clap::ValueEnum;
 
+use super::forwarding::{Launcher, OPEN_MPI_FORWARDS, slurm_step_name};
 use super::host_list::Host;
-use super::hosts::{Hosts, is_in_slurm_allocation};
+use super::hosts::{Hosts, deal, is_in_slurm_allocation};
 use super::job::{Job, find_program};
 use super::outcome::Refusal;
 use super::spelling;
 
-/// The command that runs the job.
-pub(super) fn launcher(job: &Job) -> Result<Command> {
+/// The launcher that runs the job, and its command.
+pub(super) fn launcher(job: &Job) -> Result<(Launcher, Command)> {
     let style = job.flags.style();
     if job.flags.report || style.needs_our_relay() {
         eprintln!(
             "mica: warning: across hosts, `--report` and all of `--output` but `tag` have no effect"
         );
     }
-    let mut launcher = choose_launcher(job, style.tag)?;
+    let listed = match &job.hosts {
+        Hosts::Listed(hosts) => Some(deal(hosts, job.size, &job.placement)?),
+        _ => None,
+    };
+    let (kind, mut launcher) = choose_launcher(job, listed, style.tag)?;
     let marks = [
         format!("--rank-of={}", job.size),
         format!("--job-name={}", job.name),
     ];
     let mut words = Vec::from(marks.map(Into::into));
+    words.extend(
+        kind.to_possible_value()
+            .map(|it| format!("--started-by={}", it.get_name()).into()),
+    );
     words.extend(crate::arguments().into_iter().skip(2));
     launcher.arg(env::current_exe()?);
     launcher.args(["run", &spelling::pack(&words)]);
     // The launcher would end the job before its ranks have reported.
     launcher.env_remove("MPIEXEC_TIMEOUT");
-    Ok(launcher)
+    Ok((kind, launcher))
 }
 
-fn choose_launcher(job: &Job, tag: bool) -> Result<Command, Refusal> {
+fn choose_launcher(
+    job: &Job,
+    listed: Option<Vec<Host>>,
+    tag: bool,
+) -> Result<(Launcher, Command), Refusal> {
     let find = |name| find_program(name, &env::var_os("PATH").unwrap_or_default());
-    let listed = match &job.hosts {
-        Hosts::Listed(hosts) => Some(deal(job, hosts)),
-        _ => None,
-    };
     if let Some(srun) = find("srun").filter(|_| is_in_slurm_allocation()) {
-        return Ok(slurm(srun, job, listed.as_deref(), tag));
+        return Ok((Launcher::Slurm, slurm(srun, job, listed.as_deref(), tag)));
     }
     let Some(hosts) = listed else {
         return Err(Refusal::program(
@@ -55,43 +65,27 @@ fn choose_launcher(job: &Job, tag: bool) -> Result<Command, Refusal> {
         ));
     };
     if let Some(mpiexec) = find("mpiexec.hydra") {
-        return Ok(hydra(mpiexec, job, &hosts, tag));
+        return Ok((Launcher::Hydra, hydra(mpiexec, job, &hosts, tag)));
     }
     if let Some(prterun) = find("prterun") {
         let mut command = Command::new(prterun);
         // As Open MPI, it tells each process its place on its host.
         command.args(["--personality", "ompi"]);
         command.args(tag.then_some(["--output", "tag"]).into_iter().flatten());
-        return Ok(open_mpi(command, job, &hosts));
+        command.env("PRTE_MCA_ess_base_forward_signals", OPEN_MPI_FORWARDS);
+        return Ok((Launcher::OpenMpi, open_mpi(command, job, &hosts)));
     }
     if let Some(orterun) = find("orterun") {
         let mut command = Command::new(orterun);
         command.args(tag.then_some("--tag-output"));
-        return Ok(open_mpi(command, job, &hosts));
+        command.env("OMPI_MCA_ess_base_forward_signals", OPEN_MPI_FORWARDS);
+        return Ok((Launcher::OpenMpi, open_mpi(command, job, &hosts)));
     }
     Err(Refusal::program(
         "a job on other hosts needs a launcher that reaches them, and the PATH has none; install \
          MPICH's `mpiexec.hydra` (Debian: mpich) or Open MPI's `prterun` or `orterun`, or run \
          inside a Slurm allocation",
     ))
-}
-
-/// The hosts that get ranks, each with how many it gets for its `slots`.
-fn deal(job: &Job, hosts: &[Host]) -> Vec<Host> {
-    let fixed = job.placement.ranks_per_host();
-    let by_host = job.placement.is_by_host().then_some(1);
-    let turn = |host: &Host| u64::from(fixed.or(by_host).unwrap_or(host.slots));
-    let round: u64 = hosts.iter().map(turn).sum();
-    let (rounds, mut left) = (u64::from(job.size) / round, u64::from(job.size) % round);
-    let dealt = hosts.iter().map(|host| {
-        let extra = left.min(turn(host));
-        left -= extra;
-        Host {
-            name: host.name.clone(),
-            slots: (rounds * turn(host) + extra) as u32,
-        }
-    });
-    dealt.filter(|host| host.slots > 0).collect()
 }
 
 fn host_list(hosts: &[Host], slots: impl Fn(&Host) -> u32) -> String {
@@ -102,6 +96,7 @@ fn host_list(hosts: &[Host], slots: impl Fn(&Host) -> u32) -> String {
 fn slurm(srun: PathBuf, job: &Job, listed: Option<&[Host]>, tag: bool) -> Command {
     let mut command = Command::new(srun);
     command.args(["--mpi=pmi2", "--kill-on-bad-exit=1", "--export=ALL"]);
+    command.arg(format!("--job-name={}", slurm_step_name(&job.name)));
     command.arg(format!("--ntasks={}", job.size));
     let reader = job.flags.stdin.0.map(|rank| rank.to_string());
     command.arg(format!("--input={}", reader.as_deref().unwrap_or("none")));
@@ -121,11 +116,11 @@ fn slurm(srun: PathBuf, job: &Job, listed: Option<&[Host]>, tag: bool) -> Comman
                 .iter()
                 .cycle()
                 .take(job.size as usize)
-                .map(|it| &*it.name)
+                .map(Host::machine)
                 .collect(),
             false => hosts
                 .iter()
-                .flat_map(|it| vec![&*it.name; it.slots as usize])
+                .flat_map(|it| vec![it.machine(); it.slots as usize])
                 .collect(),
         };
         command.args(["--distribution=arbitrary", "--overcommit"]);

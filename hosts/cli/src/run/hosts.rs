@@ -2,11 +2,12 @@
 
 use std::env;
 use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::flags::JobFlags;
-use super::host_list::{self, Host};
+use super::host_list::{Host, Reader};
 use super::placement::Placement;
 
 /// Variables in which PBS, LSF and Grid Engine name a file of the allocation's hosts.
@@ -16,22 +17,15 @@ const ALLOCATION_FILES: [&str; 3] = ["PBS_NODEFILE", "LSB_DJOB_HOSTFILE", "PE_HO
 pub(super) enum Hosts {
     /// Nothing was said, so on this host.
     This,
-    /// On the hosts of a list, which is not empty and has each host once.
+    /// On the hosts of a list, which is not empty, has each host once and none without a slot.
     Listed(Vec<Host>),
     /// On the nodes of the Slurm allocation, which have these numbers of slots.
     Slurm(Vec<u32>),
 }
 
 impl Hosts {
-    pub fn choose(flags: &JobFlags) -> Result<Self> {
-        if !flags.host.is_empty() {
-            let hosts = host_list::parse_entries(&flags.host);
-            return Ok(Self::Listed(hosts.context("in `--host`")?));
-        }
-        let allocation = ALLOCATION_FILES.iter().find_map(env::var_os);
-        if let Some(path) = flags.hostfile.clone().or(allocation.map(Into::into)) {
-            let hosts = host_list::read_file(&path);
-            let hosts = hosts.with_context(|| format!("in the host file {}", path.display()))?;
+    pub fn choose(flags: &JobFlags, placement: &Placement) -> Result<Self> {
+        if let Some(hosts) = listed(flags, placement)? {
             return Ok(Self::Listed(hosts));
         }
         if !is_in_slurm_allocation() {
@@ -46,7 +40,7 @@ impl Hosts {
     pub fn is_only_this_one(&self) -> bool {
         match self {
             Self::This => true,
-            Self::Listed(hosts) => hosts.iter().all(|host| is_this_host(&host.name)),
+            Self::Listed(hosts) => hosts.iter().all(|host| is_this_host(host.machine())),
             // `salloc` may run its shell on a login node, where SLURMD_NODENAME is not set.
             Self::Slurm(_) => {
                 env::var_os("SLURMD_NODENAME").is_some()
@@ -66,6 +60,60 @@ impl Hosts {
         let each = each.into_iter().map(|slots| fixed.unwrap_or(slots));
         each.fold(0, u32::saturating_add)
     }
+}
+
+/// The hosts of `--host`, of a host file or of both, if the job has any.
+fn listed(flags: &JobFlags, placement: &Placement) -> Result<Option<Vec<Host>>> {
+    let allocation = ALLOCATION_FILES.iter().find_map(env::var_os);
+    let allocation = allocation.filter(|_| flags.host.is_empty());
+    let mut files = Vec::from_iter(flags.hostfile.iter().chain(&flags.hydra_hostfile).cloned());
+    files.dedup();
+    ensure!(files.len() < 2, "a job has one host file; join them");
+    let file = files.pop().or(allocation.map(PathBuf::from));
+    if file.is_none() && flags.host.is_empty() {
+        return Ok(None);
+    }
+    // Other hosts are taken to have as many cores as this one.
+    let cores = placement.slots();
+    let (mut reader, mut hosts) = (Reader::new(cores), Vec::new());
+    if let Some(path) = file {
+        let read = reader.file(&path, if flags.hostfile.is_empty() { 1 } else { cores });
+        hosts = read.with_context(|| format!("in the host file {}", path.display()))?;
+    }
+    if !flags.host.is_empty() {
+        hosts = reader.list(&flags.host, &hosts).context("in `--host`")?;
+    }
+    for warning in reader.warnings {
+        eprintln!("mica: warning: {warning}");
+    }
+    hosts.retain(|host| host.slots > 0);
+    Ok(Some(hosts))
+}
+
+/// The hosts that get some of `size` ranks, each with how many it gets as its `slots`.
+pub(super) fn deal(hosts: &[Host], size: u32, placement: &Placement) -> Result<Vec<Host>> {
+    let by_host = placement.is_by_host().then_some(1);
+    let fixed = placement.ranks_per_host().or(by_host);
+    let turn = |host: &Host| u64::from(fixed.unwrap_or(host.slots));
+    let round: u64 = hosts.iter().map(turn).sum();
+    let (rounds, mut left) = (u64::from(size) / round, u64::from(size) % round);
+    let (mut dealt, mut excess) = (hosts.to_vec(), 0);
+    for host in &mut dealt {
+        let extra = left.min(turn(host));
+        left -= extra;
+        let share = (rounds * turn(host) + extra) as u32;
+        host.slots = share.min(host.max_slots);
+        excess += share - host.slots;
+    }
+    for host in dealt.iter_mut().filter(|_| fixed.is_none()) {
+        let extra = excess.min(host.max_slots - host.slots);
+        (host.slots, excess) = (host.slots + extra, excess - extra);
+    }
+    if excess > 0 {
+        bail!("{size} ranks do not fit: {excess} of them would be past their hosts' max_slots");
+    }
+    dealt.retain(|host| host.slots > 0);
+    Ok(dealt)
 }
 
 /// Whether this process runs inside a Slurm allocation.

@@ -5,18 +5,27 @@ use std::num::NonZeroU32;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 use std::{env, iter};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
-use mica_registry::{Registry, Settings};
+use mica_registry::{Registry, Settings, is_launcher_parameter};
 use rustix::fs::{Access, access};
 
 use super::flags::{Args, JobFlags, ProgramFlags};
-use super::hosts::Hosts;
+use super::hosts::{self, Hosts};
 use super::outcome::Refusal;
 use super::placement::Placement;
 use super::spelling::SEPARATOR;
+
+/// The launcher's parameters, whose names start with `odls_base_`.
+#[derive(mica_framework::Params)]
+struct Parameters {
+    /// Seconds between SIGTERM and SIGKILL, for the ranks of a job that is being ended.
+    #[param(default = 1, range = 0..=86400, level = 2)]
+    sigkill_timeout: u32,
+}
 
 /// A job, checked as far as it can be before any rank starts.
 pub(super) struct Job {
@@ -29,6 +38,8 @@ pub(super) struct Job {
     pub size: u32,
     /// The number of ranks that the hosts have room for.
     pub slots: u32,
+    /// The time that ranks have between SIGTERM and SIGKILL.
+    pub grace: Duration,
     programs: Vec<Program>,
     /// The variables named by a bare `-x VAR`.
     passed_on: Vec<OsString>,
@@ -58,33 +69,49 @@ impl Job {
             job,
         } = args;
         let prefix = crate::prefix::locate()?;
-        let settings = Settings::from(mca);
+        let mut settings = Settings::from(mca);
+        for [key, value] in job.prtemca.as_chunks().0 {
+            if is_launcher_parameter(key) {
+                settings = settings.command_line(key, value);
+            }
+        }
         // The ranks would all find the same faults; here they are told once.
         let registry = Registry::new(&settings, Some(&prefix)).map_err(Refusal::settings)?;
         let variables = settings.rank_environment().map_err(Refusal::settings)?;
         let placement = Placement::new(&job, &registry).map_err(Refusal::settings)?;
+        let parameters = registry.values_of::<Parameters>("odls_base");
+        let grace = parameters.map_err(Refusal::settings)?.sigkill_timeout;
         // Open MPI's parameter for `-x`.
         let delimiter = registry
             .text_of("mca_base_env_list_delimiter")
             .unwrap_or(";");
         let exports = registry.text_of("mca_base_env_list").unwrap_or_default();
-        let exports = exports.split(delimiter).filter(|it| !it.is_empty());
+        let exports = exports.split(delimiter).map(str::trim_start);
+        let of_files = registry.exports().iter().map(String::as_str);
+        let exports = of_files.chain(exports.filter(|it| !it.is_empty()));
         first.exports.splice(0..0, exports.map(Into::into));
         let variables = variables.into_iter().map(|(k, v)| (k.into(), v.into()));
         let variables = variables.chain(crate::exec::redirect(&prefix)?);
-        let job = Self::lay_out(job, placement, first, variables.collect());
+        let job = Self::lay_out(
+            job,
+            placement,
+            Duration::from_secs(grace.into()),
+            first,
+            variables.collect(),
+        );
         Ok(job.map_err(Refusal::usage)?)
     }
 
     fn lay_out(
         flags: JobFlags,
         placement: Placement,
+        grace: Duration,
         first: ProgramFlags,
         mut variables: Vec<(OsString, OsString)>,
     ) -> Result<Self> {
         let hosts = match flags.rank_of {
             Some(_) => Hosts::This,
-            None => Hosts::choose(&flags)?,
+            None => Hosts::choose(&flags, &placement)?,
         };
         let listed = split_programs(first)?;
         let slots = flags.rank_of.unwrap_or_else(|| hosts.slots(&placement));
@@ -120,6 +147,9 @@ impl Job {
                 "{size} ranks do not fit: at the given number for each host there is room for {slots}"
             );
         }
+        if let Hosts::Listed(listed) = &hosts {
+            hosts::deal(listed, size, &placement)?;
+        }
         let fresh_name = || format!("{:08x}", fastrand::u32(..));
         Ok(Self {
             name: flags.job_name.clone().unwrap_or_else(fresh_name),
@@ -128,6 +158,7 @@ impl Job {
             placement,
             size,
             slots,
+            grace,
             programs,
             passed_on,
         })
@@ -180,7 +211,12 @@ impl Job {
     /// Whether ranks on other hosts need this process's variable `name`.
     pub fn passes_on(&self, name: &str) -> bool {
         let is_setting = name.starts_with("MICA_") || name.starts_with("OMPI_MCA_");
-        is_setting || self.passed_on.iter().any(|it| it == name)
+        let mut named = self.passed_on.iter().filter_map(|it| it.to_str());
+        is_setting
+            || named.any(|it| {
+                it.strip_suffix('*')
+                    .map_or(it == name, |it| name.starts_with(it))
+            })
     }
 
     /// How many ranks the job could have.

@@ -14,10 +14,13 @@ use mica_launch::lifeline::{self, Victim};
 use mica_launch::monitor::{self, Notice};
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use rustix::net::SocketType;
-use rustix::process::{Pid, Signal, getppid, kill_process, set_parent_process_death_signal};
+use rustix::process::{
+    Pid, Signal, getppid, kill_process, set_parent_process_death_signal, setsid,
+};
 use rustix::thread::sched_setaffinity;
 
 use super::family::Family;
+use super::forwarding::Launcher;
 use super::hang_report::{NOT_WAITING, PATIENCE, paragraph};
 use super::hosts::{slurm_counts, this_host};
 use super::job::{Job, Local};
@@ -29,32 +32,49 @@ use super::{escort, placement, spawn, stand_in};
 
 /// Runs this process's rank of the job, and gives the rank's exit status.
 pub(super) fn run(job: &Job) -> Result<u8> {
-    let (number, local) = place_from_launcher()
+    let ((number, local), launcher) = place_from_launcher()
         .filter(|&(rank, _)| rank < job.size)
+        .zip(job.flags.started_by)
         .context("`--rank-of` is for the processes that `mica run` has a launcher start")?;
     let (signals, family) = (Signals::watch()?, Family::adopt_orphans()?);
     let (lifeline, _lifeline_writer) = io::pipe()?;
     let mut keeper = Keeper {
         job,
-        rank: start(job, number, local, &lifeline, signals.original_mask)?,
+        launcher,
+        rank: start(
+            job,
+            launcher,
+            number,
+            local,
+            &lifeline,
+            signals.original_mask,
+        )?,
         is_in_job: None,
         is_explained: false,
+        warned_until: None,
         answer_by: None,
         kill_at: None,
     };
     let mut status = 0;
-    while keeper.rank.pid.is_some() || !family.members().is_empty() {
+    // A launcher kills all ranks when one has failed, and others may still be using their time.
+    let holds_on = |keeper: &Keeper, status| {
+        status != 0 && keeper.warned_until.is_some() && keeper.kill_at.is_some()
+    };
+    while keeper.rank.pid.is_some() || !family.members().is_empty() || holds_on(&keeper, status) {
         let deadline = keeper.answer_by.into_iter().chain(keeper.kill_at).min();
         signals.wait(keeper.rank.monitor.as_ref().map(AsFd::as_fd), deadline)?;
         while let Some((signal, sender)) = signals.take_with_sender() {
-            keeper.hear_signal(signal, sender);
+            keeper.hear_signal(signal, sender, &family);
         }
         let ended: Vec<_> = std::iter::from_fn(|| family.reap()).collect();
         keeper.hear_rank();
         if let Some(&(_, exit)) = ended.iter().find(|it| Some(it.0) == keeper.rank.pid) {
             keeper.rank.pid = None;
             // Helpers such as `tee` get a moment to finish.
-            keeper.kill_at.get_or_insert(Instant::now() + GRACE);
+            let soon = Instant::now() + GRACE;
+            keeper
+                .kill_at
+                .get_or_insert(keeper.warned_until.map_or(soon, |it| it.max(soon)));
             let fault = Fault::of_exit(exit, keeper.is_in_job == Some(true));
             status = fault.map_or(0, |fault| keeper.blame(number, &fault));
         }
@@ -83,33 +103,47 @@ pub(super) fn end_job(name: &str, cause: &str) {
 
 struct Keeper<'a> {
     job: &'a Job,
+    launcher: Launcher,
     rank: Rank,
     /// `None` until the rank joins.
     is_in_job: Option<bool>,
     /// Whether the user has been told why the job ends, from here or by the launcher.
     is_explained: bool,
+    /// The end of the ranks' time, once the launcher has sent a signal that ends the job.
+    warned_until: Option<Instant>,
     /// When the open question for the hang report counts as unanswered.
     answer_by: Option<Instant>,
     kill_at: Option<Instant>,
 }
 
 impl Keeper<'_> {
-    fn hear_signal(&mut self, signal: i32, sender: Option<Pid>) {
-        match signal {
-            libc::SIGUSR1 => {
+    fn hear_signal(&mut self, number: i32, sender: Option<Pid>, family: &Family) {
+        let Some(received) = Signal::from_named_raw(number) else {
+            return;
+        };
+        // That is the launcher or a terminal, which signals the whole process group.
+        let is_launchers = sender.is_none() || sender == getppid();
+        let meant = self.launcher.meant_by(received).filter(|_| is_launchers);
+        let has_reached_rank = is_launchers && meant.is_none() && !self.launcher.is_shielded();
+        match meant.unwrap_or(received) {
+            Signal::USR1 => {
                 self.rank.ask_for_state();
                 self.answer_by.get_or_insert(Instant::now() + PATIENCE);
+                if !has_reached_rank {
+                    family.offer(Signal::USR1);
+                }
             }
-            _ if asks_to_end(signal) => {
-                // A launcher or a terminal signals the rank too, and knows that the job ends.
-                let is_launchers = sender.is_none() || sender == getppid();
+            signal @ (Signal::USR2 | Signal::ALARM) if !has_reached_rank => self.signal(signal),
+            signal if asks_to_end(signal.as_raw()) => {
                 self.is_explained |= is_launchers;
-                if !is_launchers {
-                    self.signal(Signal::TERM);
+                let deadline = Instant::now() + self.job.grace;
+                self.warned_until = self.warned_until.or(is_launchers.then_some(deadline));
+                if !has_reached_rank {
+                    self.signal(if is_launchers { signal } else { Signal::TERM });
                 }
                 // Slurm gives a task the time that its site has set, and then kills it.
-                if !is_launchers || env::var_os("SLURM_STEP_ID").is_none() {
-                    self.kill_at.get_or_insert(Instant::now() + GRACE);
+                if !is_launchers || self.launcher != Launcher::Slurm {
+                    self.kill_at.get_or_insert(deadline);
                 }
             }
             _ => {}
@@ -148,9 +182,11 @@ impl Keeper<'_> {
     }
 
     fn signal(&self, signal: Signal) {
-        if let Some(pid) = self.rank.pid {
+        match self.rank.pid {
+            _ if self.launcher.is_shielded() => self.rank.signal(signal),
             // It has not been reaped, so it is there to be signalled.
-            let _ = kill_process(pid, signal);
+            Some(pid) => drop(kill_process(pid, signal)),
+            None => {}
         }
     }
 }
@@ -165,7 +201,14 @@ fn report(state: &str) {
     let _ = io::stderr().write_all(format!("mica: {}", paragraph(&who(), state)).as_bytes());
 }
 
-fn start(job: &Job, rank: u32, local: Local, lifeline: &PipeReader, mask: Mask) -> Result<Rank> {
+fn start(
+    job: &Job,
+    launcher: Launcher,
+    rank: u32,
+    local: Local,
+    lifeline: &PipeReader,
+    mask: Mask,
+) -> Result<Rank> {
     let processors = job.placement.processors_of(local.rank);
     if job.flags.report_bindings {
         eprintln!("{}", placement::describe(rank, processors.as_deref()));
@@ -186,13 +229,18 @@ fn start(job: &Job, rank: u32, local: Local, lifeline: &PipeReader, mask: Mask) 
     }
     let prepare = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        // The process group is the launcher's to signal. A rank behind a wrapper ties itself.
-        lifeline::tie(&lifeline, Victim::Process)?;
+        if launcher.is_shielded() {
+            setsid()?;
+            lifeline::tie(&lifeline, Victim::Group)?;
+        } else {
+            // The process group is the launcher's to signal. A rank behind a wrapper ties itself.
+            lifeline::tie(&lifeline, Victim::Process)?;
+            // SAFETY: no handler is installed. The signal that asks for a report reaches the rank.
+            unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
+        }
         for inherited in [&theirs, &lifeline] {
             fcntl_setfd(inherited, FdFlags::empty())?;
         }
-        // SAFETY: no handler is installed. The signal that asks for a report reaches the rank too.
-        unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
         mask.install();
         Ok(())
     };

@@ -10,6 +10,7 @@ mod absent;
 mod escort;
 mod family;
 mod flags;
+mod forwarding;
 mod handover;
 mod hang_report;
 mod host_list;

@@ -4,7 +4,9 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Instant;
 use std::{io, mem, ptr};
 
-use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGUSR1, SIGUSR2};
+use libc::{
+    SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGURG, SIGUSR1, SIGUSR2,
+};
 use libc::{c_int, sigset_t};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
@@ -13,9 +15,9 @@ use rustix::process::Pid;
 use super::output::time_until;
 
 /// SIGTTIN is among them only so that reading the terminal from the background fails, where it
-/// would stop the job.
-const WATCHED: [c_int; 8] = [
-    SIGCHLD, SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGTTIN,
+/// would stop the job. SIGURG is a [substitute](super::forwarding).
+const WATCHED: [c_int; 10] = [
+    SIGCHLD, SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGURG, SIGTSTP, SIGTTIN,
 ];
 
 /// Whether whoever sends this signal wants the job to end.

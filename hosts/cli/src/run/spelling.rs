@@ -53,7 +53,10 @@ pub fn normalize(words: &[OsString]) -> Vec<OsString> {
     };
 
     let (mut job, mut programs) = (Vec::new(), Vec::new());
-    let mut words = unpack(words).unwrap_or(words.to_vec()).into_iter();
+    let unpacked = unpack(words);
+    // The keepers read the same words again.
+    let mut may_warn = unpacked.is_none();
+    let mut words = unpacked.unwrap_or(words.to_vec()).into_iter();
     while let Some(word) = words.next() {
         if let Some(name) = absent::flag_in(&word) {
             // Alone, for clap to refuse: it would read `-cpu-set` as `-c pu-set`.
@@ -75,6 +78,15 @@ pub fn normalize(words: &[OsString]) -> Vec<OsString> {
             continue;
         }
         if let Some((flag, spelled, values)) = recognize(&all_flags, &word) {
+            if flag.get_id() == "host"
+                && programs.iter().any(|word| word == SEPARATOR)
+                && std::mem::take(&mut may_warn)
+            {
+                eprintln!(
+                    "mica: warning: `--host` holds for the whole job, so the programs' ranks fill \
+                     the slots of all lists in order"
+                );
+            }
             let list = match is_program_flag(flag) {
                 true => &mut programs,
                 false => &mut job,

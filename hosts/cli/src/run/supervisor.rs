@@ -25,7 +25,7 @@ use super::rank::Rank;
 use super::signals::Signals;
 use super::spawn::Spawner;
 
-/// How long processes have to end by themselves, and then again after SIGTERM.
+/// How long what the ranks leave behind has to end by itself.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 // What an event is about: its kind in the high half, and an index in the low half.
@@ -208,7 +208,7 @@ impl<'a> Supervisor<'a> {
     fn end_sooner(&mut self) {
         match self.phase {
             Phase::Running | Phase::Lingering => {
-                self.enter(Phase::Terminating, Some(GRACE));
+                self.enter(Phase::Terminating, Some(self.job.grace));
                 self.signal_all(Signal::TERM);
                 self.signal_all(Signal::CONT);
             }
@@ -303,7 +303,11 @@ impl<'a> Supervisor<'a> {
         while let Some(signal) = self.signals.take() {
             match signal {
                 libc::SIGCHLD => self.reap(),
-                libc::SIGUSR1 => self.inquire(),
+                libc::SIGUSR1 => {
+                    self.inquire();
+                    self.family.offer(Signal::USR1);
+                }
+                libc::SIGALRM => self.signal_all(Signal::ALARM),
                 libc::SIGUSR2 => self.signal_all(Signal::USR2),
                 libc::SIGTSTP => {
                     self.signal_all(Signal::STOP);
@@ -311,7 +315,7 @@ impl<'a> Supervisor<'a> {
                     let _ = kill_process(getpid(), Signal::STOP);
                     self.signal_all(Signal::CONT);
                 }
-                libc::SIGTTIN => {}
+                libc::SIGTTIN | libc::SIGURG => {}
                 _ => {
                     self.failure.get_or_insert(Failure::Interrupted(signal));
                     self.end_sooner();
