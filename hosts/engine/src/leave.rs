@@ -2,6 +2,9 @@
 //!
 //! A launcher waits for ever for a host that has gone silent, both in a barrier and after a rank
 //! has merely exited. So a rank that leaves after such a loss asks it to end the job.
+//!
+//! News of a barrier's end can reach ranks any time apart. Across hosts they therefore pass two, and
+//! close only after the second: a peer that is lost during the first has not just left early.
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -11,10 +14,10 @@ use mica_launch::monitor;
 use crate::join::Ranks;
 use crate::{ANY_TAG, Buffer, Engine, Envelope, Error, ErrorKind, Operation, PeerId, Result};
 
-/// How often a rank in the last barrier looks whether it has lost a peer.
+/// How often a rank that waits for the others looks whether it has lost a peer.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
-/// A peer that has passed the barrier is lost too. News of the barrier gets here within this.
-const BARRIER_SKEW: Duration = Duration::from_secs(4);
+/// The launcher's time to end the job itself, with the better reason, if a lost peer has crashed.
+const LAUNCHERS_TURN: Duration = Duration::from_secs(4);
 /// The exit status of a job that has lost a host.
 const LOST_STATUS: i32 = 1;
 
@@ -40,13 +43,24 @@ impl Engine {
     /// A rank may need this one's help until it has finished too, so progress goes on meanwhile.
     pub(crate) fn leave_job(&self, ranks: &Ranks) -> Result<()> {
         let watch = Operation::new();
-        let barrier = ranks.launcher().begin_barrier();
+        let mut barrier = ranks.launcher().begin_barrier();
         let loss = match barrier {
             // SAFETY: the launcher keeps the descriptor open until it is finalized, and `close`
             // ends the operation before that is dropped.
             Ok(Some(fd)) => unsafe { self.await_barrier(BorrowedFd::borrow_raw(fd), &watch) },
             _ => None,
         };
+        if loss.is_none() && self.0.job.spans_hosts() {
+            barrier = barrier.and_then(|_| {
+                let mut launcher = ranks.launcher();
+                launcher.end_barrier()?;
+                launcher.begin_barrier()
+            });
+            if let Ok(Some(fd)) = barrier {
+                // SAFETY: as above.
+                self.wait_readable(unsafe { BorrowedFd::borrow_raw(fd) }, None);
+            }
+        }
         self.report_traffic();
         self.close();
         if let Some(cause) = loss {
@@ -69,7 +83,7 @@ impl Engine {
         let mut unwatched = self.0.job.local_rank == 0;
         while !self.wait_readable(barrier, interval) {
             if let Some(cause) = self.loss() {
-                return (!self.wait_readable(barrier, Some(BARRIER_SKEW))).then_some(cause);
+                return (!self.wait_readable(barrier, Some(LAUNCHERS_TURN))).then_some(cause);
             }
             // An mtl notices the silence of a peer that it awaits, so each host awaits the next.
             if std::mem::take(&mut unwatched)
