@@ -1,9 +1,10 @@
 //! The btls `tcp` and `rxd` on awkward networks, each built from namespaces.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use tempfile::TempDir;
 
@@ -239,6 +240,11 @@ fn interface_lists_are_obeyed() {
             );
         }
     }
+    for value in ["\"link0\"", "link0 # slow", "link0*"] {
+        let file = format!("pml = ob1\nbtl_tcp_if_exclude = {value}");
+        let run = pair.job("tcp", 1).file("job.conf", file);
+        exchanges(run.env("MICA_MCA_mca_base_param_files", "job.conf"));
+    }
     assert!(pair.sent_on("link0") < 10_000 && pair.sent_on("link1") > 10_000_000);
 
     let absent = pair
@@ -296,6 +302,43 @@ fn traffic_carries_on_when_either_of_two_links_is_cut() {
             traffic.finish();
         }
     }
+}
+
+/// Takes `link0` down for longer than the timeout, and `link1` for good once it is back.
+fn outlasts_an_outage_of_each_link(btl: &str, waits_for_use: bool) {
+    let Some(pair) = Pair::with_two_links() else {
+        return;
+    };
+    let timeout_name = format!("MICA_MCA_btl_{btl}_timeout");
+    let traffic = Traffic::start(pair.job(btl, 1).env(&timeout_name, "12"));
+    pair.hosts[1].sh("ip link set link0 down");
+    thread::sleep(Duration::from_secs(14));
+    pair.hosts[1].sh("ip link set link0 up");
+    let (before, returned) = (pair.sent_on("link0"), Instant::now());
+    while waits_for_use && pair.sent_on("link0") < before + 1_000_000 {
+        assert!(returned.elapsed() < Duration::from_secs(60), "it lies idle");
+        thread::sleep(Duration::from_millis(200));
+    }
+    pair.hosts[1].sh("ip link set link1 down");
+    traffic.finish();
+}
+
+#[test]
+fn a_link_that_returns_is_used_again() {
+    thread::scope(|scope| {
+        for (btl, waits_for_use) in [("tcp", true), ("tcp", false), ("rxd", false)] {
+            scope.spawn(move || outlasts_an_outage_of_each_link(btl, waits_for_use));
+        }
+    });
+}
+
+#[test]
+fn tcp_names_a_link_that_drops_only_large_packets() {
+    let Some(pair) = Pair::new() else { return };
+    pair.cable("link0", "10.80.0.#/24");
+    pair.on_both(&firewall("iifname link0 meta length > 1000 drop"));
+    let run = pair.job("tcp", 1).env("MICA_MCA_btl_tcp_timeout", "9");
+    fails_saying(run, &["carry no data", "MTU"]);
 }
 
 #[test]

@@ -149,26 +149,75 @@ fn a_rank_that_computes_past_the_timeout_is_not_taken_for_dead() {
     }
 }
 
+/// The last rank is stopped for `argv[1]` seconds, while the others send more than sockets hold.
+const STOPS_LAST_RANK: &str = r#"
+#include "check.h"
+int main(int argc, char **argv) {
+    enum { COUNT = 200, LENGTH = 32 << 10 };
+    static unsigned char bytes[LENGTH];
+    char stop[99];
+    start(&argc, &argv);
+    int last = size - 1;
+    for (int from = 0; from < last; from++) {
+        if (rank == from) MPI_Ssend(bytes, 0, MPI_BYTE, last, 0, MPI_COMM_WORLD);
+        if (rank == last) MPI_Recv(bytes, 0, MPI_BYTE, from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+    sprintf(stop, "kill -STOP $PPID; sleep 3; echo waiting; sleep %s; kill -CONT $PPID", argv[1]);
+    if (rank == last) CHECK(!system(stop), "not stopped");
+    else nap(0.5);
+    for (int i = 0; i < COUNT; i++) {
+        if (rank != last) fill(bytes, LENGTH, i), MPI_Send(bytes, LENGTH, MPI_BYTE, last, 0, MPI_COMM_WORLD);
+        for (int from = 0; rank == last && from < last; from++) {
+            MPI_Recv(bytes, LENGTH, MPI_BYTE, from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            verify(bytes, LENGTH, i);
+        }
+    }
+    return MPI_Finalize();
+}"#;
+
 #[test]
 fn tcp_waits_for_a_rank_that_is_stopped() {
-    const STOPS_RANK_1: &str = r#"
+    let Some(cluster) = Cluster::new(2) else {
+        return;
+    };
+    // Its listener's queue has no room for senders that dial again.
+    cluster.hosts[1].sh("echo 1 >/proc/sys/net/core/somaxconn");
+    let run = impatient(cluster.job(3), "tcp", "9").env("MICA_MCA_btl_tcp_rcvbuf", "16k");
+    run.arg(c_source(STOPS_LAST_RANK)).arg("15").succeeds();
+}
+
+#[test]
+fn tcp_names_a_silent_host_whose_rank_was_stopped() {
+    a_silent_host_ends_the_job("tcp", |run| {
+        let run = run.env("MICA_MCA_btl_tcp_rcvbuf", "16k");
+        run.arg(c_source(STOPS_LAST_RANK)).arg("100")
+    });
+}
+
+#[test]
+fn a_peer_that_has_finalized_is_not_lost_however_slow_the_launcher() {
+    const STOPS_THE_LAUNCHER: &str = r#"
+    #include <unistd.h>
     #include "check.h"
     int main(int argc, char **argv) {
-        static char bytes[1 << 17];
+        char stop[99];
         start(&argc, &argv);
-        MPI_Barrier(MPI_COMM_WORLD);
-        if (rank == 1) CHECK(!system("kill -STOP $PPID; sleep 7; kill -CONT $PPID"), "not stopped");
-        MPI_Request requests[64]; /* more than the sockets hold */
-        if (rank == 0) nap(0.5);
-        for (int i = 0; i < 64; i++)
-            if (rank == 0) MPI_Isend(bytes, sizeof bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[i]);
-            else MPI_Recv(bytes, sizeof bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        if (rank == 0) MPI_Waitall(64, requests, MPI_STATUSES_IGNORE);
+        if (!strcmp(argv[1], "talked")) MPI_Barrier(MPI_COMM_WORLD);
+        sprintf(stop, "(sleep 1; kill -STOP %d; sleep 12; kill -CONT %d) &", getppid(), getppid());
+        if (rank == 1) CHECK(!system(stop), "not stopped");
+        else nap(2);
         return MPI_Finalize();
     }"#;
     let Some(cluster) = Cluster::new(2) else {
         return;
     };
-    let run = impatient(cluster.job(1), "tcp", "6");
-    run.arg(c_source(STOPS_RANK_1)).succeeds();
+    let start = |btl, how| {
+        let run = cluster.job(1).env("MICA_MCA_btl", btl);
+        run.arg(c_source(STOPS_THE_LAUNCHER)).arg(how).spawn()
+    };
+    let jobs = BTLS.map(|btl| ["talked", "strangers"].map(|how| start(btl, how)));
+    for outcome in jobs.into_iter().flatten().map(Running::wait) {
+        assert!(outcome.status.success(), "{outcome}");
+    }
 }

@@ -10,7 +10,7 @@ use mica_framework::btl::Module;
 use mica_framework::btl::prelude::*;
 use mica_framework::mtl::Outgoing;
 
-use crate::routes::{Protocol, Route};
+use crate::routes::{Health, Protocol, Route};
 use crate::store::{Store, Stored};
 use crate::wire::{Kind, Number, Stamp};
 
@@ -168,17 +168,15 @@ impl Channel {
         header: Header,
         payload: &[u8],
     ) -> bool {
-        let takes_it = |&(index, route): &(usize, &Route)| {
-            index != self.lane
-                && route.loss.is_none()
-                && modules[route.module].send(to, header, payload) == Sent::Yes
-        };
+        let lane = self.lane;
         let found = self
             .routes
-            .iter()
+            .iter_mut()
             .enumerate()
-            .find(takes_it)
-            .map(|(index, _)| index);
+            .position(|(index, route)| {
+                let send = |module: usize| modules[module].send(to, header, payload);
+                index != lane && route.offer(send) == Sent::Yes
+            });
         found.inspect(|&index| self.take_lane(index)).is_some()
     }
 
@@ -218,7 +216,7 @@ impl Channel {
         self.confirm_soon();
         self.routes
             .iter()
-            .position(|route| route.loss.is_none())
+            .position(|route| route.health == Health::Up)
             .map(|index| self.take_lane(index))
             .is_some()
     }

@@ -5,11 +5,22 @@ use mica_framework::mtl::prelude::*;
 
 use crate::matching::Body;
 use crate::receive::Place;
+use crate::routes::Health;
 use crate::state::State;
 use crate::wire::{Kind, Words};
 
 impl State {
+    /// After a loss, this means that the calling module will try again.
     pub fn on_interrupted(&mut self, peer: PeerId, cause: &Error) {
+        let module = self.calling;
+        let mut routes = self.peer(peer).channel.routes.iter_mut();
+        match routes.find(|route| route.module == module && route.health == Health::Lost) {
+            Some(route) => route.health = Health::Retrying,
+            None => self.send_again(peer, cause),
+        }
+    }
+
+    fn send_again(&mut self, peer: PeerId, cause: &Error) {
         tracing::info!("a link to peer {} broke: {cause}", peer.0);
         if self
             .peers
@@ -21,7 +32,7 @@ impl State {
         }
     }
 
-    /// The module that is calling has no way to the peer any more.
+    /// The module that is calling has no way to the peer for now. With none left, the peer is lost.
     pub fn on_lost(&mut self, peer: PeerId, cause: Error) {
         let (module, is_gone) = (self.calling, cause.kind() == ErrorKind::PeerLost);
         let channel = &mut self.peer(peer).channel;
@@ -31,14 +42,14 @@ impl State {
             .find(|route| route.module == module)
         {
             Some(route) => {
-                route.loss = Some(cause.clone());
+                route.health = Health::Lost;
                 route.caps.interruptible && channel.start_over()
             }
             // The peer chose this module for its own direction, and sees to that itself.
             None => !channel.routes.is_empty() || self.interruptible[module],
         };
         if has_others && !is_gone {
-            return self.on_interrupted(peer, &cause);
+            return self.send_again(peer, &cause);
         }
         let cause = Error::peer_lost(format_args!("lost {}: {cause}", self.name_of(peer)));
         self.fail_peer(peer, cause);

@@ -16,11 +16,19 @@ pub enum Protocol {
 
 const PROTOCOL_NAMES: [&str; 3] = ["eager", "rendezvous", "direct"];
 
+/// Whether a route leads to its peer. The peer is lost when none is up.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Health {
+    Up,
+    Lost,
+    /// It was lost, and its module tries again when it is offered frames.
+    Retrying,
+}
+
 pub struct Route {
     pub module: usize,
     pub caps: Caps,
-    /// Why it is no longer used.
-    pub loss: Option<Error>,
+    pub health: Health,
     /// The time that its striped bytes take at its bandwidth, in arbitrary units.
     load: u64,
     /// Messages and bytes, by protocol.
@@ -28,6 +36,21 @@ pub struct Route {
 }
 
 impl Route {
+    /// Offers a frame to the route's module. Only a route that is up is ever waited for.
+    pub fn offer(&mut self, send: impl FnOnce(usize) -> Sent) -> Sent {
+        if self.health == Health::Lost {
+            return Sent::Connecting;
+        }
+        match (send(self.module), self.health) {
+            (Sent::Yes, _) => {
+                self.health = Health::Up;
+                Sent::Yes
+            }
+            (sent, Health::Up) => sent,
+            _ => Sent::Connecting,
+        }
+    }
+
     #[inline]
     pub fn count(&mut self, protocol: Protocol, messages: u64, bytes: usize) {
         let count = &mut self.counts[protocol as usize];
@@ -68,15 +91,11 @@ pub fn stripe(
     }
     let mut refused = None;
     loop {
-        let turns = routes
-            .iter()
-            .enumerate()
-            .filter(|(_, route)| route.loss.is_none());
-        let turn = turns
+        let turn = (routes.iter().enumerate())
             .map(|(index, route)| (route.load, index))
             .filter(|&turn| Some(turn) > refused)
             .min()?;
-        match send(routes[turn.1].module) {
+        match routes[turn.1].offer(&mut send) {
             Sent::Full => return None,
             Sent::Connecting => refused = Some(turn),
             Sent::Yes => {
@@ -134,7 +153,7 @@ pub fn find(peer: &Peer, modules: &mut [Module], passed_over: &str) -> Result<(V
                 routes.push(Route {
                     module: index,
                     caps,
-                    loss: None,
+                    health: Health::Up,
                     load: 0,
                     counts,
                 });

@@ -93,8 +93,10 @@ impl Inbox<'_> {
         self.0.deliver(from, header, payload.into());
     }
 
-    /// This module has no way to `peer` any more, and will not try again. Deliver all that the
+    /// This module has no way to `peer` any more, and has stopped trying. Deliver all that the
     /// peer sent first. The cause has the kind `PeerLost` if the peer itself is known to be gone.
+    /// A module that would try again on a later `send` follows this with
+    /// [`interrupted`](Self::interrupted), and reports no further loss until it has taken a fragment.
     pub fn lost(&mut self, peer: PeerId, cause: Error) {
         self.0.lost(peer, cause);
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Shutdown, SocketAddr};
+use std::time::Instant;
 
 use mica_framework::btl::{Header, Inbox};
 use mica_framework::{Error, ErrorKind, PeerId, Result, tracing};
@@ -13,8 +14,12 @@ use crate::dial::{Dialer, Path};
 use crate::module::Tcp;
 use crate::poller::Token;
 use crate::reader::Reader;
+use crate::stall::Stall;
 use crate::wire::{Callee, Hello, Kind};
 use crate::writer::Writer;
+
+/// After this many connections in a row that come up and soon time out, the link counts as down.
+const MOST_STALLS: u32 = 4;
 
 /// What a module knows of one peer.
 #[derive(Default)]
@@ -29,6 +34,8 @@ pub struct Remote {
     connections: Vec<usize>,
     /// The last serial number from each of the peer's modules.
     serials: Vec<(u16, u64)>,
+    /// See [`MOST_STALLS`].
+    stalls: u32,
 }
 
 #[derive(Default)]
@@ -37,6 +44,7 @@ pub enum Standing {
     Present,
     /// To be reported as lost, once all that it sent is in.
     Leaving(Error),
+    /// It has ended.
     Lost,
 }
 
@@ -62,6 +70,8 @@ pub struct Connection {
     pub writer: Writer,
     pub burst: Burst,
     pub stage: Stage,
+    pub stall: Stall,
+    opened: Instant,
     peer: PeerId,
     /// The index of the peer's module.
     module: u16,
@@ -159,6 +169,8 @@ impl Tcp {
             writer: Writer::default(),
             burst: Burst::default(),
             stage: Stage::Open,
+            stall: Stall::default(),
+            opened: Instant::now(),
             peer,
             module,
             origin,
@@ -169,6 +181,7 @@ impl Tcp {
         let remote = self.remote(peer);
         remote.connections.push(key);
         remote.sending.get_or_insert(key);
+        remote.dialer.rests_until = None;
         if origin == Origin::Accepted {
             remote.dialer.succeeded();
             if matches!(&remote.standing, Standing::Leaving(why) if why.kind() != ErrorKind::PeerLost)
@@ -197,9 +210,12 @@ impl Tcp {
         }
     }
 
-    /// Has epoll watch for room exactly while the writer waits for it.
+    /// Follows a write. Has epoll watch for room exactly while the writer waits for it.
     #[inline]
     pub fn watch_room(&mut self, key: usize) {
+        if matches!(self.connections[key].stall, Stall::Drained) {
+            self.begin_sending(key);
+        }
         let connection = &self.connections[key];
         if connection.awaits_room == connection.writer.is_blocked() {
             return;
@@ -294,10 +310,14 @@ impl Tcp {
         self.give_up(peer, Error::peer_lost("it has closed its connections"));
     }
 
-    fn broke(&mut self, key: usize, error: io::Error, inbox: &mut Inbox<'_>) -> Result<()> {
+    pub fn broke(&mut self, key: usize, error: io::Error, inbox: &mut Inbox<'_>) -> Result<()> {
         let Connection {
-            peer, ref reader, ..
+            peer,
+            ref reader,
+            opened,
+            ..
         } = self.connections[key];
+        let was_brief = opened.elapsed() < 2 * self.config.stall_limit();
         let was_proven = reader.is_proven();
         let was_sending = self.remote(peer).sending == Some(key);
         // A failed write takes the socket's error, and leaves the reader a plain end.
@@ -316,8 +336,18 @@ impl Tcp {
         if remote.sending.is_some() || remote.dialer.paths.is_empty() {
             return Ok(());
         }
-        // A peer that is stopped, as in a debugger, lets a connection time out before its welcome.
-        // Its host did answer, so that is no step toward giving up.
+        let is_stall = was_brief && error.kind() == io::ErrorKind::TimedOut;
+        remote.stalls = if is_stall { remote.stalls + 1 } else { 0 };
+        if remote.stalls >= MOST_STALLS {
+            let cause = format_args!(
+                "connections on {} come up and then carry no data; a switch or tunnel on the way \
+                 may have a smaller MTU than the hosts",
+                self.interface().name
+            );
+            self.give_up(peer, Error::unreachable(cause));
+            return Ok(());
+        }
+        // The peer's host did answer the dial, so that is no step toward giving up.
         if was_proven || error.kind() == io::ErrorKind::TimedOut {
             remote.dialer.succeeded();
             return self.dial(peer);
@@ -355,7 +385,7 @@ impl Tcp {
 
     /// Reports the peers that were given up and have no connection left, and counts them.
     pub fn report_losses(&mut self, inbox: &mut Inbox<'_>) -> usize {
-        let before = self.leaving.len();
+        let (before, rest) = (self.leaving.len(), self.config.stall_limit());
         self.leaving.retain(|&peer| {
             let remote = self.remotes.get_or_insert_with(peer, Remote::default);
             let Standing::Leaving(cause) = &remote.standing else {
@@ -363,7 +393,13 @@ impl Tcp {
             };
             if remote.connections.is_empty() {
                 inbox.lost(peer, cause.clone());
-                remote.standing = Standing::Lost;
+                if cause.kind() == ErrorKind::PeerLost {
+                    remote.standing = Standing::Lost;
+                } else {
+                    inbox.interrupted(peer, cause.clone());
+                    remote.dialer.rest(rest);
+                    remote.standing = Standing::Present;
+                }
             }
             !remote.connections.is_empty()
         });

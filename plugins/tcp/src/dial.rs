@@ -45,6 +45,9 @@ pub struct Dialer {
     due: Option<Instant>,
     /// When the present run of failures began, and how many and how many refusals it has had.
     trouble: Option<Trouble>,
+    /// Set from the report of a loss until the next connection. Each path then gets one try, and
+    /// not before this time.
+    pub rests_until: Option<Instant>,
 }
 
 struct Trouble {
@@ -57,6 +60,11 @@ impl Dialer {
     /// Forgets past failures: the peer's host has answered.
     pub fn succeeded(&mut self) {
         self.trouble = None;
+    }
+
+    /// Ends a search that has failed. The next may begin after `pause`.
+    pub fn rest(&mut self, pause: Duration) {
+        (self.trouble, self.rests_until) = (None, Some(Instant::now() + pause));
     }
 
     /// How often every path has failed.
@@ -75,11 +83,14 @@ impl Tcp {
                 && remote.dialer.due.is_none()
                 && !remote.dialer.paths.is_empty()
         });
-        if wants_dial {
-            self.attempt(peer)
-        } else {
-            Ok(())
+        if !wants_dial {
+            return Ok(());
         }
+        let Some(end) = self.remote(peer).dialer.rests_until else {
+            return self.attempt(peer);
+        };
+        self.set_due(peer, end.saturating_duration_since(Instant::now()));
+        Ok(())
     }
 
     fn attempt(&mut self, peer: PeerId) -> Result<()> {
@@ -180,7 +191,7 @@ impl Tcp {
     pub fn dial_failed(&mut self, peer: PeerId, error: &io::Error) {
         self.stop_dialing(peer);
         let (target, limit) = (self.target(peer), self.config.dial_limit());
-        let interface = self.interface().name.clone();
+        let (interface, rest) = (self.interface().name.clone(), self.config.stall_limit());
         let cause = format!("connecting from {interface} to {target}: {error}");
         tracing::debug!("{cause}");
         let dialer = &mut self.remote(peer).dialer;
@@ -200,6 +211,15 @@ impl Tcp {
         } else {
             0
         };
+        if dialer.rests_until.is_some() {
+            let is_over =
+                trouble.failures >= dialer.paths.len() || trouble.since.elapsed() >= limit;
+            dialer.current = (dialer.current + 1) % dialer.paths.len();
+            return match is_over {
+                true => dialer.rest(rest),
+                false => self.set_due(peer, Duration::ZERO),
+            };
+        }
         if trouble.refusals_in_a_row >= dialer.paths.len() {
             let cause = format_args!("{cause}; it has ended, or a firewall is in the way");
             return self.give_up(peer, Error::unreachable(cause));
@@ -236,7 +256,14 @@ impl Tcp {
 
     /// The time that [`next_dial`](Self::next_dial) gave has come.
     pub fn dial_is_due(&mut self, peer: PeerId) -> Result<()> {
-        if self.remote(peer).dialer.attempt.is_none() {
+        let dialer = &mut self.remote(peer).dialer;
+        // Time in which this process was stopped is not time in which the peer failed to answer.
+        if let Some((trouble, due)) = dialer.trouble.as_mut().zip(dialer.due)
+            && due.elapsed() > FIRST_PATIENCE
+        {
+            trouble.since += due.elapsed();
+        }
+        if dialer.attempt.is_none() {
             return self.attempt(peer);
         }
         // This process may have been stopped while the connection came up.

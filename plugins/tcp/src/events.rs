@@ -73,6 +73,9 @@ impl Tcp {
             events += 1;
             self.dial_is_due(peer)?;
         }
+        if self.check_at.is_some_and(has_come) {
+            self.check_stalls(inbox)?;
+        }
         if !self.moving.is_empty() {
             self.continue_moves();
         }

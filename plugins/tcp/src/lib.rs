@@ -10,9 +10,11 @@
 //!    `Moved`, waits for the same in return, and only then sends on the other. So order is kept.
 //! 4. A connection that breaks is reported as an interruption and dialed again. The mtl keeps what
 //!    is unconfirmed, so nothing is kept here. A peer is lost when it says goodbye, when its port
-//!    refuses, or when no path has answered for long.
+//!    refuses, or when no path has answered for long. After the last, a send tries the paths
+//!    again at long intervals, so a link that returns is used.
 //!
-//! The kernel answers keep-alive probes, so a rank that computes is never taken for dead.
+//! The kernel answers keep-alive probes, so a rank that computes is never taken for dead. Nor is
+//! one that is stopped and lets its window close (`stall`).
 
 mod burst;
 mod closing;
@@ -27,6 +29,7 @@ mod poller;
 mod reader;
 mod socket;
 mod splice;
+mod stall;
 #[cfg(test)]
 mod tests;
 mod wire;

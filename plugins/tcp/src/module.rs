@@ -29,7 +29,7 @@ const ASSUMED_PEERS: u32 = 512;
 pub struct Tcp {
     pub host: Host,
     pub config: Config,
-    network: Arc<Network>,
+    pub network: Arc<Network>,
     /// Its place among this process's modules, which are ordered by interface, then link.
     pub index: u16,
     interface: usize,
@@ -64,6 +64,8 @@ pub struct Tcp {
     /// Connections whose bursts this side has to acknowledge, and when.
     unacknowledged: Vec<usize>,
     acknowledge_at: Instant,
+    /// When to [check for stalls](Self::check_stalls), while any connection has unsent bytes.
+    pub check_at: Option<Instant>,
     /// What went wrong in a `send`, for `progress` to report.
     pub failure: Option<Error>,
 }
@@ -150,7 +152,7 @@ impl Btl for Tcp {
         }
         let remote = self.remote(peer.id);
         remote.name = peer.name;
-        // It was lost on the one path that its own call showed. These may be better.
+        // A peer that has ended is found to have done so once more.
         if matches!(remote.standing, Standing::Lost) {
             remote.standing = Standing::Present;
         }
@@ -232,7 +234,11 @@ impl Btl for Tcp {
         if self.failure.is_some() || self.has_losses() {
             wait.ready();
         }
-        let deadlines = [self.door.deadline(), self.next_dial().map(|(due, _)| due)];
+        let deadlines = [
+            self.door.deadline(),
+            self.next_dial().map(|(due, _)| due),
+            self.check_at,
+        ];
         for deadline in deadlines.into_iter().flatten() {
             wait.within(deadline.saturating_duration_since(Instant::now()));
         }
@@ -283,6 +289,7 @@ impl Tcp {
             bursting: Vec::new(),
             unacknowledged: Vec::new(),
             acknowledge_at: Instant::now(),
+            check_at: None,
             failure: None,
         })
     }

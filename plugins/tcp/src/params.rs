@@ -50,6 +50,11 @@ impl Config {
         Duration::from_secs(self.timeout.into()) / 6
     }
 
+    /// How often connections with unsent bytes are looked at.
+    pub fn check_interval(&self) -> Duration {
+        self.stall_limit() / 4
+    }
+
     /// How long dialing may fail before the peer counts as lost.
     pub fn dial_limit(&self) -> Duration {
         Duration::from_secs(self.timeout.into()) * 3 / 5

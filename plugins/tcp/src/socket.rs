@@ -1,8 +1,9 @@
 //! Making sockets.
 
-use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 use std::time::Duration;
+use std::{io, mem};
 
 use rustix::io::Errno;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
@@ -35,6 +36,41 @@ pub fn open(address: SocketAddr, config: &Config, is_internal: bool) -> io::Resu
         socket.set_tcp_user_timeout(Some(config.stall_limit()))?;
     }
     Ok(socket)
+}
+
+/// The state of the bytes that a socket has taken.
+pub enum Queue {
+    /// All are acknowledged.
+    Empty,
+    /// Some are on their way.
+    Moving,
+    /// None can leave, and the peer's kernel has answered the last window probe.
+    Answered,
+    /// None can leave, and a window probe has had no answer yet.
+    Probing,
+}
+
+pub fn queue(socket: &Socket) -> io::Result<Queue> {
+    let (fd, mut queued) = (socket.as_raw_fd(), 0 as libc::c_int);
+    let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
+    // SAFETY: `tcp_info` is plain integers, for which zero is valid. The kernel writes an int for
+    // the first request, and at most `len` bytes for the second.
+    let info = unsafe {
+        let mut info: libc::tcp_info = mem::zeroed();
+        let place = (&raw mut info).cast();
+        if libc::ioctl(fd, libc::TIOCOUTQ, &raw mut queued) < 0
+            || libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, place, &raw mut len) < 0
+        {
+            return Err(io::Error::last_os_error());
+        }
+        info
+    };
+    Ok(match (queued, info.tcpi_unacked, info.tcpi_probes) {
+        (0, ..) => Queue::Empty,
+        (_, 1.., _) => Queue::Moving,
+        (.., 0) => Queue::Answered,
+        _ => Queue::Probing,
+    })
 }
 
 pub fn is_out_of_descriptors(error: &io::Error) -> bool {
