@@ -253,3 +253,19 @@ fn portals_carries_everything_and_recovers_from_flow_control() {
         outcome.prints(&format!("counted {protocol}"));
     }
 }
+
+#[test]
+fn verbs_guards_registered_memory_where_a_fork_would_take_it() {
+    const OLD_KERNEL: &str = r#"
+    #include <stdio.h>
+    int ibv_is_fork_initialized(void) { return 0; }
+    int ibv_fork_init(void) { return fputs("fork is safe\n", stderr) < 0; }"#;
+    if !is_installed("libibverbs.so.1") {
+        return skip("libibverbs is missing; Debian has it in libibverbs-dev");
+    }
+    let script = r#"cc -shared -fPIC old.c -o old.so -Wl,--no-as-needed -l:libibverbs.so.1 &&
+        "$0" info --mca btl verbs --mca btl_verbs_library ./old.so"#;
+    let run = Run::new("sh").file("old.c", OLD_KERNEL);
+    let outcome = run.args(["-c", script, crate::support::MICA]).run();
+    outcome.complains("fork is safe");
+}

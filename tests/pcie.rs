@@ -194,3 +194,24 @@ fn a_rank_that_falls_silent_across_the_window_is_lost() {
         .spawn();
     running.wait_for("no sign of life through the window for 2 s");
 }
+
+#[test]
+fn a_stopped_rank_is_waited_for_while_another_of_its_host_lives() {
+    const STOPS_RANK_3: &str = r#"
+    #include "check.h"
+    int main(int argc, char **argv) {
+        start(&argc, &argv);
+        int in[4], out[4] = {0};
+        MPI_Alltoall(out, 1, MPI_INT, in, 1, MPI_INT, MPI_COMM_WORLD);
+        if (rank == 3) CHECK(!system("kill -STOP $PPID; sleep 9; kill -CONT $PPID"), "not stopped");
+        MPI_Alltoall(out, 1, MPI_INT, in, 1, MPI_INT, MPI_COMM_WORLD);
+        return MPI_Finalize();
+    }"#;
+    let Some(cluster) = Cluster::new(2) else {
+        return;
+    };
+    let folder = TempDir::new().unwrap();
+    let run = through(&window(&folder, "window", 1 << 20), &cluster, 2);
+    let run = run.env("MICA_MCA_btl_pcie_peer_timeout", "4");
+    run.arg(c_source(STOPS_RANK_3)).succeeds();
+}

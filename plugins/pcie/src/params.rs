@@ -20,7 +20,8 @@ pub struct Config {
     /// Largest fragment. A small fifo makes it smaller.
     #[param(default = "32KiB", range = 64.., level = 4)]
     pub max_send_size: Size,
-    /// Seconds without a sign of life after which a rank across the window is lost; 0 for never.
+    /// Seconds without a sign of life from any rank across the window after which they are lost; 0
+    /// for never.
     #[param(default = 60, range = 0..=86400, level = 3)]
     pub peer_timeout: u32,
 }

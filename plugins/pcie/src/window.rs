@@ -31,6 +31,8 @@ pub struct Window {
     others: Vec<Other>,
     pulse: u64,
     seconds: Ticker,
+    /// For how long no rank across the window has shown that it lives.
+    silent_seconds: u32,
     peer_timeout: u32,
     pub description: String,
     host: Host,
@@ -47,7 +49,6 @@ struct Other {
     /// The last words that failed as a proof, so that noise is checked only once.
     refused: [u64; 3],
     pulse: u64,
-    silent_seconds: u32,
 }
 
 impl Window {
@@ -102,7 +103,6 @@ impl Window {
                 has_greeted: false,
                 refused: [0; 3],
                 pulse: 0,
-                silent_seconds: 0,
             })
         };
         Ok(Some(Self {
@@ -114,6 +114,7 @@ impl Window {
             epoch,
             pulse: 0,
             seconds: Ticker::new(Duration::from_secs(1)),
+            silent_seconds: 0,
             peer_timeout: config.peer_timeout,
             description,
             host: host.clone(),
@@ -161,12 +162,24 @@ impl Window {
     pub fn look(&mut self, news: &mut Vec<News>) -> Result<()> {
         let is_new_second = self.seconds.is_due();
         self.pulse += u64::from(is_new_second);
-        for (index, other) in self.others.iter_mut().enumerate() {
-            if is_new_second {
+        if is_new_second {
+            // While any rank of the other host lives, a silent one there is only stopped. If it has
+            // died, the launcher there ends the job.
+            let mut is_alive = false;
+            for other in &mut self.others {
                 other.greeting_out.store(wire::PULSE, self.pulse);
+                let pulse = other.greeting_in.load(wire::PULSE);
+                is_alive |= std::mem::replace(&mut other.pulse, pulse) != pulse;
             }
+            let has_peers = self.others.iter().any(|other| other.peer.is_some());
+            self.silent_seconds = match has_peers && !is_alive {
+                true => self.silent_seconds.saturating_add(1),
+                false => 0,
+            };
+        }
+        for (index, other) in self.others.iter_mut().enumerate() {
             // The end is read first, so that a rank which greets and ends at once is not missed.
-            let end = other.check_pulse(is_new_second, self.peer_timeout);
+            let end = other.end(self.silent_seconds, self.peer_timeout);
             if let Some(peer) = other.new_greeting(&self.host, self.epoch) {
                 let entries = self.layout.inbound(self.me, index) + wire::ENTRIES;
                 let credits = self.layout.outbound(self.me, index) + wire::CREDITS;
@@ -205,19 +218,15 @@ impl Other {
     }
 
     /// Why the peer is lost, if it is.
-    fn check_pulse(&mut self, is_new_second: bool, timeout: u32) -> Option<Error> {
+    fn end(&self, silent_seconds: u32, timeout: u32) -> Option<Error> {
         self.peer?;
         let pulse = self.greeting_in.load(wire::PULSE);
         if pulse == wire::CLOSED {
             return Some(Error::peer_lost("it has closed its side of the window"));
         }
-        self.silent_seconds = match std::mem::replace(&mut self.pulse, pulse) == pulse {
-            true => self.silent_seconds.saturating_add(is_new_second.into()),
-            false => 0,
-        };
-        (timeout > 0 && self.silent_seconds > timeout).then(|| {
+        (timeout > 0 && silent_seconds > timeout).then(|| {
             Error::peer_lost(format_args!(
-                "it has given no sign of life through the window for {timeout} s (btl_pcie_peer_timeout)"
+                "its host has given no sign of life through the window for {timeout} s (btl_pcie_peer_timeout)"
             ))
         })
     }

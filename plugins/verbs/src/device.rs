@@ -107,6 +107,16 @@ impl Device {
     pub fn open(config: &Config) -> Result<Self> {
         let library = Library::open(&config.library, "btl_verbs_library")?;
         let (api, order_api) = (Api::find(&library)?, OrderApi::find(&library).ok());
+        // Before Linux 5.12, a fork can leave registered pages to the child, and the device then
+        // writes there. The answer is 0 if nothing prevents that yet.
+        // SAFETY: the calls have no precondition.
+        unsafe {
+            if let Ok(fork) = ForkApi::find(&library)
+                && (fork.ibv_is_fork_initialized)() == 0
+            {
+                (fork.ibv_fork_init)();
+            }
+        }
         let mut count = 0;
         // SAFETY: the call has no precondition.
         let list = unsafe { (api.ibv_get_device_list)(&mut count) };

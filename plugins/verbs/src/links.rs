@@ -224,6 +224,8 @@ impl Links {
                 .is_some_and(|link| link.stage != Stage::Up)
         });
         for call in calls.iter_mut().filter(|call| call.repeat_at <= now) {
+            // Time in which this process was stopped is not time in which the peer was silent.
+            call.began += now - call.repeat_at;
             let (waited, left) = (
                 now - call.began,
                 Duration::from_secs(limit).saturating_sub(now - call.began),

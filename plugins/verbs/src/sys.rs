@@ -243,6 +243,14 @@ mica_plugin_support::functions! {
     }
 }
 
+mica_plugin_support::functions! {
+    /// What libibverbs has for programs that fork, from rdma-core 35.
+    ForkApi {
+        fn ibv_is_fork_initialized() -> c_int;
+        fn ibv_fork_init() -> c_int;
+    }
+}
+
 #[test]
 fn declarations_agree_with_the_header() {
     let headers = ["infiniband/verbs.h"];
