@@ -10,14 +10,14 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketType};
 
 use crate::networks::{BTLS, Traffic};
-use crate::support::{Namespace, Run, job, mica, skip};
+use crate::support::{Namespace, Run, job, mica, skip_unpackaged};
 
 const NOBODY: u32 = 65534;
 
 fn can_be_another_user() -> bool {
     let is_root = rustix::process::geteuid().is_root();
     if !is_root {
-        skip("only root can act as another user");
+        skip_unpackaged("only root can act as another user");
     }
     is_root
 }

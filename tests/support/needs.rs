@@ -15,7 +15,7 @@ pub fn skip(why: &str) {
     skip_unpackaged(why);
 }
 
-/// Skips for want of something that no package provides, such as hardware.
+/// Skips for want of something that no package provides, such as hardware or being root.
 pub fn skip_unpackaged(why: &str) {
     let thread = thread::current();
     let line = format!("skipped {}: {why}\n", thread.name().unwrap_or("a test"));
