@@ -1,9 +1,9 @@
-//! The C libraries, with both ABIs, and programs that were built for another MPI.
+//! The C libraries, with every ABI, and programs that were built for another MPI.
 
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::support::{MICA, Namespace, Run, c_program, hydra, job, mica, need_program, repository};
+use crate::support::{MICA, Namespace, Run, hydra, job, mica, need_program, repository};
 
 const ON_MPICHS_ABI: &str = "(MPICH's ABI)";
 
@@ -27,13 +27,31 @@ fn built_for_mpich(name: &str) -> Option<PathBuf> {
     Some(program)
 }
 
-fn in_both_abis(name: &str) -> impl Iterator<Item = PathBuf> {
-    [c_program(name)].into_iter().chain(built_for_mpich(name))
+pub const ABIS: [&str; 3] = ["mpich", "openmpi", "standard"];
+
+/// `tests/programs/FILE` built by Mica's wrapper for `abi`.
+pub fn built_for(abi: &str, file: &str, flags: &[&str]) -> PathBuf {
+    let test = std::thread::current().name().unwrap().replace(':', "-");
+    let program = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{test}-{abi}-{file}"));
+    mica()
+        .arg(if file.ends_with(".c") { "cc" } else { "c++" })
+        .arg(format!("--mpi-abi={abi}"))
+        .arg(repository().join("tests/programs").join(file))
+        .args(flags)
+        .args(["-pthread", "-o"])
+        .arg(&program)
+        .succeeds();
+    program
+}
+
+fn in_every_abi(name: &str) -> impl Iterator<Item = PathBuf> {
+    let own = ABIS.map(|abi| built_for(abi, &format!("{name}.c"), &[]));
+    own.into_iter().chain(built_for_mpich(name))
 }
 
 #[test]
-fn both_abis_translate_every_kind_of_argument() {
-    for program in in_both_abis("c_tour") {
+fn every_abi_translates_every_kind_of_argument() {
+    for program in in_every_abi("c_tour") {
         for btl in ["sm", "tcp"] {
             job(3)
                 .mca("btl", btl)
@@ -46,14 +64,14 @@ fn both_abis_translate_every_kind_of_argument() {
 
 #[test]
 fn a_bad_argument_is_named_and_has_its_class() {
-    for program in in_both_abis("c_errors") {
+    for program in in_every_abi("c_errors") {
         job(2).arg(program).succeeds().prints("ok");
     }
 }
 
 #[test]
 fn operations_outlive_the_objects_that_are_freed_under_them() {
-    for program in in_both_abis("c_lifetimes") {
+    for program in in_every_abi("c_lifetimes") {
         job(2).arg(program).succeeds().prints("ok");
     }
 }
@@ -105,7 +123,7 @@ fn abort_gives_the_job_its_code() {
 
 #[test]
 fn a_profiler_sees_only_the_programs_calls() {
-    for program in in_both_abis("c_profiler") {
+    for program in in_every_abi("c_profiler") {
         job(2).arg(program).succeeds().prints("1 send, 1 barrier");
     }
 }
@@ -122,10 +140,15 @@ fn threads_call_at_once() {
 }
 
 #[test]
-fn both_libraries_export_every_described_function() {
+fn each_library_exports_every_described_function() {
     let folder = mica().args(["cc", "--showme:libdirs"]).succeeds();
     let folder = PathBuf::from(folder.stdout.trim().trim_matches('"'));
-    for library in ["libmpi_abi.so.1", "libmpi.so.12", "libmpich.so.12"] {
+    for library in [
+        "libmpi_abi.so.1",
+        "libmpi.so.12",
+        "libmpich.so.12",
+        "libmpi.so.40",
+    ] {
         let list = Run::new("nm")
             .args(["-D", "--defined-only"])
             .arg(folder.join(library));
@@ -138,7 +161,12 @@ fn both_libraries_export_every_described_function() {
             let has = |symbol: &str| symbols.stdout.contains(&format!(" {symbol}\n"));
             let withheld = name == "MPI_Session_init" && library != "libmpi_abi.so.1";
             assert_eq!(has(name), !withheld, "{name} in {library}");
-            assert!(has(&format!("P{name}")), "P{name} in {library}");
+            let is_profiled = name.starts_with("MPI_") || name.starts_with("MPIX_");
+            assert_eq!(
+                has(&format!("P{name}")),
+                is_profiled,
+                "P{name} in {library}"
+            );
         }
     }
 }
@@ -191,11 +219,23 @@ fn run_with_library(soname: &str, source: &str) -> Run {
 }
 
 #[test]
-fn a_program_for_open_mpi_is_told_to_rebuild() {
-    let outcome = run_with_library("libmpi.so.40", "int start(void) { return 0; }").fails();
+fn a_program_for_open_mpi_2_is_told_to_rebuild() {
+    let outcome = run_with_library("libmpi.so.20", "int start(void) { return 0; }").fails();
     outcome
-        .complains("built for Open MPI's own ABI")
+        .complains("built for Open MPI 2")
         .complains("mica cc");
+}
+
+#[test]
+fn an_exception_from_a_callback_reaches_the_caller() {
+    for abi in ABIS {
+        let program = built_for(abi, "exceptions.cpp", &[]);
+        for btl in ["sm", "tcp"] {
+            job(3).mca("btl", btl).arg(&program).succeeds().prints("ok");
+        }
+        let outcome = job(1).arg(&program).arg("uncaught").fails();
+        outcome.complains("an exception that nothing caught");
+    }
 }
 
 #[test]

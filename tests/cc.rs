@@ -7,9 +7,9 @@ use crate::support::{MICA, Run, mica};
 #[test]
 fn the_library_is_added_only_when_linking() {
     let linking = mica().args(["cc", "--showme", "a.c", "-o", "a"]).succeeds();
-    linking.prints("cc a.c -o a -I").prints("-lmpi_abi");
+    linking.prints("cc a.c -o a -I").prints("-lmpi");
     let compiling = mica().args(["cc", "-show", "-c", "a.c"]).succeeds();
-    assert!(!compiling.stdout.contains("-lmpi_abi"), "{compiling}");
+    assert!(!compiling.stdout.contains("-lmpi"), "{compiling}");
 }
 
 #[test]
@@ -18,7 +18,7 @@ fn questions_go_to_the_compiler() {
     for flag in ["--help", "--version", "-v", "-V", "-h"] {
         let outcome = echo().arg(flag).succeeds();
         outcome.prints(&format!("compiler {flag} -I"));
-        assert!(!outcome.stdout.contains("-lmpi_abi"), "{outcome}");
+        assert!(!outcome.stdout.contains("-lmpi"), "{outcome}");
     }
 }
 
@@ -52,4 +52,21 @@ fn the_programs_name_picks_the_subcommand() {
             .succeeds()
             .prints(compiler);
     }
+}
+
+#[test]
+fn a_flag_or_a_variable_chooses_the_abi() {
+    let library = |run: Run| run.arg("--showme:libs").succeeds().stdout;
+    let cc = || mica().arg("cc");
+    assert_eq!(library(cc()), "mpi\n");
+    assert_eq!(library(cc().arg("-mpi-abi")), "mpi_abi\n");
+    assert_eq!(library(cc().env("MICA_MPI_ABI", "OpenMPI")), "openmpi\n");
+    let both = cc()
+        .env("MICA_MPI_ABI", "openmpi")
+        .arg("--mpi-abi=standard");
+    assert_eq!(library(both), "mpi_abi\n");
+    let outcome = cc().args(["--mpi-abi=lam", "a.c"]).fails();
+    outcome
+        .complains("`lam`")
+        .complains("mpich, openmpi or standard");
 }

@@ -11,14 +11,66 @@ use anyhow::{Context, Result, bail};
 /// Flags with which a compiler stops before linking.
 const NO_LINK: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
 
-/// The library of the standard ABI, as the linker names it.
-const LIBRARY: &str = "mpi_abi";
+/// Chooses the ABI where a build cannot pass a flag.
+const ABI_VARIABLE: &str = "MICA_MPI_ABI";
+
+/// An ABI that programs can be built for.
+struct Abi {
+    name: &'static str,
+    /// The folder of its header, in the prefix.
+    include: &'static str,
+    /// Its library, as the linker names it.
+    library: &'static str,
+}
+
+/// The first is the default, as mpi4py's wheel and most prebuilt libraries load it too.
+static ABIS: [Abi; 3] = [
+    Abi {
+        name: "mpich",
+        include: "include",
+        library: "mpi",
+    },
+    Abi {
+        name: "openmpi",
+        include: "include/mica/openmpi",
+        library: "openmpi",
+    },
+    Abi {
+        name: "standard",
+        include: "include/mica/standard",
+        library: "mpi_abi",
+    },
+];
+
+impl Abi {
+    /// Takes `--mpi-abi=NAME` out of `arguments`. With no name, as MPICH has it, it is the standard's.
+    fn choose(arguments: &mut Vec<OsString>) -> Result<&'static Self> {
+        let mut name = env::var(ABI_VARIABLE).ok().filter(|name| !name.is_empty());
+        arguments.retain(|argument| {
+            let word = argument.to_string_lossy();
+            let (flag, value) = word.split_once('=').unwrap_or((&word, "standard"));
+            let is_choice = ["--mpi-abi", "-mpi-abi", "-mpi_abi"].contains(&flag);
+            if is_choice {
+                name = Some(value.to_owned());
+            }
+            !is_choice
+        });
+        let name = name.as_deref().map_or(ABIS[0].name, str::trim);
+        let found = ABIS.iter().find(|abi| abi.name.eq_ignore_ascii_case(name));
+        found.with_context(|| {
+            format!(
+                "`{name}` is no ABI; --mpi-abi and {ABI_VARIABLE} take mpich, openmpi or standard"
+            )
+        })
+    }
+}
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 pub struct Args {
     /// The compiler's own arguments. With --showme, prints the command and does not run it;
-    /// --showme:compile and --showme:link print only what Mica adds
+    /// --showme:compile and --showme:link print only what Mica adds. --mpi-abi=standard or
+    /// --mpi-abi=openmpi builds for that ABI, in place of MPICH's
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
 }
@@ -54,15 +106,16 @@ impl Language {
 
 pub fn main(language: &Language, args: Args) -> Result<ExitCode> {
     let prefix = crate::prefix::locate()?;
-    let (include, lib) = (prefix.join("include"), prefix.join("lib"));
-    let (queries, arguments): (Vec<_>, Vec<_>) = args
-        .arguments
+    let mut arguments = args.arguments;
+    let abi = Abi::choose(&mut arguments)?;
+    let (include, lib) = (prefix.join(abi.include), prefix.join("lib"));
+    let (queries, arguments): (Vec<_>, Vec<_>) = arguments
         .into_iter()
         .partition(|argument| query(argument).is_some());
     let query = queries.first().and_then(|argument| query(argument));
 
     let compile = vec![joined("-I", &include)];
-    let link = link_flags(&lib);
+    let link = link_flags(&lib, abi.library);
     let links = !arguments.iter().any(|a| NO_LINK.iter().any(|flag| a == flag))
         // With no input, as in `cc -v`, a library on the command line would start a link.
         && (query.is_some() || arguments.iter().any(|argument| is_operand(argument)));
@@ -79,7 +132,7 @@ pub fn main(language: &Language, args: Args) -> Result<ExitCode> {
         Some("link") => link,
         Some("incdirs") => vec![include.into()],
         Some("libdirs") => vec![lib.into()],
-        Some("libs") => vec![LIBRARY.into()],
+        Some("libs") => vec![abi.library.into()],
         Some("version") => vec!["Mica".into(), env!("CARGO_PKG_VERSION").into()],
         Some(other) => bail!(
             "--showme:{other} is unknown; there are command, compile, link, incdirs, libdirs, libs and version"
@@ -109,12 +162,12 @@ fn is_operand(argument: &OsStr) -> bool {
 
 /// The search path is a RUNPATH, so `LD_LIBRARY_PATH` can point a program at an install that moved.
 /// `-Xlinker` keeps a path whole where `-Wl,` would split it at commas.
-fn link_flags(lib: &Path) -> Vec<OsString> {
+fn link_flags(lib: &Path, library: &str) -> Vec<OsString> {
     let mut flags = vec![joined("-L", lib)];
     for word in ["--enable-new-dtags".as_ref(), "-rpath".as_ref(), lib] {
         flags.extend(["-Xlinker".into(), word.into()]);
     }
-    flags.push(format!("-l{LIBRARY}").into());
+    flags.push(format!("-l{library}").into());
     flags
 }
 

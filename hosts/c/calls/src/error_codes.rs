@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use mica::ErrorClass;
 
 use crate::constants::{ERROR_CLASSES, MPI_ERR_LASTCODE};
+use crate::exceptions;
 use crate::process::lock;
 
 /// A class or code that the program added.
@@ -89,8 +90,9 @@ pub fn last_used() -> &'static AtomicI32 {
     &LAST_USED
 }
 
-/// What a callback of the program returned, as a result of the Rust API.
-pub fn from_callback(code: i32, callback: &str) -> mica::Result<()> {
+/// Runs `call`, which calls the program's `callback`, and makes a result of its error code.
+pub fn call_back(callback: &str, call: impl FnOnce() -> i32) -> mica::Result<()> {
+    let code = exceptions::catch(call).unwrap_or_else(|| of_class(ErrorClass::Other));
     if code == 0 {
         return Ok(());
     }

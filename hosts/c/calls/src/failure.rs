@@ -5,7 +5,7 @@ use std::fmt::Display;
 use mica::{ErrorClass, Rank};
 
 use crate::objects::{Kind, errhandler};
-use crate::{error_codes, process};
+use crate::{error_codes, exceptions, process};
 
 /// Stands for the communicator or window of a call that has neither.
 pub const NO_OWNER: u32 = 0;
@@ -97,7 +97,10 @@ impl Failure {
         } = *self.0;
         let message = format!("{function}: {message}");
         error_codes::remember(code, &message);
-        errhandler::invoke(own.unwrap_or(owner), code, &message);
+        // The exception of a callback takes the place of the error that it has caused.
+        if !exceptions::is_pending() {
+            errhandler::invoke(own.unwrap_or(owner), code, &message);
+        }
         code
     }
 }

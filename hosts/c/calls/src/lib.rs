@@ -4,12 +4,13 @@
 //!
 //! 1. An entry point, generated from `hosts/c/description/functions.txt`, wraps each argument with
 //!    its name in one of the types of [`arguments`].
-//! 2. A function of [`calls`], written once for both ABIs and both widths of count, looks up the
+//! 2. A function of [`calls`], written once for all ABIs and both widths of count, looks up the
 //!    [`objects`] behind the handles and calls the Rust API.
 //! 3. If that fails, the entry point hands the failure to the error handler in charge.
 //!
-//! This crate is compiled once and linked into two libraries, each of which names its [`Abi`].
-//! A panic cannot leave an `extern "C"` function: it ends the process, and the launcher the job.
+//! This crate is compiled once and linked into three libraries, each of which names its [`Abi`].
+//! A panic cannot leave an entry point: it ends the process, and the launcher the job. A C++
+//! exception from a callback does; see [`exceptions`].
 //!
 //! # What is trusted
 //!
@@ -22,14 +23,18 @@ mod abi;
 mod arguments;
 mod calls;
 mod error_codes;
+mod exceptions;
 mod failure;
 mod objects;
+mod open_mpi;
+mod other_libraries;
 mod process;
 
 pub use abi::{Abi, Constant};
 pub use failure::{NO_OWNER, unsupported};
+pub use open_mpi::locate_objects;
 
-/// The constants of `mpi.h`, with their values in both ABIs.
+/// The constants of `mpi.h`, with their values in each ABI.
 pub mod constants {
     use crate::Constant;
 
@@ -43,8 +48,11 @@ pub mod constants {
     reason = "generated"
 )]
 mod entry_points {
+    use crate::abi::handle_from_c;
     use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr, StatusPtr, Width};
     use crate::calls::{self, Form};
+    use crate::constants;
+    use crate::exceptions::enter;
     use crate::failure::{NO_OWNER, finish, unsupported};
     use crate::objects::{Comm, Errhandler, Info, Message, Op, Request, Type as Datatype, Win};
     use mica::Group;

@@ -1,6 +1,9 @@
 //! Reads `constants.txt`.
 
-use crate::Kind;
+use crate::{Abi, Kind};
+
+/// The section whose names are not the standard's.
+const EXTENSIONS: &str = "Extensions";
 
 /// A named value of `mpi.h`.
 #[derive(Debug)]
@@ -9,22 +12,51 @@ pub struct Constant {
     pub name: String,
     /// The value in the standard ABI.
     pub standard: i64,
-    /// The value in MPICH's ABI, if its header gives a number that matters to Mica.
+    /// The value in MPICH's ABI, if its header gives a number.
     pub mpich: Option<i64>,
+    /// The value in Open MPI's ABI, if that is a number. For a handle it is the Fortran integer.
+    pub open_mpi: Option<i64>,
+    /// Whether Open MPI lacks the name, so that the value is Mica's choice.
+    pub open_mpi_lacks: bool,
+    /// For a handle, the object whose address it is in Open MPI's ABI.
+    pub object: Option<&'static str>,
     pub(crate) kind: Kind,
     pub(crate) section: &'static str,
 }
 
-/// Every constant, in the order of the description.
+impl Constant {
+    /// The value in `abi`, if that is a number. For a handle, it is also the Fortran integer.
+    pub fn value(&self, abi: Abi) -> Option<i64> {
+        match abi {
+            Abi::Standard => Some(self.standard),
+            Abi::Mpich => self.mpich,
+            Abi::OpenMpi => self.open_mpi,
+        }
+    }
+}
+
+/// Every constant of the standard, in the order of the description.
 pub fn constants() -> Vec<Constant> {
+    let mut constants = constants_and_extensions();
+    constants.retain(|constant| constant.section != EXTENSIONS);
+    constants
+}
+
+/// The same, and the handles that only MPICH or Open MPI has. Their standard value is -1.
+pub fn constants_and_extensions() -> Vec<Constant> {
     let parse = |(section, line): (_, &'static str)| {
-        let [name, kind, standard, mpich] = line.split_whitespace().collect::<Vec<_>>()[..] else {
-            panic!("constants.txt: `{line}` does not have four columns");
+        let columns: Vec<_> = line.split_whitespace().collect();
+        let [name, kind, standard, mpich, open_mpi, ref object @ ..] = columns[..] else {
+            panic!("constants.txt: `{line}` does not have five columns");
         };
+        let prefix = if section == EXTENSIONS { "" } else { "MPI_" };
         Constant {
-            name: format!("MPI_{name}"),
-            standard: number(standard),
-            mpich: (mpich != "-").then(|| number(mpich)),
+            name: format!("{prefix}{name}"),
+            standard: number(standard).unwrap_or(-1),
+            mpich: number(mpich),
+            open_mpi: number(open_mpi.trim_matches(['(', ')'])),
+            open_mpi_lacks: open_mpi.starts_with('('),
+            object: object.first().copied(),
             kind: Kind::parse(kind),
             section,
         }
@@ -34,8 +66,10 @@ pub fn constants() -> Vec<Constant> {
         .collect()
 }
 
-fn number(text: &str) -> i64 {
-    text.strip_prefix("0x")
-        .map_or_else(|| text.parse(), |digits| i64::from_str_radix(digits, 16))
-        .unwrap_or_else(|_| panic!("constants.txt: `{text}` is not a number"))
+fn number(text: &str) -> Option<i64> {
+    (text != "-").then(|| {
+        text.strip_prefix("0x")
+            .map_or_else(|| text.parse(), |digits| i64::from_str_radix(digits, 16))
+            .unwrap_or_else(|_| panic!("constants.txt: `{text}` is not a number"))
+    })
 }

@@ -1,6 +1,6 @@
 //! Generates the page that says which functions Mica implements.
 
-use crate::functions;
+use crate::{extensions, functions};
 
 /// The text of `docs/mpi-coverage.md`.
 pub fn coverage_page() -> String {
@@ -11,15 +11,17 @@ pub fn coverage_page() -> String {
         .count();
     let mut page = format!(
         "# MPI coverage\n\n\
-         Both C libraries export the {} functions below, each also under its `PMPI_` name. {} are\n\
+         The C libraries export the {} functions below, each also under its `PMPI_` name. {} are\n\
          implemented. The {missing} missing ones report `MPI_ERR_UNSUPPORTED_OPERATION`, with their\n\
-         name, through the error handler. [mpi.md](mpi.md) describes the libraries.\n\n\
-         This page is generated from `hosts/c/description/functions.txt`, by\n\
+         name, through the error handler. [mpi.md](mpi.md) describes the libraries. After\n\
+         them come the extensions of other MPI libraries, which no header of Mica's declares.\n\n\
+         This page is generated from the files of `hosts/c/description`, by\n\
          `cargo run -p mica-c-description --example coverage > docs/mpi-coverage.md`.\n",
         functions.len(),
         functions.len() - missing,
     );
-    for section in functions.chunk_by(|a, b| a.section == b.section) {
+    let all = [functions, extensions()].concat();
+    for section in all.chunk_by(|a, b| a.section == b.section) {
         page += &format!(
             "\n## {}\n\n| Function | State |\n| --- | --- |\n",
             section[0].section

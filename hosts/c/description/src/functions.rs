@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use crate::Kind;
 
+const FUNCTIONS: &str = include_str!("../functions.txt");
+
 /// One argument of a function.
 #[derive(Clone, Copy, Debug)]
 pub struct Argument {
@@ -111,7 +113,16 @@ impl Function {
 
 /// Every function that the libraries export under an `MPI_` name.
 pub fn functions() -> Vec<Function> {
-    let forms = read()
+    all_forms(read(FUNCTIONS, "MPI_"))
+}
+
+/// The functions that other MPI libraries export beyond the standard.
+pub fn extensions() -> Vec<Function> {
+    all_forms(read(include_str!("../extensions.txt"), ""))
+}
+
+fn all_forms(lines: Vec<(Option<&str>, Function)>) -> Vec<Function> {
+    let forms = lines
         .into_iter()
         .flat_map(|(keyword, function)| match keyword {
             Some("callback") => Vec::new(),
@@ -123,17 +134,17 @@ pub fn functions() -> Vec<Function> {
 
 /// The types of the functions that a program hands to MPI.
 pub fn callbacks() -> Vec<Function> {
-    let callbacks = read()
+    let callbacks = read(FUNCTIONS, "MPI_")
         .into_iter()
         .filter(|(keyword, _)| *keyword == Some("callback"));
     callbacks.map(|(_, function)| function).collect()
 }
 
 /// Each line's function, with the keyword that it starts with.
-fn read() -> Vec<(Option<&'static str>, Function)> {
+fn read(text: &'static str, prefix: &str) -> Vec<(Option<&'static str>, Function)> {
     let mut groups = HashMap::<&str, Vec<Argument>>::new();
     let mut described = Vec::new();
-    for (heading, line) in crate::lines(include_str!("../functions.txt")) {
+    for (heading, line) in crate::lines(text) {
         let (section, module) = split(heading, ": ");
         let (line, rust_name) = split(line, " = ");
         let (line, result) = split(line, " -> ");
@@ -162,9 +173,11 @@ fn read() -> Vec<(Option<&'static str>, Function)> {
             groups.insert(name, arguments);
             continue;
         }
-        let rust_name = rust_name.unwrap_or(name).to_lowercase();
+        let name = format!("{prefix}{name}");
+        let unprefixed = split(&name, "_").1.unwrap_or_default();
+        let rust_name = rust_name.unwrap_or(unprefixed).to_lowercase();
         let function = Function {
-            name: format!("MPI_{name}"),
+            name,
             arguments,
             result: result.map(Kind::parse),
             section,

@@ -1,19 +1,19 @@
 //! Generates `mpi.h`.
 
-use crate::kind::HANDLES;
-use crate::{Constant, callbacks, constants, functions};
+use std::path::Path;
+use std::{fs, io};
 
-/// The text of `mpi.h`, for the standard ABI.
-pub fn header() -> String {
-    let handle = |name| format!("typedef struct MPI_ABI_{name} *MPI_{name};");
-    let mut lines = Vec::from(HANDLES.map(handle));
-    lines.push("\n/* Callbacks */".to_owned());
+use crate::{Abi, Constant, callbacks, constants, functions};
+
+/// The text of `mpi.h` for `abi`.
+pub fn header(abi: Abi) -> String {
+    let mut lines = vec!["/* Callbacks */".to_owned()];
     for callback in callbacks() {
         lines.push(format!("typedef {};", callback.declare(&callback.name)));
     }
     for section in constants().chunk_by(|a, b| a.section == b.section) {
         lines.push(format!("\n/* {} */", section[0].section));
-        lines.extend(section.iter().map(define));
+        lines.extend(section.iter().filter_map(|constant| define(constant, abi)));
     }
     for section in functions().chunk_by(|a, b| a.section == b.section) {
         let note = match section[0].implementation {
@@ -26,21 +26,48 @@ pub fn header() -> String {
             lines.push(function.declare(&format!("P{}", function.name)) + ";");
         }
     }
-    include_str!("header.h.in").replace("@DECLARATIONS@", &lines.join("\n"))
+    let types = match abi {
+        Abi::Standard => include_str!("../headers/standard.h.in"),
+        Abi::Mpich => include_str!("../headers/mpich.h.in"),
+        Abi::OpenMpi => include_str!("../headers/openmpi.h.in"),
+    };
+    include_str!("../headers/mpi.h.in")
+        .replace("@TYPES@", types)
+        .replace("@DECLARATIONS@", &lines.join("\n"))
 }
 
-fn define(constant: &Constant) -> String {
-    let Constant {
-        name,
-        standard,
-        kind,
-        ..
-    } = constant;
-    // Integers stay free of casts, so that `#if` can test them.
-    match kind.declare("").as_str() {
-        "int" if *standard >= 0 => format!("#define {name} {standard}"),
-        "int" => format!("#define {name} ({standard})"),
-        c_type if kind.is_handle() => format!("#define {name} (({c_type}){standard:#x})"),
-        c_type => format!("#define {name} (({c_type}){standard})"),
+/// Writes the header of `abi` to its place under `prefix`.
+pub fn write_header(abi: Abi, prefix: &Path) -> io::Result<()> {
+    let folder = prefix.join(match abi {
+        Abi::Mpich => "include",
+        Abi::Standard => "include/mica/standard",
+        Abi::OpenMpi => "include/mica/openmpi",
+    });
+    fs::create_dir_all(&folder)?;
+    fs::write(folder.join("mpi.h"), header(abi))
+}
+
+/// `None` for a name that the ABI lacks, or that its template declares.
+fn define(constant: &Constant, abi: Abi) -> Option<String> {
+    let Constant { name, kind, .. } = constant;
+    let c_type = kind.declare("");
+    if let (Abi::OpenMpi, Some(object)) = (abi, constant.object) {
+        return Some(format!(
+            "extern struct mica_object {object};\n#define {name} (({c_type})(void *)&{object})"
+        ));
     }
+    if abi == Abi::OpenMpi && constant.is_open_mpi_function() {
+        return Some(format!(
+            "MPI_{} OMPI_C_{name};\n#define {name} OMPI_C_{name}",
+            kind.base
+        ));
+    }
+    let value = constant.value(abi)?;
+    // Integers stay free of casts, so that `#if` can test them.
+    Some(match c_type.as_str() {
+        "int" if value >= 0 => format!("#define {name} {value}"),
+        "int" => format!("#define {name} ({value})"),
+        _ if kind.is_handle() => format!("#define {name} (({c_type}){value:#x})"),
+        _ => format!("#define {name} (({c_type}){value})"),
+    })
 }

@@ -1,20 +1,24 @@
 //! The one description of Mica's C interface, and everything that is derived from it.
 //!
-//! `functions.txt` and `constants.txt` beside this crate hold the facts and explain their own
+//! `functions.txt`, `extensions.txt` and `constants.txt` hold the facts and explain their own
 //! notation. Build scripts call this crate; a mistake in those files fails the build with a panic.
 
+mod abi;
 mod constants;
 mod coverage;
 mod functions;
 mod header;
 mod kind;
+mod open_mpi;
 mod rust;
 
-pub use constants::{Constant, constants};
+pub use abi::Abi;
+pub use constants::{Constant, constants, constants_and_extensions};
 pub use coverage::coverage_page;
-pub use functions::{Argument, Function, callbacks, functions};
-pub use header::header;
+pub use functions::{Argument, Function, callbacks, extensions, functions};
+pub use header::{header, write_header};
 pub use kind::Kind;
+pub use open_mpi::rust_open_mpi_symbols;
 pub use rust::{rust_constants, rust_entry_points, rust_fortran_refusals};
 
 /// The lines of a description file that say something, each with the heading of its section.

@@ -1,27 +1,24 @@
-//! Generates the Rust side: constants, and the entry points that both libraries export.
+//! Generates the Rust side: constants, and the entry points that every library exports.
 //!
-//! One compiled entry point serves both ABIs. A handle is an `int` in one and a pointer in the
-//! other, but Mica's handles fit in 32 bits, and on the supported platforms each argument has a
-//! register or a stack slot to itself, whose low half is read either way.
+//! One compiled entry point serves all ABIs. A handle is an `int` in one and a pointer in the
+//! others, but on the supported platforms each argument has a register or a stack slot to itself,
+//! which can be read whole either way.
 
 use crate::functions::Form;
-use crate::{Argument, Constant, Function, Kind, constants, functions};
+use crate::{Argument, Constant, Function, Kind, constants_and_extensions, extensions, functions};
 
 /// A `Constant` for each constant, and lists of the datatypes and error classes.
 pub fn rust_constants() -> String {
-    let constants = constants();
+    let constants = constants_and_extensions();
     let mut code = String::new();
-    for Constant {
-        name,
-        standard,
-        mpich,
-        ..
-    } in &constants
-    {
-        let mpich = mpich.unwrap_or(*standard);
+    for constant in &constants {
+        let Constant { name, standard, .. } = constant;
+        let mpich = constant.mpich.unwrap_or(*standard);
+        let open_mpi = constant.inside_open_mpi().unwrap_or(*standard);
         code += &format!(
             "/// `{name}` of `mpi.h`.\n\
-             pub const {name}: Constant = Constant {{ standard: {standard}, mpich: {mpich} }};\n"
+             pub const {name}: Constant =\n\
+             Constant {{ standard: {standard}, mpich: {mpich}, open_mpi: {open_mpi} }};\n"
         );
     }
     for (list, section) in [
@@ -39,7 +36,8 @@ pub fn rust_constants() -> String {
 
 /// The `MPI_` and `PMPI_` entry points of every function.
 pub fn rust_entry_points() -> String {
-    functions().iter().map(entry_points).collect()
+    let all = [functions(), extensions()].concat();
+    all.iter().map(entry_points).collect()
 }
 
 /// For each function, what gfortran and ifort call it by, as an export that calls `refuse`.
@@ -63,21 +61,34 @@ fn entry_points(function: &Function) -> String {
     let parameters = list(|argument| format!("{}: {}, ", argument.name, raw(argument.kind)));
     let names = list(|argument| format!("{}, ", argument.name));
     let result = match function.result {
-        Some(kind) if kind.is_handle() => "usize",
         Some(kind) => raw(kind),
         None => "i32",
     };
-    let body = body(function, &arguments);
+    let handles = arguments.iter().filter(|it| raw(it.kind) == "usize");
+    let handles =
+        handles.map(|Argument { name, .. }| format!("let {name} = handle_from_c({name}); "));
+    let mut body = handles.collect::<String>() + &body(function, &arguments);
+    // Only a call that has an error code runs callbacks, whose exceptions it passes on.
+    let mut convention = "C";
+    if function.result.is_none() {
+        (convention, body) = ("C-unwind", format!("enter(move || {{ {body} }})"));
+    }
     let export = |name: &str, body: &str| {
         format!(
-            "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn {name}({parameters}) -> {result} {{ {body} }}\n"
+            "#[unsafe(no_mangle)]\n\
+             unsafe extern {convention:?} fn {name}({parameters}) -> {result} {{ {body} }}\n"
         )
     };
-    let profiling = export(&format!("P{name}"), &body);
-    if function.withheld {
-        return profiling;
+    if !name.starts_with("MPI_") && !name.starts_with("MPIX_") {
+        return export(name, &body);
     }
-    profiling + &export(name, &format!("unsafe {{ P{name}({names}) }}"))
+    let mut aliases = Vec::from_iter((!function.withheld).then(|| name.clone()));
+    if matches!(function.collective, Some(Form::Persistent)) && !name.ends_with("_c") {
+        // Open MPI 4 had these before the standard did.
+        aliases.extend(["MPIX_", "PMPIX_"].map(|prefix| name.replacen("MPI_", prefix, 1)));
+    }
+    let forward = |alias: &String| export(alias, &format!("unsafe {{ P{name}({names}) }}"));
+    export(&format!("P{name}"), &body) + &aliases.iter().map(forward).collect::<String>()
 }
 
 /// The arguments that an entry point reads. The caller cleans up, so later ones can be left out:
@@ -121,6 +132,10 @@ fn body(function: &Function, arguments: &[Argument]) -> String {
             _ => format!("Form::{form:?}({fields})"),
         });
     }
+    if let Some(kind) = function.result.filter(|kind| kind.is_handle()) {
+        // The null handle tells the implementation which kind is wanted.
+        values.push(format!("constants::MPI_{}_NULL", kind.base.to_uppercase()));
+    }
     let call = format!("calls::{implementation}({})", values.join(", "));
     match function.result {
         Some(_) => call,
@@ -132,7 +147,7 @@ fn body(function: &Function, arguments: &[Argument]) -> String {
 fn raw(kind: Kind) -> &'static str {
     match kind.base {
         _ if kind.depth > 0 => "*mut u8",
-        _ if kind.is_handle() => "u32",
+        _ if kind.is_handle() => "usize",
         "triplets" => "*mut u8",
         "int" | "Fint" => "i32",
         "double" => "f64",
@@ -157,7 +172,7 @@ fn wrap(&Argument { name, kind, .. }: &Argument) -> String {
     };
     let address = format!("unsafe {{ Address::new({name}, {name:?}) }}");
     match (raw(kind), integer) {
-        ("u32", _) => format!("Handle::<{}>::new({name}, {name:?})", kind.base),
+        ("usize", _) => format!("Handle::<{}>::new({name}, {name:?})", kind.base),
         ("*mut u8", Some(width)) => format!("IntPtr({address}, {width})"),
         (_, Some(width)) => format!("Int::new({name} as i64, {width}, {name:?})"),
         _ if kind.is_handle() => format!("HandlePtr::new({address})"),

@@ -16,9 +16,28 @@ const PATH_MAX: usize = 4096;
 /// How `mica` starts the tunables. A `1` for the first digit adds a mebibyte to the reserve.
 const TLS_SETTING: &[u8] = b"GLIBC_TUNABLES=glibc.rtld.optional_static_tls=0x";
 
-const OPEN_MPI_ADVICE: &[u8] = b"mica: this program was built for Open MPI's own ABI, which Mica \
-    does not provide.\nmica: Rebuild it with `mica cc` or `mica c++`, or use a build for MPICH or \
-    Intel MPI.\n";
+const MPICH: &[u8] = b"/libmpi.so.12\0";
+const OPEN_MPI: &[u8] = b"/libmpi.so.40\0";
+const STANDARD: &[u8] = b"/libmpi_abi.so.1\0";
+
+/// A library's stem, what follows its `.so`, and the file of Mica's that replaces it. A longer
+/// version counts too, but the empty one stands only for itself.
+const REPLACED: &[(&[u8], &[u8], &[u8])] = &[
+    (b"libmpi", b".12", MPICH),
+    (b"libmpich", b".12", MPICH),
+    (b"libmpich", b"", MPICH),
+    (b"libmpi", b".40", OPEN_MPI),
+    (b"libmpi_abi", b".1", STANDARD),
+    (b"libmpi_abi", b"", STANDARD),
+    (b"libmpifort", b".12", b"/libmica_no_fortran.so\0"),
+    (b"libmpichfort", b".12", b"/libmica_no_fortran.so\0"),
+];
+
+const TOO_OLD: &[u8] = b"mica: this program was built for Open MPI 2, whose ABI Mica does not \
+    provide.\nmica: Rebuild it with `mica cc` or `mica c++`.\n";
+
+/// Whether the process has asked for Open MPI's library.
+static mut HAS_OPEN_MPI: bool = false;
 
 /// The folder of Mica's libraries, followed by the name of the last one asked for. The loader
 /// holds its lock while it calls this module and uses the answer.
@@ -43,7 +62,9 @@ static mut RESTART: Option<Restart> = None;
 enum Verdict {
     Keep,
     Replace(&'static [u8]),
-    OpenMpi,
+    /// `libmpi.so`, which may be either MPI's. Programs that open it go on to ask it which.
+    Either,
+    TooOld,
     /// A sanitizer's library, with more thread-local storage than the usual reserve holds.
     NeedsRoom,
 }
@@ -55,16 +76,17 @@ fn judge(path: &[u8]) -> Verdict {
         let rest = version_of(stem).and_then(|found| after(found, version));
         matches!(rest, Some([] | [b'.', ..]))
     };
-    // Programs that open `libmpi.so` go on to ask it which ABI it has.
     let bare = |stem| matches!(version_of(stem), Some([]));
-    if is(b"libmpi", b".12") || is(b"libmpich", b".12") || bare(b"libmpi") || bare(b"libmpich") {
-        Verdict::Replace(b"/libmpi.so.12\0")
-    } else if is(b"libmpi_abi", b".1") || bare(b"libmpi_abi") {
-        Verdict::Replace(b"/libmpi_abi.so.1\0")
-    } else if is(b"libmpifort", b".12") || is(b"libmpichfort", b".12") {
-        Verdict::Replace(b"/libmica_no_fortran.so\0")
-    } else if is(b"libmpi", b".40") || is(b"libmpi", b".20") {
-        Verdict::OpenMpi
+    let replaced = REPLACED.iter().find(|(stem, version, _)| match version {
+        [] => bare(stem),
+        _ => is(stem, version),
+    });
+    if let Some((.., library)) = replaced {
+        Verdict::Replace(library)
+    } else if bare(b"libmpi") {
+        Verdict::Either
+    } else if is(b"libmpi", b".20") {
+        Verdict::TooOld
     } else if is(b"libtsan", b"") || is(b"liblsan", b"") {
         Verdict::NeedsRoom
     } else {
@@ -129,22 +151,47 @@ const EXECVE: usize = if cfg!(target_arch = "x86_64") {
     221
 };
 
+const FACCESSAT: usize = if cfg!(target_arch = "x86_64") {
+    269
+} else {
+    48
+};
+const AT_FDCWD: isize = -100;
+
 /// # Safety
 /// The arguments are right for the call.
-unsafe fn system_call(number: usize, [a, b, c]: [usize; 3]) {
+unsafe fn system_call(number: usize, [a, b, c]: [usize; 3]) -> isize {
+    let result;
     // SAFETY: the kernel's calling convention.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        core::arch::asm!("syscall", inout("rax") number => _, in("rdi") a, in("rsi") b,
+        core::arch::asm!("syscall", inout("rax") number => result, in("rdi") a, in("rsi") b,
             in("rdx") c, out("rcx") _, out("r11") _);
         #[cfg(target_arch = "aarch64")]
-        core::arch::asm!("svc 0", in("x8") number, inout("x0") a => _, in("x1") b, in("x2") c);
+        core::arch::asm!("svc 0", in("x8") number, inout("x0") a => result, in("x1") b, in("x2") c);
     }
+    result
 }
 
 fn print(text: &[u8]) {
     // SAFETY: `write` on standard error only reads `text`.
-    unsafe { system_call(WRITE, [2, text.as_ptr() as usize, text.len()]) }
+    unsafe { system_call(WRITE, [2, text.as_ptr() as usize, text.len()]) };
+}
+
+/// Whether `path`, a `libmpi.so`, is the link of an install of Open MPI, such as a conda environment.
+fn belongs_to_open_mpi(path: &[u8]) -> bool {
+    let exists = |version: &[u8]| {
+        let mut name = [core::mem::MaybeUninit::<u8>::uninit(); PATH_MAX];
+        for (place, byte) in name.iter_mut().zip(path.iter().chain(version)) {
+            // SAFETY: a place in `name`. Volatile, so as not to be `memcpy`.
+            unsafe { place.as_mut_ptr().write_volatile(*byte) };
+        }
+        // SAFETY: the name fits, so it has its terminator.
+        path.len() + version.len() <= PATH_MAX
+            && unsafe { system_call(FACCESSAT, [AT_FDCWD as usize, name.as_ptr() as usize, 0]) }
+                == 0
+    };
+    path.first() == Some(&b'/') && exists(b".40\0") && !exists(b".12\0")
 }
 
 /// Starts the program again with a larger reserve, as glibc fixes that before it loads this module.
@@ -213,18 +260,24 @@ unsafe extern "C" fn la_objsearch(name: *const u8, _: *mut usize, stage: u32) ->
     }
     // SAFETY: the loader passes a C string, and only the constructor writes the length.
     let (wanted, folder_length) = unsafe { (bytes(name), FOLDER_LENGTH) };
-    match judge(wanted) {
-        Verdict::Keep => name,
+    let library = match judge(wanted) {
+        Verdict::Keep => return name,
         Verdict::NeedsRoom => {
             restart_with_room();
-            name
+            return name;
         }
-        Verdict::Replace(library) => write_path(folder_length, library).unwrap_or(ptr::null()),
-        Verdict::OpenMpi => {
-            print(OPEN_MPI_ADVICE);
-            ptr::null()
+        Verdict::TooOld => {
+            print(TOO_OLD);
+            return ptr::null();
         }
-    }
+        // SAFETY: the loader holds its lock.
+        Verdict::Either if unsafe { HAS_OPEN_MPI } || belongs_to_open_mpi(wanted) => OPEN_MPI,
+        Verdict::Either => MPICH,
+        Verdict::Replace(library) => library,
+    };
+    // SAFETY: the loader holds its lock.
+    unsafe { HAS_OPEN_MPI |= after(library, OPEN_MPI).is_some() };
+    write_path(folder_length, library).unwrap_or(ptr::null())
 }
 
 /// Nothing above can panic, but a library without `std` must name a handler.
@@ -245,7 +298,7 @@ mod tests {
             "libmpi.so.12",
             "/opt/lib/libmpi.so.12.6.2",
             "libmpich.so.12",
-            "libmpi.so",
+            "libmpich.so",
             "libmpi-1a2b3c4d.so.12.4.0",
         ] {
             assert_eq!(judge(name.as_bytes()), mpich, "{name}");
@@ -254,7 +307,8 @@ mod tests {
             judge(b"libmpi_abi.so.1"),
             Verdict::Replace(b"/libmpi_abi.so.1\0")
         );
-        assert_eq!(judge(b"/usr/lib/libmpi.so.40"), Verdict::OpenMpi);
+        assert_eq!(judge(b"/usr/lib/libmpi.so.40"), Verdict::Replace(OPEN_MPI));
+        assert_eq!(judge(b"/usr/lib/libmpi.so"), Verdict::Either);
         for name in [
             "",
             "libmpi.so.120",

@@ -1,7 +1,7 @@
 //! A module for the dynamic loader's audit interface that puts prebuilt programs on Mica.
 //!
 //! A program's RPATH beats `LD_LIBRARY_PATH`, and preloading one of Mica's libraries would capture
-//! calls meant for the other ABI. With this module in `LD_AUDIT`, the loader asks it about every
+//! calls meant for another ABI. With this module in `LD_AUDIT`, the loader asks it about every
 //! library by name, whoever wants it and however it would have been found.
 
 // The build script compiles this file alone. Here it is seen by the formatter and the linter.

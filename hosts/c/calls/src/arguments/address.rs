@@ -92,7 +92,7 @@ impl Address {
     ) -> Result<raw::Buffer<'static>> {
         let (count, datatype) = count.items(datatype)?;
         let buffer = raw::Buffer::new(self.pointer.wrapping_offset(displacement), count, datatype);
-        // Null and `MPI_IN_PLACE` are next to each other in both ABIs.
+        // Null and `MPI_IN_PLACE` are next to each other in every ABI.
         if self.pointer.addr().wrapping_add(1) <= 2 {
             self.check_special(buffer)?;
         }
@@ -141,7 +141,7 @@ impl Address {
     /// The function here.
     ///
     /// # Safety
-    /// `F` is the `extern "C"` function pointer type that the standard gives this argument.
+    /// `F` is the `extern "C-unwind"` function pointer type that the standard gives this argument.
     pub unsafe fn function<F: Copy>(self) -> Result<F> {
         // SAFETY: not null, and of the type `F`.
         Ok(unsafe { std::mem::transmute_copy(&self.required::<u8>()?) })

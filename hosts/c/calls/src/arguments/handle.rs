@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 
 use super::Address;
-use crate::Abi;
+use crate::abi::{Abi, handle_from_c, handle_to_c};
 use crate::failure::{Failure, Result};
-use crate::objects::Object;
+use crate::objects::{Object, Tag};
 
 /// What the program says is a handle of a `T`.
 pub struct Handle<T> {
@@ -93,11 +93,21 @@ impl<T> HandlePtr<T> {
     pub fn check(self) -> Result {
         self.address.required::<u8>().map(drop)
     }
+}
 
-    #[inline]
+impl<T: Object> HandlePtr<T> {
+    /// Whether C stores this kind of handle in an `int`, and not in a pointer.
+    #[inline(always)]
+    fn is_int() -> bool {
+        Abi::current() == Abi::Mpich && T::KIND.tag != Tag::File
+    }
+
+    #[inline(always)]
     pub fn at(self, index: usize) -> Result<Handle<T>> {
-        // The low half of a pointer comes first.
-        let raw = self.address.read(index * Abi::pick(2, 1))?;
+        let raw = match Self::is_int() {
+            true => self.address.read(index)?,
+            false => handle_from_c(self.address.read(index)?),
+        };
         Ok(Handle::new(raw, self.address.name))
     }
 
@@ -106,11 +116,11 @@ impl<T> HandlePtr<T> {
         self.at(0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_at(self, index: usize, raw: u32) -> Result {
-        match Abi::current() {
-            Abi::Standard => self.address.write(index, raw as usize),
-            Abi::Mpich => self.address.write(index, raw),
+        match Self::is_int() {
+            true => self.address.write(index, raw),
+            false => self.address.write(index, handle_to_c(raw)),
         }
     }
 
@@ -118,9 +128,7 @@ impl<T> HandlePtr<T> {
     pub fn set(self, raw: u32) -> Result {
         self.set_at(0, raw)
     }
-}
 
-impl<T: Object> HandlePtr<T> {
     pub fn set_null(self) -> Result {
         self.set(T::KIND.null.handle())
     }

@@ -1,4 +1,4 @@
-//! `MPI_Status`, which is an array of `int`s in both ABIs.
+//! `MPI_Status`, which is an array of `int`s in every ABI.
 
 use mica::{ErrorClass, Status};
 
@@ -13,12 +13,16 @@ use crate::failure::{Failure, Result};
 #[derive(Clone, Copy)]
 pub struct StatusPtr(pub Address);
 
-/// Where the two private `int`s are. As in MPICH, the first has the low half of the byte count,
-/// and the second has the high half above a bit that says "cancelled".
+/// Where the private `int`s are. As in MPICH, the first has the low half of the byte count, and
+/// the second has the high half above a bit that says "cancelled". Open MPI has a whole `int` for
+/// that, and then a `size_t`, which some programs read.
 #[inline]
 fn private() -> usize {
-    Abi::pick(3, 0)
+    Abi::pick(3, 0, 3)
 }
+
+/// Where Open MPI's byte count is, in units of its size.
+const OPEN_MPI_BYTES: usize = 2;
 
 impl StatusPtr {
     #[inline]
@@ -95,6 +99,10 @@ impl StatusPtr {
 
     #[inline]
     pub fn set_private(self, bytes: usize, cancelled: bool) -> Result {
+        if Abi::current() == Abi::OpenMpi {
+            self.0.write(private(), i32::from(cancelled))?;
+            return self.0.write(OPEN_MPI_BYTES, bytes);
+        }
         let high = ((bytes >> 32) as u32) << 1 | u32::from(cancelled);
         self.0.write(private(), bytes as u32)?;
         self.0.write(private() + 1, high)
@@ -105,6 +113,10 @@ impl StatusPtr {
         let fields = self.fields()?;
         let low: u32 = fields.read(private())?;
         let high: u32 = fields.read(private() + 1)?;
+        let (bytes, cancelled) = match Abi::current() {
+            Abi::OpenMpi => (fields.read(OPEN_MPI_BYTES)?, low != 0),
+            _ => ((high as usize >> 1) << 32 | low as usize, high & 1 != 0),
+        };
         let source = match fields.read(MPI_F_SOURCE.get() as usize)? {
             source if source == rank_to_c(mica::ANY_SOURCE) => mica::ANY_SOURCE,
             source if source == rank_to_c(mica::PROC_NULL) => mica::PROC_NULL,
@@ -118,8 +130,8 @@ impl StatusPtr {
             } else {
                 tag
             },
-            bytes: (high as usize >> 1) << 32 | low as usize,
-            cancelled: high & 1 != 0,
+            bytes,
+            cancelled,
         })
     }
 }

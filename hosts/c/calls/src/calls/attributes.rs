@@ -3,7 +3,7 @@
 use crate::arguments::{Address, Handle, Int, IntPtr};
 use crate::constants::MPI_KEYVAL_INVALID;
 use crate::failure::Result;
-use crate::objects::{Comm, HasAttributes, Key, Object, Tag, Type, Win};
+use crate::objects::{Comm, HasAttributes, Key, KeyCallbacks, Object, Tag, Type, Win};
 
 fn create_keyval(
     serves: Tag,
@@ -13,7 +13,10 @@ fn create_keyval(
     state: Address,
 ) -> Result {
     keyval.set(MPI_KEYVAL_INVALID.get())?;
-    keyval.set(Key::create(serves, copy, delete, state)?)
+    keyval.set(Key::create(
+        serves,
+        KeyCallbacks::of_c(copy, delete, state),
+    )?)
 }
 
 pub fn comm_create_keyval(

@@ -1,11 +1,13 @@
 //! Communicators and intercommunicators (MPI 5.0, sections 7.4, 7.6 and 7.8).
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::RangeInclusive;
 
 use mica::{Communicator, ErrorClass, Group, Rank, Tag};
 
 use super::attributes;
 use super::groups::{return_group, return_relation};
+use crate::Abi;
 use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr};
 use crate::constants::*;
 use crate::failure::{Failure, Result};
@@ -19,6 +21,12 @@ const NEIGHBORHOOD: Constant = Constant {
     mpich: 5,
     ..MPI_UNDEFINED
 };
+
+/// Open MPI's own `OMPI_COMM_TYPE_*`, for the parts of a host and then for the whole of it.
+const OPEN_MPI_PARTS: RangeInclusive<i64> = 1..=8;
+const OPEN_MPI_HOST: i64 = 9;
+/// The same for a group of hosts, and for all of them.
+const OPEN_MPI_CLUSTER: RangeInclusive<i64> = 10..=11;
 
 /// Stores a handle for a communicator made from `parent`, or the null handle if there is none.
 pub fn return_child(
@@ -181,13 +189,20 @@ pub fn comm_split_type(
         (MPI_UNDEFINED, false),
         (NEIGHBORHOOD, false),
     ];
-    let made = match kind.choice(
-        &kinds,
-        ErrorClass::Arg,
-        "must be MPI_COMM_TYPE_* or MPI_UNDEFINED",
-    )? {
-        true => communicator.split_shared(key.int())?,
-        false => communicator.split(None, key.int())?,
+    let problem = "must be MPI_COMM_TYPE_* or MPI_UNDEFINED";
+    let made = match (Abi::current(), kind.value) {
+        (Abi::OpenMpi, value) if OPEN_MPI_CLUSTER.contains(&value) => {
+            communicator.split(Some(0), key.int())?
+        }
+        // A rank that is not pinned shares no part of the host for good, so it is alone.
+        (Abi::OpenMpi, value) if OPEN_MPI_PARTS.contains(&value) => {
+            communicator.split(Some(communicator.rank() as _), key.int())?
+        }
+        (Abi::OpenMpi, OPEN_MPI_HOST) => communicator.split_shared(key.int())?,
+        _ if kind.choice(&kinds, ErrorClass::Arg, problem)? => {
+            communicator.split_shared(key.int())?
+        }
+        _ => communicator.split(None, key.int())?,
     };
     return_child(comm, made, new)
 }

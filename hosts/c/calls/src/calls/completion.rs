@@ -166,8 +166,8 @@ pub fn test(request: HandlePtr<Request>, flag: IntPtr, status: StatusPtr) -> Res
 }
 
 pub fn request_get_status(request: Handle<Request>, flag: IntPtr, status: StatusPtr) -> Result {
-    let mut handle = request.raw as usize;
-    // SAFETY: `handle` holds a handle in the form of either ABI, and outlives this.
+    let mut handle = crate::abi::handle_to_c(request.raw);
+    // SAFETY: `handle` holds a handle in the form of this ABI, and outlives this.
     let request = HandlePtr::new(unsafe { Address::new((&raw mut handle).cast(), request.name) });
     test_one(Manner::Peek, request, flag, status)
 }

@@ -91,7 +91,7 @@ pub fn get_version(version: IntPtr, subversion: IntPtr) -> Result {
 }
 
 pub fn get_library_version(version: Address, length: IntPtr) -> Result {
-    let abi = Abi::pick("standard ABI", "MPICH's ABI");
+    let abi = Abi::current().title();
     let text = format!("Mica {} ({abi})", env!("CARGO_PKG_VERSION"));
     version.return_text(&text, MPI_MAX_LIBRARY_VERSION_STRING, length)
 }
@@ -111,8 +111,8 @@ pub fn get_hw_resource_info(info: HandlePtr<Info>) -> Result {
 }
 
 pub fn abi_get_version(major: IntPtr, minor: IntPtr) -> Result {
-    major.set(Abi::pick(MPI_ABI_VERSION.get(), -1))?;
-    minor.set(Abi::pick(MPI_ABI_SUBVERSION.get(), -1))
+    major.set(Abi::pick(MPI_ABI_VERSION.get(), -1, -1))?;
+    minor.set(Abi::pick(MPI_ABI_SUBVERSION.get(), -1, -1))
 }
 
 pub fn abi_get_info(info: HandlePtr<Info>) -> Result {

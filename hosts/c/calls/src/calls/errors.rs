@@ -1,7 +1,5 @@
 //! Error handlers, classes and codes (MPI 5.0, sections 9.3 to 9.5).
 
-use std::sync::atomic::AtomicUsize;
-
 use mica::ErrorClass;
 
 use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr};
@@ -13,13 +11,7 @@ use crate::objects::{Errhandler, Tag};
 use crate::process::lock;
 
 fn create_errhandler(serves: Tag, function: Address, handler: HandlePtr<Errhandler>) -> Result {
-    // SAFETY: the type of both kinds of error handler.
-    let callback = unsafe { function.function() }?;
-    handler.create(Errhandler::User {
-        callback,
-        serves,
-        references: AtomicUsize::new(1),
-    })
+    handler.create(Errhandler::of_c(serves, function)?)
 }
 
 pub fn comm_create_errhandler(function: Address, handler: HandlePtr<Errhandler>) -> Result {

@@ -2,6 +2,7 @@
 
 use mica::ErrorClass;
 
+use crate::Abi;
 use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr};
 use crate::constants::MPI_MAX_INFO_KEY;
 use crate::failure::{Failure, Result};
@@ -99,6 +100,7 @@ pub fn info_get_nthkey(info: Handle<Info>, n: Int, key: Address) -> Result {
     let Some((found, _)) = hints.iter().nth(n.length()?) else {
         return Err(n.invalid(ErrorClass::Arg, &format!("there are {} keys", hints.len())));
     };
-    key.set_text(found, MPI_MAX_INFO_KEY.standard as usize)
-        .map(drop)
+    // Only MPICH's limit leaves out the terminator.
+    let capacity = MPI_MAX_INFO_KEY.get() as usize + Abi::pick(0, 1, 0);
+    key.set_text(found, capacity).map(drop)
 }

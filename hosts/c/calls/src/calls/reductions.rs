@@ -172,13 +172,7 @@ pub fn reduce_local(inbuf: Address, output: Items, op: Handle<Op>) -> Result {
 }
 
 fn create(function: Address, width: Width, commute: Int, op: HandlePtr<Op>) -> Result {
-    // SAFETY: the type of both kinds of user function.
-    let callback = unsafe { function.function() }?;
-    op.create(Op {
-        callback,
-        width,
-        commutative: commute.flag(),
-    })
+    op.create(Op::of_c(function, width, commute.flag())?)
 }
 
 pub fn op_create(function: Address, commute: Int, op: HandlePtr<Op>) -> Result {

@@ -6,7 +6,7 @@ use mica::{ErrorClass, Status};
 
 use crate::arguments::{Address, Handle, HandlePtr, Int, StatusPtr};
 use crate::constants::MPI_F_STATUS_SIZE;
-use crate::error_codes::from_callback;
+use crate::error_codes::call_back;
 use crate::failure::{Failure, NO_OWNER, Result};
 use crate::objects::Request;
 use crate::process;
@@ -52,43 +52,45 @@ pub fn request_free(request: HandlePtr<Request>) -> Result {
 }
 
 struct Callbacks {
-    query: Option<unsafe extern "C" fn(usize, *mut u8) -> i32>,
-    free: Option<unsafe extern "C" fn(usize) -> i32>,
-    cancel: Option<unsafe extern "C" fn(usize, i32) -> i32>,
+    query: Option<unsafe extern "C-unwind" fn(usize, *mut u8) -> i32>,
+    free: Option<unsafe extern "C-unwind" fn(usize) -> i32>,
+    cancel: Option<unsafe extern "C-unwind" fn(usize, i32) -> i32>,
     state: usize,
 }
 
 impl Generalized for Callbacks {
     fn query(&self) -> mica::Result<Status> {
-        // The standard ABI's status is the larger one.
-        let mut fields = [0_i32; MPI_F_STATUS_SIZE.standard as usize];
+        // The standard ABI's status is the largest.
+        let mut fields = [0_u64; MPI_F_STATUS_SIZE.standard as usize / 2];
         // SAFETY: `fields` has room for a status, and outlives this.
         let status = StatusPtr(unsafe { Address::new(fields.as_mut_ptr().cast(), "status") });
         status.set_empty().ok();
-        // SAFETY: the program gave this function for this purpose.
-        let code = self
-            .query
-            .map_or(0, |query| unsafe { query(self.state, status.0.raw()) });
+        let outcome = self.query.map_or(Ok(()), |query| {
+            // SAFETY: the program gave this function for this purpose.
+            call_back("request's query", || unsafe {
+                query(self.state, status.0.raw())
+            })
+        });
         let status = status.get().unwrap_or(Status::EMPTY);
-        from_callback(code, "request's query")
+        outcome
             .map(|()| status)
             .map_err(|error| error.with_status(status))
     }
 
     fn free(&self) -> mica::Result<()> {
-        // SAFETY: the program gave this function for this purpose.
-        from_callback(
-            self.free.map_or(0, |free| unsafe { free(self.state) }),
-            "request's free",
-        )
+        self.free.map_or(Ok(()), |free| {
+            // SAFETY: the program gave this function for this purpose.
+            call_back("request's free", || unsafe { free(self.state) })
+        })
     }
 
     fn cancel(&self, complete: bool) -> mica::Result<()> {
-        // SAFETY: the program gave this function for this purpose.
-        let code = self
-            .cancel
-            .map_or(0, |cancel| unsafe { cancel(self.state, complete.into()) });
-        from_callback(code, "request's cancel")
+        self.cancel.map_or(Ok(()), |cancel| {
+            // SAFETY: the program gave this function for this purpose.
+            call_back("request's cancel", || unsafe {
+                cancel(self.state, complete.into())
+            })
+        })
     }
 }
 

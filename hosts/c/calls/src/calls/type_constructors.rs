@@ -4,14 +4,14 @@ use mica::datatype::{Block, Distribution, GridDimension, Order, SubarrayDimensio
 use mica::{Datatype, ErrorClass};
 
 use super::attributes;
+use crate::Constant;
 use crate::arguments::{Handle, HandlePtr, Int, IntPtr, Width};
 use crate::constants::{
     MPI_DISTRIBUTE_BLOCK, MPI_DISTRIBUTE_CYCLIC, MPI_DISTRIBUTE_DFLT_DARG, MPI_DISTRIBUTE_NONE,
-    MPI_ORDER_C, MPI_ORDER_FORTRAN,
+    MPI_LB, MPI_ORDER_C, MPI_ORDER_FORTRAN, MPI_UB,
 };
 use crate::failure::Result;
 use crate::objects::Type;
-use crate::{Abi, Constant};
 
 pub const ORDERS: [(Constant, Order); 2] =
     [(MPI_ORDER_C, Order::C), (MPI_ORDER_FORTRAN, Order::Fortran)];
@@ -20,10 +20,6 @@ pub const DISTRIBUTIONS: [(Constant, Distribution); 3] = [
     (MPI_DISTRIBUTE_BLOCK, Distribution::Block),
     (MPI_DISTRIBUTE_CYCLIC, Distribution::Cyclic),
 ];
-
-/// MPI-1's markers for the bounds of a struct, which only MPICH's ABI still has.
-const MPICH_LB: u32 = 0x4c00_0010;
-const MPICH_UB: u32 = 0x4c00_0011;
 
 /// Hands out a type. The `width` of its counts says which form of the constructor made it.
 fn create(datatype: mica::Result<Datatype>, width: Width, new: HandlePtr<Type>) -> Result {
@@ -167,9 +163,10 @@ pub fn type_create_struct(
         .enumerate()
     {
         let datatype = types.at(index)?;
-        match (Abi::current(), datatype.raw) {
-            (Abi::Mpich, MPICH_LB) => lower.push(offset),
-            (Abi::Mpich, MPICH_UB) => upper.push(offset),
+        // MPI-1's markers for the bounds, which the standard ABI no longer has.
+        match datatype.raw {
+            marker if marker == MPI_LB.handle() => lower.push(offset),
+            marker if marker == MPI_UB.handle() => upper.push(offset),
             _ => fields.push((length, offset, datatype.datatype()?.clone())),
         }
     }

@@ -6,11 +6,11 @@ use mica::raw::Attributes;
 use mica::{Datatype, ErrorClass, Predefined};
 
 use super::{HasAttributes, Object, kind};
-use crate::Abi;
 use crate::arguments::Handle;
-use crate::constants::{DATATYPES, MPI_DATATYPE_NULL};
+use crate::constants::*;
 use crate::failure::{Failure, Result};
 use crate::process::lock;
+use crate::{Abi, Constant};
 
 pub struct Type {
     datatype: Datatype,
@@ -33,9 +33,15 @@ type Index = [(u32, Option<Predefined>); 256];
 
 static STANDARD: Index = index(Abi::Standard);
 static MPICH: Index = index(Abi::Mpich);
+static OPEN_MPI: Index = index(Abi::OpenMpi);
 
-/// MPICH's own name for half precision, `MPIX_C_FLOAT16`, which mpi4py uses for NumPy's `float16`.
-const MPICH_FLOAT16: u32 = 0x4c00_0246;
+/// The handles that the standard does not have. mpi4py uses the first for NumPy's `float16`.
+const EXTENSIONS: [(Constant, Predefined); 4] = [
+    (MPIX_C_FLOAT16, Predefined::CFloat16),
+    (MPIX_C_SHORT_FLOAT_COMPLEX, Predefined::Complex4),
+    (MPIX_CXX_SHORT_FLOAT_COMPLEX, Predefined::Complex4),
+    (MPIX_LONG_DOUBLE_COMPLEX, Predefined::CLongDoubleComplex),
+];
 
 /// The types from `MPI_Type_create_f90_*`. They count as predefined, so each is made once.
 static FORTRAN: Mutex<Vec<(Datatype, u32)>> = Mutex::new(Vec::new());
@@ -46,41 +52,40 @@ const fn position(handle: u32) -> usize {
     (handle ^ (handle >> 24 & 0x80)) as u8 as usize
 }
 
-/// Finds a type of the Rust API among the description's handles, by name.
-const fn handle_in(abi: Abi, predefined: Predefined) -> Option<u32> {
-    if let Predefined::CFloat16 = predefined {
-        return match abi {
-            Abi::Standard => None,
-            Abi::Mpich => Some(MPICH_FLOAT16),
-        };
+/// Matches the description's handles with the types of the Rust API, by name.
+const fn index(abi: Abi) -> Index {
+    const fn enter(index: &mut Index, handle: i64, predefined: Predefined) {
+        if handle != -1 {
+            let entry = &mut index[position(handle as u32)];
+            assert!(entry.1.is_none());
+            *entry = (handle as u32, Some(predefined));
+        }
+    }
+    let mut index = [(0, None); _];
+    let mut pair = 0;
+    while pair < Predefined::ALL.len() * DATATYPES.len() {
+        let predefined = Predefined::ALL[pair / DATATYPES.len()];
+        let (name, constant) = DATATYPES[pair % DATATYPES.len()];
+        if name.eq_ignore_ascii_case(predefined.name()) {
+            enter(&mut index, constant.value_in(abi), predefined);
+        }
+        pair += 1;
     }
     let mut row = 0;
-    while !DATATYPES[row].0.eq_ignore_ascii_case(predefined.name()) {
+    while row < EXTENSIONS.len() {
+        enter(
+            &mut index,
+            EXTENSIONS[row].0.value_in(abi),
+            EXTENSIONS[row].1,
+        );
         row += 1;
-    }
-    Some(match abi {
-        Abi::Standard => DATATYPES[row].1.standard as u32,
-        Abi::Mpich => DATATYPES[row].1.mpich as u32,
-    })
-}
-
-const fn index(abi: Abi) -> Index {
-    let mut index = [(0, None); _];
-    let mut kind = 0;
-    while kind < Predefined::ALL.len() {
-        let predefined = Predefined::ALL[kind];
-        if let Some(handle) = handle_in(abi, predefined) {
-            assert!(index[position(handle)].1.is_none());
-            index[position(handle)] = (handle, Some(predefined));
-        }
-        kind += 1;
     }
     index
 }
 
 #[inline]
 fn predefined(handle: u32) -> Option<Predefined> {
-    let (known, predefined) = Abi::pick(&STANDARD, &MPICH)[position(handle)];
+    let (known, predefined) = Abi::pick(&STANDARD, &MPICH, &OPEN_MPI)[position(handle)];
     predefined.filter(|_| known == handle)
 }
 
@@ -109,7 +114,7 @@ impl Type {
     }
 
     pub fn predefined_handle(predefined: Predefined) -> u32 {
-        let mut index = Abi::pick(&STANDARD, &MPICH).iter();
+        let mut index = Abi::pick(&STANDARD, &MPICH, &OPEN_MPI).iter();
         index
             .find(|row| row.1 == Some(predefined))
             .expect("every type is in the index")

@@ -1,30 +1,36 @@
 //! Error handlers, and which of them hears of a failure.
 
-use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::{Arc, Mutex};
 
 use mica::ErrorClass;
 
-use super::{Comm, Object, Tag, Win, freed, kind};
-use crate::arguments::Handle;
+use super::{Callback, Comm, Object, Tag, Win, freed, kind};
+use crate::abi::handle_to_c;
+use crate::arguments::{Address, Handle};
+use crate::calls::cxx;
 use crate::constants::{
     MPI_COMM_SELF, MPI_COMM_WORLD, MPI_ERRHANDLER_NULL, MPI_ERRORS_ABORT, MPI_ERRORS_ARE_FATAL,
-    MPI_ERRORS_RETURN,
+    MPI_ERRORS_RETURN, MPIR_ERRORS_THROW_EXCEPTIONS,
 };
 use crate::failure::{Failure, Result};
 use crate::process::lock;
-use crate::{Abi, error_codes, process};
+use crate::{Abi, error_codes, exceptions, other_libraries, process};
 
-/// Gets pointers to the handle of the communicator or window, and to the error code.
-pub type Callback = unsafe extern "C" fn(*mut usize, *mut i32, ...);
+/// Gets Mica's handle of the object in charge, and the error code.
+pub type Caller = dyn Fn(u32, i32) + Send + Sync;
+/// A handler in C. It gets pointers to the object's handle and to the error code.
+type Function = unsafe extern "C-unwind" fn(*mut usize, *mut i32, ...);
 
 pub enum Errhandler {
     /// `MPI_ERRORS_ARE_FATAL`, and `MPI_ERRORS_ABORT`, as a job does not outlive a rank.
     Fatal,
     Return,
+    /// `MPI::ERRORS_THROW_EXCEPTIONS`.
+    Throw,
     User {
-        callback: Callback,
+        callback: Callback<Caller>,
         /// The kind of object that it was made for.
         serves: Tag,
         /// The program's handles to it, and the objects that have it.
@@ -44,10 +50,34 @@ impl Object for Errhandler {
     fn predefined(handle: u32) -> Option<&'static Self> {
         static FATAL: Errhandler = Errhandler::Fatal;
         static RETURN: Errhandler = Errhandler::Return;
+        static THROW: Errhandler = Errhandler::Throw;
         if handle == MPI_ERRORS_ARE_FATAL.handle() || handle == MPI_ERRORS_ABORT.handle() {
             return Some(&FATAL);
         }
+        if handle == MPIR_ERRORS_THROW_EXCEPTIONS.handle() {
+            return Some(&THROW);
+        }
         (handle == MPI_ERRORS_RETURN.handle()).then_some(&RETURN)
+    }
+}
+
+impl Errhandler {
+    /// A handler for objects of the kind `serves`, whose `function` is called by `caller`.
+    pub fn new(serves: Tag, function: Address, caller: Arc<Caller>) -> Self {
+        Self::User {
+            callback: Callback::new(function, caller),
+            serves,
+            references: AtomicUsize::new(1),
+        }
+    }
+
+    /// A handler whose `function` has the type that the standard gives it in C.
+    pub fn of_c(serves: Tag, function: Address) -> Result<Self> {
+        // SAFETY: the type of every kind of error handler.
+        let call: Function = unsafe { function.function() }?;
+        // SAFETY: the program gave this function for this purpose.
+        let caller = move |owner, mut code| unsafe { call(&mut handle_to_c(owner), &mut code) };
+        Ok(Self::new(serves, function, Arc::new(caller)))
     }
 }
 
@@ -125,31 +155,32 @@ fn in_charge(owner: u32) -> Option<(u32, Assigned)> {
         .or_else(|| Win::find(owner).map(|win| (owner, win.handler().clone())))
         .or_else(|| Some((owner, freed::handler_of(owner)?)))
         .filter(|(_, own)| {
-            Abi::pick(true, lock(&own.0).is_some()) || owner == MPI_COMM_WORLD.handle()
+            Abi::current() != Abi::Mpich
+                || lock(&own.0).is_some()
+                || owner == MPI_COMM_WORLD.handle()
         })
         .or_else(|| of_comm(MPI_COMM_SELF.handle()).filter(|(_, own)| lock(&own.0).is_some()))
         .or_else(|| of_comm(MPI_COMM_WORLD.handle()))
 }
 
 /// Calls the handler in charge of `owner`. Returns only if that lets the program go on.
-pub fn invoke(owner: u32, mut code: i32, message: &str) {
+pub fn invoke(owner: u32, code: i32, message: &str) {
     let fatal = (owner, MPI_ERRORS_ARE_FATAL.handle());
     let (owner, handler) = in_charge(owner).map_or(fatal, |(owner, own)| (owner, own.share()));
     match Errhandler::find(handler) {
         Some(Errhandler::Return) => {}
-        // SAFETY: the program gave this function for this purpose. Either ABI finds its handle at
-        // the start of a `usize`.
-        Some(Errhandler::User { callback, .. }) => unsafe {
-            callback(&mut (owner as usize), &mut code);
-        },
+        Some(Errhandler::Throw) => _ = exceptions::catch(|| cxx::throw(owner, code)),
+        Some(Errhandler::User { callback, .. }) => {
+            let caller = callback.caller();
+            exceptions::catch(|| caller(owner, code));
+        }
         Some(Errhandler::Fatal) | None => {
             let rank = process::universe().map(|universe| universe.world().rank());
             let place = rank.map_or(String::new(), |rank| format!(" on rank {rank}"));
             let status = if (1..=125).contains(&code) { code } else { 1 };
-            process::abort(
-                status,
-                &format!("{message} ({}{place})", error_codes::name(code)),
-            );
+            let cause = other_libraries::conflict().map_or(String::new(), |it| format!("; {it}"));
+            let name = error_codes::name(code);
+            process::abort(status, &format!("{message} ({name}{place}){cause}"));
         }
     }
     release(handler);

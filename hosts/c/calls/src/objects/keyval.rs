@@ -7,14 +7,28 @@ use std::sync::{Arc, OnceLock};
 use mica::ErrorClass;
 use mica::raw::{Attributes, Keyval};
 
-use super::{Object, Tag, kind};
+use super::{Callback, Object, Tag, kind};
+use crate::abi::handle_to_c;
 use crate::arguments::{Address, Int};
 use crate::constants::{MPI_COMM_DUP_FN, MPI_KEYVAL_INVALID};
-use crate::error_codes::from_callback;
+use crate::error_codes::call_back;
 use crate::failure::Result;
 
-type CopyCallback = unsafe extern "C" fn(usize, i32, usize, usize, *mut usize, *mut i32) -> i32;
-type DeleteCallback = unsafe extern "C" fn(usize, i32, usize, usize) -> i32;
+/// Gets Mica's handle of the object, the key's number and the value. Gives the duplicate's value.
+pub type Copier = dyn Fn(u32, i32, usize) -> mica::Result<Option<usize>> + Send + Sync;
+/// Gets the same.
+pub type Deleter = dyn Fn(u32, i32, usize) -> mica::Result<()> + Send + Sync;
+
+/// Runs a callback with a C handle for Mica's handle.
+type Lend = fn(u32, &mut dyn FnMut(usize) -> i32) -> i32;
+
+/// What a key does with its attributes.
+pub struct KeyCallbacks {
+    pub copy: Callback<Copier>,
+    pub delete: Callback<Deleter>,
+    /// The program's `extra_state`.
+    pub state: usize,
+}
 
 /// A communicator, datatype or window.
 pub trait HasAttributes: Object {
@@ -37,6 +51,7 @@ pub struct Key {
 pub struct Uses {
     number: OnceLock<u32>,
     count: AtomicUsize,
+    pub callbacks: KeyCallbacks,
 }
 
 impl Uses {
@@ -61,16 +76,22 @@ impl Object for Key {
 
 impl Key {
     /// Makes a key for objects of the kind `serves`, and returns its number.
-    pub fn create(serves: Tag, copy: Address, delete: Address, state: Address) -> Result<u32> {
+    pub fn create(serves: Tag, callbacks: KeyCallbacks) -> Result<u32> {
         let uses = Arc::new(Uses {
             number: OnceLock::new(),
             count: AtomicUsize::new(1),
+            callbacks,
         });
-        let state = state.raw().expose_provenance();
-        let keyval = Keyval::new(
-            copier(copy, state, uses.clone()),
-            deleter(delete, state, uses.clone()),
-        );
+        let (copied, deleted) = (uses.clone(), uses.clone());
+        let copy = move |owner, value| {
+            let copy = copied.callbacks.copy.caller();
+            Ok(copy(owner as u32, copied.number() as i32, value)?.inspect(|_| copied.add()))
+        };
+        let delete = move |owner, value| {
+            let delete = deleted.callbacks.delete.caller();
+            delete(owner as u32, deleted.number() as i32, value).map(|()| deleted.remove())
+        };
+        let keyval = Keyval::new(copy, delete);
         let (number, key) = Self::table().insert(Self {
             keyval,
             uses,
@@ -101,40 +122,51 @@ impl Key {
     }
 }
 
-fn copier(
-    function: Address,
-    state: usize,
-    uses: Arc<Uses>,
-) -> impl Fn(usize, usize) -> mica::Result<Option<usize>> + use<> {
-    let duplicates = function.is(MPI_COMM_DUP_FN);
-    // SAFETY: the type of every kind of copy callback. The special value is never called.
-    let callback = unsafe { function.function::<CopyCallback>() }.ok();
-    move |owner, value| {
-        let (mut copy, mut flag) = (value, i32::from(duplicates));
-        if let Some(callback) = callback.filter(|_| !duplicates) {
-            let number = uses.number() as i32;
-            // SAFETY: the program gave this function for this purpose.
-            let code = unsafe { callback(owner, number, state, value, &mut copy, &mut flag) };
-            from_callback(code, "attribute's copy")?;
+impl KeyCallbacks {
+    /// Callbacks with the types that the standard gives them in C. Either may be null.
+    pub fn of_c(copy: Address, delete: Address, state: Address) -> Self {
+        Self::of_c_with(copy, delete, state, |owner, call| call(handle_to_c(owner)))
+    }
+
+    /// The same, with the C handle that `lend` makes.
+    pub fn of_c_with(copy: Address, delete: Address, state: Address, lend: Lend) -> Self {
+        let state = state.raw().expose_provenance();
+        Self {
+            copy: Callback::new(copy, copier(copy, state, lend)),
+            delete: Callback::new(delete, deleter(delete, state, lend)),
+            state,
         }
-        Ok((flag != 0).then_some(copy).inspect(|_| uses.add()))
     }
 }
 
-fn deleter(
-    function: Address,
-    state: usize,
-    uses: Arc<Uses>,
-) -> impl Fn(usize, usize) -> mica::Result<()> + use<> {
-    // SAFETY: the type of every kind of delete callback.
-    let callback = unsafe { function.function::<DeleteCallback>() }.ok();
-    move |owner, value| {
-        if let Some(callback) = callback {
-            // SAFETY: the program gave this function for this purpose.
-            let code = unsafe { callback(owner, uses.number() as i32, value, state) };
-            from_callback(code, "attribute's delete")?;
-        }
-        uses.remove();
-        Ok(())
+fn copier(function: Address, state: usize, lend: Lend) -> Arc<Copier> {
+    type Function =
+        unsafe extern "C-unwind" fn(usize, i32, usize, usize, *mut usize, *mut i32) -> i32;
+    if function.is(MPI_COMM_DUP_FN) {
+        return Arc::new(|_, _, value| Ok(Some(value)));
     }
+    // SAFETY: the type of every kind of copy callback.
+    let Ok(call) = (unsafe { function.function::<Function>() }) else {
+        return Arc::new(|_, _, _| Ok(None));
+    };
+    Arc::new(move |owner, key, value| {
+        let (mut copy, mut flag) = (value, 0);
+        // SAFETY: the program gave this function for this purpose.
+        let mut call = |owner| unsafe { call(owner, key, state, value, &mut copy, &mut flag) };
+        call_back("attribute's copy", || lend(owner, &mut call))?;
+        Ok((flag != 0).then_some(copy))
+    })
+}
+
+fn deleter(function: Address, state: usize, lend: Lend) -> Arc<Deleter> {
+    type Function = unsafe extern "C-unwind" fn(usize, i32, usize, usize) -> i32;
+    // SAFETY: the type of every kind of delete callback.
+    let Ok(call) = (unsafe { function.function::<Function>() }) else {
+        return Arc::new(|_, _, _| Ok(()));
+    };
+    Arc::new(move |owner, key, value| {
+        // SAFETY: the program gave this function for this purpose.
+        let mut call = |owner| unsafe { call(owner, key, value, state) };
+        call_back("attribute's delete", || lend(owner, &mut call))
+    })
 }

@@ -1,5 +1,6 @@
 //! What handles stand for: objects of the Rust API, with what only C attaches to them.
 
+mod callback;
 mod comm;
 mod datatype;
 pub mod errhandler;
@@ -15,11 +16,12 @@ use std::sync::Mutex;
 
 use mica::{ErrorClass, Group, raw};
 
+pub use callback::Callback;
 pub use comm::Comm;
 pub use datatype::Type;
 pub use errhandler::Errhandler;
 pub use info::Info;
-pub use keyval::{HasAttributes, Key};
+pub use keyval::{HasAttributes, Key, KeyCallbacks};
 pub use op::Op;
 pub use request::Request;
 use table::Table;
@@ -34,6 +36,7 @@ pub enum Tag {
     Comm,
     Datatype,
     Errhandler,
+    File,
     Group,
     Info,
     Key,

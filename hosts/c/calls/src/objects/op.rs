@@ -1,19 +1,22 @@
 //! Reduction operations.
 
+use std::sync::Arc;
+
 use mica::Datatype;
 
-use super::{Object, Type, kind};
-use crate::arguments::{Handle, Width};
+use super::{Callback, Object, Type, kind};
+use crate::abi::handle_to_c;
+use crate::arguments::{Address, Handle, Width};
 use crate::constants::*;
+use crate::exceptions;
 use crate::failure::Result;
 
-/// Gets the input, the input and output, and pointers to the count and to the datatype's handle.
-pub type Callback = unsafe extern "C" fn(*const u8, *mut u8, *mut i64, *mut usize);
+/// Gets the input, the input and output, the count, and Mica's handle of the datatype.
+pub type Caller = dyn Fn(*const u8, *mut u8, i64, u32) + Send + Sync;
 
 /// An operation that the program made.
-#[derive(Clone, Copy)]
 pub struct Op {
-    pub callback: Callback,
+    pub callback: Callback<Caller>,
     /// The type of the callback's count.
     pub width: Width,
     pub commutative: bool,
@@ -24,23 +27,38 @@ impl Object for Op {
 }
 
 impl Op {
+    /// An operation whose `function` is an `MPI_User_function`, or its large-count form.
+    pub fn of_c(function: Address, width: Width, commutative: bool) -> Result<Self> {
+        type Function = unsafe extern "C-unwind" fn(*const u8, *mut u8, *mut i64, *mut usize);
+        // SAFETY: the type of both forms.
+        let call: Function = unsafe { function.function() }?;
+        // SAFETY: the program gave this function for this purpose. One that expects an `int` finds
+        // it at the start of the wider number.
+        let caller = move |input, inout, mut count, datatype| unsafe {
+            call(input, inout, &mut count, &mut handle_to_c(datatype));
+        };
+        Ok(Self {
+            callback: Callback::new(function, Arc::new(caller)),
+            width,
+            commutative,
+        })
+    }
+
     /// The callback is to see the very handle that the program passed for the datatype.
-    fn bind(self, handle: u32) -> mica::Op {
+    fn bind(&self, handle: u32) -> mica::Op {
         let most = if self.width == Width::Int {
             i32::MAX as usize
         } else {
             usize::MAX
         };
-        let hold = Type::hold(handle);
+        let (hold, caller) = (Type::hold(handle), self.callback.caller());
         let apply = move |input: *const u8, inout: *mut u8, count: usize, datatype: &Datatype| {
             let _held = &hold;
             for first in (0..count).step_by(most) {
                 let offset = first as isize * datatype.extent();
                 let (input, inout) = (input.wrapping_offset(offset), inout.wrapping_offset(offset));
-                let mut length = most.min(count - first) as i64;
-                // SAFETY: the program gave this function for this purpose. One that expects an
-                // `int` finds it at the start of the wider number.
-                unsafe { (self.callback)(input, inout, &mut length, &mut (handle as usize)) };
+                let length = most.min(count - first) as i64;
+                exceptions::catch(|| caller(input, inout, length, handle));
             }
         };
         mica::Op::user(self.commutative, apply)

@@ -1,7 +1,7 @@
 //! Where objects live, and how a handle finds one.
 //!
 //! A handle is a tag for the kind of object above a 24-bit index, so a wrong or stale handle is
-//! noticed and never followed. The tags avoid the predefined handles of both ABIs.
+//! noticed and never followed. The tags avoid the predefined handles of every ABI.
 
 use std::alloc::{self, Layout};
 use std::cell::UnsafeCell;

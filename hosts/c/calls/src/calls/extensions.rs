@@ -1,0 +1,168 @@
+//! The extensions of MPICH and Open MPI that Mica implements.
+//!
+//! A job does not outlive a rank, so the calls for fault tolerance never have a failure to report.
+
+use std::sync::Arc;
+
+use mica::collective::AllReduce;
+use mica::raw::Buffer;
+use mica::{Group, Predefined};
+
+use super::communicators::return_child;
+use crate::abi::handle_to_c;
+use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr, Width};
+use crate::constants::MPI_GROUP_EMPTY;
+use crate::exceptions;
+use crate::failure::Result;
+use crate::objects::{Callback, Comm, Errhandler, Info, Op, Request, Tag};
+use crate::process::lock;
+
+/// Mica takes no buffer that is on a GPU.
+pub fn has_gpu_support() -> i32 {
+    0
+}
+
+pub fn gpu_query_support(_gpu_type: Int, is_supported: IntPtr) -> Result {
+    is_supported.set(has_gpu_support())
+}
+
+pub fn answer_no(comm: Handle<Comm>, flag: IntPtr) -> Result {
+    comm.get()?;
+    flag.set(false)
+}
+
+/// Replaces `flag` with the bitwise and of all `input`s.
+fn agreement(input: &i32, flag: IntPtr) -> Result<AllReduce> {
+    Ok(AllReduce {
+        send: Some(std::ptr::from_ref(input).cast()),
+        receive: Buffer::new(flag.0.required::<u8>()?, 1, Predefined::Int.datatype()).into(),
+        op: mica::Op::BAND,
+    })
+}
+
+pub fn comm_agree(comm: Handle<Comm>, flag: IntPtr) -> Result {
+    let input = flag.at(0)?.int();
+    super::Form::Blocking.run(comm, agreement(&input, flag)?)
+}
+
+pub fn comm_iagree(comm: Handle<Comm>, flag: IntPtr, request: HandlePtr<Request>) -> Result {
+    request.check()?;
+    let input = Arc::new(flag.at(0)?.int());
+    // SAFETY: the caller's contract, and the task keeps `input`.
+    let agreement = unsafe { comm.communicator()?.start(agreement(&input, flag)?) }?;
+    let task = async move {
+        let _input = input;
+        agreement.await
+    };
+    request.start_task(comm.raw, Box::pin(task))
+}
+
+pub fn comm_shrink(comm: Handle<Comm>, new: HandlePtr<Comm>) -> Result {
+    new.set_null()?;
+    return_child(comm, Some(comm.communicator()?.duplicate()?), new)
+}
+
+pub fn comm_get_failed(comm: Handle<Comm>, failed: HandlePtr<Group>) -> Result {
+    comm.get()?;
+    failed.set(MPI_GROUP_EMPTY.handle())
+}
+
+pub fn comm_failure_ack(comm: Handle<Comm>) -> Result {
+    comm.get().map(drop)
+}
+
+pub fn comm_ack_failed(comm: Handle<Comm>, most: Int, acknowledged: IntPtr) -> Result {
+    comm.get()?;
+    most.length()?;
+    acknowledged.set(0)
+}
+
+/// A callback's `extra_state`, whose destructor runs once nothing uses the callback.
+struct State {
+    address: usize,
+    destructor: Option<unsafe extern "C-unwind" fn(usize)>,
+}
+
+impl State {
+    fn new(destructor: Address, state: Address) -> Self {
+        Self {
+            address: state.raw().expose_provenance(),
+            // SAFETY: the type that MPICH gives it.
+            destructor: unsafe { destructor.function() }.ok(),
+        }
+    }
+
+    fn address(&self) -> usize {
+        self.address
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        if let Some(destructor) = self.destructor {
+            // SAFETY: the program gave this function for this purpose.
+            exceptions::catch(|| unsafe { destructor(self.address) });
+        }
+    }
+}
+
+pub fn op_create_x(
+    function: Address,
+    destructor: Address,
+    commute: Int,
+    state: Address,
+    op: HandlePtr<Op>,
+) -> Result {
+    type Function = unsafe extern "C-unwind" fn(*const u8, *mut u8, i64, usize, usize);
+    // SAFETY: the type that MPICH gives it.
+    let call: Function = unsafe { function.function() }?;
+    let state = State::new(destructor, state);
+    // SAFETY: the program gave this function for this purpose.
+    let caller = move |input, inout, count, datatype| unsafe {
+        call(input, inout, count, handle_to_c(datatype), state.address());
+    };
+    op.create(Op {
+        callback: Callback::new(function, Arc::new(caller)),
+        width: Width::Count,
+        commutative: commute.flag(),
+    })
+}
+
+fn errhandler_x(serves: Tag, function: Address, state: State) -> Result<Errhandler> {
+    // SAFETY: the type that MPICH gives it.
+    let call: unsafe extern "C-unwind" fn(usize, i32, usize) = unsafe { function.function() }?;
+    // SAFETY: the program gave this function for this purpose.
+    let caller = move |owner, code| unsafe { call(handle_to_c(owner), code, state.address()) };
+    Ok(Errhandler::new(serves, function, Arc::new(caller)))
+}
+
+macro_rules! create_errhandler_x {
+    ($($name:ident: $serves:ident,)*) => {$(
+        pub fn $name(
+            function: Address,
+            destructor: Address,
+            state: Address,
+            handler: HandlePtr<Errhandler>,
+        ) -> Result {
+            handler.create(errhandler_x(Tag::$serves, function, State::new(destructor, state))?)
+        }
+    )*};
+}
+
+create_errhandler_x! {
+    comm_create_errhandler_x: Comm,
+    file_create_errhandler_x: File,
+    win_create_errhandler_x: Win,
+}
+
+pub fn info_set_hex(info: Handle<Info>, key: Address, value: Address, size: Int) -> Result {
+    let digits = (0..size.length()?).map(|index| Ok(format!("{:02X}", value.read::<u8>(index)?)));
+    let text = digits.collect::<Result<String>>()?;
+    Ok(lock(&info.get()?.0).set(&key.text()?, &text)?)
+}
+
+/// Makes no progress. A null request, or a send that was complete at once, has no object.
+pub fn request_is_complete(request: Handle<Request>) -> i32 {
+    let is_pending = request.get().is_ok_and(|it| !it.operation.is_done());
+    i32::from(!is_pending)
+}
