@@ -12,6 +12,7 @@ mod communicators;
 mod configuration;
 mod embedding;
 mod fabrics;
+mod files;
 mod handover;
 mod host_files;
 mod info;

@@ -61,7 +61,6 @@ static void collectives_and_objects(void) {
     MPI_Comm comm = world;
     MPI_Datatype type = MPI_INT;
     MPI_Op op = MPI_SUM;
-    MPI_File file;
     MPI_Session session = MPI_SESSION_NULL;
     int counts[2] = {1, -1}, displacements[2] = {0, 1};
     double real = 0;
@@ -83,8 +82,6 @@ static void collectives_and_objects(void) {
     FAILS(MPI_Win_fence(0, MPI_WIN_NULL), MPI_ERR_WIN, "win");
     FAILS(MPI_Cartdim_get(world, data), MPI_ERR_TOPOLOGY, "MPI_Cartdim_get");
     FAILS(MPI_Init(NULL, NULL), MPI_ERR_OTHER, "only once");
-    FAILS(MPI_File_open(world, "x", MPI_MODE_RDONLY, MPI_INFO_NULL, &file),
-          MPI_ERR_UNSUPPORTED_OPERATION, "MPI_File_open");
     FAILS(MPI_Session_finalize(&session), MPI_ERR_UNSUPPORTED_OPERATION, "MPI_Session_finalize");
 }
 

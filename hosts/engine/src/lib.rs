@@ -35,6 +35,7 @@ pub use mica_framework::{Counter, Error, ErrorKind, PeerId, Result, Span};
 use mica_framework::{JobInfo, mtl};
 use mica_registry::Registry;
 pub use report::{Label, Role};
+pub use service::without_signals;
 pub use tasks::Drive;
 
 use crate::lock::Lock;

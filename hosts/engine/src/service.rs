@@ -150,8 +150,8 @@ impl Engine {
     }
 }
 
-/// A new thread inherits the mask, so the program's signals never land on it.
-fn without_signals<R>(start_thread: impl FnOnce() -> R) -> R {
+/// Starts a thread with all signals blocked, so that the program's never land on it.
+pub fn without_signals<R>(start_thread: impl FnOnce() -> R) -> R {
     // SAFETY: the sets are plain data that these calls fill, and the mask is put back.
     unsafe {
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());

@@ -26,6 +26,7 @@
 //! | Do without a launcher | [`Endpoint`] |
 //! | Work in groups | [`Communicator`], [`topology`] |
 //! | Reach into other processes' memory | [`window`] |
+//! | Read and write files together | [`file`](mod@file) |
 //! | Bind another language | [`raw`] |
 
 mod buffer;
@@ -34,6 +35,7 @@ mod communicator;
 pub mod datatype;
 mod endpoint;
 mod error;
+pub mod file;
 pub mod group;
 mod info;
 mod op;
@@ -50,6 +52,7 @@ pub use communicator::{Attribute, Communicator};
 pub use datatype::{Datatype, Predefined};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorClass, Result};
+pub use file::File;
 pub use group::Group;
 pub use info::Info;
 pub use mica_framework::Counter;

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use mica_engine::Engine;
 
@@ -50,6 +50,7 @@ pub(crate) struct Shared {
     pub contexts: Contexts,
     pub directory: Directory,
     pub send_buffer: SendBuffer,
+    pub file_defaults: OnceLock<Result<crate::file::Defaults>>,
 }
 
 impl Shared {
@@ -60,6 +61,7 @@ impl Shared {
             directory: Directory::new(&engine),
             engine,
             send_buffer: SendBuffer::default(),
+            file_defaults: OnceLock::new(),
         })
     }
 

@@ -98,10 +98,10 @@ impl Failure {
         let message = format!("{function}: {message}");
         error_codes::remember(code, &message);
         // The exception of a callback takes the place of the error that it has caused.
-        if !exceptions::is_pending() {
-            errhandler::invoke(own.unwrap_or(owner), code, &message);
+        match exceptions::is_pending() {
+            true => code,
+            false => errhandler::invoke(own.unwrap_or(owner), code, &message),
         }
-        code
     }
 }
 

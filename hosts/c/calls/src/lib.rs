@@ -54,11 +54,12 @@ mod entry_points {
     use crate::constants;
     use crate::exceptions::enter;
     use crate::failure::{NO_OWNER, finish, unsupported};
-    use crate::objects::{Comm, Errhandler, Info, Message, Op, Request, Type as Datatype, Win};
+    use crate::objects::{
+        Comm, Errhandler, File, Info, Message, Op, Request, Type as Datatype, Win,
+    };
     use mica::Group;
 
-    // No function makes one of these.
-    enum File {}
+    // No function makes one.
     enum Session {}
 
     include!(concat!(env!("OUT_DIR"), "/entry_points.rs"));

@@ -112,10 +112,23 @@ fn owns_errors(argument: &Argument) -> bool {
     argument.kind.depth == 0 && ["Comm", "Win"].contains(&argument.kind.base)
 }
 
+/// An expression for the object whose error handler hears of the call's failure.
+fn owner(function: &Function, arguments: &[Argument]) -> String {
+    let implementation = function.implementation.as_ref();
+    if implementation.is_some_and(|path| path.starts_with("file")) {
+        let is_file = |it: &&Argument| it.kind.depth == 0 && it.kind.base == "File";
+        let file = arguments.iter().find(is_file);
+        return file.map_or("File::DEFAULT_OWNER".into(), |it| {
+            format!("File::owner({})", it.name)
+        });
+    }
+    let owner = arguments.iter().find(|argument| owns_errors(argument));
+    owner.map_or("NO_OWNER", |argument| argument.name).into()
+}
+
 fn body(function: &Function, arguments: &[Argument]) -> String {
     let name = &function.name;
-    let owner = arguments.iter().find(|argument| owns_errors(argument));
-    let owner = owner.map_or("NO_OWNER", |argument| argument.name);
+    let owner = owner(function, arguments);
     let Some(implementation) = &function.implementation else {
         return format!("unsupported({name:?}, {:?}, {owner})", function.section);
     };
@@ -167,7 +180,7 @@ fn wrap(&Argument { name, kind, .. }: &Argument) -> String {
     let integer = match kind.base {
         "int" | "Fint" | "triplets" => Some("Width::Int"),
         "aint" => Some("Width::Aint"),
-        "large" => Some("Width::Count"),
+        "large" | "Offset" => Some("Width::Count"),
         _ => None,
     };
     let address = format!("unsafe {{ Address::new({name}, {name:?}) }}");

@@ -59,7 +59,7 @@ impl Datatype {
     }
 
     /// Calls `visit` with each run of one basic type in `count` items, and its length.
-    pub(super) fn for_each_basic(&self, count: usize, visit: &mut impl FnMut(Predefined, usize)) {
+    pub(crate) fn for_each_basic(&self, count: usize, visit: &mut impl FnMut(Predefined, usize)) {
         match self
             .element()
             .filter(|element| element.pair_members().is_none())

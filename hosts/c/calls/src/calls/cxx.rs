@@ -56,8 +56,8 @@ pub fn errhandler_set_cxx(handler: Handle<Errhandler>, proxy: Address) -> Result
     };
     let function = callback.address;
     // SAFETY: the bindings gave this function for this purpose.
-    callback.set_caller(Arc::new(move |owner, mut code| unsafe {
-        proxy(kind, &mut handle_to_c(owner), &mut code, function);
+    callback.set_caller(Arc::new(move |owner, code| unsafe {
+        proxy(kind, &mut handle_to_c(owner), code, function);
     }));
     Ok(())
 }
@@ -177,12 +177,12 @@ pub fn errhandler_create(kind: Int, function: Address) -> i64 {
     };
     let (alias, address) = (Arc::new(Alias::new()), function.raw().expose_provenance());
     let object = alias.clone();
-    let caller = move |owner, mut code| {
+    let caller = move |owner, code: &mut i32| {
         if let Some(proxy) = stored_proxy(object.fields()) {
             // SAFETY: the bindings gave this function, of this type, for this purpose.
             unsafe {
                 let proxy = mem::transmute::<usize, Proxy>(proxy);
-                proxy(&mut handle_to_c(owner), &mut code, c"".as_ptr(), address);
+                proxy(&mut handle_to_c(owner), code, c"".as_ptr(), address);
             }
         }
     };

@@ -34,13 +34,14 @@ pub fn get_errhandler<T: HasHandler>(owner: Handle<T>, handler: HandlePtr<Errhan
 
 pub fn call_errhandler<T: HasHandler>(owner: Handle<T>, code: Int) -> Result {
     owner.get()?;
-    let text = error_codes::text(code.int()).unwrap_or_default();
-    errhandler::invoke(
-        owner.raw,
-        code.int(),
-        &format!("the program raised an error: {text}"),
-    );
+    raise(owner.raw, code);
     Ok(())
+}
+
+pub(super) fn raise(owner: u32, code: Int) {
+    let text = error_codes::text(code.int()).unwrap_or_default();
+    let message = format!("the program raised an error: {text}");
+    errhandler::invoke(owner, code.int(), &message);
 }
 
 pub fn errhandler_free(handler: HandlePtr<Errhandler>) -> Result {

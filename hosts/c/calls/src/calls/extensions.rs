@@ -132,7 +132,8 @@ fn errhandler_x(serves: Tag, function: Address, state: State) -> Result<Errhandl
     // SAFETY: the type that MPICH gives it.
     let call: unsafe extern "C-unwind" fn(usize, i32, usize) = unsafe { function.function() }?;
     // SAFETY: the program gave this function for this purpose.
-    let caller = move |owner, code| unsafe { call(handle_to_c(owner), code, state.address()) };
+    let caller =
+        move |owner, code: &mut i32| unsafe { call(handle_to_c(owner), *code, state.address()) };
     Ok(Errhandler::new(serves, function, Arc::new(caller)))
 }
 

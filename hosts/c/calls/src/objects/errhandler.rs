@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use mica::ErrorClass;
 
-use super::{Callback, Comm, Object, Tag, Win, freed, kind};
+use super::{Callback, Comm, File, Object, Tag, Win, freed, kind};
 use crate::abi::handle_to_c;
 use crate::arguments::{Address, Handle};
 use crate::calls::cxx;
@@ -18,8 +18,8 @@ use crate::failure::{Failure, Result};
 use crate::process::lock;
 use crate::{Abi, error_codes, exceptions, other_libraries, process};
 
-/// Gets Mica's handle of the object in charge, and the error code.
-pub type Caller = dyn Fn(u32, i32) + Send + Sync;
+/// Gets Mica's handle of the object in charge, and the error code, which it may change.
+pub type Caller = dyn Fn(u32, &mut i32) + Send + Sync;
 /// A handler in C. It gets pointers to the object's handle and to the error code.
 type Function = unsafe extern "C-unwind" fn(*mut usize, *mut i32, ...);
 
@@ -76,7 +76,7 @@ impl Errhandler {
         // SAFETY: the type of every kind of error handler.
         let call: Function = unsafe { function.function() }?;
         // SAFETY: the program gave this function for this purpose.
-        let caller = move |owner, mut code| unsafe { call(&mut handle_to_c(owner), &mut code) };
+        let caller = move |owner, code: &mut i32| unsafe { call(&mut handle_to_c(owner), code) };
         Ok(Self::new(serves, function, Arc::new(caller)))
     }
 }
@@ -97,7 +97,7 @@ pub fn release(handle: u32) {
     }
 }
 
-/// A communicator or window.
+/// A communicator, window or file.
 pub trait HasHandler: Object {
     fn handler(&self) -> &Assigned;
 }
@@ -163,16 +163,20 @@ fn in_charge(owner: u32) -> Option<(u32, Assigned)> {
         .or_else(|| of_comm(MPI_COMM_WORLD.handle()))
 }
 
-/// Calls the handler in charge of `owner`. Returns only if that lets the program go on.
-pub fn invoke(owner: u32, code: i32, message: &str) {
+/// Calls the handler in charge of `owner`. Returns only if that lets the program go on, and then
+/// gives the code for the call to return. As in MPICH, a file's handler may have changed that.
+pub fn invoke(owner: u32, code: i32, message: &str) -> i32 {
     let fatal = (owner, MPI_ERRORS_ARE_FATAL.handle());
-    let (owner, handler) = in_charge(owner).map_or(fatal, |(owner, own)| (owner, own.share()));
+    let (file, mut changed) = (File::in_charge(owner), code);
+    let is_file = file.is_some();
+    let found = file.or_else(|| in_charge(owner));
+    let (owner, handler) = found.map_or(fatal, |(owner, own)| (owner, own.share()));
     match Errhandler::find(handler) {
         Some(Errhandler::Return) => {}
         Some(Errhandler::Throw) => _ = exceptions::catch(|| cxx::throw(owner, code)),
         Some(Errhandler::User { callback, .. }) => {
             let caller = callback.caller();
-            exceptions::catch(|| caller(owner, code));
+            exceptions::catch(|| caller(owner, &mut changed));
         }
         Some(Errhandler::Fatal) | None => {
             let rank = process::universe().map(|universe| universe.world().rank());
@@ -184,4 +188,5 @@ pub fn invoke(owner: u32, code: i32, message: &str) {
         }
     }
     release(handler);
+    if is_file { changed } else { code }
 }

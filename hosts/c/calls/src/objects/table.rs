@@ -106,6 +106,11 @@ impl<T: Object> Table<T> {
             .then(|| unsafe { (*slot.object.get()).assume_init_ref() })
     }
 
+    /// Whether `handle` is of this kind, whether or not it has an object.
+    pub fn has_tag(&self, handle: u32) -> bool {
+        handle.wrapping_sub(Self::FIRST_HANDLE) < CAPACITY
+    }
+
     /// The owner that [`set_owner`](Self::set_owner) or [`revive`](Self::revive) has noted.
     #[inline(always)]
     pub fn owner_of(&self, handle: u32) -> u32 {

@@ -1,0 +1,193 @@
+//! The hints that Mica obeys (MPI 5.0, section 14.2.8), under ROMIO's names where MPI has none.
+
+use std::collections::BTreeMap;
+
+use mica_engine::{Engine, Parameters, PeerId};
+
+use crate::{Communicator, Info, Rank, Result};
+
+/// Offsets within an aggregator's buffer fit in 32 bits.
+const LARGEST_BUFFER: u64 = 1 << 30;
+/// On a local file system an access is a copy, so the buffer should stay in a core's cache.
+const LOCAL_BUFFER: u64 = 512 << 10;
+const REMOTE_BUFFER: u64 = 16 << 20;
+
+/// The parameters that set the defaults.
+#[derive(Clone, Copy)]
+pub(crate) struct Defaults {
+    buffer_size: u64,
+    aggregators_per_host: u64,
+}
+
+impl Defaults {
+    fn read(engine: &Engine) -> Result<Self> {
+        let values = engine.registry().values_of::<Parameters>("mpi");
+        let values = values.map_err(mica_engine::JoinError::from)?;
+        Ok(Self {
+            buffer_size: values.file_buffer_size.0 as u64,
+            aggregators_per_host: values.file_aggregators_per_host.into(),
+        })
+    }
+}
+
+/// Whether an optimisation is used.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Switch {
+    #[default]
+    Automatic,
+    Enable,
+    Disable,
+}
+
+impl Switch {
+    const ALL: [(Self, &str); 3] = [
+        (Self::Automatic, "automatic"),
+        (Self::Enable, "enable"),
+        (Self::Disable, "disable"),
+    ];
+
+    fn parse(text: &str) -> Option<Self> {
+        let is_named = |(_, name): &(Self, &str)| text.trim().eq_ignore_ascii_case(name);
+        Self::ALL.into_iter().find(is_named).map(|(it, _)| it)
+    }
+
+    fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+}
+
+/// The same at all processes of a file.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Hints {
+    /// `cb_buffer_size`: the bytes of the file that an aggregator handles at a time.
+    pub buffer_size: u64,
+    /// `cb_nodes`
+    pub aggregators: usize,
+    /// `romio_cb_read`
+    pub aggregate_reads: Switch,
+    /// `romio_cb_write`
+    pub aggregate_writes: Switch,
+    /// `romio_ds_read`
+    pub sieve_reads: Switch,
+    /// No hint, but rank 0's finding that the file system is a local one.
+    pub is_local: bool,
+}
+
+/// [`Hints`] as they travel.
+pub(super) type Words = [i64; 6];
+
+impl Hints {
+    pub fn initial(comm: &Communicator, is_local: bool) -> Result<Self> {
+        let engine = comm.engine();
+        let defaults = comm
+            .shared()
+            .file_defaults
+            .get_or_init(|| Defaults::read(engine));
+        let defaults = defaults.clone()?;
+        let mut ranks_by_host = BTreeMap::<u32, u64>::new();
+        for peer in comm.group().peers() {
+            *ranks_by_host
+                .entry(engine.node_of(PeerId(peer)))
+                .or_default() += 1;
+        }
+        let aggregators = ranks_by_host.values();
+        let aggregators =
+            aggregators.map(|&ranks| ranks.min(defaults.aggregators_per_host) as usize);
+        Ok(Self {
+            buffer_size: match defaults.buffer_size {
+                0 if is_local => LOCAL_BUFFER,
+                0 => REMOTE_BUFFER,
+                size => size.min(LARGEST_BUFFER),
+            },
+            aggregators: aggregators.sum(),
+            is_local,
+            ..Self::default()
+        })
+    }
+
+    /// These hints, changed as `info` asks. As MPI wants, a value that means nothing is ignored.
+    pub fn with(mut self, info: &Info, ranks: Rank) -> Self {
+        let number = |key| {
+            info.get(key)?
+                .trim()
+                .parse::<u64>()
+                .ok()
+                .filter(|&it| it > 0)
+        };
+        if let Some(size) = number("cb_buffer_size") {
+            self.buffer_size = size.min(LARGEST_BUFFER);
+        }
+        if let Some(count) = number("cb_nodes") {
+            self.aggregators = count.min(ranks as u64) as usize;
+        }
+        let is_buffering = info.get("collective_buffering");
+        let is_buffering = is_buffering.and_then(|it| it.trim().to_lowercase().parse().ok());
+        if let Some(wanted) = is_buffering.filter(|&it: &bool| it != self.is_buffering()) {
+            let switch = if wanted {
+                Switch::Automatic
+            } else {
+                Switch::Disable
+            };
+            (self.aggregate_reads, self.aggregate_writes) = (switch, switch);
+        }
+        for (key, switch) in self.switches() {
+            *switch = info.get(key).and_then(Switch::parse).unwrap_or(*switch);
+        }
+        self
+    }
+
+    fn is_buffering(self) -> bool {
+        [self.aggregate_reads, self.aggregate_writes] != [Switch::Disable; 2]
+    }
+
+    fn switches(&mut self) -> [(&'static str, &mut Switch); 3] {
+        [
+            ("romio_cb_read", &mut self.aggregate_reads),
+            ("romio_cb_write", &mut self.aggregate_writes),
+            ("romio_ds_read", &mut self.sieve_reads),
+        ]
+    }
+
+    pub fn to_info(mut self) -> Info {
+        let mut info = Info::new();
+        let mut set = |key, value: &str| info.set(key, value).expect("both are short");
+        set("cb_buffer_size", &self.buffer_size.to_string());
+        set("cb_nodes", &self.aggregators.to_string());
+        set("collective_buffering", &self.is_buffering().to_string());
+        for (key, switch) in self.switches() {
+            set(key, switch.name());
+        }
+        info
+    }
+
+    pub fn to_words(self) -> Words {
+        [
+            self.buffer_size as i64,
+            self.aggregators as i64,
+            self.aggregate_reads as i64,
+            self.aggregate_writes as i64,
+            self.sieve_reads as i64,
+            self.is_local.into(),
+        ]
+    }
+
+    pub fn from_words([size, aggregators, reads, writes, sieve, is_local]: Words) -> Self {
+        let switch = |word: i64| Switch::ALL[word as usize % Switch::ALL.len()].0;
+        Self {
+            buffer_size: (size as u64).clamp(1, LARGEST_BUFFER),
+            aggregators: (aggregators as usize).max(1),
+            aggregate_reads: switch(reads),
+            aggregate_writes: switch(writes),
+            sieve_reads: switch(sieve),
+            is_local: is_local != 0,
+        }
+    }
+}
+
+/// The permissions of a new file, before the umask: the hint `file_perm`, in octal.
+pub(super) fn permissions(info: &Info) -> u32 {
+    let hint = info
+        .get("file_perm")
+        .and_then(|text| u32::from_str_radix(text.trim(), 8).ok());
+    hint.filter(|&bits| bits <= 0o777).unwrap_or(0o666)
+}

@@ -1,0 +1,206 @@
+//! An access that a process carries out with its own system calls.
+//!
+//! Short pieces that lie close together share a call. A read *sieves*: it reads the gaps too. A write
+//! never does, as that could undo another process's; on a local file system it goes through a mapping.
+
+use std::{io, slice};
+
+use super::Direction;
+use super::access::Plan;
+use super::descriptor::{Descriptor, MAPPED_SPAN, Piece};
+use super::hints::{Hints, Switch};
+use crate::Result;
+
+/// The most that is packed at a time, if the memory is not contiguous.
+const PACKED_BYTES: usize = 4 << 20;
+/// `IOV_MAX`
+const MOST_PIECES: usize = 1024;
+/// Fewer would not repay the page faults of a new mapping.
+const FEWEST_MAPPED_PIECES: usize = 16;
+const SIEVE_BYTES: u64 = 1 << 20;
+
+/// About as many bytes as can be moved in the time that one system call on the file costs.
+pub(super) fn bytes_worth_a_call(hints: &Hints) -> u64 {
+    if hints.is_local { 16 << 10 } else { 512 << 10 }
+}
+
+/// Gives the bytes that moved.
+pub(super) fn perform(plan: &Plan, descriptor: &Descriptor) -> Result<usize> {
+    let span = &plan.span;
+    let mut batch = Batch::new(descriptor, plan.direction, &plan.hints);
+    let step = if plan.is_contiguous() {
+        span.bytes()
+    } else {
+        PACKED_BYTES
+    } as u64;
+    let (mut start, mut spare) = (span.positions.start, Vec::new());
+    while start < span.positions.end && !batch.has_stopped() {
+        let (positions, before) = (start..span.positions.end.min(start + step), batch.moved);
+        let mut memory = plan.packed(&positions, &mut spare);
+        let mut add = |offset: u64, length| {
+            // SAFETY: the pieces cut up the packed bytes, which stay until the flush.
+            unsafe {
+                batch.add(Piece {
+                    offset,
+                    memory,
+                    length,
+                })
+            };
+            memory = memory.wrapping_add(length);
+        };
+        if span.is_one_run() {
+            let offset = span.offsets.start + (start - span.positions.start);
+            add(offset, (positions.end - start) as usize);
+        } else {
+            plan.view.walk(positions.clone(), |runs| {
+                runs.offsets()
+                    .for_each(|offset| add(offset as u64, runs.length));
+            });
+        }
+        batch.flush();
+        plan.deliver(&(start..start + (batch.moved - before) as u64), &spare);
+        start = positions.end;
+    }
+    (batch.finish()).map_err(|cause| descriptor.error(plan.direction.verb(), cause))
+}
+
+impl Direction {
+    pub(super) fn verb(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+        }
+    }
+}
+
+/// Moves pieces in their order, up to the first error or the end of the file.
+pub(super) struct Batch<'d> {
+    descriptor: &'d Descriptor,
+    direction: Direction,
+    /// How far a piece may end after the one before, and after the first one's start, to join them.
+    reach: (u64, u64),
+    /// The pieces that wait. The last is apart, so that a single one needs no allocation.
+    earlier: Vec<Piece>,
+    last: Option<Piece>,
+    sieve: Vec<u8>,
+    moved: usize,
+    /// `Ok` at the end of the file.
+    stop: Option<io::Result<()>>,
+}
+
+impl<'d> Batch<'d> {
+    pub fn new(descriptor: &'d Descriptor, direction: Direction, hints: &Hints) -> Self {
+        let reach = match (direction, hints.sieve_reads) {
+            (Direction::Read, Switch::Automatic) => (bytes_worth_a_call(hints), SIEVE_BYTES),
+            (Direction::Read, Switch::Enable) => (SIEVE_BYTES, SIEVE_BYTES),
+            (Direction::Write, _) if hints.is_local => (bytes_worth_a_call(hints), MAPPED_SPAN),
+            _ => (0, 0),
+        };
+        Self {
+            descriptor,
+            direction,
+            reach,
+            earlier: Vec::new(),
+            last: None,
+            sieve: Vec::new(),
+            moved: 0,
+            stop: None,
+        }
+    }
+
+    fn has_stopped(&self) -> bool {
+        self.stop.is_some()
+    }
+
+    /// # Safety
+    /// The piece's memory is valid for the direction until the batch is flushed or finished.
+    #[inline]
+    pub unsafe fn add(&mut self, piece: Piece) {
+        if let Some(last) = &mut self.last {
+            if piece.offset == last.end() && piece.memory == last.memory.wrapping_add(last.length) {
+                last.length += piece.length;
+                // Sieving would no longer be bounded.
+                if last.length as u64 > self.reach.0 && !self.earlier.is_empty() {
+                    let long = std::mem::replace(&mut self.last, self.earlier.pop());
+                    self.flush();
+                    self.last = long;
+                }
+                return;
+            }
+            let first = self.earlier.first().unwrap_or(last);
+            let joins = piece.offset >= last.end()
+                && piece.end() - last.offset <= self.reach.0
+                && piece.end() - first.offset <= self.reach.1
+                && self.earlier.len() < MOST_PIECES;
+            match joins {
+                true => self.earlier.push(*last),
+                false => self.flush(),
+            }
+        }
+        self.last = Some(piece);
+    }
+
+    fn flush(&mut self) {
+        if let Some(last) = self.last.take().filter(|_| !self.has_stopped()) {
+            let outcome = match self.direction {
+                Direction::Read => self.read(last),
+                Direction::Write => self.write(last),
+            };
+            if outcome.is_err() {
+                self.stop = Some(outcome);
+            }
+        }
+        self.earlier.clear();
+    }
+
+    /// Gives the bytes that moved.
+    pub fn finish(mut self) -> io::Result<usize> {
+        self.flush();
+        self.stop.unwrap_or(Ok(())).map(|()| self.moved)
+    }
+
+    fn read(&mut self, last: Piece) -> io::Result<()> {
+        // SAFETY: the caller of `add` vouches for the memory.
+        let memory =
+            |piece: &Piece| unsafe { slice::from_raw_parts_mut(piece.memory, piece.length) };
+        let start = self.earlier.first().unwrap_or(&last).offset;
+        let wanted = (last.end() - start) as usize;
+        let found = if self.earlier.is_empty() {
+            let found = self.descriptor.read(start, memory(&last))?;
+            self.moved += found;
+            found
+        } else {
+            self.sieve.resize(wanted, 0);
+            let found = self.descriptor.read(start, &mut self.sieve)?;
+            for piece in self.earlier.iter().chain([&last]) {
+                let rest = &self.sieve[found.min((piece.offset - start) as usize)..found];
+                let length = piece.length.min(rest.len());
+                memory(piece)[..length].copy_from_slice(&rest[..length]);
+                self.moved += length;
+            }
+            found
+        };
+        if found < wanted {
+            self.stop = Some(Ok(()));
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, last: Piece) -> io::Result<()> {
+        let write = |piece: &Piece| {
+            // SAFETY: the caller of `add` vouches for the memory.
+            let bytes = unsafe { slice::from_raw_parts(piece.memory, piece.length) };
+            self.descriptor.write(piece.offset, bytes)
+        };
+        // The last piece goes first, since a mapping does not extend the file or set its time.
+        write(&last)?;
+        let is_mapped = self.earlier.len() >= FEWEST_MAPPED_PIECES
+            && self.descriptor.is_local()
+            && self.descriptor.write_mapped(&self.earlier);
+        if !is_mapped {
+            self.earlier.iter().try_for_each(write)?;
+        }
+        self.moved += last.length + self.earlier.iter().map(|it| it.length).sum::<usize>();
+        Ok(())
+    }
+}
