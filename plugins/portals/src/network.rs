@@ -45,9 +45,11 @@ pub enum Event {
     Exposed(Token),
     /// The peer has got it.
     Fetched(Token),
+    /// That has ended badly, or the memory could not be exposed.
+    NotFetched(Token, Error),
     /// A get has ended well.
     Got(Token),
-    /// Any of the above has ended badly.
+    /// A put, receive, search or get has ended badly.
     Failed(Token, Error),
     /// The interface has run out of room for unmatched messages, and refuses puts.
     Disabled,
@@ -93,14 +95,23 @@ pub trait Network {
     unsafe fn expose(
         &mut self,
         peer: PeerId,
-        key: u16,
+        key: u32,
         memory: Span,
         token: Token,
     ) -> Result<Option<Entry>>;
 
+    /// Gets exposed memory from `offset` on.
+    ///
     /// # Safety
     /// `into` must stay valid until the get's event.
-    unsafe fn get(&mut self, from: PeerId, key: u16, into: Span, token: Token) -> Result<bool>;
+    unsafe fn get(
+        &mut self,
+        from: PeerId,
+        key: u32,
+        offset: usize,
+        into: Span,
+        token: Token,
+    ) -> Result<bool>;
 
     /// Takes an entry out of its list. If it has matched, this is false or its event is queued.
     fn unlink(&mut self, entry: Entry) -> bool;

@@ -16,8 +16,7 @@ pub struct Config {
     /// Most unmatched messages that the interface keeps.
     #[param(default = 16384, range = 1..=0x100_0000, level = 5)]
     pub overflow_messages: i32,
-    /// Bytes of unmatched messages that are moved to ordinary memory when the interface is full.
-    /// Past this, senders wait.
+    /// Bytes of unmatched messages in ordinary memory, past which sends wait for their receives.
     #[param(default = "32MiB", level = 4)]
     pub unexpected_budget: Size,
     /// Most receives, most long sends, most puts and most gets that the interface has at a time.

@@ -30,27 +30,51 @@ pub fn envelope(source: PeerId, match_bits: u64) -> Envelope {
 pub enum Form {
     /// In the put.
     Short,
-    /// The put is empty, and the receiver gets them by this key.
-    Long { len: usize, key: u16 },
+    /// The put is empty, and the receiver gets them.
+    Long(Long),
+}
+
+/// Where a long message's bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Long {
+    pub len: usize,
+    pub key: u32,
+    /// They are exposed only when the receiver asks, for one get each time.
+    pub is_deferred: bool,
+}
+
+const KEY_BITS: u32 = 22;
+/// Keys are less than this.
+pub const KEYS: usize = 1 << KEY_BITS;
+
+fn key_of(header: u64) -> u32 {
+    (header as usize % KEYS) as u32
 }
 
 impl Form {
-    pub const LONGEST: usize = (1 << 47) - 1;
+    pub const LONGEST: usize = (1 << (62 - KEY_BITS)) - 1;
 
     pub fn to_header(self) -> u64 {
         match self {
             Self::Short => 0,
-            Self::Long { len, key } => 1 << 63 | (len as u64) << 16 | u64::from(key),
+            Self::Long(Long {
+                len,
+                key,
+                is_deferred,
+            }) => {
+                1 << 63 | u64::from(is_deferred) << 62 | (len as u64) << KEY_BITS | u64::from(key)
+            }
         }
     }
 
     pub fn from_header(header: u64) -> Self {
         match header >> 63 {
             0 => Self::Short,
-            _ => Self::Long {
-                len: (header >> 16) as usize & Self::LONGEST,
-                key: header as u16,
-            },
+            _ => Self::Long(Long {
+                len: (header >> KEY_BITS) as usize & Self::LONGEST,
+                key: key_of(header),
+                is_deferred: header >> 62 & 1 == 1,
+            }),
         }
     }
 }
@@ -63,13 +87,43 @@ pub enum Signal {
     Go,
     Stop,
     Stopped,
+    /// Whether the receiver is over its budget for unmatched messages.
+    Throttle(bool),
+    /// Asks for a deferred message to be exposed.
+    Expose {
+        key: u32,
+        is_last: bool,
+    },
+    /// The answer to that.
+    Exposed,
 }
 
 impl Signal {
+    pub fn to_header(self) -> u64 {
+        let (kind, flag, key) = match self {
+            Self::Ping => (0, false, 0),
+            Self::Go => (1, false, 0),
+            Self::Stop => (2, false, 0),
+            Self::Stopped => (3, false, 0),
+            Self::Throttle(is_on) => (4, is_on, 0),
+            Self::Expose { key, is_last } => (5, is_last, key),
+            Self::Exposed => (6, false, 0),
+        };
+        kind << 33 | u64::from(flag) << 32 | u64::from(key)
+    }
+
     pub fn from_header(header: u64) -> Option<Self> {
-        [Self::Ping, Self::Go, Self::Stop, Self::Stopped]
-            .get(header as usize)
-            .copied()
+        let (flag, key) = (header >> 32 & 1 == 1, key_of(header));
+        Some(match header >> 33 {
+            0 => Self::Ping,
+            1 => Self::Go,
+            2 => Self::Stop,
+            3 => Self::Stopped,
+            4 => Self::Throttle(flag),
+            5 => Self::Expose { key, is_last: flag },
+            6 => Self::Exposed,
+            _ => return None,
+        })
     }
 }
 
@@ -107,27 +161,32 @@ mod tests {
 
     #[test]
     fn headers_and_match_bits_are_these_words() {
+        let long = |len, key, is_deferred| {
+            Form::Long(Long {
+                len,
+                key,
+                is_deferred,
+            })
+        };
         for (form, header) in [
             (Form::Short, 0),
-            (Form::Long { len: 0, key: 0 }, 1 << 63),
-            (
-                Form::Long {
-                    len: 0x1_0000_0002,
-                    key: 3,
-                },
-                0x8001_0000_0002_0003,
-            ),
-            (
-                Form::Long {
-                    len: Form::LONGEST,
-                    key: u16::MAX,
-                },
-                u64::MAX,
-            ),
+            (long(0, 0, false), 1 << 63),
+            (long(0x1_0000_0004, 3, false), 0x8040_0000_0100_0003),
+            (long(Form::LONGEST, KEYS as u32 - 1, true), u64::MAX),
         ] {
             assert_eq!(
                 (form.to_header(), Form::from_header(header)),
                 (header, form)
+            );
+        }
+        let expose = Signal::Expose {
+            key: 9,
+            is_last: true,
+        };
+        for (signal, header) in [(Signal::Stop, 0x4_0000_0000), (expose, 0xb_0000_0009)] {
+            assert_eq!(
+                (signal.to_header(), Signal::from_header(header)),
+                (header, Some(signal))
             );
         }
         let message = Envelope {

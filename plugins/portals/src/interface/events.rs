@@ -28,6 +28,9 @@ impl Interface {
             (REQUEST, PTL_EVENT_LINK, PTL_NI_OK) => Event::Exposed(number),
             (REQUEST, PTL_EVENT_GET, PTL_NI_OK) => Event::Fetched(number),
             (REQUEST, PTL_EVENT_REPLY, PTL_NI_OK) => Event::Got(number),
+            (REQUEST, PTL_EVENT_LINK | PTL_EVENT_GET, failure) => {
+                Event::NotFetched(number, network_failure(failure))
+            }
             (REQUEST, _, failure) if failure != PTL_NI_OK => {
                 Event::Failed(number, network_failure(failure))
             }

@@ -150,7 +150,7 @@ impl Interface {
     /// Gives the interface each rank's physical address, and sets everything else up.
     pub fn join(&mut self, ranks: &[ptl_process_t], depth: usize) -> Result<()> {
         // Room for every event that the protocol's limits allow, as one that is dropped is fatal.
-        let events = 6 * depth + 16 * ranks.len() + 2 * OVERFLOW_PARTS + 64;
+        let events = 6 * depth + 32 * ranks.len() + 2 * OVERFLOW_PARTS + 64;
         // SAFETY: the interface is open, and the map has the length given.
         unsafe {
             checked(

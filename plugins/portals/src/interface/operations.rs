@@ -73,7 +73,12 @@ impl Network for Interface {
             label(SIGNAL_SENT, to.0 as usize),
         );
         let (binding, offset, len) = self.padding();
-        let (put, ack, target, header) = (self.api.PtlPut, PTL_ACK_REQ, process(to), signal as u64);
+        let (put, ack, target, header) = (
+            self.api.PtlPut,
+            PTL_ACK_REQ,
+            process(to),
+            signal.to_header(),
+        );
         // SAFETY: the padding outlives the interface.
         let code = unsafe {
             put(
@@ -103,7 +108,7 @@ impl Network for Interface {
     unsafe fn expose(
         &mut self,
         peer: PeerId,
-        key: u16,
+        key: u32,
         memory: Span,
         token: Token,
     ) -> Result<Option<Entry>> {
@@ -115,14 +120,32 @@ impl Network for Interface {
         unsafe { self.append(GETS, &entry, PTL_PRIORITY_LIST, label(REQUEST, token)) }
     }
 
-    unsafe fn get(&mut self, from: PeerId, key: u16, into: Span, token: Token) -> Result<bool> {
+    unsafe fn get(
+        &mut self,
+        from: PeerId,
+        key: u32,
+        start: usize,
+        into: Span,
+        token: Token,
+    ) -> Result<bool> {
         let (binding, offset, len) = match into.len() {
             0 => self.padding(),
             len => (self.memory_binding, into.address() as u64, len as u64),
         };
         let (get, source, label) = (self.api.PtlGet, process(from), label(REQUEST, token));
         // SAFETY: passed on to the caller.
-        let code = unsafe { get(binding, offset, len, source, GETS, key.into(), 0, label) };
+        let code = unsafe {
+            get(
+                binding,
+                offset,
+                len,
+                source,
+                GETS,
+                key.into(),
+                start as u64,
+                label,
+            )
+        };
         found_room("PtlGet", code)
     }
 

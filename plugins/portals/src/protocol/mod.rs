@@ -2,7 +2,9 @@
 //!
 //! A short message is one put. It is copied into a block, and so completes at once; with no block
 //! free it goes from the caller's buffer. A long or synchronous message is an empty put that tells
-//! the receiver where to get the bytes.
+//! the receiver where to get the bytes. They are exposed beforehand, unless the message is
+//! *deferred*, because it is too long for one get or the interface is short of entries. Then the
+//! receiver asks for each piece with `Expose`, one at a time for each peer.
 //!
 //! # Flow control
 //!
@@ -12,7 +14,12 @@
 //! receiver says `Go`. Once disabled, the receiver says `Stop` to those who may stream, waits until
 //! each has `Stopped` with nothing under way, moves the unmatched messages to ordinary memory, and
 //! enables the portal. Ranks that do not send to it take no part.
+//!
+//! A receive may need a message that comes behind any number of others, so the portal is never left
+//! full. Past its budget the receiver says `Throttle`, and short messages are then sent as long ones.
 
+mod fetch;
+mod loss;
 mod receive;
 mod send;
 #[cfg(test)]
@@ -23,7 +30,7 @@ mod tests;
 use std::collections::{BTreeSet, VecDeque};
 
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::{PeerCounts, Remains, Stash};
+use mica_plugin_support::{PeerCounts, Stash};
 use slab::Slab;
 
 use crate::network::{Arrival, Event, Network, Token};
@@ -40,10 +47,6 @@ enum Request {
     Receive(Receive),
     /// A search for an unmatched message.
     Search,
-    /// Failed with its peer. Events may still name it, so its token is never used again.
-    Abandoned {
-        _remains: Remains,
-    },
 }
 
 pub struct Protocol<N> {
@@ -59,8 +62,11 @@ pub struct Protocol<N> {
     /// Peers for which sends are queued.
     queued: Vec<PeerId>,
     free_blocks: Vec<usize>,
-    /// Its keys are those of the long sends that are exposed.
-    keys: Slab<()>,
+    /// Long sends by their keys, and how many have an entry.
+    keys: Slab<Token>,
+    exposed: usize,
+    /// Deferred sends that their receivers have asked for, and whether for the last time.
+    asked: VecDeque<(Token, bool)>,
     puts: usize,
     pub traffic: PeerCounts<3>,
     /// Puts that were refused, and so made again.
@@ -72,6 +78,8 @@ pub struct Protocol<N> {
     /// Receives of long messages whose gets have not started.
     unfetched: VecDeque<Token>,
     gets: usize,
+    /// Receives of deferred messages, by sender. Only the first has asked.
+    deferred: PeerMap<VecDeque<Token>>,
     pub stash: Stash<Contents>,
     stashed_bytes: usize,
     /// Whether the search under way has found a message, once that is known.
@@ -79,10 +87,13 @@ pub struct Protocol<N> {
 
     /// Peers that were told `Go`, and have not `Stopped`.
     streaming: BTreeSet<PeerId>,
+    throttled: BTreeSet<PeerId>,
     is_disabled: bool,
     pub recoveries: u64,
     signals: VecDeque<(PeerId, Signal)>,
     losses: PeerMap<Error>,
+    /// Reviews since the last loss after which the interface still had a buffer for a lost peer.
+    held_reviews: u32,
 }
 
 impl<N: Network> Protocol<N> {
@@ -98,21 +109,26 @@ impl<N: Network> Protocol<N> {
             queued: Vec::new(),
             free_blocks: (0..config.copy_blocks).rev().collect(),
             keys: Slab::new(),
+            exposed: 0,
+            asked: VecDeque::new(),
             puts: 0,
             traffic: PeerCounts::new("portals", send::PROTOCOL_NAMES),
             unposted: VecDeque::new(),
             posted: 0,
             unfetched: VecDeque::new(),
             gets: 0,
+            deferred: PeerMap::default(),
             stash: Stash::default(),
             stashed_bytes: 0,
             search_answer: None,
             streaming: BTreeSet::new(),
+            throttled: BTreeSet::new(),
             is_disabled: false,
             recoveries: 0,
             repeats: 0,
             signals: VecDeque::new(),
             losses: PeerMap::default(),
+            held_reviews: 0,
         }
     }
 
@@ -120,12 +136,18 @@ impl<N: Network> Protocol<N> {
     pub fn progress(&mut self) -> Result<usize> {
         while self.unreported < BATCH && self.take_event()? {}
         if self.is_disabled && self.streaming.is_empty() {
-            while self.stashed_bytes < self.config.unexpected_budget.0 && self.stash_one()? {}
+            while self.stash_one()? {}
             self.network.enable()?;
             self.is_disabled = false;
             self.recoveries += 1;
         }
+        if !self.throttled.is_empty() && self.stashed_bytes <= self.config.unexpected_budget.0 / 2 {
+            let throttled = std::mem::take(&mut self.throttled).into_iter();
+            self.signals
+                .extend(throttled.map(|peer| (peer, Signal::Throttle(false))));
+        }
         let started = self.start_waiting_receives()? + self.start_queued_sends()?;
+        self.expose_asked()?;
         while let Some(&(to, signal)) = self.signals.front()
             && (self.losses.get(to).is_some() || self.network.signal(to, signal)?)
         {
@@ -144,15 +166,16 @@ impl<N: Network> Protocol<N> {
             Event::Accepted(token) => self.on_answer(token, true),
             Event::Refused(token) => self.on_answer(token, false),
             Event::Exposed(token) => self.on_exposed(token),
-            Event::Fetched(token) => self.on_fetched(token),
+            Event::Fetched(token) => self.on_unlinked(token, true),
+            Event::NotFetched(token, cause) => self.on_not_fetched(token, cause),
             Event::Matched(token, arrival) => self.on_arrival(token, &arrival),
             Event::NotFound => self.search_answer = Some(false),
             Event::Got(token) => self.on_got(token),
             Event::Failed(token, cause) => match self.requests.get(token) {
-                Some(Request::Send(send)) => self.lose(send.to.peer, cause),
+                Some(Request::Send(_)) => self.on_put_failed(token, cause),
                 Some(Request::Receive(_)) => self.on_receive_failed(token, cause),
                 Some(Request::Search) => return Err(cause),
-                Some(Request::Abandoned { .. }) | None => {}
+                None => {}
             },
             Event::Disabled => {
                 if !std::mem::replace(&mut self.is_disabled, true) {
@@ -161,8 +184,12 @@ impl<N: Network> Protocol<N> {
                 }
             }
             Event::Signal(from, Signal::Stopped) => _ = self.streaming.remove(&from),
+            Event::Signal(from, Signal::Expose { key, is_last }) => {
+                self.on_asked(from, key, is_last)
+            }
+            Event::Signal(from, Signal::Exposed) => self.on_piece_exposed(from),
             Event::Signal(from, signal) => self.on_pace_signal(from, signal),
-            Event::Unreachable(peer, cause) => self.lose(peer, cause),
+            Event::Unreachable(peer, cause) => _ = self.lose(peer, cause),
         }
         Ok(true)
     }
@@ -186,47 +213,6 @@ impl<N: Network> Protocol<N> {
             None => {}
         }
         Ok(())
-    }
-
-    /// Fails every send to the peer and every get from it.
-    pub fn lose(&mut self, peer: PeerId, cause: Error) {
-        let loss = || Error::peer_lost(format_args!("rank {} is lost: {cause}", peer.0));
-        let loss = self.losses.get_or_insert_with(peer, loss).clone();
-        self.streaming.remove(&peer);
-        self.unreported += 1;
-        self.fail_sends(peer, &loss);
-        self.fail_gets(peer, &loss);
-    }
-
-    /// Fails the receives that name a lost peer, and returns the other peers that are waited for.
-    pub fn review(&mut self) -> Result<BTreeSet<PeerId>> {
-        let waiting = self
-            .requests
-            .iter()
-            .filter_map(|(token, request)| match request {
-                Request::Send(send) => Some((token, send.to.peer)),
-                Request::Receive(receive) => Some((token, receive.source())),
-                _ => None,
-            });
-        let mut awaited = BTreeSet::new();
-        for (token, peer) in waiting
-            .filter(|&(_, peer)| peer != PeerId::ANY)
-            .collect::<Vec<_>>()
-        {
-            match self.losses.get(peer).cloned() {
-                Some(loss) => {
-                    if let Some(handle) = self.withdraw(token)? {
-                        handle.fail(loss);
-                        self.unreported += 1;
-                    }
-                }
-                None => _ = awaited.insert(peer),
-            }
-        }
-        if self.is_disabled {
-            awaited.extend(&self.streaming);
-        }
-        Ok(awaited)
     }
 
     pub fn ping(&mut self, peer: PeerId) {

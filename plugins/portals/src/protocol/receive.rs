@@ -7,40 +7,32 @@ use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::{FlatReceive, Remains, Stashed};
+use mica_plugin_support::{FlatReceive, Stashed};
 
+use super::fetch::Fetch;
 use super::{BATCH, Protocol, Request};
 use crate::network::{Arrival, Entry, Network, Token};
-use crate::wire::Form;
+use crate::wire::{Form, Long, Signal};
 
 /// The interface answers a search by itself, so one that takes this long has failed.
 const SEARCH_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Receive {
     pub flat: FlatReceive,
-    step: Step,
+    pub step: Step,
 }
 
 #[derive(Clone, Copy)]
-enum Step {
+pub enum Step {
     Unposted,
     Posted(Entry),
     Fetching(Fetch),
 }
 
-/// The get of a long message that has matched. It may have to wait for room.
-#[derive(Clone, Copy)]
-struct Fetch {
-    message: Envelope,
-    len: usize,
-    key: u16,
-    has_started: bool,
-}
-
 /// A stashed message.
 pub enum Contents {
     Short(Vec<u8>),
-    Long { key: u16 },
+    Long(Long),
 }
 
 impl Receive {
@@ -154,23 +146,6 @@ impl<N: Network> Protocol<N> {
         Ok(false)
     }
 
-    /// Starts the oldest get that waits for that. False if there is none, or no room.
-    fn get_one(&mut self) -> Result<bool> {
-        if let Some(&token) = self.unfetched.front()
-            && let Request::Receive(Receive { flat, step }) = &mut self.requests[token]
-            && let Step::Fetching(fetch) = step
-        {
-            // SAFETY: the request keeps its buffer until the get has ended.
-            fetch.has_started = unsafe {
-                let into = flat.span().part(0, flat.size().min(fetch.len));
-                self.network
-                    .get(fetch.message.peer, fetch.key, into, token)?
-            };
-            return Ok(fetch.has_started);
-        }
-        Ok(false)
-    }
-
     fn stash_some(&mut self) -> Result<usize> {
         let mut count = 0;
         while count < BATCH && self.stash_one()? {
@@ -207,7 +182,7 @@ impl<N: Network> Protocol<N> {
                 };
                 let message = arrival.envelope;
                 match (arrival.form, overflow_bytes(arrival)) {
-                    (Form::Long { len, key }, _) => self.fetch(receive, message, len, key),
+                    (Form::Long(long), _) => self.fetch(receive.flat, message, long),
                     (Form::Short, None) => receive.flat.complete(message, arrival.len),
                     (Form::Short, Some(bytes)) => {
                         let mut handle = receive.flat.into_handle();
@@ -227,7 +202,7 @@ impl<N: Network> Protocol<N> {
                 arrival.len,
                 Contents::Short(overflow_bytes(arrival).unwrap_or_default().to_vec()),
             ),
-            Form::Long { len, key } => (len, Contents::Long { key }),
+            Form::Long(long) => (long.len, Contents::Long(long)),
         };
         let message = Stashed {
             envelope: arrival.envelope,
@@ -248,7 +223,13 @@ impl<N: Network> Protocol<N> {
             Some(receive) => self.deliver(message, receive.flat.into_handle()),
             None => {
                 self.stashed_bytes += cost(&message);
+                let source = message.envelope.peer;
                 self.stash.push(message);
+                if self.stashed_bytes > self.config.unexpected_budget.0
+                    && self.throttled.insert(source)
+                {
+                    self.signals.push_back((source, Signal::Throttle(true)));
+                }
             }
         }
     }
@@ -267,49 +248,7 @@ impl<N: Network> Protocol<N> {
                 handle.write(0, &bytes);
                 handle.complete(envelope.peer, envelope.tag, len);
             }
-            Contents::Long { key } => self.fetch(Receive::new(handle), envelope, len, key),
-        }
-    }
-
-    fn fetch(&mut self, receive: Receive, message: Envelope, len: usize, key: u16) {
-        if let Some(loss) = self.losses.get(message.peer) {
-            return receive.flat.into_handle().fail(loss.clone());
-        }
-        let step = Step::Fetching(Fetch {
-            message,
-            len,
-            key,
-            has_started: false,
-        });
-        let token = self
-            .requests
-            .insert(Request::Receive(Receive { step, ..receive }));
-        self.unfetched.push_back(token);
-    }
-
-    pub(super) fn on_got(&mut self, token: Token) {
-        if let Some(fetch) = self.fetch_of(token)
-            && let Some(receive) = self.take_receive(token)
-        {
-            receive.flat.complete(fetch.message, fetch.len);
-        }
-    }
-
-    pub(super) fn on_receive_failed(&mut self, token: Token, cause: Error) {
-        if let Some(fetch) = self.fetch_of(token) {
-            self.lose(fetch.message.peer, cause);
-        } else if let Some(receive) = self.take_receive(token) {
-            receive.flat.into_handle().fail(cause);
-        }
-    }
-
-    fn fetch_of(&self, token: Token) -> Option<Fetch> {
-        match self.requests.get(token)? {
-            Request::Receive(Receive {
-                step: Step::Fetching(fetch),
-                ..
-            }) => Some(*fetch),
-            _ => None,
+            Contents::Long(long) => self.fetch(FlatReceive::new(handle), envelope, long),
         }
     }
 
@@ -340,23 +279,7 @@ impl<N: Network> Protocol<N> {
         })
     }
 
-    pub(super) fn fail_gets(&mut self, peer: PeerId, loss: &Error) {
-        let is_affected = |&token: &Token| {
-            self.fetch_of(token)
-                .is_some_and(|fetch| fetch.message.peer == peer)
-        };
-        let tokens = self.requests.iter().map(|(token, _)| token);
-        let abandoned = |_remains| Request::Abandoned { _remains };
-        for token in tokens.filter(is_affected).collect::<Vec<_>>() {
-            let request = std::mem::replace(&mut self.requests[token], abandoned(Remains::NONE));
-            if let Request::Receive(receive) = request {
-                self.forget(token, receive.step);
-                self.requests[token] = abandoned(receive.flat.abandon(loss.clone()));
-            }
-        }
-    }
-
-    fn take_receive(&mut self, token: Token) -> Option<Receive> {
+    pub(super) fn take_receive(&mut self, token: Token) -> Option<Receive> {
         let Request::Receive(receive) = self.requests.remove(token) else {
             return None;
         };
@@ -368,7 +291,7 @@ impl<N: Network> Protocol<N> {
     fn forget(&mut self, token: Token, step: Step) {
         let queue = match step {
             Step::Posted(_) => return self.posted -= 1,
-            Step::Fetching(fetch) if fetch.has_started => return self.gets -= 1,
+            Step::Fetching(fetch) if fetch.is_getting => return self.gets -= 1,
             Step::Unposted => &mut self.unposted,
             Step::Fetching(_) => &mut self.unfetched,
         };

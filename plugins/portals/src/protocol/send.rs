@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 
 use mica_framework::Span;
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::{FlatSend, Remains};
+use mica_plugin_support::FlatSend;
 
 use super::{Protocol, Request};
 use crate::network::{Entry, Network, Source, Token};
-use crate::wire::{Form, Signal};
+use crate::wire::{Form, KEYS, Long, Signal};
 
 pub const PROTOCOL_NAMES: [&str; 3] = ["copy_block", "user_buffer", "get"];
 const COPY_BLOCK: usize = 0;
@@ -24,6 +24,8 @@ pub struct Send {
     /// `None` once it has completed, which a copied send does at once.
     pub flat: Option<FlatSend>,
     way: Way,
+    /// The interface has its put, and has not answered.
+    is_put: bool,
     is_accepted: bool,
 }
 
@@ -31,10 +33,18 @@ pub struct Send {
 enum Way {
     Block(usize),
     UserBuffer,
-    /// A long message, in the order of its steps.
-    Unexposed,
-    Exposing(u16, Entry),
-    Exposed(u16, Entry),
+    /// A long message that has no key yet.
+    Waiting,
+    Long(Long, Exposure),
+}
+
+/// The steps of a long message. A deferred one takes them for each piece.
+#[derive(Clone, Copy)]
+enum Exposure {
+    None,
+    /// With whether the coming get is the last.
+    Linking(Entry, bool),
+    Linked(Entry, bool),
     Fetched,
 }
 
@@ -59,6 +69,7 @@ pub struct Lane {
     pace: Pace,
     /// It was refused, and waits for [`Protocol::resume`].
     is_paused: bool,
+    is_throttled: bool,
 }
 
 impl Lane {
@@ -73,6 +84,25 @@ impl Lane {
 }
 
 impl Send {
+    fn new(to: Envelope, len: usize, flat: Option<FlatSend>, way: Way) -> Self {
+        Self {
+            to,
+            len,
+            flat,
+            way,
+            is_put: false,
+            is_accepted: false,
+        }
+    }
+
+    /// The entry through which the peer can read its bytes.
+    pub fn entry(&self) -> Option<Entry> {
+        match self.way {
+            Way::Long(_, Exposure::Linking(entry, _) | Exposure::Linked(entry, _)) => Some(entry),
+            _ => None,
+        }
+    }
+
     fn span(&self) -> Span {
         let bytes = self.flat.as_ref().map_or(&[][..], FlatSend::message);
         // SAFETY: the request keeps these bytes until the interface has let go of them.
@@ -92,7 +122,7 @@ impl<N: Network> Protocol<N> {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<bool> {
-        if len > self.config.eager_limit.0 || self.losses.get(to.peer).is_some() {
+        if !self.is_eager(to.peer, len) || self.losses.get(to.peer).is_some() {
             return Ok(false);
         }
         let Some(block) = self.free_blocks.pop() else {
@@ -100,29 +130,26 @@ impl<N: Network> Protocol<N> {
         };
         fill(&mut self.network.block(block)[..len]);
         self.traffic.count(to.peer, COPY_BLOCK, len);
-        let way = Way::Block(block);
-        self.enqueue(Send {
-            to: *to,
-            len,
-            flat: None,
-            way,
-            is_accepted: false,
-        })?;
+        self.enqueue(Send::new(*to, len, None, Way::Block(block)))?;
         Ok(true)
     }
 
+    fn is_eager(&self, to: PeerId, len: usize) -> bool {
+        len <= self.config.eager_limit.0 && self.lanes.get(to).is_none_or(|it| !it.is_throttled)
+    }
+
     pub fn send(&mut self, handle: Outgoing) -> Result<()> {
-        let (to, len, longest) = (
-            handle.envelope(),
-            handle.size(),
-            self.longest.min(Form::LONGEST),
-        );
-        let is_short = handle.mode() == SendMode::Standard && len <= self.config.eager_limit.0;
+        let (to, len) = (handle.envelope(), handle.size());
+        let is_short = handle.mode() == SendMode::Standard && self.is_eager(to.peer, len);
         if let Some(loss) = self.losses.get(to.peer) {
             handle.fail(loss.clone());
-        } else if len > longest {
+        } else if len > Form::LONGEST {
             handle.fail(Error::invalid(format_args!(
-                "a message of {len} bytes is longer than the {longest} that this Portals interface carries"
+                "a message of {len} bytes is too long for mtl portals, whose limit is 1 TiB"
+            )));
+        } else if self.requests.len() >= KEYS {
+            handle.fail(Error::failed(format_args!(
+                "mtl portals starts no send while {KEYS} operations are under way"
             )));
         } else if is_short && self.copy_and_send(&to, len, |block| handle.read(0, block))? {
             handle.complete();
@@ -130,16 +157,10 @@ impl<N: Network> Protocol<N> {
             let (way, protocol) = if is_short {
                 (Way::UserBuffer, USER_BUFFER)
             } else {
-                (Way::Unexposed, GET)
+                (Way::Waiting, GET)
             };
             self.traffic.count(to.peer, protocol, len);
-            self.enqueue(Send {
-                to,
-                len,
-                flat: Some(FlatSend::new(handle)),
-                way,
-                is_accepted: false,
-            })?;
+            self.enqueue(Send::new(to, len, Some(FlatSend::new(handle)), way))?;
         }
         Ok(())
     }
@@ -193,26 +214,42 @@ impl<N: Network> Protocol<N> {
             let (form, source) = match send.way {
                 Way::Block(block) => (Form::Short, Source::Block(block, send.len)),
                 Way::UserBuffer => (Form::Short, Source::Memory(send.span())),
-                Way::Exposed(key, _) => (
-                    Form::Long { len: send.len, key },
-                    Source::Memory(send.span().part(0, 0)),
-                ),
-                Way::Unexposed if self.keys.len() < self.config.depth => {
-                    let key = self.keys.vacant_key() as u16;
-                    // SAFETY: the request keeps its bytes until they are fetched or unlinked.
-                    let exposed = unsafe { self.network.expose(peer, key, send.span(), token)? };
-                    if let Some(entry) = exposed {
-                        self.keys.insert(());
-                        send.way = Way::Exposing(key, entry);
+                Way::Long(
+                    Long {
+                        is_deferred: false, ..
+                    },
+                    Exposure::Linking(..),
+                ) => break,
+                Way::Long(long, _) => (Form::Long(long), Source::Memory(send.span().part(0, 0))),
+                Way::Waiting => {
+                    // Entries are kept for the sends that are asked for, which end by themselves.
+                    let is_cramped =
+                        self.exposed + self.config.depth.div_ceil(8) >= self.config.depth;
+                    let (len, key) = (send.len, self.keys.insert(token) as u32);
+                    let mut exposure = Exposure::None;
+                    if len <= self.longest && !is_cramped {
+                        // SAFETY: the request keeps its bytes until they are fetched or unlinked.
+                        let entry = unsafe { self.network.expose(peer, key, send.span(), token)? };
+                        self.exposed += usize::from(entry.is_some());
+                        exposure = entry.map_or(exposure, |entry| Exposure::Linking(entry, true));
                     }
-                    break;
+                    let is_deferred = matches!(exposure, Exposure::None);
+                    send.way = Way::Long(
+                        Long {
+                            len,
+                            key,
+                            is_deferred,
+                        },
+                        exposure,
+                    );
+                    continue;
                 }
-                Way::Unexposed | Way::Exposing(..) | Way::Fetched => break,
             };
             // SAFETY: the request keeps its bytes until the put has been accepted.
             if !unsafe { self.network.put(&send.to, form, source, token)? } {
                 break;
             }
+            send.is_put = true;
             lane.queue.pop_front();
             lane.put.push_back(token);
             self.puts += 1;
@@ -235,8 +272,9 @@ impl<N: Network> Protocol<N> {
             return;
         };
         let peer = send.to.peer;
+        send.is_put = false;
         let Some(lane) = self.lanes.get_mut(peer) else {
-            return;
+            return self.release_if_lost(token);
         };
         if is_accepted {
             lane.put.retain(|&put| put != token);
@@ -251,11 +289,15 @@ impl<N: Network> Protocol<N> {
     }
 
     pub(super) fn on_pace_signal(&mut self, from: PeerId, signal: Signal) {
+        if self.losses.get(from).is_some() {
+            return;
+        }
         let lane = self.lanes.get_or_insert_with(from, Lane::default);
         match signal {
             Signal::Go => lane.pace = Pace::Starting,
             Signal::Stop => lane.pace = Pace::Stopping,
-            Signal::Ping | Signal::Stopped => {}
+            Signal::Throttle(is_on) => lane.is_throttled = is_on,
+            _ => {}
         }
         self.settle(from);
     }
@@ -285,81 +327,158 @@ impl<N: Network> Protocol<N> {
         self.note_queue(peer);
     }
 
-    pub(super) fn on_exposed(&mut self, token: Token) {
-        if let Some(Request::Send(send)) = self.requests.get_mut(token)
-            && let Way::Exposing(key, entry) = send.way
+    pub(super) fn on_asked(&mut self, from: PeerId, key: u32, is_last: bool) {
+        if let Some(&token) = self.keys.get(key as usize)
+            && let Request::Send(Send {
+                to,
+                way: Way::Long(long, _),
+                ..
+            }) = self.requests[token]
+            && to.peer == from
+            && long.is_deferred
+            && self.losses.get(from).is_none()
         {
-            send.way = Way::Exposed(key, entry);
+            self.asked.push_back((token, is_last));
         }
     }
 
-    pub(super) fn on_fetched(&mut self, token: Token) {
-        if let Some(Request::Send(send)) = self.requests.get_mut(token)
-            && let Way::Exposed(key, _) = send.way
+    pub(super) fn expose_asked(&mut self) -> Result<()> {
+        while let Some(&(token, is_last)) = self.asked.front()
+            && self.exposed < self.config.depth
         {
-            self.keys.remove(key.into());
-            send.way = Way::Fetched;
+            if let Some(Request::Send(send)) = self.requests.get_mut(token)
+                && let Way::Long(long, exposure) = send.way
+            {
+                // The event of the last piece's get may be yet to come.
+                if matches!(exposure, Exposure::Linking(..) | Exposure::Linked(..)) {
+                    break;
+                }
+                // SAFETY: the request keeps its bytes until they are fetched or unlinked.
+                let entry = unsafe {
+                    self.network
+                        .expose(send.to.peer, long.key, send.span(), token)?
+                };
+                let Some(entry) = entry else { break };
+                send.way = Way::Long(long, Exposure::Linking(entry, is_last));
+                self.exposed += 1;
+            }
+            self.asked.pop_front();
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_exposed(&mut self, token: Token) {
+        if let Some(Request::Send(send)) = self.requests.get_mut(token)
+            && let Way::Long(long, Exposure::Linking(entry, is_last)) = send.way
+        {
+            send.way = Way::Long(long, Exposure::Linked(entry, is_last));
+            if long.is_deferred {
+                self.signals.push_back((send.to.peer, Signal::Exposed));
+            }
+        }
+    }
+
+    /// The send's entry is gone.
+    pub(super) fn on_unlinked(&mut self, token: Token, was_fetched: bool) {
+        if let Some(Request::Send(send)) = self.requests.get_mut(token)
+            && let Way::Long(_, exposure) = &mut send.way
+            && let Exposure::Linking(_, is_last) | Exposure::Linked(_, is_last) = *exposure
+        {
+            *exposure = if is_last && was_fetched {
+                Exposure::Fetched
+            } else {
+                Exposure::None
+            };
+            self.exposed -= 1;
             self.complete_if_done(token);
+            self.release_if_lost(token);
+        }
+    }
+
+    pub(super) fn on_not_fetched(&mut self, token: Token, cause: Error) {
+        if let Some(Request::Send(send)) = self.requests.get(token) {
+            let peer = send.to.peer;
+            self.on_unlinked(token, false);
+            self.lose(peer, cause);
+        }
+    }
+
+    pub(super) fn on_put_failed(&mut self, token: Token, cause: Error) {
+        if let Some(Request::Send(send)) = self.requests.get_mut(token) {
+            send.is_put = false;
+            let peer = send.to.peer;
+            self.lose(peer, cause);
         }
     }
 
     fn complete_if_done(&mut self, token: Token) {
         if let Request::Send(Send {
             is_accepted: true,
-            way: Way::Block(_) | Way::UserBuffer | Way::Fetched,
+            way: Way::Block(_) | Way::UserBuffer | Way::Long(_, Exposure::Fetched),
             ..
         }) = self.requests[token]
-            && let Request::Send(send) = self.requests.remove(token)
+            && let Some(handle) = self.take_send(token)
         {
-            if let Way::Block(block) = send.way {
-                self.free_blocks.push(block);
-            }
-            if let Some(flat) = send.flat {
-                flat.into_handle().complete();
-            }
+            handle.complete();
         }
+    }
+
+    /// Removes a send of which the interface has nothing, and gives its handle if it has one.
+    fn take_send(&mut self, token: Token) -> Option<Outgoing> {
+        let Request::Send(send) = self.requests.remove(token) else {
+            return None;
+        };
+        match send.way {
+            Way::Block(block) => self.free_blocks.push(block),
+            Way::Long(long, _) => _ = self.keys.remove(long.key as usize),
+            Way::UserBuffer | Way::Waiting => {}
+        }
+        send.flat.map(FlatSend::into_handle)
     }
 
     /// Only a send that the interface does not have can be cancelled.
     pub(super) fn cancel_send(&mut self, token: Token) {
         if let Request::Send(Send {
             to,
-            way: Way::UserBuffer | Way::Unexposed,
+            way: Way::UserBuffer | Way::Waiting,
             ..
         }) = self.requests[token]
             && let Some(lane) = self.lanes.get_mut(to.peer)
             && let Some(position) = lane.queue.iter().position(|&queued| queued == token)
-            && let Request::Send(send) = self.requests.remove(token)
         {
             lane.queue.remove(position);
             lane.is_paused = false;
-            if let Some(flat) = send.flat {
-                flat.into_handle().cancelled();
-            }
+            self.take_send(token)
+                .into_iter()
+                .for_each(Outgoing::cancelled);
         }
     }
 
-    pub(super) fn fail_sends(&mut self, peer: PeerId, loss: &Error) {
+    /// Starts no more puts to a lost peer, and exposes nothing more to it.
+    pub(super) fn close_lane(&mut self, peer: PeerId) {
         self.puts -= self.lanes.remove(peer).map_or(0, |lane| lane.put.len());
-        for (_, request) in &mut self.requests {
-            let Request::Send(send) = request else {
-                continue;
-            };
-            if send.to.peer != peer {
-                continue;
-            }
-            match send.way {
-                Way::Block(block) => self.free_blocks.push(block),
-                Way::Exposing(key, entry) | Way::Exposed(key, entry) => {
-                    self.network.unlink(entry);
-                    self.keys.remove(key.into());
-                }
-                Way::UserBuffer | Way::Unexposed | Way::Fetched => {}
-            }
-            let remains = send.flat.take().map(|flat| flat.abandon(loss.clone()));
-            *request = Request::Abandoned {
-                _remains: remains.unwrap_or(Remains::NONE),
-            };
+        let requests = &self.requests;
+        self.asked.retain(|&(token, _)| {
+            matches!(requests.get(token), Some(Request::Send(send)) if send.to.peer != peer)
+        });
+    }
+
+    /// Fails a send to a lost peer, unless the interface can still read the caller's buffer.
+    pub(super) fn release_if_lost(&mut self, token: Token) {
+        let Some(Request::Send(send)) = self.requests.get_mut(token) else {
+            return;
+        };
+        let is_held = send.entry().is_some() || send.is_put && matches!(send.way, Way::UserBuffer);
+        let Some(loss) = self.losses.get(send.to.peer).filter(|_| !is_held).cloned() else {
+            return;
+        };
+        // The put's event will name the token.
+        let handle = match send.is_put {
+            true => send.flat.take().map(FlatSend::into_handle),
+            false => self.take_send(token),
+        };
+        if let Some(handle) = handle {
+            handle.fail(loss);
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::network::{Arrival, Entry, Event, Network, Source, Token};
 use crate::wire::{Form, Signal};
 
 pub const BLOCK_SIZE: usize = 64;
+pub const LONGEST_GET: usize = 200;
 
 /// A put's bytes are read only on delivery, so a source that is reused too early shows.
 enum Packet {
@@ -23,7 +24,8 @@ enum Packet {
     },
     Signal(Signal),
     Get {
-        key: u16,
+        key: u32,
+        offset: usize,
         into: Span,
         token: Token,
     },
@@ -39,7 +41,7 @@ struct Unmatched {
 struct Node {
     posted: Vec<(Entry, Envelope, Span, Token)>,
     unmatched: VecDeque<Unmatched>,
-    exposed: Vec<(Entry, (PeerId, u16), Span, Token)>,
+    exposed: Vec<(Entry, (PeerId, u32), Span, Token)>,
     is_disabled: bool,
     is_dead: bool,
     events: VecDeque<Event>,
@@ -112,6 +114,23 @@ impl World {
         self.nodes[rank].is_dead = true;
     }
 
+    /// Whether an interface can still read or write at this address.
+    pub fn holds(&self, address: usize) -> bool {
+        let under_way = self
+            .wires
+            .values()
+            .flatten()
+            .filter_map(|packet| match packet {
+                Packet::Put { source: span, .. } | Packet::Get { into: span, .. } => Some(*span),
+                Packet::Signal(_) => None,
+            });
+        let linked = self.nodes.iter().flat_map(|node| {
+            let exposed = node.exposed.iter().map(|it| it.2);
+            node.posted.iter().map(|it| it.2).chain(exposed)
+        });
+        (under_way.chain(linked)).any(|span| address.wrapping_sub(span.address()) < span.len())
+    }
+
     /// Delivers one packet or answer, if there is one.
     pub fn step(&mut self) {
         self.wires.retain(|_, wire| !wire.is_empty());
@@ -175,14 +194,20 @@ impl World {
                 }
                 Some(Event::Accepted(token))
             }
-            Packet::Get { key, into, token } => {
-                let position = node
-                    .exposed
-                    .iter()
-                    .position(|exposed| exposed.1 == (from, key));
-                let (_, _, memory, send) = node.exposed.remove(position.expect("a get of nothing"));
-                store(bytes_of(memory), into);
-                node.events.push_back(Event::Fetched(send));
+            Packet::Get {
+                key,
+                offset,
+                into,
+                token,
+            } => {
+                let position = node.exposed.iter().position(|it| it.1 == (from, key));
+                let Some(position) = position else {
+                    return Some(Event::Failed(token, Error::failed("a get of nothing")));
+                };
+                let (_, _, memory, send) = node.exposed.remove(position);
+                store(&bytes_of(memory)[offset..], into);
+                // The events of a get keep no order with those of the next signal.
+                self.answers.push((target, Event::Fetched(send)));
                 Some(Event::Got(token))
             }
         }
@@ -284,7 +309,7 @@ impl Network for Simulated {
     unsafe fn expose(
         &mut self,
         peer: PeerId,
-        key: u16,
+        key: u32,
         memory: Span,
         token: Token,
     ) -> Result<Option<Entry>> {
@@ -298,8 +323,24 @@ impl Network for Simulated {
         Ok(Some(entry))
     }
 
-    unsafe fn get(&mut self, from: PeerId, key: u16, into: Span, token: Token) -> Result<bool> {
-        self.transmit(from, Packet::Get { key, into, token })
+    unsafe fn get(
+        &mut self,
+        from: PeerId,
+        key: u32,
+        offset: usize,
+        into: Span,
+        token: Token,
+    ) -> Result<bool> {
+        assert!(into.len() <= LONGEST_GET);
+        self.transmit(
+            from,
+            Packet::Get {
+                key,
+                offset,
+                into,
+                token,
+            },
+        )
     }
 
     fn unlink(&mut self, entry: Entry) -> bool {

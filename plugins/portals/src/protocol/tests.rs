@@ -7,7 +7,7 @@ use mica_framework::mtl::prelude::*;
 use mica_framework::mtl::{Buffer, Operation};
 
 use super::Protocol;
-use super::simulation::{BLOCK_SIZE, Simulated, World};
+use super::simulation::{BLOCK_SIZE, LONGEST_GET, Simulated, World};
 use crate::params::Config;
 
 /// An operation and its memory, which are never freed.
@@ -78,7 +78,7 @@ impl Job {
             Protocol::new(
                 Simulated::new(me, &world, config.copy_blocks),
                 &config,
-                1 << 20,
+                LONGEST_GET,
             )
         };
         Self {
@@ -221,6 +221,7 @@ fn floods_arrive_whole_and_in_order_through_every_recovery() {
                 ),
                 (4, 0, 0, 0)
             );
+            assert!(rank.exposed == 0 && rank.throttled.is_empty());
             (recoveries, repeats) = (recoveries + rank.recoveries, repeats + rank.repeats);
         }
     }
@@ -288,6 +289,110 @@ fn receives_beyond_the_interface_match_and_any_can_be_cancelled() {
         .map(|receive| receive.operation.status().cancelled)
         .collect();
     assert_eq!(cancelled, [true, true, true, true, true, false]);
+}
+
+#[test]
+fn the_last_of_many_sends_can_be_received_first() {
+    for seed in 0..30 {
+        let mut job = Job::new(2, [1, 2, 9][seed % 3], 300, seed as u64);
+        let len_of = |index: usize| [100, 8, 500, BLOCK_SIZE][index % 4];
+        let sends: Vec<_> = (0..40)
+            .map(|index| {
+                let (to, bytes) = (envelope(1, index as i32), message(index, len_of(index)));
+                job.send(0, to, bytes, SendMode::Standard)
+            })
+            .collect();
+        for index in (0..40).rev() {
+            let receive = job.receive(1, envelope(0, index as i32), 500, None);
+            job.finish(&[receive, sends[index]]);
+            assert_eq!(receive.received(), message(index, len_of(index)));
+        }
+    }
+}
+
+#[test]
+fn a_sender_that_waits_for_each_send_stops_at_the_budget() {
+    let mut job = Job::new(2, 100, 1000, 5);
+    let mut sent = 0;
+    while {
+        let send = job.send(0, envelope(1, 0), message(sent, 60), SendMode::Standard);
+        job.run(1000);
+        send.is_done()
+    } {
+        sent += 1;
+        assert!(sent < 30, "nothing stops it");
+    }
+    for index in 0..=sent {
+        let receive = job.receive(1, envelope(0, 0), 60, None);
+        job.finish(&[receive]);
+        assert_eq!(receive.received(), message(index, 60));
+    }
+    job.run(1000);
+    assert!(
+        job.send(0, envelope(1, 0), message(0, 8), SendMode::Standard)
+            .is_done()
+    );
+}
+
+#[test]
+fn a_long_message_is_truncated_in_any_piece() {
+    for room in [0, 10, LONGEST_GET, LONGEST_GET + 1, 499] {
+        let mut job = Job::new(2, 100, 1 << 20, 6);
+        let send = job.send(0, envelope(1, 0), message(0, 500), SendMode::Standard);
+        let receive = job.receive(1, envelope(0, 0), room, None);
+        job.finish(&[send, receive]);
+        assert!(send.operation.outcome().is_ok());
+        assert_eq!(receive.error(), ErrorKind::Truncated);
+        assert_eq!(receive.received(), message(0, room));
+    }
+}
+
+#[test]
+fn no_buffer_comes_back_while_an_interface_has_it_though_a_live_peer_is_lost() {
+    for seed in 0..300 {
+        let mut job = Job::new(2, [2, 100][seed % 2], 1 << 20, seed as u64);
+        let mut own = Vec::new();
+        for index in 0..16 {
+            let (len, tag) = ([8, 8, 100, 8, 500][index % 5], index as i32);
+            own.push(job.send(0, envelope(1, tag), message(index, len), SendMode::Standard));
+            own.push(job.receive(0, envelope(1, tag), len, None));
+            job.send(1, envelope(0, tag), message(index, len), SendMode::Standard);
+            job.receive(1, envelope(0, tag), len, None);
+        }
+        job.run(seed * 3);
+        job.ranks[0].lose(PeerId(1), Error::peer_lost("it seemed so"));
+        for step in 0..1000 {
+            for (index, started) in own.iter().enumerate().filter(|(_, it)| it.is_done()) {
+                let address = started.buffer.start().unwrap().addr();
+                assert!(!job.world.borrow().holds(address), "seed {seed}, {index}");
+            }
+            if step % 100 == 0 {
+                job.ranks[0].review().unwrap();
+            }
+            job.run(1);
+        }
+        assert!(own.iter().all(Started::is_done), "seed {seed}");
+        let rank = &job.ranks[0];
+        assert!(
+            rank.requests.is_empty() && rank.keys.is_empty(),
+            "seed {seed}"
+        );
+        assert_eq!((rank.free_blocks.len(), rank.exposed, rank.gets), (4, 0, 0));
+    }
+}
+
+#[test]
+fn an_interface_that_never_lets_go_ends_the_module() {
+    let mut job = Job::new(2, 100, 1 << 20, 7);
+    job.send(1, envelope(0, 0), message(0, 100), SendMode::Standard);
+    let receive = job.receive(0, envelope(1, 0), 100, None);
+    while job.ranks[0].gets == 0 {
+        job.run(1);
+    }
+    job.ranks[0].lose(PeerId(1), Error::peer_lost("it seemed so"));
+    let error = (0..100).find_map(|_| job.ranks[0].review().err());
+    assert_eq!(error.map(|it| it.kind()), Some(ErrorKind::PeerLost));
+    assert!(!receive.is_done());
 }
 
 #[test]
