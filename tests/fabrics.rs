@@ -47,6 +47,12 @@ fn carries_everything(run: impl Fn(usize) -> Run, rules: &[&str]) {
     }
 }
 
+/// Runs cases of `fabric_limits`.
+fn passes_limits(run: Run, cases: &str) {
+    let run = run.c("fabric_limits").args(cases.split(' '));
+    run.succeeds().prints("limits ok");
+}
+
 /// The operations that the mtl lists, each under its rank.
 const STUCK: [&str; 3] = [
     "rank 0 waits in MPI_Recv\n      is receiving from rank 1 with tag 7 on MPI_COMM_WORLD\n",
@@ -68,6 +74,46 @@ fn ofi_carries_everything_over_tcp() {
 }
 
 #[test]
+fn ofi_sends_long_messages_in_pieces() {
+    let Some(network) = libfabric() else { return };
+    let run = |ranks| {
+        over_ofi(ranks, "tcp")
+            .mca("mtl_ofi_max_send_size", "3000")
+            .within(&network)
+    };
+    carries_everything(run, &["truncate", "cancel", "probe", "synchronous"]);
+}
+
+#[test]
+fn ofi_matches_whatever_the_providers_queues_hold() {
+    let Some(network) = libfabric() else { return };
+    let run = |provider| over_ofi(2, provider).within(&network);
+    passes_limits(
+        run("tcp"),
+        "receives 70000 sends 3000 buried 300 claims 100 room 4096",
+    );
+    passes_limits(
+        run("udp;ofi_rxd"),
+        "receives 1500 sends 100 buried 300 claims 100",
+    );
+}
+
+fn across(cluster: &Cluster, ranks_per_host: usize) -> Run {
+    cluster
+        .job(ranks_per_host)
+        .env("MICA_MCA_mtl", "ofi")
+        .env("MICA_MCA_mtl_ofi_provider_include", "tcp")
+}
+
+#[test]
+fn ofi_waits_for_a_stopped_rank_on_another_host() {
+    if let Some(cluster) = libfabric().and_then(|_| Cluster::new(2)) {
+        let run = across(&cluster, 1).env("MICA_MCA_mtl_ofi_peer_timeout", "2");
+        passes_limits(run, "paused 5");
+    }
+}
+
+#[test]
 fn ofi_carries_everything_over_rxd_which_cannot_match() {
     let Some(network) = libfabric() else { return };
     let run = |ranks| {
@@ -75,9 +121,9 @@ fn ofi_carries_everything_over_rxd_which_cannot_match() {
             .mca("mtl_ofi_av", "table")
             .within(&network)
     };
-    carries_everything(run, &["probe"]);
-    let beside_a_stopped_rank = run(3).c("fabric").arg("stopped");
-    beside_a_stopped_rank.succeeds().prints("fabric ok");
+    carries_everything(run, &["truncate", "probe"]);
+    let beside_stopped_ranks = run(8).c("fabric").arg("stopped");
+    beside_stopped_ranks.succeeds().prints("fabric ok");
     // Whether a flood fills the provider's own completion queue is a matter of timing.
     for _ in 0..10 {
         run(2)
@@ -114,8 +160,14 @@ fn ofi_carries_everything_over_shm() {
     let few_addresses = run(2).under(["prlimit", "--as=8000000000"]);
     few_addresses.c("messages").arg("truncate").succeeds();
     // This version's tcp is not the system's.
-    let over_tcp = over_ofi(2, "tcp").mca("mtl_ofi_library", &library);
-    over_tcp.within(&network).c("fabric").succeeds();
+    let over_tcp = || {
+        over_ofi(2, "tcp")
+            .mca("mtl_ofi_library", &library)
+            .within(&network)
+    };
+    over_tcp().c("fabric").succeeds();
+    passes_limits(over_tcp(), "buried 300 claims 100");
+    passes_limits(run(2), "receives 3000 sends 3000 buried 3000 long 20");
 }
 
 #[test]
@@ -131,11 +183,8 @@ fn ofi_joins_hosts() {
     let Some(cluster) = libfabric().and_then(|_| Cluster::new(2)) else {
         return;
     };
-    let run = cluster
-        .job(2)
-        .env("MICA_MCA_mtl", "ofi")
-        .env("MICA_MCA_mtl_ofi_provider_include", "tcp");
-    run.c("exchange")
+    across(&cluster, 2)
+        .c("exchange")
         .args(SHORT)
         .succeeds()
         .prints("exchange ok: 4 ranks");
@@ -227,6 +276,7 @@ fn portals_carries_everything_and_recovers_from_flow_control() {
     let run = |ranks| on_loopback(job(ranks).mca("mtl", "portals"));
     carries_everything(run, &["truncate", "cancel", "probe", "synchronous"]);
     assert_hang_report_shows(run(4), &STUCK);
+    passes_limits(run(2), "receives 5000 sends 5000 buried 300 claims 100");
 
     let flood = || {
         in_world(|world| {

@@ -1,7 +1,7 @@
 /* What RDMA and fabrics that match get wrong most easily, between neighbours in a ring.
  *
  * usage: fabric [remap|constant|windows|datatypes|collectives|flood]...
- *        fabric stopped   (three ranks on one host)
+ *        fabric stopped   (three or more ranks on one host)
  *
  * With no argument it runs those of the first line. Rank 0 prints "fabric ok".
  */
@@ -120,9 +120,9 @@ static void stranger(void) {
     }
 }
 
-/* A synchronous send ends once it is received, though an earlier one has only been claimed. */
+/* A synchronous send ends once it is received, and an earlier one that is only claimed does not. */
 static void claimed(void) {
-    int numbers[2] = {1, 2}, first, second;
+    int numbers[2] = {1, 2}, first, second, is_done;
     MPI_Request requests[2];
     MPI_Message message;
     for (int index = 0; index < 2; index++)
@@ -130,32 +130,36 @@ static void claimed(void) {
     MPI_Mprobe(previous, 3, WORLD, &message, MPI_STATUS_IGNORE);
     MPI_Recv(&second, 1, MPI_INT, previous, 3, WORLD, MPI_STATUS_IGNORE);
     MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+    MPI_Test(&requests[0], &is_done, MPI_STATUS_IGNORE);
+    EXPECT(!is_done);
     MPI_Barrier(WORLD);
     MPI_Mrecv(&first, 1, MPI_INT, &message, MPI_STATUS_IGNORE);
     MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
     EXPECT(first == 1 && second == 2);
 }
 
-/* Long sends to a rank that takes nothing, as under a debugger, do not hold up a send to another. */
+/* Sends to ranks that take nothing, as under a debugger, do not hold up a send to the last rank. */
 static void stopped(void) {
     enum { COUNT = 16 };
     static char bytes[LARGE];
-    MPI_Request requests[COUNT];
-    int sleeper = getpid();
-    if (rank == 1) {
-        MPI_Send(&sleeper, 1, MPI_INT, 0, 0, WORLD);
+    int last = size - 1, own = getpid(), sleepers[size], started = 0;
+    MPI_Request requests[size * COUNT];
+    if (rank == 0) {
+        for (int to = 1; to < last; to++) {
+            MPI_Recv(&sleepers[to], 1, MPI_INT, to, 0, WORLD, MPI_STATUS_IGNORE);
+            EXPECT(kill(sleepers[to], SIGSTOP) == 0);
+            for (int index = 1; index <= COUNT; index++)
+                MPI_Isend(bytes, LARGE / COUNT * index, MPI_BYTE, to, 0, WORLD, &requests[started++]);
+        }
+        MPI_Ssend(sleepers, size, MPI_INT, last, 0, WORLD);
+        MPI_Waitall(started, requests, MPI_STATUSES_IGNORE);
+    } else if (rank < last) {
+        MPI_Send(&own, 1, MPI_INT, 0, 0, WORLD);
         for (int index = 0; index < COUNT; index++)
             MPI_Recv(bytes, LARGE, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
-    } else if (rank == 0) {
-        MPI_Recv(&sleeper, 1, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE);
-        EXPECT(kill(sleeper, SIGSTOP) == 0);
-        for (int index = 0; index < COUNT; index++)
-            MPI_Isend(bytes, LARGE, MPI_BYTE, 1, 0, WORLD, &requests[index]);
-        MPI_Send(&sleeper, 1, MPI_INT, 2, 0, WORLD);
-        MPI_Waitall(COUNT, requests, MPI_STATUSES_IGNORE);
     } else {
-        MPI_Recv(&sleeper, 1, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
-        EXPECT(kill(sleeper, SIGCONT) == 0);
+        MPI_Recv(sleepers, size, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        for (int sleeper = 1; sleeper < last; sleeper++) EXPECT(kill(sleepers[sleeper], SIGCONT) == 0);
     }
 }
 

@@ -1,57 +1,64 @@
 //! Counts the packets under way, for a provider that loses messages when it is given too many.
+//!
+//! Each peer has a share of its own, so that those which take nothing hold up no other.
 
 use std::collections::HashMap;
+
+use mica_framework::prelude::*;
 
 use crate::endpoint::Token;
 
 /// A packet holds at least this many bytes.
 const PACKET_BYTES: usize = 1024;
-/// The provider has at most this many under way to one peer. Giving it more gains nothing, and
-/// would let a peer that takes nothing use up the whole budget.
+/// The provider has at most this many under way to one peer. Giving it more gains nothing.
 const WINDOW: usize = 128;
 
 /// Peers go by the provider's handles for them.
-#[derive(Default)]
 pub struct Budget {
-    most: usize,
-    total: usize,
+    share: usize,
     by_peer: HashMap<u64, usize>,
     by_send: HashMap<Token, (u64, usize)>,
 }
 
 impl Budget {
-    /// The last send that it admits may pass `most` by up to a window.
-    pub fn new(most: usize) -> Self {
-        Self {
-            most,
-            ..Self::default()
+    /// The provider has room for `most` sends. Half of it is left free where that can be done.
+    pub fn new(most: usize, ranks: usize) -> Result<Self> {
+        if ranks > most {
+            return Err(Error::unavailable(format_args!(
+                "it serves at most {most} ranks before libfabric 2.4"
+            )));
         }
+        Ok(Self {
+            share: (most / 2 / ranks).clamp(1, WINDOW),
+            by_peer: HashMap::new(),
+            by_send: HashMap::new(),
+        })
     }
 
-    pub fn admits(&self, peer: u64) -> bool {
-        self.total < self.most && self.by_peer.get(&peer).is_none_or(|&held| held < WINDOW)
+    /// The longest send that is ever admitted.
+    pub fn longest(&self) -> usize {
+        self.share * PACKET_BYTES
+    }
+
+    pub fn admits(&self, peer: u64, len: usize) -> bool {
+        self.by_peer.get(&peer).unwrap_or(&0) + packets(len) <= self.share
     }
 
     pub fn charge(&mut self, send: Token, peer: u64, len: usize) {
-        let packets = (1 + len / PACKET_BYTES).min(WINDOW);
-        self.by_send.insert(send, (peer, packets));
-        *self.by_peer.entry(peer).or_default() += packets;
-        self.total += packets;
+        self.by_send.insert(send, (peer, packets(len)));
+        *self.by_peer.entry(peer).or_default() += packets(len);
     }
 
     /// Does nothing for an operation that holds no packets.
     pub fn refund(&mut self, operation: Token) {
         if let Some((peer, packets)) = self.by_send.remove(&operation) {
             self.by_peer.entry(peer).and_modify(|held| *held -= packets);
-            self.total -= packets;
         }
     }
+}
 
-    /// For a peer that has ended, whose sends may never complete.
-    pub fn refund_all(&mut self, peer: u64) {
-        self.by_send.retain(|_, (to, _)| *to != peer);
-        self.total -= self.by_peer.remove(&peer).unwrap_or(0);
-    }
+fn packets(len: usize) -> usize {
+    len.div_ceil(PACKET_BYTES).max(1)
 }
 
 #[cfg(test)]
@@ -59,18 +66,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn peers_that_have_ended_hold_nothing() {
-        let mut budget = Budget::new(2 * WINDOW);
-        budget.charge(0, 7, 1 << 20);
-        assert!(!budget.admits(7) && budget.admits(8));
-        budget.charge(1, 8, 1 << 20);
-        assert!(!budget.admits(9));
-        budget.refund_all(7);
-        assert!(budget.admits(9));
-        // A completion may still come.
-        budget.refund(0);
-        assert_eq!(budget.total, WINDOW);
-        budget.refund(1);
-        assert!(budget.admits(8));
+    fn peers_that_take_nothing_leave_the_others_their_share() {
+        for ranks in [1, 2, 5, 100, 1024] {
+            let mut budget = Budget::new(1024, ranks).unwrap();
+            let (longest, mut sends) = (budget.longest(), 0);
+            for peer in 0..ranks as u64 {
+                assert!(budget.admits(peer, longest) && !budget.admits(peer, longest + 1));
+                while budget.admits(peer, 0) {
+                    budget.charge(sends, peer, 0);
+                    sends += 1;
+                }
+            }
+            assert!(sends <= 1024);
+            budget.refund(0);
+            assert!(budget.admits(0, 0));
+        }
+        assert!(Budget::new(1024, 1025).is_err());
     }
 }

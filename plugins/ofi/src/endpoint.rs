@@ -14,7 +14,7 @@ use crate::budget::Budget;
 use crate::object::{Object, checked, failure};
 use crate::provider::Offer;
 use crate::sys::*;
-use crate::wire::Pattern;
+use crate::wire::{Header, Pattern};
 
 const BATCH: usize = 16;
 const LONGEST_NAME: usize = 512;
@@ -33,25 +33,13 @@ struct Scratch {
 #[derive(Clone, Copy, Debug)]
 pub struct Completion {
     pub token: Token,
-    pub tag: u64,
-    /// The message's whole length, even if it was truncated.
+    pub header: Header,
+    /// The message's length. After an error it is what did not fit, if the provider says so: they
+    /// do not agree on what else to report.
     pub len: usize,
     /// 0, or an `FI_E*` code.
     pub error: c_int,
     provider_error: c_int,
-}
-
-impl Completion {
-    /// For a receive that never reached the provider.
-    pub fn cancelled(token: Token) -> Self {
-        Self {
-            token,
-            tag: 0,
-            len: 0,
-            error: FI_ECANCELED,
-            provider_error: 0,
-        }
-    }
 }
 
 /// Whether the provider took an operation. If not, try again after reading completions.
@@ -75,12 +63,7 @@ pub struct Endpoint {
 unsafe impl Send for Endpoint {}
 
 impl Endpoint {
-    pub fn open(
-        offer: Offer,
-        av_kind: u32,
-        ranks: usize,
-        most_packets: Option<usize>,
-    ) -> Result<Self> {
+    pub fn open(offer: Offer, av_kind: u32, ranks: usize, budget: Option<Budget>) -> Result<Self> {
         let (api, info, none) = (&offer.api, offer.info, ptr::null_mut());
         // SAFETY: each call gets objects that are open, and the offer that they were made from.
         unsafe {
@@ -135,7 +118,7 @@ impl Endpoint {
                 offer,
                 scratch: Vec::new(),
                 doorbell,
-                budget: most_packets.map(Budget::new),
+                budget,
             })
         }
     }
@@ -196,12 +179,16 @@ impl Endpoint {
     pub unsafe fn send(
         &mut self,
         to: u64,
-        tag: u64,
+        header: Header,
         message: &[u8],
         flags: u64,
         token: Token,
     ) -> Posted {
-        if self.is_holding_back(to) {
+        if self
+            .budget
+            .as_ref()
+            .is_some_and(|it| !it.admits(to, message.len()))
+        {
             return Ok(false);
         }
         let part = iovec {
@@ -212,7 +199,8 @@ impl Endpoint {
             msg_iov: &part,
             iov_count: 1,
             addr: to,
-            tag,
+            tag: header.tag,
+            data: header.data.into(),
             context: self.context(token),
             ..Default::default()
         };
@@ -225,25 +213,6 @@ impl Endpoint {
             budget.charge(token, to, part.iov_len);
         }
         Ok(is_posted)
-    }
-
-    /// Whether sends to this peer wait for the [`Budget`], and not for the provider.
-    #[inline]
-    pub fn is_holding_back(&self, to: u64) -> bool {
-        self.budget.as_ref().is_some_and(|it| !it.admits(to))
-    }
-
-    /// Stops counting the sends to a peer that has ended.
-    pub fn write_off(&mut self, to: u64) {
-        if let Some(budget) = &mut self.budget {
-            budget.refund_all(to);
-        }
-    }
-
-    /// Sends an empty message, which completes only once the peer's endpoint has it.
-    pub fn signal(&mut self, to: u64, tag: u64, token: Token) -> Posted {
-        // SAFETY: the message has no bytes.
-        unsafe { self.send(to, tag, &[], FI_TRANSMIT_COMPLETE, token) }
     }
 
     /// Posts a receive into `into` and then `excess`, or with `FI_PEEK` a search.
@@ -307,7 +276,7 @@ impl Endpoint {
                 let entry = unsafe { entry.assume_init_ref() };
                 Some(Completion {
                     token: token_of(entry.op_context)?,
-                    tag: entry.tag,
+                    header: header(entry.tag, entry.data),
                     len: entry.len,
                     error: 0,
                     provider_error: 0,
@@ -335,11 +304,10 @@ impl Endpoint {
             return Ok(None);
         }
         let (error, provider_error) = (entry.err.abs(), entry.prov_errno);
-        let len = entry.len.wrapping_add(entry.olen);
         Ok(token_of(entry.op_context).map(|token| Completion {
             token,
-            tag: entry.tag,
-            len,
+            header: header(entry.tag, entry.data),
+            len: entry.olen,
             error,
             provider_error,
         }))
@@ -389,6 +357,12 @@ impl Endpoint {
             code => Err(failure(&self.offer.api, call, code)),
         }
     }
+}
+
+#[inline]
+fn header(tag: u64, data: u64) -> Header {
+    let data = data as u32;
+    Header { tag, data }
 }
 
 #[inline]

@@ -1,13 +1,18 @@
 //! The mtl for libfabric's tagged, reliable endpoints: Slingshot, EFA and Omni-Path.
 //!
 //! The provider matches. Context, source and tag go into its one tag ([`wire`]), and a message is
-//! one tagged send. Two kinds of empty message are Mica's own: the acknowledgement of a synchronous
-//! send, and a ping, whose failure shows a peer that has ended.
+//! one tagged send. A synchronous one is acknowledged by a [`signal`].
+//!
+//! A message that is too long for one send, or for which the provider has little room left, goes by
+//! rendezvous. A signal gives its length, and an empty marker is matched in its place. The
+//! acknowledgement of that is the CTS, after which the bytes follow in pieces.
 //!
 //! [`sys`] declares libfabric; [`object`], [`provider`] and [`endpoint`] wrap it.
 
 mod budget;
 mod endpoint;
+mod environment;
+mod keepalive;
 mod liveness;
 mod module;
 mod object;
@@ -15,7 +20,9 @@ mod params;
 mod provider;
 mod receive;
 mod send;
+mod signal;
 mod sys;
+mod unexpected;
 mod vacant;
 mod wire;
 

@@ -2,7 +2,8 @@
 //!
 //! A reliable endpoint says nothing of a peer unless something is sent to it, and some providers
 //! not even then. So a peer on this host is watched through a lifeline. One on another host is
-//! pinged while an operation waits for it, and is lost when a send fails or is refused for too long.
+//! pinged while an operation waits for it, and is lost when a send fails, or when sends are refused
+//! and its host is silent for too long.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -10,9 +11,11 @@ use std::time::{Duration, Instant};
 use mica_framework::mtl::prelude::*;
 use mica_plugin_support::Remains;
 
-use crate::endpoint::{Completion, Token};
+use crate::endpoint::Token;
+use crate::keepalive::Keepalive;
 use crate::module::{Ofi, Request};
-use crate::wire::Address;
+use crate::provider::socket_address;
+use crate::wire::{Address, Signal};
 
 pub const TICK: Duration = Duration::from_millis(500);
 /// How long the provider may keep a caller's buffer for a peer that is lost but may be alive.
@@ -25,12 +28,13 @@ pub struct Remote {
     is_local: bool,
     /// Sends and signals that the provider has had no room for, oldest first.
     pub backlog: VecDeque<Token>,
-    /// Synchronous sends that it has not acknowledged, oldest first.
-    pub unacknowledged: VecDeque<Token>,
     /// Something has been sent since the last ping, and may still lie in the provider's buffers.
     pub is_unconfirmed: bool,
-    is_pinged: bool,
+    pub is_pinged: bool,
+    /// Ticks since the provider took a send, or the peer's host answered.
     pub refused_ticks: u32,
+    /// For a peer on another host that has an IP address. Devices report the others' loss.
+    keepalive: Option<Box<Keepalive>>,
     pub loss: Option<Error>,
     /// Its process is known to be gone, so no more bytes move to or from it.
     has_ended: bool,
@@ -55,11 +59,16 @@ impl Ofi {
         let inserted =
             inserted.map_err(|cause| cause.within(format_args!("mtl ofi cannot reach {peer}")));
         let (address, loss) = (*inserted.as_ref().unwrap_or(&0), inserted.clone().err());
+        let socket = Address::parse(peer.address())
+            .filter(|_| self.provider.has_sockets && !peer.is_local)
+            .and_then(|it| socket_address(it.endpoint));
+        let keepalive = socket.map(|it| Box::new(Keepalive::new(it, self.provider.listens())));
         self.peers.insert(
             id,
             Remote {
                 address,
                 is_local: peer.is_local,
+                keepalive,
                 loss,
                 ..Remote::default()
             },
@@ -88,31 +97,36 @@ impl Ofi {
         for peer in self.lifelines.ended()? {
             if let Some(remote) = self.peers.get_mut(peer) {
                 remote.has_ended = true;
-                self.endpoint.write_off(remote.address);
                 lost.push((peer, Error::peer_lost("it has ended")));
             }
         }
         let limit = self.peer_timeout;
-        for &peer in &self.stalled {
-            // A full queue on this host is no sign of anything, and there the lifeline tells.
-            if let Some(remote) = self.peers.get_mut(peer).filter(|remote| !remote.is_local)
-                && !self.endpoint.is_holding_back(remote.address)
+        for &peer in self.stalled.iter().filter(|_| limit > 0) {
+            if self
+                .peers
+                .get_mut(peer)
+                .is_some_and(|it| it.is_silent(limit))
             {
-                remote.refused_ticks += 1;
-                if limit > 0 && TICK * remote.refused_ticks > Duration::from_secs(limit.into()) {
-                    let cause = format!(
-                        "the provider has refused every send for {limit} s (mtl_ofi_peer_timeout)"
-                    );
-                    lost.push((peer, Error::peer_lost(cause)));
-                }
+                let cause = format!(
+                    "sends were refused and its host was silent for {limit} s (mtl_ofi_peer_timeout)"
+                );
+                lost.push((peer, Error::peer_lost(cause)));
             }
         }
         let mut events = lost.len();
         lost.into_iter()
             .for_each(|(peer, cause)| self.lose(peer, cause));
 
-        for (token, _, pending) in self.operations().collect::<Vec<_>>() {
-            let peer = pending.envelope.peer;
+        let awaited = self
+            .requests
+            .iter()
+            .filter_map(|(token, request)| match request {
+                Request::Send(send) => Some((token, send.flat.envelope().peer)),
+                Request::Receive(receive) => Some((token, receive.source(self))),
+                Request::Unexpected(it) if it.receive.is_some() => Some((token, it.source(self))),
+                _ => None,
+            });
+        for (token, peer) in awaited.collect::<Vec<_>>() {
             match self.peers.get(peer) {
                 Some(Remote { loss: Some(_), .. }) => events += self.end_operation(token, peer)?,
                 Some(Remote {
@@ -127,20 +141,7 @@ impl Ofi {
     fn ping(&mut self, peer: PeerId) {
         if let Some(remote) = self.peers.get_mut(peer).filter(|remote| !remote.is_pinged) {
             (remote.is_pinged, remote.is_unconfirmed) = (true, false);
-            self.enqueue(peer, Request::Signal(peer, self.tags.control));
-        }
-    }
-
-    pub fn on_signalled(&mut self, peer: PeerId, tag: u64, completion: &Completion) {
-        self.requests.remove(completion.token);
-        if completion.error != 0 {
-            self.lose(peer, self.endpoint.explain(completion));
-        } else if let Some(remote) = self
-            .peers
-            .get_mut(peer)
-            .filter(|_| tag == self.tags.control)
-        {
-            remote.is_pinged = false;
+            self.signal(peer, Signal::Ping, 0, None);
         }
     }
 
@@ -152,11 +153,11 @@ impl Ofi {
             .filter(|(_, remote)| remote.is_unconfirmed && remote.loss.is_none());
         let unconfirmed: Vec<_> = unconfirmed.map(|(peer, _)| peer).collect();
         unconfirmed.iter().for_each(|&peer| self.ping(peer));
-        unconfirmed.is_empty()
-            && !self
-                .requests
-                .iter()
-                .any(|(_, request)| matches!(request, Request::Signal(..)))
+        let is_awaited = |(_, request): (_, &Request)| match request {
+            Request::Signal(it) => self.peers.get(it.peer).is_some_and(|it| it.loss.is_none()),
+            _ => false,
+        };
+        unconfirmed.is_empty() && !self.requests.iter().any(is_awaited)
     }
 
     /// Fails the sends to the peer that the provider does not hold. The others, and its receives,
@@ -169,19 +170,16 @@ impl Ofi {
         let loss = remote.loss.get_or_insert_with(|| {
             Error::peer_lost(format_args!("rank {} is lost: {cause}", peer.0))
         });
-        remote.unacknowledged.clear();
-        for token in remote.backlog.drain(..) {
-            if let Request::Send(send) = self.requests.remove(token) {
-                send.flat.into_handle().fail(loss.clone());
+        let loss = loss.clone();
+        for token in std::mem::take(&mut remote.backlog) {
+            if let Some(handle) = self.take_send(token) {
+                handle.fail(loss.clone());
             }
         }
         self.requests.retain(|_, request| {
-            let is_affected = match request {
-                Request::Send(send) => send.flat.envelope().peer == peer && !send.is_posted,
-                Request::Signal(to, _) => *to == peer,
-                _ => false,
-            };
-            !is_affected || request.abandon(loss)
+            let is_affected = matches!(request, Request::Send(send)
+                if send.flat.envelope().peer == peer && !send.is_posted);
+            !is_affected || request.abandon(&loss, &mut self.whole_sends)
         });
     }
 
@@ -200,10 +198,21 @@ impl Ofi {
         if let Request::Receive(receive) = request
             && !std::mem::replace(&mut receive.is_doomed, true)
         {
-            self.cancel_receive(token);
+            self.withdraw(token);
+        } else if let Request::Unexpected(message) = request {
+            // The provider writes to the message's own bytes, not to the caller's.
+            message
+                .receive
+                .take()
+                .into_iter()
+                .for_each(|it| it.fail(loss.clone()));
+            self.unmatched.count += 1;
         } else if remote.has_ended {
-            self.receives.backlog.retain(|&queued| queued != token);
-            request.abandon(&loss);
+            if let Request::Receive(receive) = request {
+                self.receives.posted -= usize::from(receive.is_posted);
+                self.receives.dequeue(token);
+            }
+            request.abandon(&loss, &mut self.whole_sends);
         } else {
             let held = remote.held_since.get_or_insert_with(Instant::now).elapsed();
             return if held < HOLD_LIMIT { Ok(0) } else { Err(loss) };
@@ -217,12 +226,36 @@ impl Ofi {
     }
 }
 
+impl Remote {
+    /// Counts a tick of refused sends, and says whether they and its host's silence have lasted
+    /// for `limit` seconds.
+    fn is_silent(&mut self, limit: u32) -> bool {
+        let Some(keepalive) = &mut self.keepalive else {
+            return false;
+        };
+        self.refused_ticks += 1;
+        let (waited, limit) = (TICK * self.refused_ticks, Duration::from_secs(limit.into()));
+        if waited >= limit / 2 && keepalive.is_answered() {
+            self.refused_ticks = 0;
+        }
+        waited > limit && self.refused_ticks > 0
+    }
+
+    /// The provider has taken all its sends.
+    pub fn end_stall(&mut self) {
+        self.keepalive.iter_mut().for_each(|it| it.hang_up());
+    }
+}
+
 impl Request {
     /// Fails its operation, and says whether the provider may still use its token.
-    fn abandon(&mut self, loss: &Error) -> bool {
+    fn abandon(&mut self, loss: &Error, whole_sends: &mut usize) -> bool {
         let abandoned = |_remains| Self::Abandoned { _remains };
         let (remains, is_in_use) = match std::mem::replace(self, abandoned(Remains::NONE)) {
-            Self::Send(send) => (send.flat.abandon(loss.clone()), send.is_posted),
+            Self::Send(send) => {
+                *whole_sends -= usize::from(send.is_whole());
+                (send.flat.abandon(loss.clone()), send.is_posted)
+            }
             Self::Receive(receive) => (receive.flat.abandon(loss.clone()), true),
             _ => (Remains::NONE, true),
         };

@@ -1,32 +1,41 @@
-//! The module's state, and the mtl's interface. [`send`](crate::send), [`receive`](crate::receive)
-//! and [`liveness`](crate::liveness) do the work.
+//! The module's state, and the mtl's interface. The other modules' `impl Ofi` do the work.
 
-use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::{Lifelines, PeerCounts, Remains, Stash, Ticker, has_device};
+use mica_plugin_support::{Lifelines, PeerCounts, Remains, Ticker, has_device};
 use slab::Slab;
 
+use crate::budget::Budget;
 use crate::endpoint::{Completion, Endpoint, Token};
 use crate::liveness::{Remote, TICK};
 use crate::params::Config;
 use crate::provider::{Offer, Traits, av_kind};
 use crate::receive::{Receive, Receives};
 use crate::send::Send;
+use crate::signal::{Listener, Signalling};
+use crate::unexpected::{Unexpected, Unmatched};
 use crate::wire::{Address, Tags};
 
 /// Reading it in every round would slow a waiting rank's answer.
 const ROUNDS_PER_CLOCK_READING: u32 = 64;
+/// After this many readings with no event, a provider that stops reading is taken to have stopped.
+const IDLE_READINGS: u32 = 16;
+/// A provider that copies by polling moves this much in two turns, so naps do not add up.
+const LONGEST_UNSEEN: usize = 4 << 20;
+/// How long after a piece the next one is expected, and the longest nap until then.
+const PIECE_TIME: Duration = Duration::from_millis(100);
+const PIECE_NAP: Duration = Duration::from_micros(10);
 
 /// What a token stands for.
 pub enum Request {
     Send(Send),
     Receive(Receive),
-    /// An acknowledgement or a ping, with its tag.
-    Signal(PeerId, u64),
+    Unexpected(Unexpected),
+    Signal(Signalling),
     /// The receive that is kept posted for peers' signals.
     Listener,
-    /// A search, and then its answer. If that claims a message, the token is the claim.
+    /// A search, and then its answer.
     Search(Option<Completion>),
     /// Failed with its peer, while the provider may still use the token and these bytes.
     Abandoned {
@@ -39,14 +48,21 @@ pub struct Ofi {
     pub endpoint: Endpoint,
     pub requests: Slab<Request>,
     pub receives: Receives,
-    /// Unmatched messages from a provider that does not match, with their tags.
-    pub stash: Stash<(u64, Vec<u8>)>,
+    pub unmatched: Unmatched,
+    pub listener: Listener,
+    /// The longest piece, and the longest message that does not go by rendezvous.
+    pub longest_send: usize,
+    pub longest_whole: usize,
+    /// Sends that the provider may keep until they are received.
+    pub whole_sends: usize,
+    /// When a long message last moved, if the provider copies by polling.
+    last_piece: Option<Instant>,
     pub peers: PeerMap<Remote>,
     /// Peers that have a backlog.
     pub stalled: Vec<PeerId>,
     completions: Vec<Completion>,
     /// Completions that `progress` has not reported yet. A probe takes some too.
-    unreported: usize,
+    pub unreported: usize,
     /// A probe has been made since the last sleep.
     is_probing: bool,
     pub tags: Tags,
@@ -55,8 +71,10 @@ pub struct Ofi {
     ticker: Ticker,
     /// Counts calls of `progress`, in a circle. The first after a sleep reads the clock.
     rounds: u32,
+    /// Readings of the clock since the last event.
+    idle_readings: u32,
     pub peer_timeout: u32,
-    pub traffic: PeerCounts<2>,
+    pub traffic: PeerCounts<3>,
     address: Vec<u8>,
     pub host: Host,
 }
@@ -83,13 +101,14 @@ impl Mtl for Ofi {
         }
         let (offer, provider) = Offer::choose(config, job)?;
         let tags = Tags::new(provider.tag_bits, job.size)?;
-        let endpoint = Endpoint::open(
-            offer,
-            av_kind(config),
-            job.size as usize,
-            provider.most_packets,
-        )
-        .map_err(|cause| {
+        let (ranks, mut longest_send) = (job.size as usize, config.max_send_size.0);
+        let budget = (provider.needs_budget).then(|| Budget::new(provider.send_queue, ranks));
+        let endpoint = budget.transpose().and_then(|budget| {
+            let most = budget.as_ref().map_or(usize::MAX, Budget::longest);
+            longest_send = longest_send.min(provider.max_message).min(most);
+            Endpoint::open(offer, av_kind(config), ranks, budget)
+        });
+        let endpoint = endpoint.map_err(|cause| {
             let Traits { name, domain, .. } = &provider;
             cause.within(format_args!(
                 "provider {name} on {domain} (mtl_ofi_domain chooses another)"
@@ -102,11 +121,25 @@ impl Mtl for Ofi {
             endpoint: &name,
         }
         .to_bytes();
+        let mut requests = Slab::new();
+        let room = if provider.can_match {
+            0
+        } else {
+            provider.max_message
+        };
         let mut module = Self {
             endpoint,
-            requests: Slab::new(),
+            listener: Listener::new(requests.insert(Request::Listener), room)?,
+            requests,
             receives: Receives::new(&provider)?,
-            stash: Stash::default(),
+            unmatched: Unmatched::default(),
+            longest_send,
+            longest_whole: match provider.copies_by_polling {
+                true => longest_send.min(LONGEST_UNSEEN),
+                false => longest_send,
+            },
+            whole_sends: 0,
+            last_piece: None,
             peers: PeerMap::default(),
             stalled: Vec::new(),
             completions: Vec::new(),
@@ -117,18 +150,18 @@ impl Mtl for Ofi {
             lifelines,
             ticker: Ticker::new(TICK),
             rounds: 0,
+            idle_readings: 0,
             peer_timeout: config.peer_timeout,
-            traffic: PeerCounts::new("ofi", ["inject", "tagged"]),
+            traffic: PeerCounts::new("ofi", ["inject", "tagged", "rendezvous"]),
             address,
             host: host.clone(),
         };
-        let listener = module.requests.insert(Request::Listener);
-        module.listen(listener)?;
+        module.listen()?;
         Ok(module)
     }
 
     fn start(&mut self) -> Result<()> {
-        if self.provider.must_know_senders {
+        if self.provider.stops_reading {
             // A peer that cannot be reached fails the operations that name it.
             (0..self.host.job().size).for_each(|rank| _ = self.reach(PeerId(rank)));
         }
@@ -164,15 +197,15 @@ impl Mtl for Ofi {
     }
 
     fn receive_claimed(&mut self, claim: u64, receive: Incoming) {
-        self.start_claimed_receive(claim, receive);
+        self.deliver(claim as Token, receive);
     }
 
     fn cancel(&mut self, operation: OperationId, _: &Envelope) {
         let found = self.operations().find(|&(_, id, _)| id == operation);
-        match found {
-            Some((token, _, pending)) if pending.is_send => self.cancel_send(token),
-            Some((token, ..)) => self.cancel_receive(token),
-            None => {}
+        match found.map(|(token, ..)| (token, &self.requests[token])) {
+            Some((token, Request::Send(_))) => self.cancel_send(token),
+            Some((token, Request::Receive(it))) if it.is_unmatched() => self.withdraw(token),
+            _ => {}
         }
     }
 
@@ -183,12 +216,18 @@ impl Mtl for Ofi {
         if !self.stalled.is_empty() {
             events += self.retry_sends();
         }
+        if self.listener.is_unposted {
+            self.listen()?;
+        }
         if self.receives.is_behind() {
             events += self.retry_receives()?;
         }
         self.rounds = (self.rounds + 1) % ROUNDS_PER_CLOCK_READING;
-        if self.rounds == 1 && self.ticker.is_due() {
-            events += self.tick()?;
+        if events > 0 {
+            self.idle_readings = 0;
+        }
+        if self.rounds == 1 {
+            events += self.read_clock()?;
         }
         Ok(events)
     }
@@ -199,6 +238,9 @@ impl Mtl for Ofi {
         if self.unreported > 0 {
             wait.ready();
         }
+        if self.last_piece.is_some_and(|it| it.elapsed() < PIECE_TIME) {
+            wait.within(PIECE_NAP);
+        }
         // A probe's own answer rings the doorbell, so a rank that probes would never sleep.
         if !std::mem::take(&mut self.is_probing) {
             self.endpoint.watch_doorbell(wait);
@@ -206,7 +248,7 @@ impl Mtl for Ofi {
     }
 
     fn after_sleep(&mut self) {
-        self.rounds = 0;
+        (self.rounds, self.idle_readings) = (0, IDLE_READINGS);
     }
 
     fn describe(&self) -> String {
@@ -221,7 +263,7 @@ impl Mtl for Ofi {
     }
 
     fn unmatched(&self, most: usize) -> Vec<Found> {
-        self.stash.oldest(most)
+        self.unmatched.stash.oldest(most)
     }
 
     fn pending(&self, most: usize) -> Vec<Pending> {
@@ -242,32 +284,43 @@ impl Ofi {
             .filter_map(|(token, request)| match request {
                 Request::Send(Send { flat, .. }) => Some((token, flat.id(), flat.pending())),
                 Request::Receive(Receive { flat, .. }) => Some((token, flat.id(), flat.pending())),
+                Request::Unexpected(Unexpected {
+                    receive: Some(it), ..
+                }) => Some((token, it.id(), it.pending())),
                 _ => None,
             })
     }
 
-    /// Drives the provider, and acts on a batch of completions.
-    #[inline(always)]
-    pub fn take_completions(&mut self) -> Result<()> {
-        if self.endpoint.poll(&mut self.completions)? {
-            for index in 0..self.completions.len() {
-                self.on_completion(self.completions[index])?;
-            }
+    fn read_clock(&mut self) -> Result<usize> {
+        let is_due = self.ticker.is_due();
+        let mut events = if is_due { self.tick()? } else { 0 };
+        self.idle_readings = self.idle_readings.saturating_add(1);
+        // Only a rank that waits in vain does this, so one that is merely slow still slows its
+        // senders. The listener is the one request that is neither awaited nor unexpected.
+        if self.provider.stops_reading
+            && (is_due || self.idle_readings > IDLE_READINGS)
+            && (self.is_probing || self.requests.len() > 1 + self.unmatched.count)
+        {
+            events += self.relieve()?;
         }
-        Ok(())
+        Ok(events)
     }
 
-    /// Where in `queue` the first request is whose envelope `fits`.
-    pub fn position(
-        &self,
-        queue: &VecDeque<Token>,
-        fits: impl Fn(Envelope) -> bool,
-    ) -> Option<usize> {
-        queue.iter().position(|&token| match &self.requests[token] {
-            Request::Send(send) => fits(send.flat.envelope()),
-            Request::Receive(receive) => fits(receive.flat.envelope()),
-            _ => false,
-        })
+    /// A long message has moved on, and its next piece is under way.
+    pub fn note_piece(&mut self) {
+        self.last_piece = self.provider.copies_by_polling.then(Instant::now);
+    }
+
+    /// Drives the provider, and acts on a batch of completions. Says whether there was one.
+    #[inline(always)]
+    pub fn take_completions(&mut self) -> Result<bool> {
+        if !self.endpoint.poll(&mut self.completions)? {
+            return Ok(false);
+        }
+        for index in 0..self.completions.len() {
+            self.on_completion(self.completions[index])?;
+        }
+        Ok(true)
     }
 
     #[inline]
@@ -276,7 +329,11 @@ impl Ofi {
         match self.requests.get_mut(token) {
             Some(Request::Receive(_)) => self.on_received(&completion),
             Some(Request::Send(_)) => self.on_sent(&completion),
-            Some(&mut Request::Signal(peer, tag)) => self.on_signalled(peer, tag, &completion),
+            Some(Request::Signal(_)) => self.on_signalled(&completion),
+            Some(Request::Unexpected(_)) => {
+                self.on_fetched(&completion);
+                return Ok(());
+            }
             Some(Request::Listener) => self.on_heard(&completion)?,
             Some(Request::Search(answer)) => {
                 *answer = Some(completion);

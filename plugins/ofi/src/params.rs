@@ -16,7 +16,10 @@ pub struct Config {
     /// The kind of libfabric's address vector.
     #[param(default = "map", choices = ["map", "table"], level = 4)]
     pub av: String,
-    /// Seconds for which the provider may refuse all sends to a peer before it is lost; 0 for ever.
+    /// Largest message that goes in one send, if the provider allows it. Longer ones go in pieces.
+    #[param(default = "1GiB", range = 16..=0x4000_0000, level = 5)]
+    pub max_send_size: Size,
+    /// Seconds for which sends to a peer may be refused, and its host be silent; 0 for ever.
     #[param(default = 300, range = 0..=86400, level = 3)]
     pub peer_timeout: u32,
     /// The name or path of libfabric.

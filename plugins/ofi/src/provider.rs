@@ -1,7 +1,7 @@
 //! Asks libfabric what it offers, and chooses.
 
 use std::ffi::{CStr, CString};
-use std::net::Ipv6Addr;
+use std::net::SocketAddr;
 use std::{iter, ptr, slice};
 
 use mica_framework::JobInfo;
@@ -11,11 +11,17 @@ use mica_plugin_support::Library;
 use crate::object::{checked, failure, text};
 use crate::params::Config;
 use crate::sys::*;
+use crate::vacant::Vacant;
 
 /// Providers without a device of their own.
 const WITHOUT_DEVICE: [&str; 7] = ["shm", "sm2", "sockets", "tcp", "udp", "rstream", "net"];
 /// Providers for the fabrics that Mica's own btls do not serve, or serve worse.
 const PREFERRED: [&str; 4] = ["cxi", "efa", "psm2", "opx"];
+
+/// The most that is given to a provider at once. Many count bytes in 32 bits.
+const LONGEST: usize = 1 << 30;
+/// The same for a provider that [copies by polling](Traits::copies_by_polling).
+const LONGEST_POLLED: usize = 64 << 20;
 
 /// A list of offers, or of hints. Its first entry is the one that counts.
 pub struct Offer {
@@ -37,22 +43,32 @@ pub struct Traits {
     pub name: String,
     pub domain: String,
     pub inject_size: usize,
+    /// The longest send or receive that it is given.
     pub max_message: usize,
+    /// How many sends, and how many receives, it promises to take.
+    pub send_queue: usize,
+    pub receive_queue: usize,
     pub tag_bits: u32,
     /// Whether a receive may have two parts.
     pub can_scatter: bool,
     /// False for ofi_rxd. It corrupts itself when a message is claimed, or when a receive matches
     /// an old message while a long one from the same peer is arriving.
     pub can_match: bool,
-    /// A limit on packets under way that the module must keep to by itself, and so without injecting.
+    /// The module must count the packets under way by itself, and so cannot inject.
     /// Before 2.4, ofi_rxd drops a message for which it has no room, and reports success. The udp
     /// provider under it also overwrites its completions once their queue is full.
-    pub most_packets: Option<usize>,
+    pub needs_budget: bool,
     /// Flags for every send. Completion data, which nobody reads, makes tcp's header 32 bytes long.
     /// After its usual 24, the kernel copies a page-aligned message at half the speed on some CPUs.
     pub send_flags: u64,
-    /// tcp stops reading at an unmatched message from a peer that the address vector lacks.
-    pub must_know_senders: bool,
+    /// tcp stops reading from a peer at its 65th unmatched message, or at its first if the address
+    /// vector lacks that peer.
+    pub stops_reading: bool,
+    /// Where it may not read a peer's memory, shm moves a long message only while both ranks poll,
+    /// and does not tell them that it is under way. Pieces do.
+    pub copies_by_polling: bool,
+    /// Its endpoints' names are socket addresses.
+    pub has_sockets: bool,
     /// Before 1.19, shm cannot peek, and may not let wildcards match what has arrived already.
     is_unfit: bool,
     is_loopback: bool,
@@ -61,6 +77,11 @@ pub struct Traits {
 impl Traits {
     pub fn has_device(&self) -> bool {
         !self.is_among(&WITHOUT_DEVICE)
+    }
+
+    /// Whether an endpoint is a TCP listener.
+    pub fn listens(&self) -> bool {
+        self.is_among(&["tcp", "net", "sockets"])
     }
 
     fn is_among(&self, names: &[impl AsRef<str>]) -> bool {
@@ -84,6 +105,7 @@ impl Traits {
 impl Offer {
     /// The best offer that the parameters allow.
     pub fn choose(config: &Config, job: &JobInfo) -> Result<(Self, Traits)> {
+        crate::environment::add_defaults();
         let api = Api::find(&Library::open(&config.library, "mtl_ofi_library")?)?;
         let mut names: Vec<_> = config
             .provider_include
@@ -124,7 +146,7 @@ impl Offer {
                 Some((_, traits)) if traits.is_unfit => has_unfit = true,
                 Some((info, traits)) => {
                     let mut offer = Self::copy_of(api, info)?;
-                    if traits.most_packets.is_some() {
+                    if traits.needs_budget {
                         offer.shorten_receive_queue();
                     }
                     return Ok((offer, traits));
@@ -169,6 +191,7 @@ impl Offer {
             let domain = &mut *info.domain_attr;
             domain.threading = FI_THREAD_DOMAIN;
             domain.resource_mgmt = FI_RM_ENABLED;
+            domain.cq_data_size = size_of::<u32>();
             domain.av_type = av_kind(config);
             domain.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
             (*info.fabric_attr).prov_name = provider.as_deref().map_or(ptr::null(), CStr::as_ptr);
@@ -191,7 +214,7 @@ impl Offer {
 
     /// udp's completion queue is as long as the send and receive queues together, and every posted
     /// datagram buffer can put two entries in it: its own and its acknowledgement's. With a quarter
-    /// of the buffers, those and [`Traits::most_packets`] always fit.
+    /// of the buffers, those and the [`Budget`](crate::budget::Budget) always fit.
     fn shorten_receive_queue(&mut self) {
         // SAFETY: the offer is this one's own copy, and has all its parts.
         unsafe { (*(*self.info).rx_attr).size /= 4 };
@@ -241,34 +264,44 @@ unsafe fn traits_of(api: &Api, info: &fi_info) -> Traits {
         let name = text((*info.fabric_attr).prov_name);
         let is_rxd = name.ends_with(";ofi_rxd");
         let is_before = |major: u32, minor: u32| (api.fi_version)() < (major << 16 | minor);
+        let (is_tcp, is_shm) = (name == "tcp" || name == "net", name == "shm");
+        let longest = if is_shm { LONGEST_POLLED } else { LONGEST }.min(Vacant::largest());
         let is_socket = [FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6].contains(&info.addr_format);
         let address = (is_socket && !info.src_addr.is_null())
             .then(|| slice::from_raw_parts(info.src_addr, info.src_addrlen));
         Traits {
             domain: text((*info.domain_attr).name),
             inject_size: (*info.tx_attr).inject_size,
-            max_message: (*info.ep_attr).max_msg_size,
+            max_message: (*info.ep_attr).max_msg_size.min(longest),
+            send_queue: (*info.tx_attr).size,
+            receive_queue: (*info.rx_attr).size,
             tag_bits: u64::BITS - (*info.ep_attr).mem_tag_format.leading_zeros(),
             can_scatter: (*info.rx_attr).iov_limit >= 2,
             can_match: !is_rxd,
-            most_packets: (is_rxd && is_before(2, 4)).then_some((*info.tx_attr).size / 2),
+            needs_budget: is_rxd && is_before(2, 4),
             send_flags: if name == "tcp" { FI_REMOTE_CQ_DATA } else { 0 },
-            must_know_senders: name == "tcp",
-            is_unfit: name == "shm" && is_before(1, 19),
-            is_loopback: address.is_some_and(is_loopback),
+            stops_reading: is_tcp,
+            copies_by_polling: is_shm,
+            has_sockets: is_socket,
+            is_unfit: is_shm && is_before(1, 19),
+            is_loopback: address
+                .and_then(socket_address)
+                .is_some_and(|it| it.ip().is_loopback()),
             name,
         }
     }
 }
 
-/// `address` is a `struct sockaddr`.
-fn is_loopback(address: &[u8]) -> bool {
+/// Reads a `struct sockaddr`.
+pub fn socket_address(bytes: &[u8]) -> Option<SocketAddr> {
     const AF_INET: u8 = 2;
     const AF_INET6: u8 = 10;
-    match address {
-        [AF_INET, _, _, _, network, ..] => *network == 127,
-        [AF_INET6, ..] => address.get(8..24) == Some(&Ipv6Addr::LOCALHOST.octets()),
-        _ => false,
+    let (&[family, _, high, low], rest) = bytes.split_first_chunk()?;
+    let port = u16::from_be_bytes([high, low]);
+    match family {
+        AF_INET => Some((*rest.first_chunk::<4>()?, port).into()),
+        AF_INET6 => Some((*rest.get(4..)?.first_chunk::<16>()?, port).into()),
+        _ => None,
     }
 }
 
@@ -284,6 +317,7 @@ mod tests {
                 provider_exclude: exclude.iter().map(|name| name.to_string()).collect(),
                 domain: String::new(),
                 av: String::new(),
+                max_send_size: Size(0),
                 peer_timeout: 0,
                 library: String::new(),
                 requested,

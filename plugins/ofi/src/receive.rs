@@ -1,127 +1,131 @@
-//! Receives and probes.
-//!
-//! For a provider that cannot be trusted to match, the listener is the only receive that is ever
-//! posted. It takes every message, and the module matches the backlog and the stash.
+//! Receives, from their posting to the last piece of a long message.
 
-use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::collections::{HashMap, VecDeque};
 
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::{FlatReceive, Stashed};
+use mica_plugin_support::FlatReceive;
 
 use crate::endpoint::{Completion, Posted, Token};
 use crate::module::{Ofi, Request};
 use crate::provider::Traits;
-use crate::sys::{FI_CLAIM, FI_ECANCELED, FI_ENOMSG, FI_ETRUNC, FI_PEEK};
+use crate::sys::{FI_CLAIM, FI_ECANCELED, FI_ETRUNC};
 use crate::vacant::Vacant;
+use crate::wire::{Body, Header, MOST_IDS, Pattern, Signal};
 
-/// A provider answers a search without the network, so one that takes this long has failed.
-const SEARCH_LIMIT: Duration = Duration::from_secs(60);
+/// Places in the provider's receive queue that are kept for the listener and a search.
+const OWN_RECEIVES: usize = 2;
 
 pub struct Receive {
     pub flat: FlatReceive,
-    /// The tag of the message that a probe has claimed for it. Not every provider repeats that.
-    claimed: Option<u64>,
-    /// It names a lost peer, and the provider has been asked to cancel it.
+    step: Step,
+    /// The provider has it, and has not completed it.
+    pub is_posted: bool,
+    /// Its peer is lost, and it has been withdrawn if that could be done.
     pub is_doomed: bool,
 }
 
+pub enum Step {
+    Unmatched,
+    /// The provider has its message, under a claim. Not every provider repeats the header.
+    Claimed(Header),
+    /// It has matched this marker of a long message.
+    Marked(Header),
+    Pieces(Box<Pieces>),
+}
+
+/// How far a long message has come.
+pub struct Pieces {
+    marker: Header,
+    len: usize,
+    received: usize,
+    /// The sender has been told to send them.
+    is_cleared: bool,
+}
+
 pub struct Receives {
-    /// Those that the provider does not have, oldest first.
+    /// Unmatched receives that the provider does not have, oldest first.
     pub backlog: VecDeque<Token>,
-    /// The listener, if the provider has had no room for it.
-    deaf: Option<Token>,
+    /// Matched ones that it does not have. They end by themselves, so room is kept for them.
+    pub matched: VecDeque<Token>,
+    /// How many the provider has, and at which number it gets no more that are unmatched.
+    pub posted: usize,
+    most_unmatched: usize,
+    /// The lengths of long messages that no receive has taken up, by sender and id.
+    pub lengths: HashMap<(PeerId, u32), usize>,
     /// Takes what does not fit a receive. When they truncate, the providers without a device drop
     /// the connection, fail the sender or never return, so they are kept from doing it.
     excess: Option<Vacant>,
-    /// The listener's buffer, if it takes every message.
-    landing: Option<Vacant>,
-    /// The tags of synchronous messages that a probe has claimed, and whose senders still wait.
-    owed: Vec<u64>,
 }
 
 impl Receives {
     pub fn new(provider: &Traits) -> Result<Self> {
         let needs_excess = !provider.has_device() && provider.can_scatter && provider.can_match;
-        let excess = needs_excess.then(Vacant::new).transpose()?;
+        let excess = needs_excess.then(|| Vacant::new(provider.max_message));
+        let room = provider.receive_queue.saturating_sub(OWN_RECEIVES);
         Ok(Self {
             backlog: VecDeque::new(),
-            deaf: None,
-            owed: Vec::new(),
-            excess,
-            landing: (!provider.can_match).then(Vacant::new).transpose()?,
+            matched: VecDeque::new(),
+            posted: 0,
+            most_unmatched: match provider.can_match {
+                true => room - room.div_ceil(16),
+                false => 0,
+            },
+            lengths: HashMap::new(),
+            excess: excess.transpose()?,
         })
     }
 
     /// Whether something waits for room in the provider.
     #[inline]
     pub fn is_behind(&self) -> bool {
-        self.deaf.is_some() || !self.backlog.is_empty()
+        !self.backlog.is_empty() || !self.matched.is_empty()
+    }
+
+    /// Takes a receive out of the queue in which it waits.
+    pub fn dequeue(&mut self, token: Token) {
+        for queue in [&mut self.backlog, &mut self.matched] {
+            if let Some(position) = queue.iter().position(|&queued| queued == token) {
+                queue.remove(position);
+            }
+        }
+    }
+}
+
+impl Receive {
+    #[inline]
+    fn new(handle: Incoming, step: Step) -> Self {
+        Self {
+            flat: FlatReceive::new(handle),
+            step,
+            is_posted: false,
+            is_doomed: false,
+        }
+    }
+
+    pub fn is_unmatched(&self) -> bool {
+        matches!(self.step, Step::Unmatched)
+    }
+
+    /// The peer that it waits for, which may be a wildcard.
+    pub fn source(&self, module: &Ofi) -> PeerId {
+        match &self.step {
+            Step::Unmatched => self.flat.envelope().peer,
+            Step::Claimed(header) | Step::Marked(header) => module.tags.decode(header.tag).peer,
+            Step::Pieces(pieces) => module.tags.decode(pieces.marker.tag).peer,
+        }
     }
 }
 
 impl Ofi {
-    pub fn listen(&mut self, token: Token) -> Result<()> {
-        let landing = self.receives.landing.as_ref().map(Vacant::span);
-        let pattern = if landing.is_some() {
-            self.tags.anything()
-        } else {
-            self.tags.any_control()
-        };
-        // SAFETY: the landing outlives the endpoint.
-        let is_posted = unsafe { self.endpoint.receive(pattern, landing, None, 0, token)? };
-        self.receives.deaf = (!is_posted).then_some(token);
-        Ok(())
-    }
-
-    /// The listener has completed.
-    pub fn on_heard(&mut self, completion: &Completion) -> Result<()> {
-        let (tag, len, envelope) = (
-            completion.tag,
-            completion.len,
-            self.tags.decode(completion.tag),
-        );
-        let is_control = tag & self.tags.control != 0;
-        match &mut self.receives.landing {
-            Some(_) if completion.error != 0 => return Err(self.endpoint.explain(completion)),
-            Some(landing) if !is_control => {
-                let contents = (tag, landing.take(len));
-                self.match_here(Stashed {
-                    envelope,
-                    len,
-                    contents,
-                });
-            }
-            _ if completion.error == 0 && tag & self.tags.synchronous != 0 => {
-                self.on_acknowledged(envelope)
-            }
-            _ => {}
-        }
-        self.listen(completion.token)
-    }
-
-    fn match_here(&mut self, message: Stashed<(u64, Vec<u8>)>) {
-        let fits = |pattern: Envelope| pattern.matches(&message.envelope);
-        let position = self.position(&self.receives.backlog, fits);
-        let token = position.and_then(|position| self.receives.backlog.remove(position));
-        match token.map(|token| self.requests.remove(token)) {
-            Some(Request::Receive(receive)) => {
-                self.deliver(message, receive.flat.into_handle(), false)
-            }
-            _ => self.stash.push(message),
-        }
-    }
-
     #[inline]
     pub fn start_receive(&mut self, handle: Incoming) {
         let pattern = handle.envelope();
-        if let Some(message) = self.stash.take(&pattern) {
-            return self.deliver(message, handle, false);
+        if let Some(message) = self.unmatched.stash.take(&pattern) {
+            return self.deliver(message.contents, handle);
         }
-        let token = self
-            .requests
-            .insert(Request::Receive(Receive::new(handle, None)));
-        if !self.receives.backlog.is_empty() || !self.try_post(token) {
+        let receive = Receive::new(handle, Step::Unmatched);
+        let token = self.requests.insert(Request::Receive(receive));
+        if !self.receives.backlog.is_empty() || !self.post_unmatched(token) {
             self.receives.backlog.push_back(token);
         }
         if pattern.peer != PeerId::ANY {
@@ -130,216 +134,270 @@ impl Ofi {
         }
     }
 
-    pub fn start_claimed_receive(&mut self, claim: u64, handle: Incoming) {
-        let token = claim as Token;
-        if let Some(&Request::Search(Some(answer))) = self.requests.get(token) {
-            self.requests[token] = Request::Receive(Receive::new(handle, Some(answer.tag)));
-            if !self.try_post(token) {
-                self.receives.backlog.push_front(token);
-            }
-        } else {
-            match self.stash.take_claimed(claim) {
-                Ok(message) => self.deliver(message, handle, true),
-                Err(cause) => handle.fail(cause),
-            }
+    /// Goes on with a receive that has matched the unexpected message under `token`.
+    pub fn resume_receive(&mut self, token: Token, handle: Incoming, step: Step) {
+        self.requests[token] = Request::Receive(Receive::new(handle, step));
+        self.continue_receive(token);
+    }
+
+    fn continue_receive(&mut self, token: Token) {
+        if !self.post_matched(token) {
+            self.receives.matched.push_back(token);
         }
     }
 
-    /// False if the provider has no room. After an error the receive has failed.
-    #[inline]
-    fn try_post(&mut self, token: Token) -> bool {
-        self.post(token).unwrap_or_else(|cause| {
-            if let Request::Receive(receive) = self.requests.remove(token) {
-                receive.flat.into_handle().fail(cause);
-            }
-            true
-        })
-    }
-
-    #[inline]
-    fn post(&mut self, token: Token) -> Posted {
-        if !self.provider.can_match {
-            return Ok(false);
-        }
-        let Request::Receive(receive) = &mut self.requests[token] else {
-            return Ok(true);
-        };
-        let pattern = self.tags.pattern(&receive.flat.envelope());
-        let excess = self.receives.excess.as_ref().map(Vacant::span);
-        let flags = if receive.claimed.is_some() {
-            FI_CLAIM
-        } else {
-            0
-        };
-        // SAFETY: the request keeps its buffers until its completion, and a claim keeps its token.
-        unsafe {
-            let into = Some(receive.flat.span());
-            self.endpoint.receive(pattern, into, excess, flags, token)
-        }
-    }
-
-    /// Returns how many receives have left the backlog.
+    /// Returns how many things happened.
     pub fn retry_receives(&mut self) -> Result<usize> {
-        if let Some(token) = self.receives.deaf {
-            self.listen(token)?;
+        let mut events = 0;
+        while let Some(token) = self.receives.matched.pop_front() {
+            if !self.post_matched(token) {
+                self.receives.matched.push_front(token);
+                break;
+            }
+            events += 1;
         }
-        let before = self.receives.backlog.len();
         while let Some(&token) = self.receives.backlog.front()
-            && self.try_post(token)
+            && self.post_unmatched(token)
         {
             self.receives.backlog.pop_front();
+            events += 1;
         }
-        Ok(before - self.receives.backlog.len())
+        // The provider cannot match a receive that it does not have, so that is done here.
+        if !self.receives.backlog.is_empty() && self.provider.can_match {
+            events += self.take_over()?;
+        }
+        Ok(events)
+    }
+
+    /// False if it has to wait.
+    #[inline]
+    fn post_unmatched(&mut self, token: Token) -> bool {
+        let Request::Receive(receive) = &self.requests[token] else {
+            return true;
+        };
+        let pattern = self.tags.pattern(&receive.flat.envelope());
+        self.receives.posted < self.receives.most_unmatched && self.post(token, pattern, 0, 0)
+    }
+
+    /// False if it has to wait.
+    fn post_matched(&mut self, token: Token) -> bool {
+        let has_room = self.receives.posted + OWN_RECEIVES < self.provider.receive_queue;
+        let Request::Receive(receive) = &mut self.requests[token] else {
+            return true;
+        };
+        match receive.step {
+            Step::Unmatched => true,
+            Step::Claimed(header) => {
+                has_room && self.post(token, Pattern::exactly(header.tag), 0, FI_CLAIM)
+            }
+            Step::Marked(marker) => {
+                let key = (self.tags.decode(marker.tag).peer, marker.id());
+                // The length was sent ahead of the marker, but the listener may be behind.
+                let Some(len) = self.receives.lengths.remove(&key) else {
+                    return false;
+                };
+                receive.step = Step::Pieces(Box::new(Pieces {
+                    marker,
+                    len,
+                    received: 0,
+                    is_cleared: false,
+                }));
+                self.post_matched(token)
+            }
+            Step::Pieces(_) => has_room && self.await_piece(token),
+        }
+    }
+
+    /// Gets ready for a long message's next piece, or ends its receive. False if it has to wait.
+    fn await_piece(&mut self, token: Token) -> bool {
+        let Request::Receive(Receive {
+            flat,
+            step: Step::Pieces(pieces),
+            ..
+        }) = &self.requests[token]
+        else {
+            return true;
+        };
+        let Pieces {
+            marker,
+            len,
+            received,
+            is_cleared,
+        } = **pieces;
+        let (message, wanted) = (self.tags.decode(marker.tag), len.min(flat.size()));
+        if token >= MOST_IDS {
+            self.fail_receive(token, Error::failed("too many operations are under way"));
+            return true;
+        }
+        let pattern = Pattern::exactly(self.tags.piece(message.peer, token as u32));
+        // The sender is cleared only now, so that no piece waits in its queue for room in ours.
+        if received < wanted && self.provider.can_match && !self.post(token, pattern, received, 0) {
+            return false;
+        }
+        if let Some(Request::Receive(receive)) = self.requests.get_mut(token)
+            && let Step::Pieces(pieces) = &mut receive.step
+        {
+            pieces.is_cleared = true;
+            if received >= wanted {
+                self.complete_receive(token, message, len);
+            }
+        }
+        if !is_cleared {
+            let body = Body::new(wanted, token as u32);
+            self.signal(message.peer, Signal::Ack, marker.id(), Some(body));
+        }
+        self.note_piece();
+        true
+    }
+
+    /// Gives the provider the buffer from `offset`. False if it has no room. After an error the
+    /// receive has failed.
+    #[inline(always)]
+    fn post(&mut self, token: Token, pattern: Pattern, offset: usize, flags: u64) -> bool {
+        let Request::Receive(receive) = &mut self.requests[token] else {
+            return true;
+        };
+        let excess = self.receives.excess.as_ref().map(Vacant::span);
+        // Some providers keep only the low 32 bits of a longer buffer's length.
+        let len = (receive.flat.size() - offset).min(self.provider.max_message);
+        // SAFETY: the request keeps its buffers until its completion, and a claim keeps its token.
+        let posted: Posted = unsafe {
+            let into = Some(receive.flat.span().part(offset, len));
+            self.endpoint.receive(pattern, into, excess, flags, token)
+        };
+        match posted {
+            Ok(false) => return false,
+            Ok(true) => {
+                receive.is_posted = true;
+                self.receives.posted += 1;
+            }
+            Err(cause) => self.fail_receive(token, cause),
+        }
+        true
     }
 
     #[inline]
     pub fn on_received(&mut self, completion: &Completion) {
-        let Request::Receive(Receive {
-            flat,
-            is_doomed,
-            claimed,
-        }) = self.requests.remove(completion.token)
-        else {
+        let token = completion.token;
+        let Request::Receive(receive) = &mut self.requests[token] else {
             return;
         };
-        match completion.error {
-            0 | FI_ETRUNC => {
-                if completion.len > flat.size()
-                    && let Some(excess) = &mut self.receives.excess
-                {
-                    excess.clear();
-                }
-                flat.complete(
-                    self.accept(claimed.unwrap_or(completion.tag), claimed.is_some()),
-                    completion.len,
-                );
+        receive.is_posted = false;
+        self.receives.posted -= 1;
+        let len = match completion.error {
+            0 => completion.len,
+            // Some providers do not say by how much.
+            FI_ETRUNC => receive.flat.size() + completion.len.max(1),
+            FI_ECANCELED => return self.on_cancelled(token),
+            _ => return self.on_receive_failed(completion),
+        };
+        if len > receive.flat.size()
+            && let Some(excess) = &mut self.receives.excess
+        {
+            excess.clear();
+        }
+        // If it goes on, its peer's loss must withdraw it again.
+        receive.is_doomed = false;
+        let header = match &mut receive.step {
+            Step::Unmatched => completion.header,
+            Step::Claimed(header) | Step::Marked(header) => *header,
+            Step::Pieces(pieces) => {
+                pieces.received += len;
+                return self.continue_receive(token);
             }
-            _ if is_doomed => {
-                let loss = self.loss_of(flat.envelope().peer);
-                flat.into_handle().fail(loss);
+        };
+        if self.tags.is_marker(header) {
+            receive.step = Step::Marked(header);
+            return self.continue_receive(token);
+        }
+        let message = self.accept(header);
+        self.complete_receive(token, message, len);
+    }
+
+    /// The listener has taken a piece from `source`.
+    pub fn on_piece_bytes(&mut self, token: Token, source: PeerId, bytes: &[u8]) {
+        if let Some(Request::Receive(receive)) = self.requests.get_mut(token)
+            && let Step::Pieces(pieces) = &mut receive.step
+            && self.tags.decode(pieces.marker.tag).peer == source
+            && bytes.len() <= receive.flat.size() - pieces.received
+        {
+            // SAFETY: the part is as long as `bytes`, and the provider does not have the buffer.
+            unsafe {
+                let into = receive.flat.span().address() + pieces.received;
+                let into = std::ptr::with_exposed_provenance_mut(into);
+                std::ptr::copy_nonoverlapping(bytes.as_ptr(), into, bytes.len());
             }
-            FI_ECANCELED => flat.into_handle().cancelled(),
-            _ => flat.into_handle().fail(self.endpoint.explain(completion)),
+            pieces.received += bytes.len();
+            self.continue_receive(token);
         }
     }
 
-    fn deliver(
-        &mut self,
-        message: Stashed<(u64, Vec<u8>)>,
-        mut handle: Incoming,
-        was_claimed: bool,
-    ) {
-        let (tag, bytes) = message.contents;
-        let Envelope { peer, tag, .. } = self.accept(tag, was_claimed);
-        handle.write(0, &bytes);
-        handle.complete(peer, tag, bytes.len());
-    }
-
-    /// The envelope of a message that has matched. Its sender is told, if it waits for that.
-    ///
-    /// An acknowledgement ends the oldest send with its envelope, so claimed ones are answered too.
+    /// The envelope of a whole message that has been received. Its sender is told, if it waits.
     #[inline]
-    fn accept(&mut self, tag: u64, was_claimed: bool) -> Envelope {
-        let message = self.tags.decode(tag);
-        if tag & self.tags.synchronous != 0 {
-            let owed = self
-                .receives
-                .owed
-                .extract_if(.., |owed| *owed == tag)
-                .count();
-            (0..owed + usize::from(!was_claimed)).for_each(|_| self.acknowledge(&message));
+    pub fn accept(&mut self, header: Header) -> Envelope {
+        let message = self.tags.decode(header.tag);
+        if header.tag & self.tags.synchronous != 0 {
+            self.signal(message.peer, Signal::Ack, header.id(), None);
         }
         message
     }
 
-    fn note_claim(&mut self, tag: u64) {
-        if tag & self.tags.synchronous != 0 {
-            self.receives.owed.push(tag);
+    /// The length of a message of which the provider has `len` bytes, once that is known.
+    pub fn length_of(&self, header: Header, len: usize) -> Option<usize> {
+        if !self.tags.is_marker(header) {
+            return Some(len);
+        }
+        let key = (self.tags.decode(header.tag).peer, header.id());
+        self.receives.lengths.get(&key).copied()
+    }
+
+    #[inline(always)]
+    fn complete_receive(&mut self, token: Token, message: Envelope, len: usize) {
+        if let Request::Receive(receive) = self.requests.remove(token) {
+            receive.flat.complete(message, len);
         }
     }
 
-    pub fn cancel_receive(&mut self, token: Token) {
-        if let Request::Receive(receive) = &self.requests[token]
-            && receive.claimed.is_some()
-        {
+    #[cold]
+    fn fail_receive(&mut self, token: Token, cause: Error) {
+        if let Request::Receive(receive) = self.requests.remove(token) {
+            receive.flat.into_handle().fail(cause);
+        }
+    }
+
+    #[cold]
+    fn on_receive_failed(&mut self, completion: &Completion) {
+        match &self.requests[completion.token] {
+            Request::Receive(receive) if receive.is_doomed => self.on_cancelled(completion.token),
+            _ => self.fail_receive(completion.token, self.endpoint.explain(completion)),
+        }
+    }
+
+    #[cold]
+    fn on_cancelled(&mut self, token: Token) {
+        let Request::Receive(receive) = self.requests.remove(token) else {
             return;
-        }
-        let backlog = &mut self.receives.backlog;
-        match backlog.iter().position(|&queued| queued == token) {
-            Some(position) => {
-                backlog.remove(position);
-                self.on_received(&Completion::cancelled(token));
-            }
-            None => self.endpoint.cancel(token),
+        };
+        if receive.is_doomed {
+            let loss = self.loss_of(receive.source(self));
+            receive.flat.into_handle().fail(loss);
+        } else {
+            receive.flat.into_handle().cancelled();
         }
     }
 
-    pub fn search(&mut self, pattern: &Envelope, claim: bool) -> Result<Option<Found>> {
-        if !self.provider.can_match {
-            let found = self.stash.probe(pattern, claim);
-            if let Some(&(tag, _)) = found
-                .filter(|_| claim)
-                .and_then(|it| self.stash.claimed(it.claim))
-            {
-                self.note_claim(tag);
+    /// Takes a receive back, unless the provider has matched it.
+    pub fn withdraw(&mut self, token: Token) {
+        match &self.requests[token] {
+            Request::Receive(Receive {
+                step: Step::Claimed(_),
+                ..
+            }) => {}
+            Request::Receive(receive) if receive.is_posted => self.endpoint.cancel(token),
+            _ => {
+                self.receives.dequeue(token);
+                self.on_cancelled(token);
             }
-            return Ok(found);
-        }
-        self.retry_receives()?;
-        // What has arrived may belong to a receive that the provider has not seen yet.
-        if !self.receives.backlog.is_empty() {
-            return Ok(None);
-        }
-        let (token, flags) = (
-            self.requests.vacant_key(),
-            FI_PEEK | if claim { FI_CLAIM } else { 0 },
-        );
-        // SAFETY: the search has no memory.
-        if !unsafe {
-            self.endpoint
-                .receive(self.tags.pattern(pattern), None, None, flags, token)?
-        } {
-            return Ok(None);
-        }
-        let answer = self.await_answer()?;
-        match answer.filter(|_| claim) {
-            Some(claimed) => self.note_claim(claimed.tag),
-            None => drop(self.requests.remove(token)),
-        }
-        Ok(answer.map(|answer| Found {
-            envelope: self.tags.decode(answer.tag),
-            len: answer.len,
-            claim: token as u64,
-        }))
-    }
-
-    /// Waits for the search that has just been posted with the vacant token.
-    fn await_answer(&mut self) -> Result<Option<Completion>> {
-        let (token, deadline) = (
-            self.requests.insert(Request::Search(None)),
-            Instant::now() + SEARCH_LIMIT,
-        );
-        while Instant::now() < deadline {
-            self.take_completions()?;
-            if let Request::Search(Some(answer)) = self.requests[token] {
-                return match answer.error {
-                    0 => Ok(Some(answer)),
-                    FI_ENOMSG => Ok(None),
-                    _ => Err(self.endpoint.explain(&answer)),
-                };
-            }
-        }
-        Err(Error::failed("the provider has not answered a probe"))
-    }
-}
-
-impl Receive {
-    #[inline]
-    fn new(handle: Incoming, claimed: Option<u64>) -> Self {
-        Self {
-            flat: FlatReceive::new(handle),
-            claimed,
-            is_doomed: false,
         }
     }
 }

@@ -1,21 +1,45 @@
 //! Sends, in order for each peer even when the provider says "try again".
 
+use std::ops::Range;
+
 use mica_framework::mtl::prelude::*;
 use mica_plugin_support::FlatSend;
 
 use crate::endpoint::{Completion, Posted, Token};
 use crate::liveness::Remote;
 use crate::module::{Ofi, Request};
+use crate::sys::{FI_REMOTE_CQ_DATA, FI_TRANSMIT_COMPLETE};
+use crate::wire::{Body, Header, MARKER, MOST_IDS, Signal};
 
 /// The protocols that are counted.
 const INJECT: usize = 0;
 const TAGGED: usize = 1;
+const RENDEZVOUS: usize = 2;
 
 pub struct Send {
     pub flat: FlatSend,
     /// The provider has it, and has not completed it.
     pub is_posted: bool,
     is_unacknowledged: bool,
+    way: Way,
+}
+
+enum Way {
+    /// One send, which the provider completes by itself.
+    Short,
+    /// One send, which may stay in the provider's queue until it is received.
+    Whole,
+    /// The marker of a long message.
+    Marker,
+    /// What is left to post of it, and the receive's id.
+    Pieces(Range<usize>, u32),
+}
+
+impl Send {
+    /// Whether it is among [`Ofi::whole_sends`].
+    pub fn is_whole(&self) -> bool {
+        matches!(self.way, Way::Whole)
+    }
 }
 
 impl Ofi {
@@ -28,7 +52,7 @@ impl Ofi {
         };
         let tag = self.tags.encode(self.host.job().me, to);
         let is_sent = message.len() <= self.provider.inject_size
-            && self.provider.most_packets.is_none()
+            && !self.provider.needs_budget
             && matches!(self.endpoint.inject(remote.address, tag, message), Ok(true));
         if is_sent {
             remote.is_unconfirmed = true;
@@ -43,43 +67,65 @@ impl Ofi {
         if let Err(cause) = self.reach(to.peer) {
             return handle.fail(cause);
         }
-        if len > self.provider.max_message {
-            let (name, most) = (&self.provider.name, self.provider.max_message);
-            return handle.fail(Error::invalid(format_args!(
-                "a message of {len} bytes is longer than the {most} that provider {name} carries"
-            )));
-        }
         let flat = FlatSend::new(handle);
         let is_synchronous = flat.mode() == SendMode::Synchronous;
         if !is_synchronous && self.inject(&to, flat.message()) {
             return flat.into_handle().complete();
         }
-        self.traffic.count(to.peer, TAGGED, len);
-        let send = Send {
+        // The ids of a send and of the signal before it must fit the wire.
+        if self.requests.len() + 1 >= MOST_IDS {
+            let cause = Error::failed("too many operations are under way");
+            return flat.into_handle().fail(cause);
+        }
+        // Sends that wait for their receives must not fill the provider's queue, as the program
+        // may need a later one first.
+        let way = if len > self.longest_whole {
+            Way::Marker
+        } else if len <= self.provider.inject_size || !self.provider.can_match {
+            Way::Short
+        } else if self.whole_sends < self.provider.send_queue - self.provider.send_queue / 4 {
+            self.whole_sends += 1;
+            Way::Whole
+        } else {
+            Way::Marker
+        };
+        let is_long = matches!(way, Way::Marker);
+        let protocol = if is_long { RENDEZVOUS } else { TAGGED };
+        self.traffic.count(to.peer, protocol, len);
+        let token = self.requests.insert(Request::Send(Send {
             flat,
             is_posted: false,
-            is_unacknowledged: is_synchronous,
-        };
-        self.enqueue(to.peer, Request::Send(send));
-    }
-
-    /// Tells the sender of a synchronous message that it has been received.
-    pub fn acknowledge(&mut self, message: &Envelope) {
-        if self.reach(message.peer).is_ok() {
-            let tag = self.tags.encode(self.host.job().me, message)
-                | self.tags.control
-                | self.tags.synchronous;
-            self.enqueue(message.peer, Request::Signal(message.peer, tag));
+            is_unacknowledged: is_synchronous || is_long,
+            way,
+        }));
+        if is_long {
+            self.signal(
+                to.peer,
+                Signal::Length,
+                token as u32,
+                Some(Body::new(len, 0)),
+            );
+            // With its peer, the send has been lost too.
+            if self.reach(to.peer).is_err() {
+                return;
+            }
         }
+        self.queue(to.peer, token);
     }
 
     /// Posts a send or a signal to a peer that has been reached, behind its backlog.
     #[inline]
     pub fn enqueue(&mut self, peer: PeerId, request: Request) {
+        let token = self.requests.insert(request);
+        self.queue(peer, token);
+    }
+
+    #[inline]
+    fn queue(&mut self, peer: PeerId, token: Token) {
         let Some(remote) = self.peers.get_mut(peer) else {
             return;
         };
-        remote.backlog.push_back(self.requests.insert(request));
+        remote.backlog.push_back(token);
         if remote.backlog.len() == 1 && !self.post_backlog(peer).1 && !self.stalled.contains(&peer)
         {
             self.stalled.push(peer);
@@ -93,7 +139,11 @@ impl Ofi {
             let (count, is_empty) = self.post_backlog(self.stalled[index]);
             posted += count;
             if is_empty {
-                self.stalled.swap_remove(index);
+                let peer = self.stalled.swap_remove(index);
+                self.peers
+                    .get_mut(peer)
+                    .into_iter()
+                    .for_each(Remote::end_stall);
             }
         }
         posted
@@ -106,36 +156,15 @@ impl Ofi {
         while let Some(remote) = self.peers.get_mut(peer)
             && let Some(&token) = remote.backlog.front()
         {
-            let tags = &self.tags;
-            let posted: Posted = match &mut self.requests[token] {
-                Request::Send(send) => {
-                    let mode = if send.is_unacknowledged {
-                        tags.synchronous
-                    } else {
-                        0
-                    };
-                    let tag = tags.encode(self.host.job().me, &send.flat.envelope()) | mode;
-                    let (message, flags) = (send.flat.message(), self.provider.send_flags);
-                    // SAFETY: the request keeps the message until its completion.
-                    let posted = unsafe {
-                        self.endpoint
-                            .send(remote.address, tag, message, flags, token)
-                    };
-                    send.is_posted = matches!(posted, Ok(true));
-                    if send.is_posted && send.is_unacknowledged {
-                        remote.unacknowledged.push_back(token);
-                    }
-                    remote.is_unconfirmed = true;
-                    posted
-                }
-                Request::Signal(_, tag) => self.endpoint.signal(remote.address, *tag, token),
-                _ => unreachable!("only sends and signals are queued"),
-            };
-            match posted {
+            let address = remote.address;
+            remote.is_unconfirmed |= !matches!(self.requests[token], Request::Signal(_));
+            match self.post_send(address, token) {
                 Ok(false) => return (count, false),
                 Ok(true) => {
-                    remote.backlog.pop_front();
-                    remote.refused_ticks = 0;
+                    if let Some(remote) = self.peers.get_mut(peer) {
+                        remote.backlog.pop_front();
+                        remote.refused_ticks = 0;
+                    }
                 }
                 // Later messages must not overtake this one.
                 Err(cause) => self.lose(peer, cause),
@@ -143,6 +172,49 @@ impl Ofi {
             count += 1;
         }
         (count, true)
+    }
+
+    #[inline(always)]
+    fn post_send(&mut self, address: u64, token: Token) -> Posted {
+        let me = self.host.job().me;
+        let send = match &mut self.requests[token] {
+            Request::Send(send) => send,
+            Request::Signal(it) => {
+                let (tag, data) = (self.tags.signal(me, it.signal), it.id);
+                let body = it.body.as_ref().map_or(&[][..], |body| &body.0);
+                // It completes only once the peer's endpoint has it.
+                let flags = FI_TRANSMIT_COMPLETE | FI_REMOTE_CQ_DATA;
+                // SAFETY: the request keeps the body until its completion.
+                return unsafe {
+                    self.endpoint
+                        .send(address, Header { tag, data }, body, flags, token)
+                };
+            }
+            _ => unreachable!("only sends and signals are queued"),
+        };
+        let (mut message, mut flags) = (send.flat.message(), self.provider.send_flags);
+        let mut header = Header {
+            tag: self.tags.encode(me, &send.flat.envelope()),
+            data: token as u32,
+        };
+        if send.is_unacknowledged {
+            header.tag |= self.tags.synchronous;
+            flags |= FI_REMOTE_CQ_DATA;
+        }
+        match &send.way {
+            Way::Short | Way::Whole => {}
+            Way::Marker => (header.data, message) = (header.data | MARKER, &[]),
+            Way::Pieces(rest, receive) => {
+                header.tag = self.tags.piece(me, *receive);
+                message = &message[rest.start..][..rest.len().min(self.longest_send)];
+            }
+        }
+        // SAFETY: the request keeps the message until its completion.
+        send.is_posted = unsafe { self.endpoint.send(address, header, message, flags, token)? };
+        if let (true, Way::Pieces(rest, _)) = (send.is_posted, &mut send.way) {
+            rest.start += message.len();
+        }
+        Ok(send.is_posted)
     }
 
     #[inline]
@@ -154,51 +226,73 @@ impl Ofi {
         let peer = send.flat.envelope().peer;
         if completion.error != 0 {
             self.lose(peer, self.endpoint.explain(completion));
-        } else if send.is_unacknowledged
+        } else if (send.is_unacknowledged || matches!(send.way, Way::Pieces(..)))
             && let Err(loss) = self.reach(peer)
         {
             self.lose(peer, loss);
         } else {
-            self.complete_if_done(completion.token);
+            self.advance(completion.token);
         }
     }
 
-    /// Sends with one envelope are matched in order, so this answers the oldest of them.
-    pub fn on_acknowledged(&mut self, envelope: Envelope) {
-        let remote = self.peers.get(envelope.peer);
-        if let Some(position) =
-            remote.and_then(|it| self.position(&it.unacknowledged, |to| to == envelope))
-            && let Some(remote) = self.peers.get_mut(envelope.peer)
-            && let Some(token) = remote.unacknowledged.remove(position)
-            && let Request::Send(send) = &mut self.requests[token]
+    /// `body` comes with the acknowledgement of a marker.
+    pub fn on_acknowledged(&mut self, source: PeerId, token: Token, body: Option<Body>) {
+        let is_lost = self.peers.get(source).is_none_or(|it| it.loss.is_some());
+        if let Some(Request::Send(send)) = self.requests.get_mut(token)
+            && send.flat.envelope().peer == source
+            && !is_lost
+            && send.is_unacknowledged
+            && body.is_some() == matches!(send.way, Way::Marker)
         {
             send.is_unacknowledged = false;
-            self.complete_if_done(token);
+            if let Some(body) = body {
+                send.way = Way::Pieces(0..body.len().min(send.flat.size()), body.receive());
+            }
+            self.advance(token);
         }
     }
 
+    /// Unless a send waits for something, posts its next piece or completes it.
     #[inline]
-    fn complete_if_done(&mut self, token: Token) {
-        if let Request::Send(Send {
-            is_posted: false,
-            is_unacknowledged: false,
-            ..
-        }) = self.requests[token]
-            && let Request::Send(send) = self.requests.remove(token)
-        {
-            send.flat.into_handle().complete();
+    fn advance(&mut self, token: Token) {
+        match &self.requests[token] {
+            Request::Send(send) if send.is_posted || send.is_unacknowledged => {}
+            Request::Send(Send {
+                flat,
+                way: Way::Pieces(rest, _),
+                ..
+            }) if !rest.is_empty() => {
+                self.queue(flat.envelope().peer, token);
+                self.note_piece();
+            }
+            _ => self
+                .take_send(token)
+                .into_iter()
+                .for_each(Outgoing::complete),
         }
     }
 
-    /// Only a send that the provider has not taken can be cancelled.
+    /// Removes a request that the provider does not have, and gives the handle if it is a send.
+    #[inline(always)]
+    pub fn take_send(&mut self, token: Token) -> Option<Outgoing> {
+        let Request::Send(send) = self.requests.remove(token) else {
+            return None;
+        };
+        self.whole_sends -= usize::from(send.is_whole());
+        Some(send.flat.into_handle())
+    }
+
+    /// Only a send of which the peer knows nothing can be cancelled.
     pub fn cancel_send(&mut self, token: Token) {
         if let Request::Send(send) = &self.requests[token]
+            && matches!(send.way, Way::Short | Way::Whole)
             && let Some(remote) = self.peers.get_mut(send.flat.envelope().peer)
             && let Some(position) = remote.backlog.iter().position(|&queued| queued == token)
-            && let Request::Send(send) = self.requests.remove(token)
         {
             remote.backlog.remove(position);
-            send.flat.into_handle().cancelled();
+            self.take_send(token)
+                .into_iter()
+                .for_each(Outgoing::cancelled);
         }
     }
 }

@@ -94,6 +94,8 @@ mica_plugin_support::declarations! {
         resource_mgmt: u32,
         av_type: u32,
         mr_mode: c_int,
+        _key_size: usize,
+        cq_data_size: usize,
     }
     struct fi_fabric_attr = prefix "struct fi_fabric_attr" {
         _fabric_and_name: [usize; 2],
@@ -173,6 +175,7 @@ mica_plugin_support::declarations! {
 
     struct fi_av_attr = whole "struct fi_av_attr" {
         kind = "type": u32,
+        rx_ctx_bits: c_int,
         count: usize,
         _sharing: [usize; 4],
     }
@@ -194,21 +197,21 @@ mica_plugin_support::declarations! {
         tag: u64,
         ignore: u64,
         context: Context,
-        _data: u64,
+        data: u64,
     }
     struct fi_cq_tagged_entry = whole "struct fi_cq_tagged_entry" {
         op_context: Context,
         _flags: u64,
         len: usize,
-        _buffer_and_data: [usize; 2],
+        _buffer: usize,
+        data: u64,
         tag: u64,
     }
     // Version 1.20 adds a member, which it writes only for those who ask for that version.
     struct fi_cq_err_entry = prefix "struct fi_cq_err_entry" {
         op_context: Context,
-        _flags: u64,
-        len: usize,
-        _buffer_and_data: [usize; 2],
+        _flags_length_and_buffer: [u64; 3],
+        data: u64,
         tag: u64,
         olen: usize,
         err: c_int,

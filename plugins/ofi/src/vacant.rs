@@ -5,16 +5,18 @@ use mica_framework::Span;
 use mica_framework::prelude::*;
 use rustix::process::{Resource, getrlimit};
 
-const LARGEST: u64 = 16 << 30;
 /// The part of a limit on addresses (`ulimit -v`) that it may take.
 const SHARE_OF_LIMIT: u64 = 8;
 
 pub struct Vacant(MmapMut);
 
 impl Vacant {
-    pub fn new() -> Result<Self> {
-        let limit = getrlimit(Resource::As).current.unwrap_or(u64::MAX);
-        let size = LARGEST.min(limit / SHARE_OF_LIMIT) as usize;
+    /// The most that one may take.
+    pub fn largest() -> usize {
+        (getrlimit(Resource::As).current.unwrap_or(u64::MAX) / SHARE_OF_LIMIT) as usize
+    }
+
+    pub fn new(size: usize) -> Result<Self> {
         let pages = MmapOptions::new().len(size).no_reserve_swap().map_anon();
         let pages = pages.context("reserving addresses for messages of unknown size")?;
         pages.advise(Advice::DontDump).context("madvise")?;
@@ -27,9 +29,14 @@ impl Vacant {
         unsafe { Span::new(self.0.as_ptr(), self.0.len()) }
     }
 
+    /// The first `len` bytes, or all.
+    pub fn bytes(&self, len: usize) -> &[u8] {
+        self.0.get(..len).unwrap_or(&self.0)
+    }
+
     /// A copy of the first `len` bytes.
     pub fn take(&mut self, len: usize) -> Vec<u8> {
-        let bytes = self.0[..len].to_vec();
+        let bytes = self.bytes(len).to_vec();
         if len > 1 << 20 {
             self.clear();
         }

@@ -2,13 +2,78 @@
 //!
 //! From the top, a tag has the bits `control` and `synchronous`, the source, the context and the
 //! program's tag. With the source in the tag, a message can arrive from a peer that the address
-//! vector does not hold yet, and providers need neither directed receives nor completion data.
+//! vector does not hold yet, and providers need no directed receives.
+//!
+//! | `control` | `synchronous` | It is | Below the source | Completion data |
+//! | --- | --- | --- | --- | --- |
+//! | 0 | 0 | A message | Context and tag | |
+//! | 0 | 1 | A message or marker to acknowledge | Context and tag | [`MARKER`], and the send's id |
+//! | 1 | 0 | A [`Signal`] | Which | The id of the send that it is about |
+//! | 1 | 1 | A piece of a long message | The receive's id | |
 
 use mica_framework::handover::ADDRESS_LEN;
 use mica_framework::mtl::prelude::*;
 
 const LEAST_CONTEXT_BITS: u32 = 12;
 const LEAST_TAG_BITS: u32 = 15;
+
+/// The ids of sends and receives are less than this.
+pub const MOST_IDS: usize = 1 << (LEAST_CONTEXT_BITS + LEAST_TAG_BITS);
+/// Set in the completion data of the empty message that is matched in place of a long one.
+pub const MARKER: u32 = 1 << 31;
+
+/// What the provider carries beside a message's bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Header {
+    pub tag: u64,
+    pub data: u32,
+}
+
+impl Header {
+    pub fn id(self) -> u32 {
+        self.data & !MARKER
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// Its failure shows a peer that has ended.
+    Ping,
+    /// A send has been received. For a marker, the [`Body`] asks for the pieces.
+    Ack,
+    /// The [`Body`] has the length of the long message whose marker follows.
+    Length,
+}
+
+/// What a tag is for.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Class {
+    Message,
+    Signal(Signal),
+    Piece(u32),
+}
+
+/// The bytes of a signal about a long message: a length, and in a CTS the receive's id.
+#[derive(Clone, Copy, Debug)]
+pub struct Body(pub [u8; 16]);
+
+impl Body {
+    pub fn new(len: usize, receive: u32) -> Self {
+        Self((u128::from(receive) << 64 | len as u128).to_le_bytes())
+    }
+
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        bytes.try_into().ok().map(Self)
+    }
+
+    pub fn len(self) -> usize {
+        u128::from_le_bytes(self.0) as usize
+    }
+
+    pub fn receive(self) -> u32 {
+        (u128::from_le_bytes(self.0) >> 64) as u32 % MOST_IDS as u32
+    }
+}
 
 /// What a receive matches: tags that equal `tag` in every bit outside `ignore`.
 #[derive(Clone, Copy, Debug)]
@@ -17,15 +82,19 @@ pub struct Pattern {
     pub ignore: u64,
 }
 
+impl Pattern {
+    pub fn exactly(tag: u64) -> Self {
+        Self { tag, ignore: 0 }
+    }
+}
+
 /// Where the fields lie, which depends on the job's size and on the provider.
 #[derive(Clone, Copy, Debug)]
 pub struct Tags {
     context_shift: u32,
     source_shift: u32,
-    /// Marks a message that wants an acknowledgement, or with `control` that acknowledgement.
     pub synchronous: u64,
-    /// Alone, it marks a ping.
-    pub control: u64,
+    control: u64,
 }
 
 impl Tags {
@@ -97,12 +166,42 @@ impl Tags {
         }
     }
 
-    /// Matches every acknowledgement and ping.
-    pub fn any_control(&self) -> Pattern {
+    pub fn any_message(&self) -> Pattern {
         Pattern {
-            tag: self.control,
+            tag: 0,
             ignore: self.control - 1,
         }
+    }
+
+    pub fn any_signal(&self) -> Pattern {
+        Pattern {
+            tag: self.control,
+            ignore: self.synchronous - 1,
+        }
+    }
+
+    pub fn signal(&self, source: PeerId, signal: Signal) -> u64 {
+        self.control | u64::from(source.0) << self.source_shift | signal as u64
+    }
+
+    pub fn piece(&self, source: PeerId, receive: u32) -> u64 {
+        self.signal(source, Signal::Ping) | self.synchronous | u64::from(receive)
+    }
+
+    pub fn class(&self, tag: u64) -> Class {
+        let number = tag as usize % MOST_IDS;
+        let signals = [Signal::Ping, Signal::Ack, Signal::Length];
+        match (tag & self.control, tag & self.synchronous) {
+            (0, _) => Class::Message,
+            (_, 0) => Class::Signal(*signals.get(number).unwrap_or(&Signal::Ping)),
+            _ => Class::Piece(number as u32),
+        }
+    }
+
+    /// Whether a message stands for a long one.
+    #[inline]
+    pub fn is_marker(&self, header: Header) -> bool {
+        header.tag & self.synchronous != 0 && header.data & MARKER != 0
     }
 
     fn tag_mask(&self) -> u64 {
@@ -194,6 +293,36 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn messages_signals_and_pieces_are_told_apart() {
+        let (tags, source) = (Tags::new(48, 1 << 19).unwrap(), PeerId((1 << 19) - 1));
+        let last = MOST_IDS as u32 - 1;
+        let message = Envelope {
+            context: tags.caps().max_context,
+            peer: source,
+            tag: tags.caps().max_tag,
+        };
+        for (tag, class) in [
+            (
+                tags.encode(source, &message) | tags.synchronous,
+                Class::Message,
+            ),
+            (
+                tags.signal(source, Signal::Length),
+                Class::Signal(Signal::Length),
+            ),
+            (tags.piece(source, last), Class::Piece(last)),
+        ] {
+            let fits = |pattern: Pattern| (tag ^ pattern.tag) & !pattern.ignore == 0;
+            assert_eq!(fits(tags.any_message()), class == Class::Message);
+            assert_eq!(fits(tags.any_signal()), matches!(class, Class::Signal(_)));
+            assert_eq!((tags.decode(tag).peer, tags.class(tag)), (source, class));
+        }
+        let body = Body::parse(b"\x02\0\0\0\x01\0\0\0\x07\0\0\0\0\0\0\0").unwrap();
+        assert_eq!((body.len(), body.receive()), (0x1_0000_0002, 7));
+        assert_eq!(Body::new(0x1_0000_0002, 7).0, body.0);
     }
 
     #[test]
