@@ -77,7 +77,7 @@ fn operations_outlive_the_objects_that_are_freed_under_them() {
 }
 
 #[test]
-fn a_program_that_links_the_fortran_library_runs_until_it_calls_it() {
+fn a_c_program_may_link_and_call_the_fortran_library() {
     let source = "#include <mpi.h>\n#include <stdio.h>\n\
                   void mpi_finalize_(int *);\n\
                   int main(int error) { MPI_Init(0, 0); printf(\"GPU: %d\\n\", MPIX_Query_cuda_support());\n\
@@ -89,10 +89,8 @@ fn a_program_that_links_the_fortran_library_runs_until_it_calls_it() {
     let built = build
         .args(["-w", "a.c", "-lmpichfort", "-Wl,-z,now"])
         .succeeds();
-    let outcome = job(1).arg(built.path("a.out")).fails();
-    outcome
-        .prints("GPU: 0")
-        .complains("MPI_Finalize was called from Fortran");
+    let outcome = job(1).arg(built.path("a.out")).succeeds();
+    outcome.prints("GPU: 0");
 }
 
 #[test]

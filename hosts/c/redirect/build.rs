@@ -1,21 +1,16 @@
-//! Compiles the audit module, and the stand-in for MPICH's Fortran library.
+//! Compiles the audit module.
 //!
-//! They have no standard library and so cannot unwind, which Cargo can only set for a whole build.
+//! It has no standard library and so cannot unwind, which Cargo can only set for a whole build.
 
+use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
-use std::{env, fs, io};
 
-fn main() -> io::Result<()> {
+fn main() {
     // The module must not need a symbol that only the C library has.
     compile("audit", &["--cfg=module", "-Clink-arg=-nostdlib"]);
     println!("cargo::rustc-check-cfg=cfg(module)");
-
-    let names = Path::new(&variable("OUT_DIR")).join("fortran_names.rs");
-    fs::write(names, mica_c_description::rust_fortran_refusals())?;
-    compile("no_fortran", &[]);
-    Ok(())
 }
 
 fn variable(name: &str) -> OsString {

@@ -1,12 +1,14 @@
-//! `mica cc` and `mica c++`: the system's compiler, with Mica's header and library.
+//! `mica cc`, `mica c++` and `mica fort`: the system's compiler, with Mica's header and library.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail};
+
+use crate::fort;
 
 /// Flags with which a compiler stops before linking.
 const NO_LINK: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
@@ -21,6 +23,8 @@ struct Abi {
     include: &'static str,
     /// Its library, as the linker names it.
     library: &'static str,
+    /// Its Fortran library, if it has one.
+    fortran: Option<&'static str>,
 }
 
 /// The first is the default, as mpi4py's wheel and most prebuilt libraries load it too.
@@ -29,16 +33,19 @@ static ABIS: [Abi; 3] = [
         name: "mpich",
         include: "include",
         library: "mpi",
+        fortran: Some("mpifort"),
     },
     Abi {
         name: "openmpi",
         include: "include/mica/openmpi",
         library: "openmpi",
+        fortran: Some("mpi_mpifh"),
     },
     Abi {
         name: "standard",
         include: "include/mica/standard",
         library: "mpi_abi",
+        fortran: None,
     },
 ];
 
@@ -76,6 +83,7 @@ pub struct Args {
 }
 
 /// A compiler, and the variables that replace it. `CC` is not one: builds set it to this wrapper.
+#[derive(PartialEq)]
 pub struct Language {
     compiler: &'static str,
     variables: [&'static str; 3],
@@ -91,7 +99,20 @@ pub const CXX: Language = Language {
     variables: ["MICA_CXX", "OMPI_CXX", "MPICH_CXX"],
 };
 
+pub const FORTRAN: Language = Language {
+    compiler: "gfortran",
+    variables: ["MICA_FC", "OMPI_FC", "MPICH_FC"],
+};
+
 impl Language {
+    fn cannot_run(&self) -> String {
+        format!(
+            "cannot run the compiler `{}`; install it, or name another in {}",
+            self.command()[0].display(),
+            self.variables[0]
+        )
+    }
+
     /// The compiler's command, which may have several words, as in `ccache gcc`.
     fn command(&self) -> Vec<OsString> {
         let mut values = self.variables.iter().filter_map(|name| env::var(name).ok());
@@ -114,11 +135,29 @@ pub fn main(language: &Language, args: Args) -> Result<ExitCode> {
         .partition(|argument| query(argument).is_some());
     let query = queries.first().and_then(|argument| query(argument));
 
-    let compile = vec![joined("-I", &include)];
-    let link = link_flags(&lib, abi.library);
-    let links = !arguments.iter().any(|a| NO_LINK.iter().any(|flag| a == flag))
-        // With no input, as in `cc -v`, a library on the command line would start a link.
-        && (query.is_some() || arguments.iter().any(|argument| is_operand(argument)));
+    // With no input, as in `cc -v`, a library on the command line would start a link.
+    let has_input = query.is_some() || arguments.iter().any(|argument| is_operand(argument));
+
+    let (mut includes, mut folders) = (vec![include], vec![lib]);
+    let (mut compile, mut libraries) = (Vec::new(), vec![abi.library]);
+    if *language == FORTRAN && has_input && !matches!(query, Some("command" | "version")) {
+        let library = abi.fortran.context(
+            "Mica has no Fortran bindings for the standard ABI; build for mpich or openmpi",
+        )?;
+        let compiler = fort::Compiler::identify(language.command());
+        let compiler = compiler.with_context(|| language.cannot_run())?;
+        let modules = compiler.modules(&prefix, &includes[0])?;
+        compile.extend(compiler.flags().map(OsString::from));
+        includes.push(modules.clone());
+        folders.push(modules);
+        libraries.splice(..0, [fort::ARCHIVE, library]);
+    }
+    compile.extend(includes.iter().map(|folder| joined("-I", folder)));
+    let link = link_flags(&folders, &libraries);
+    let links = has_input
+        && !arguments
+            .iter()
+            .any(|a| NO_LINK.iter().any(|flag| a == flag));
     let mut command = [language.command(), arguments, compile.clone()].concat();
     if links {
         command.extend(link.clone());
@@ -130,9 +169,9 @@ pub fn main(language: &Language, args: Args) -> Result<ExitCode> {
         Some("command") => language.command(),
         Some("compile") => compile,
         Some("link") => link,
-        Some("incdirs") => vec![include.into()],
-        Some("libdirs") => vec![lib.into()],
-        Some("libs") => vec![abi.library.into()],
+        Some("incdirs") => includes.into_iter().map(Into::into).collect(),
+        Some("libdirs") => folders.into_iter().map(Into::into).collect(),
+        Some("libs") => libraries.into_iter().map(Into::into).collect(),
         Some("version") => vec!["Mica".into(), env!("CARGO_PKG_VERSION").into()],
         Some(other) => bail!(
             "--showme:{other} is unknown; there are command, compile, link, incdirs, libdirs, libs and version"
@@ -161,13 +200,18 @@ fn is_operand(argument: &OsStr) -> bool {
 }
 
 /// The search path is a RUNPATH, so `LD_LIBRARY_PATH` can point a program at an install that moved.
-/// `-Xlinker` keeps a path whole where `-Wl,` would split it at commas.
-fn link_flags(lib: &Path, library: &str) -> Vec<OsString> {
-    let mut flags = vec![joined("-L", lib)];
-    for word in ["--enable-new-dtags".as_ref(), "-rpath".as_ref(), lib] {
-        flags.extend(["-Xlinker".into(), word.into()]);
+/// `-Xlinker` keeps a path whole where `-Wl,` would split it at commas, but flang lacks it.
+fn link_flags(folders: &[PathBuf], libraries: &[&str]) -> Vec<OsString> {
+    let mut flags: Vec<_> = folders.iter().map(|folder| joined("-L", folder)).collect();
+    let lib = folders[0].as_path();
+    if lib.as_os_str().as_encoded_bytes().contains(&b',') {
+        for word in ["--enable-new-dtags".as_ref(), "-rpath".as_ref(), lib] {
+            flags.extend(["-Xlinker".into(), word.into()]);
+        }
+    } else {
+        flags.extend(["-Wl,--enable-new-dtags".into(), joined("-Wl,-rpath,", lib)]);
     }
-    flags.push(format!("-l{library}").into());
+    flags.extend(libraries.iter().map(|name| format!("-l{name}").into()));
     flags
 }
 
@@ -182,8 +226,9 @@ fn quoted(word: &OsStr) -> String {
     if !word.is_empty() && word.chars().all(plain) {
         return word.into_owned();
     }
-    let is_search_path = word.starts_with("-I") || word.starts_with("-L");
-    let (flag, rest) = word.split_at(if is_search_path { 2 } else { 0 });
+    let mut flags = ["-I", "-L", "-Wl,"].into_iter();
+    let flag = flags.find(|flag| word.starts_with(flag));
+    let (flag, rest) = word.split_at(flag.map_or(0, str::len));
     let escaped = ["\\", "\"", "$", "`"]
         .iter()
         .fold(rest.to_owned(), |text, special| {
@@ -194,11 +239,5 @@ fn quoted(word: &OsStr) -> String {
 
 fn execute(language: &Language, command: &[OsString]) -> Result<ExitCode> {
     let error = Command::new(&command[0]).args(&command[1..]).exec();
-    Err(error).with_context(|| {
-        format!(
-            "cannot run the compiler `{}`; install it, or name another in {}",
-            command[0].display(),
-            language.variables[0]
-        )
-    })
+    Err(error).with_context(|| language.cannot_run())
 }

@@ -6,6 +6,7 @@
 mod bench;
 mod cc;
 mod exec;
+mod fort;
 mod info;
 mod install;
 mod plugin;
@@ -21,10 +22,13 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 /// The names of MPI's usual commands, and the subcommand that each stands for.
-const ALIASES: [(&str, &str); 5] = [
+const ALIASES: [(&str, &str); 8] = [
     ("mpicc", "cc"),
     ("mpicxx", "c++"),
     ("mpic++", "c++"),
+    ("mpifort", "fort"),
+    ("mpif90", "fort"),
+    ("mpif77", "fort"),
     ("mpirun", "run"),
     ("mpiexec", "run"),
 ];
@@ -48,6 +52,8 @@ enum Command {
     /// Compiles and links a C++ program against Mica
     #[command(name = "c++")]
     Cxx(cc::Args),
+    /// Compiles and links a Fortran program against Mica
+    Fort(cc::Args),
     /// Shows the components, which of them a job would get and why, and the parameters
     Info(info::Args),
     /// Writes, checks and installs plugins
@@ -65,6 +71,7 @@ impl Command {
             Self::Cc(args) => cc::main(&cc::C, args),
             Self::Exec(args) => exec::main(args),
             Self::Cxx(args) => cc::main(&cc::CXX, args),
+            Self::Fort(args) => cc::main(&cc::FORTRAN, args),
             Self::Info(args) => info::main(args),
             Self::Plugin(args) => plugin::main(args),
             Self::Bench(args) => bench::main(args),

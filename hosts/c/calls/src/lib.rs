@@ -25,6 +25,7 @@ mod calls;
 mod error_codes;
 mod exceptions;
 mod failure;
+mod fortran;
 mod objects;
 mod open_mpi;
 mod other_libraries;

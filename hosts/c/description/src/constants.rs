@@ -20,8 +20,10 @@ pub struct Constant {
     pub open_mpi_lacks: bool,
     /// For a handle, the object whose address it is in Open MPI's ABI.
     pub object: Option<&'static str>,
-    pub(crate) kind: Kind,
-    pub(crate) section: &'static str,
+    /// The C type.
+    pub kind: Kind,
+    /// The title of its section.
+    pub section: &'static str,
 }
 
 impl Constant {

@@ -10,8 +10,9 @@ const FUNCTIONS: &str = include_str!("../functions.txt");
 #[derive(Clone, Copy, Debug)]
 pub struct Argument {
     /// Empty where only the type matters.
-    pub(crate) name: &'static str,
-    pub(crate) kind: Kind,
+    pub name: &'static str,
+    /// The C type.
+    pub kind: Kind,
     /// The Rust type that holds this argument and those up to the one that `closes` it.
     pub(crate) opens: Option<&'static str>,
     pub(crate) closes: bool,
@@ -31,9 +32,12 @@ impl Argument {
 
 /// The three ways to call a collective.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Form {
+pub enum Form {
+    /// As `MPI_Bcast`.
     Blocking,
+    /// As `MPI_Ibcast`.
     Nonblocking,
+    /// As `MPI_Bcast_init`.
     Persistent,
 }
 
@@ -42,15 +46,18 @@ pub(crate) enum Form {
 pub struct Function {
     /// The name, with its `MPI_` prefix.
     pub name: String,
-    pub(crate) arguments: Vec<Argument>,
+    /// In order.
+    pub arguments: Vec<Argument>,
     /// `None` stands for an error code.
-    pub(crate) result: Option<Kind>,
-    pub(crate) section: &'static str,
+    pub result: Option<Kind>,
+    /// The title of its section.
+    pub section: &'static str,
     /// The path of the Rust function below `calls`; `None` if the function is missing.
-    pub(crate) implementation: Option<String>,
-    pub(crate) collective: Option<Form>,
+    pub implementation: Option<String>,
+    /// Which form of a collective this is, if any.
+    pub collective: Option<Form>,
     /// Whether the library with MPICH's ABI lacks the `MPI_` name.
-    pub(crate) withheld: bool,
+    pub withheld: bool,
 }
 
 impl Function {

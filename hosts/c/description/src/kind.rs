@@ -8,7 +8,7 @@ const WIDENED: [(&str, [&str; 2]); 3] = [
 ];
 
 /// The objects that a program knows by handle.
-pub(crate) const HANDLES: [&str; 11] = [
+pub const HANDLES: [&str; 11] = [
     "Comm",
     "Datatype",
     "Errhandler",
@@ -25,11 +25,14 @@ pub(crate) const HANDLES: [&str; 11] = [
 /// A C type.
 #[derive(Clone, Copy, Debug)]
 pub struct Kind {
-    pub(crate) base: &'static str,
+    /// The name of the type, without pointers.
+    pub base: &'static str,
     /// The levels of indirection, of which an array is one.
-    pub(crate) depth: usize,
-    array: bool,
-    read_only: bool,
+    pub depth: usize,
+    /// Whether the outer level is an array.
+    pub array: bool,
+    /// Whether what it points to is `const`.
+    pub read_only: bool,
 }
 
 impl Kind {
@@ -55,7 +58,8 @@ impl Kind {
         Self { base, ..self }
     }
 
-    pub(crate) fn is_handle(self) -> bool {
+    /// Whether the type, without pointers, is a handle.
+    pub fn is_handle(self) -> bool {
         HANDLES.contains(&self.base)
     }
 

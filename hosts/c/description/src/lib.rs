@@ -15,11 +15,11 @@ mod rust;
 pub use abi::Abi;
 pub use constants::{Constant, constants, constants_and_extensions};
 pub use coverage::coverage_page;
-pub use functions::{Argument, Function, callbacks, extensions, functions};
+pub use functions::{Argument, Form, Function, callbacks, extensions, functions};
 pub use header::{header, write_header};
-pub use kind::Kind;
+pub use kind::{HANDLES, Kind};
 pub use open_mpi::rust_open_mpi_symbols;
-pub use rust::{rust_constants, rust_entry_points, rust_fortran_refusals};
+pub use rust::{rust_constants, rust_entry_points};
 
 /// The lines of a description file that say something, each with the heading of its section.
 fn lines(text: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {

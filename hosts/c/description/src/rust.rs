@@ -40,20 +40,6 @@ pub fn rust_entry_points() -> String {
     all.iter().map(entry_points).collect()
 }
 
-/// For each function, what gfortran and ifort call it by, as an export that calls `refuse`.
-pub fn rust_fortran_refusals() -> String {
-    let mut code = String::new();
-    for Function { name, .. } in functions().iter().filter(|it| !it.name.ends_with("_c")) {
-        for (prefix, suffix) in [("", "_"), ("p", "_"), ("", "_f08_"), ("", "_f08ts_")] {
-            let symbol = format!("{prefix}{}{suffix}", name.to_lowercase());
-            code += &format!(
-                "#[unsafe(no_mangle)] extern \"C\" fn {symbol}() {{ refuse(c{name:?}) }}\n"
-            );
-        }
-    }
-    code
-}
-
 fn entry_points(function: &Function) -> String {
     let name = &function.name;
     let arguments = used_arguments(function);
@@ -99,7 +85,7 @@ fn used_arguments(function: &Function) -> Vec<Argument> {
     if function.implementation.is_none() {
         let comm = arguments.iter().position(owns_errors);
         arguments.truncate(comm.map_or(0, |position| position + 1));
-        let names = ["a", "b", "c", "d", "e", "f", "g"];
+        let names = ["a", "b", "c", "d", "e", "f", "g", "h", "i"];
         for (position, argument) in arguments.iter_mut().enumerate() {
             argument.name = names[position];
         }
@@ -178,7 +164,7 @@ fn value(argument: &Argument) -> String {
 /// Wraps a raw argument, with its name, in the type through which implementations read it.
 fn wrap(&Argument { name, kind, .. }: &Argument) -> String {
     let integer = match kind.base {
-        "int" | "Fint" | "triplets" => Some("Width::Int"),
+        "int" | "Fint" | "F08_status" | "triplets" => Some("Width::Int"),
         "aint" => Some("Width::Aint"),
         "large" | "Offset" => Some("Width::Count"),
         _ => None,

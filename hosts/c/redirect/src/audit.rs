@@ -18,6 +18,8 @@ const TLS_SETTING: &[u8] = b"GLIBC_TUNABLES=glibc.rtld.optional_static_tls=0x";
 
 const MPICH: &[u8] = b"/libmpi.so.12\0";
 const OPEN_MPI: &[u8] = b"/libmpi.so.40\0";
+const MPICH_FORTRAN: &[u8] = b"/libmpifort.so.12\0";
+const OPEN_MPI_FORTRAN: &[u8] = b"/libmpi_mpifh.so.40\0";
 const STANDARD: &[u8] = b"/libmpi_abi.so.1\0";
 
 /// A library's stem, what follows its `.so`, and the file of Mica's that replaces it. A longer
@@ -29,8 +31,11 @@ const REPLACED: &[(&[u8], &[u8], &[u8])] = &[
     (b"libmpi", b".40", OPEN_MPI),
     (b"libmpi_abi", b".1", STANDARD),
     (b"libmpi_abi", b"", STANDARD),
-    (b"libmpifort", b".12", b"/libmica_no_fortran.so\0"),
-    (b"libmpichfort", b".12", b"/libmica_no_fortran.so\0"),
+    (b"libmpifort", b".12", MPICH_FORTRAN),
+    (b"libmpichfort", b".12", MPICH_FORTRAN),
+    (b"libmpi_mpifh", b".40", OPEN_MPI_FORTRAN),
+    (b"libmpi_usempi_ignore_tkr", b".40", OPEN_MPI_FORTRAN),
+    (b"libmpi_usempif08", b".40", OPEN_MPI_FORTRAN),
 ];
 
 const TOO_OLD: &[u8] = b"mica: this program was built for Open MPI 2, whose ABI Mica does not \

@@ -9,15 +9,9 @@
 #[allow(unused_attributes)]
 mod audit;
 
-/// The names and contents of the module, and of what it loads for Fortran. They lie beside Mica's
-/// C libraries, which the module finds from its own path.
-pub const FILES: [(&str, &[u8]); 2] = [
-    (
-        "libmica_redirect.so",
-        include_bytes!(concat!(env!("OUT_DIR"), "/audit.so")),
-    ),
-    (
-        "libmica_no_fortran.so",
-        include_bytes!(concat!(env!("OUT_DIR"), "/no_fortran.so")),
-    ),
-];
+/// The name and contents of the module. It lies beside Mica's libraries, which it finds from its own
+/// path.
+pub const FILES: [(&str, &[u8]); 1] = [(
+    "libmica_redirect.so",
+    include_bytes!(concat!(env!("OUT_DIR"), "/audit.so")),
+)];

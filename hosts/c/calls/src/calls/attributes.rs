@@ -3,6 +3,7 @@
 use crate::arguments::{Address, Handle, Int, IntPtr};
 use crate::constants::MPI_KEYVAL_INVALID;
 use crate::failure::Result;
+use crate::fortran::{self, Language};
 use crate::objects::{Comm, HasAttributes, Key, KeyCallbacks, Object, Tag, Type, Win};
 
 fn create_keyval(
@@ -12,11 +13,12 @@ fn create_keyval(
     keyval: IntPtr,
     state: Address,
 ) -> Result {
+    let callbacks = match Language::of_call() {
+        Language::C => KeyCallbacks::of_c(copy, delete, state),
+        language => fortran::key_callbacks(language, copy, delete, state)?,
+    };
     keyval.set(MPI_KEYVAL_INVALID.get())?;
-    keyval.set(Key::create(
-        serves,
-        KeyCallbacks::of_c(copy, delete, state),
-    )?)
+    keyval.set(Key::create(serves, callbacks)?)
 }
 
 pub fn comm_create_keyval(
@@ -59,15 +61,14 @@ pub fn win_free_keyval(keyval: IntPtr) -> Result {
 }
 
 pub fn set_attr<T: HasAttributes>(owner: Handle<T>, keyval: Int, value: Address) -> Result {
+    let language = Language::of_call();
     let attributes = owner.get()?.attributes();
     let key = Key::of::<T>(keyval)?;
-    key.uses.add();
-    let stored = attributes.set(
-        owner.raw as usize,
-        &key.keyval,
-        value.raw().expose_provenance(),
-    );
-    Ok(stored.inspect_err(|_| key.uses.remove())?)
+    let integers = &key.uses.callbacks.integers;
+    let value = integers.encode(language, value.raw().expose_provenance());
+    key.uses.add(value);
+    let stored = attributes.set(owner.raw as usize, &key.keyval, value);
+    Ok(stored.inspect_err(|_| key.uses.remove(value))?)
 }
 
 pub fn get_attr<T: HasAttributes>(
@@ -76,10 +77,15 @@ pub fn get_attr<T: HasAttributes>(
     value: Address,
     flag: IntPtr,
 ) -> Result {
+    let language = Language::of_call();
     let object = owner.get()?;
-    let found = match object.predefined_attribute(keyval) {
+    let found = match fortran::predefined_attribute(object, keyval, language) {
         Some(found) => found,
-        None => object.attributes().get(&Key::of::<T>(keyval)?.keyval),
+        None => {
+            let key = Key::of::<T>(keyval)?;
+            let stored = object.attributes().get(&key.keyval);
+            stored.map(|stored| key.uses.callbacks.integers.decode(language, stored))
+        }
     };
     flag.set(found.is_some())?;
     found.map_or(Ok(()), |found| value.write(0, found))

@@ -122,11 +122,6 @@ pub fn abi_get_info(info: HandlePtr<Info>) -> Result {
     ))
 }
 
-/// The null handle says that no Fortran compiler has been described.
-pub fn abi_get_fortran_info(info: HandlePtr<Info>) -> Result {
-    info.set_null()
-}
-
 pub fn alloc_mem(size: Int, info: Handle<Info>, baseptr: Address) -> Result {
     let hints = info.hints()?;
     let asked = hints

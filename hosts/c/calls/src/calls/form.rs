@@ -5,7 +5,8 @@ use mica::raw::Persistent;
 
 use crate::arguments::{Handle, HandlePtr};
 use crate::failure::Result;
-use crate::objects::{Comm, Info, Request};
+use crate::fortran::Copies;
+use crate::objects::{Comm, Info, Request, Task};
 
 /// How a collective was called, with the arguments that only that form has.
 #[derive(Clone, Copy)]
@@ -29,23 +30,33 @@ impl Form {
     /// Kept apart, so that a blocking call does not pay for the room that a task takes.
     #[inline(never)]
     fn defer(self, comm: Handle<Comm>, collective: impl Collective) -> Result {
+        let copies = Copies::of_call();
         let (owner, comm) = (comm.raw, comm.communicator()?);
         match self {
             Self::Blocking => unreachable!("`run` has dealt with it"),
             Self::Nonblocking(request) => {
                 request.check()?;
                 // SAFETY: the caller's contract.
-                request.start_task(owner, Box::pin(unsafe { comm.start(collective) }?))
+                let mut task: Task = Box::pin(unsafe { comm.start(collective) }?);
+                if let Some(copies) = copies {
+                    task = Box::pin(copies.after(task));
+                }
+                request.start_task(owner, task)
             }
             Self::Persistent(info, request) => {
                 info.hints()?;
                 request.check()?;
                 let plan = comm.prepare(collective)?;
                 // SAFETY: the caller's contract, which holds at each `MPI_Start`.
-                request.prepare(
-                    owner,
-                    Persistent::task(comm.engine(), move || unsafe { plan.start() }),
-                )
+                let start = move || unsafe { plan.start() };
+                let persistent = match copies {
+                    None => Persistent::task(comm.engine(), start),
+                    Some(copies) => Persistent::task(comm.engine(), move || {
+                        copies.fill();
+                        copies.clone().after(Box::pin(start()) as Task)
+                    }),
+                };
+                request.prepare(owner, persistent)
             }
         }
     }

@@ -23,6 +23,7 @@ pub mod extensions;
 pub mod file_access;
 pub mod files;
 mod form;
+pub mod fortran_abi;
 pub mod groups;
 pub mod info;
 pub mod neighbors;

@@ -82,3 +82,7 @@ pub fn status_c2f(c_status: StatusPtr, f_status: IntPtr) -> Result {
 pub fn status_f2c(f_status: IntPtr, c_status: StatusPtr) -> Result {
     copy(f_status.0, c_status.fields()?)
 }
+
+pub fn between_fortrans(from: IntPtr, to: IntPtr) -> Result {
+    copy(from.0, to.0)
+}

@@ -149,6 +149,21 @@ impl Type {
     }
 }
 
+/// MPI-1's `MPI_LB` and `MPI_UB`. Outside a struct type they are empty, but programs ask about them.
+fn marker(handle: u32) -> Option<&'static Type> {
+    static MARKERS: LazyLock<[Type; 2]> = LazyLock::new(|| {
+        ["MPI_LB", "MPI_UB"].map(|name| {
+            let empty = Datatype::structure([]).expect("nothing overflows");
+            empty.set_name(name);
+            Type::new(empty)
+        })
+    });
+    let index = [MPI_LB, MPI_UB].iter().position(|it| it.handle() == handle);
+    index
+        .filter(|_| Abi::current() != Abi::Standard)
+        .map(|index| &MARKERS[index])
+}
+
 impl Object for Type {
     kind!(Datatype, "datatype", Type, MPI_DATATYPE_NULL, Type);
 
@@ -159,7 +174,8 @@ impl Object for Type {
                 .map(|each| Type::new(each.datatype().clone()))
                 .collect()
         });
-        predefined(handle).map(|predefined| &ALL[predefined as usize])
+        let found = predefined(handle).map(|predefined| &ALL[predefined as usize]);
+        found.or_else(|| marker(handle))
     }
 }
 

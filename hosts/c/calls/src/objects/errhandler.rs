@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex};
 use mica::ErrorClass;
 
 use super::{Callback, Comm, File, Object, Tag, Win, freed, kind};
-use crate::abi::handle_to_c;
 use crate::arguments::{Address, Handle};
 use crate::calls::cxx;
 use crate::constants::{
@@ -15,6 +14,7 @@ use crate::constants::{
     MPI_ERRORS_RETURN, MPIR_ERRORS_THROW_EXCEPTIONS,
 };
 use crate::failure::{Failure, Result};
+use crate::fortran::Language;
 use crate::process::lock;
 use crate::{Abi, error_codes, exceptions, other_libraries, process};
 
@@ -73,10 +73,12 @@ impl Errhandler {
 
     /// A handler whose `function` has the type that the standard gives it in C.
     pub fn of_c(serves: Tag, function: Address) -> Result<Self> {
-        // SAFETY: the type of every kind of error handler.
+        let language = Language::of_call();
+        // SAFETY: the type of every kind of error handler, in both languages.
         let call: Function = unsafe { function.function() }?;
         // SAFETY: the program gave this function for this purpose.
-        let caller = move |owner, code: &mut i32| unsafe { call(&mut handle_to_c(owner), code) };
+        let caller =
+            move |owner, code: &mut i32| unsafe { call(&mut language.handle(owner), code) };
         Ok(Self::new(serves, function, Arc::new(caller)))
     }
 }

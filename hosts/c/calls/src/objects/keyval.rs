@@ -13,6 +13,7 @@ use crate::arguments::{Address, Int};
 use crate::constants::{MPI_COMM_DUP_FN, MPI_KEYVAL_INVALID};
 use crate::error_codes::call_back;
 use crate::failure::Result;
+use crate::fortran::Integers;
 
 /// Gets Mica's handle of the object, the key's number and the value. Gives the duplicate's value.
 pub type Copier = dyn Fn(u32, i32, usize) -> mica::Result<Option<usize>> + Send + Sync;
@@ -28,6 +29,8 @@ pub struct KeyCallbacks {
     pub delete: Callback<Deleter>,
     /// The program's `extra_state`.
     pub state: usize,
+    /// The values that Fortran has set.
+    pub integers: Arc<Integers>,
 }
 
 /// A communicator, datatype or window.
@@ -59,11 +62,19 @@ impl Uses {
         *self.number.wait()
     }
 
-    pub fn add(&self) {
+    /// Counts an attribute that now has `value`.
+    pub fn add(&self, value: usize) {
+        self.callbacks.integers.retain(value);
         self.count.fetch_add(1, Relaxed);
     }
 
-    pub fn remove(&self) {
+    /// Undoes [`Self::add`].
+    pub fn remove(&self, value: usize) {
+        self.callbacks.integers.release(value);
+        self.release();
+    }
+
+    fn release(&self) {
         if self.count.fetch_sub(1, AcqRel) == 1 {
             Key::table().remove(self.number());
         }
@@ -85,11 +96,12 @@ impl Key {
         let (copied, deleted) = (uses.clone(), uses.clone());
         let copy = move |owner, value| {
             let copy = copied.callbacks.copy.caller();
-            Ok(copy(owner as u32, copied.number() as i32, value)?.inspect(|_| copied.add()))
+            Ok(copy(owner as u32, copied.number() as i32, value)?
+                .inspect(|&value| copied.add(value)))
         };
         let delete = move |owner, value| {
             let delete = deleted.callbacks.delete.caller();
-            delete(owner as u32, deleted.number() as i32, value).map(|()| deleted.remove())
+            delete(owner as u32, deleted.number() as i32, value).map(|()| deleted.remove(value))
         };
         let keyval = Keyval::new(copy, delete);
         let (number, key) = Self::table().insert(Self {
@@ -105,7 +117,7 @@ impl Key {
     pub fn free<T: Object>(number: Int) -> Result {
         let key = Self::of::<T>(number)?;
         if !key.freed.swap(true, Relaxed) {
-            Arc::clone(&key.uses).remove();
+            Arc::clone(&key.uses).release();
         }
         Ok(())
     }
@@ -135,6 +147,7 @@ impl KeyCallbacks {
             copy: Callback::new(copy, copier(copy, state, lend)),
             delete: Callback::new(delete, deleter(delete, state, lend)),
             state,
+            integers: Arc::default(),
         }
     }
 }

@@ -25,7 +25,7 @@ pub use file::{File, Split};
 pub use info::Info;
 pub use keyval::{HasAttributes, Key, KeyCallbacks};
 pub use op::Op;
-pub use request::Request;
+pub use request::{Request, Task};
 use table::Table;
 pub use window::Win;
 

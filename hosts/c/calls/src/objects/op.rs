@@ -5,11 +5,12 @@ use std::sync::Arc;
 use mica::Datatype;
 
 use super::{Callback, Object, Type, kind};
-use crate::abi::handle_to_c;
+
 use crate::arguments::{Address, Handle, Width};
 use crate::constants::*;
 use crate::exceptions;
 use crate::failure::Result;
+use crate::fortran::Language;
 
 /// Gets the input, the input and output, the count, and Mica's handle of the datatype.
 pub type Caller = dyn Fn(*const u8, *mut u8, i64, u32) + Send + Sync;
@@ -30,12 +31,13 @@ impl Op {
     /// An operation whose `function` is an `MPI_User_function`, or its large-count form.
     pub fn of_c(function: Address, width: Width, commutative: bool) -> Result<Self> {
         type Function = unsafe extern "C-unwind" fn(*const u8, *mut u8, *mut i64, *mut usize);
-        // SAFETY: the type of both forms.
+        let language = Language::of_call();
+        // SAFETY: the type of both forms, in both languages.
         let call: Function = unsafe { function.function() }?;
         // SAFETY: the program gave this function for this purpose. One that expects an `int` finds
         // it at the start of the wider number.
         let caller = move |input, inout, mut count, datatype| unsafe {
-            call(input, inout, &mut count, &mut handle_to_c(datatype));
+            call(input, inout, &mut count, &mut language.handle(datatype));
         };
         Ok(Self {
             callback: Callback::new(function, Arc::new(caller)),

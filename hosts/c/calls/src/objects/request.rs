@@ -13,7 +13,7 @@ use crate::failure::Result;
 use crate::process::{self, lock};
 
 /// What a nonblocking call runs. Boxed, so that the engine's code for it is compiled once.
-type Task = Pin<Box<dyn Future<Output = mica::Result<()>> + Send>>;
+pub type Task = Pin<Box<dyn Future<Output = mica::Result<()>> + Send>>;
 
 #[derive(Default)]
 pub struct Request {
