@@ -8,7 +8,7 @@ use crate::support::{MICA, Namespace, Run, hydra, job, mica, need_program, repos
 const ON_MPICHS_ABI: &str = "(MPICH's ABI)";
 
 /// `tests/programs/NAME.c` built by MPICH's own compiler wrapper, with an RPATH to MPICH.
-fn built_for_mpich(name: &str) -> Option<PathBuf> {
+pub fn built_for_mpich(name: &str) -> Option<PathBuf> {
     let compiler = need_program("mpicc.mpich", "libmpich-dev")?;
     let library = Command::new(&compiler)
         .arg("-print-file-name=libmpich.so")
@@ -38,7 +38,7 @@ pub fn built_for(abi: &str, file: &str, flags: &[&str]) -> PathBuf {
         .arg(format!("--mpi-abi={abi}"))
         .arg(repository().join("tests/programs").join(file))
         .args(flags)
-        .args(["-pthread", "-o"])
+        .args(["-O1", "-Wall", "-Werror", "-pthread", "-o"])
         .arg(&program)
         .succeeds();
     program
@@ -271,4 +271,59 @@ fn cxx_programs_build_and_run() {
         .args(["c++", "a.cpp"])
         .succeeds();
     job(2).arg(built.path("a.out")).succeeds().prints("2 ranks");
+}
+
+#[test]
+fn open_mpis_objects_may_lie_in_the_executable() {
+    for flags in [["-fno-pie", "-no-pie"], ["-fPIC", "-pie"]] {
+        let program = built_for("openmpi", "c_tour.c", &flags);
+        job(3).arg(program).succeeds().prints("(Open MPI's ABI)");
+    }
+}
+
+#[test]
+fn mpichs_own_cxx_bindings_run() {
+    let Some(compiler) = need_program("mpicxx.mpich", "libmpich-dev") else {
+        return;
+    };
+    let source = repository().join("tests/programs/bindings.cpp");
+    let built = Run::new(compiler).arg(source).succeeds();
+    job(2)
+        .arg(built.path("a.out"))
+        .succeeds()
+        .prints("ok on Mica");
+}
+
+#[test]
+fn extensions_work_or_fail_with_their_names() {
+    for abi in ABIS {
+        let program = built_for(abi, "c_extensions.c", &["-Wl,-z,now"]);
+        let outcome = job(3).arg(program).fails();
+        outcome
+            .prints("ok")
+            .complains("MPIX_Waitall_enqueue: Mica does not implement");
+    }
+}
+
+#[test]
+fn valgrind_reports_nothing_of_micas() {
+    let Some(valgrind) = need_program("valgrind", "valgrind") else {
+        return;
+    };
+    let checked = |ranks| {
+        let run = job(ranks).limit(300).arg(&valgrind);
+        run.args(["--leak-check=full", "--error-exitcode=9"])
+    };
+    checked(1).arg("/bin/true").succeeds();
+    checked(2).c("c_memcheck").succeeds().prints("ok");
+    // It still reports the program's own faults, and takes the user's own options.
+    let leaky = crate::support::c_source(
+        "#include <stdlib.h>\nvoid *volatile p;\n\
+        int main(void) { for (int i = 0; i < 9; i++) p = malloc(9); }",
+    );
+    let run = job(1).env("VALGRIND_OPTS", "--leak-check=full");
+    run.arg(&valgrind)
+        .arg(leaky)
+        .succeeds()
+        .complains("are definitely lost");
 }

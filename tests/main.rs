@@ -22,6 +22,7 @@ mod manual;
 mod messages;
 mod networks;
 mod one_host;
+mod one_mpi;
 mod pcie;
 mod plugins;
 mod progress;

@@ -6,11 +6,19 @@ use std::{env, fs, io};
 use mica_c_description::{Abi, rust_open_mpi_symbols, write_header};
 
 fn main() -> io::Result<()> {
-    // Only calls are bound at link time: a predefined object may lie in the executable.
-    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libmpi.so.40,-Bsymbolic-functions");
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
+    // A predefined object may lie in the executable. All else is bound at link time, as in the
+    // other libraries.
+    let list = out.join("interposable");
+    fs::write(&list, "{ ompi_mpi_*; ompi_message_*; ompi_request_null; };")?;
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libmpi.so.40");
+    println!("cargo::rustc-link-arg-cdylib=-Xlinker");
+    println!(
+        "cargo::rustc-link-arg-cdylib=--dynamic-list={}",
+        list.display()
+    );
     println!("cargo::rerun-if-changed=build.rs");
 
-    let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
     fs::write(out.join("symbols.rs"), rust_open_mpi_symbols())?;
     write_header(Abi::OpenMpi, &out.join("prefix"))
 }

@@ -15,5 +15,8 @@ fn main() -> io::Result<()> {
     let lib = prefix.join("lib");
     fs::create_dir_all(&lib)?;
     write_header(Abi::Standard, &prefix)?;
+    let share = prefix.join("share/mica");
+    fs::create_dir_all(&share)?;
+    fs::write(share.join("valgrind.supp"), mica_c_redirect::SUPPRESSIONS)?;
     (mica_c_redirect::FILES.iter()).try_for_each(|(name, bytes)| fs::write(lib.join(name), bytes))
 }

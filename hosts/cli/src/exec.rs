@@ -9,7 +9,9 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 
 /// The loader module of `hosts/c/redirect`, below the prefix.
-const MODULE: &str = "lib/libmica_redirect.so";
+pub const MODULE: &str = "lib/libmica_redirect.so";
+
+const SUPPRESSIONS: &str = "share/mica/valgrind.supp";
 
 /// With an audit module, glibc sizes static thread-local storage before it has seen a program's
 /// libraries, and an allocator such as jemalloc no longer fits. Much more than this would not fit
@@ -41,7 +43,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
 
 /// The variables that make a process, and whatever it starts, load the libraries of `prefix` in
 /// place of any other MPI.
-pub fn redirect(prefix: &Path) -> Result<[(OsString, OsString); 2]> {
+pub fn redirect(prefix: &Path) -> Result<[(OsString, OsString); 3]> {
     let inherited = env::var_os("LD_AUDIT").unwrap_or_default();
     let is_foreign = |module: &PathBuf| !module.as_os_str().is_empty() && !module.ends_with(MODULE);
     let others = env::split_paths(&inherited).filter(is_foreign);
@@ -60,5 +62,23 @@ pub fn redirect(prefix: &Path) -> Result<[(OsString, OsString); 2]> {
     Ok([
         ("LD_AUDIT".into(), modules),
         ("GLIBC_TUNABLES".into(), tunables),
+        ("VALGRIND_OPTS".into(), valgrind_options(prefix)),
     ])
+}
+
+/// Keeps Valgrind from reporting what the loader module causes, ahead of the user's own options.
+fn valgrind_options(prefix: &Path) -> OsString {
+    let file = prefix.join(SUPPRESSIONS);
+    // Valgrind splits the variable at spaces, and does not start if the file is absent.
+    let has_space = file.to_string_lossy().contains(char::is_whitespace);
+    let mut options = match has_space || !file.is_file() {
+        true => OsString::from("--run-libc-freeres=no"),
+        false => ["--suppressions=".as_ref(), file.as_os_str()]
+            .into_iter()
+            .collect(),
+    };
+    if let Some(own) = env::var_os("VALGRIND_OPTS") {
+        options.extend([" ".into(), own]);
+    }
+    options
 }

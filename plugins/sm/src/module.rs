@@ -94,7 +94,10 @@ impl Btl for Sm {
     }
 
     /// The kernel reaches any memory, so there is nothing to prepare.
-    fn register(&mut self, _: Span, _: Access) -> Result<Registration> {
+    fn register(&mut self, memory: Span, access: Access) -> Result<Registration> {
+        if matches!(access, Access::ReadWrite) {
+            single_copy::tell_valgrind_of_write(memory.address(), memory.len());
+        }
         Ok(Registration::default())
     }
 

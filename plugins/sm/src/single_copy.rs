@@ -58,3 +58,24 @@ fn has_closed(link: &Link) -> bool {
     )
     .is_ok_and(|ready| ready > 0)
 }
+
+/// Memcheck does not see a peer's write, and would report each use of what was received. This is
+/// its client request `VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE`, which without it does nothing.
+pub fn tell_valgrind_of_write(address: usize, length: usize) {
+    let request = [0x4d43_000b, address, length, 0, 0, 0];
+    // SAFETY: the rotations add up to whole turns, and the last instruction changes no register.
+    // Valgrind only reads the request, and writes its answer.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!(
+            "rol rdi, 3; rol rdi, 13; rol rdi, 61; rol rdi, 51; xchg rbx, rbx",
+            in("rax") &request, inout("rdx") 0_usize => _, options(nostack),
+        );
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!(
+            "ror x12, x12, 3; ror x12, x12, 13; ror x12, x12, 51; ror x12, x12, 61",
+            "orr x10, x10, x10",
+            in("x4") &request, inout("x3") 0_usize => _, options(nostack),
+        );
+    }
+}

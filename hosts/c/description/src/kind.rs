@@ -74,8 +74,10 @@ impl Kind {
             other => format!("MPI_{other}"),
         };
         let constant = if self.read_only { "const " } else { "" };
-        let stars = "*".repeat(self.depth - usize::from(self.array));
-        let brackets = if self.array { "[]" } else { "" };
+        // GCC warns where an array is passed a small address, such as `MPI_STATUSES_IGNORE`.
+        let array = self.array && !["Status", "int"].contains(&self.base);
+        let stars = "*".repeat(self.depth - usize::from(array));
+        let brackets = if array { "[]" } else { "" };
         format!("{constant}{base} {stars}{name}{brackets}")
             .trim_end()
             .to_owned()

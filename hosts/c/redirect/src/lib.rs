@@ -15,3 +15,6 @@ pub const FILES: [(&str, &[u8]); 1] = [(
     "libmica_redirect.so",
     include_bytes!(concat!(env!("OUT_DIR"), "/audit.so")),
 )];
+
+/// What Valgrind is not to report.
+pub const SUPPRESSIONS: &str = include_str!("../valgrind.supp");

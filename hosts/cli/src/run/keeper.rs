@@ -24,6 +24,7 @@ use super::forwarding::Launcher;
 use super::hang_report::{NOT_WAITING, PATIENCE, paragraph};
 use super::hosts::{slurm_counts, this_host};
 use super::job::{Job, Local};
+use super::other_mpi::Watch;
 use super::outcome::Fault;
 use super::rank::Rank;
 use super::signals::{Mask, Signals, asks_to_end};
@@ -56,18 +57,27 @@ pub(super) fn run(job: &Job) -> Result<u8> {
         kill_at: None,
     };
     let mut status = 0;
+    let mut other_mpi = Watch::new(1);
     // A launcher kills all ranks when one has failed, and others may still be using their time.
     let holds_on = |keeper: &Keeper, status| {
         status != 0 && keeper.warned_until.is_some() && keeper.kill_at.is_some()
     };
     while keeper.rank.pid.is_some() || !family.members().is_empty() || holds_on(&keeper, status) {
-        let deadline = keeper.answer_by.into_iter().chain(keeper.kill_at).min();
+        let deadlines = [keeper.answer_by, keeper.kill_at, other_mpi.next_look];
+        let deadline = deadlines.into_iter().flatten().min();
         signals.wait(keeper.rank.monitor.as_ref().map(AsFd::as_fd), deadline)?;
         while let Some((signal, sender)) = signals.take_with_sender() {
             keeper.hear_signal(signal, sender, &family);
         }
         let ended: Vec<_> = std::iter::from_fn(|| family.reap()).collect();
         keeper.hear_rank();
+        if keeper.is_in_job.is_some() {
+            other_mpi.note_on_mica(number);
+        }
+        if let Some(warning) = other_mpi.look([(number, keeper.rank.pid)].into_iter()) {
+            // One write, so that ranks' lines do not mix. If it fails there is nobody to tell.
+            let _ = io::stderr().write_all((warning + "\n").as_bytes());
+        }
         if let Some(&(_, exit)) = ended.iter().find(|it| Some(it.0) == keeper.rank.pid) {
             keeper.rank.pid = None;
             // Helpers such as `tee` get a moment to finish.

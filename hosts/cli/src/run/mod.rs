@@ -20,6 +20,7 @@ mod job;
 mod keeper;
 mod launcher_errors;
 mod notices;
+mod other_mpi;
 mod outcome;
 mod output;
 mod placement;

@@ -17,6 +17,7 @@ use super::family::{self, Family};
 use super::hang_report::Inquiry;
 use super::job::Job;
 use super::notices::Notices;
+use super::other_mpi::Watch;
 use super::outcome::{Failure, Fault};
 use super::output::{Output, Wiring, time_until};
 use super::placement;
@@ -91,6 +92,7 @@ struct Supervisor<'a> {
     /// The first rank that has exited in good order.
     first_gone: Option<u32>,
     notices: Notices,
+    other_mpi: Watch,
 }
 
 impl<'a> Supervisor<'a> {
@@ -132,6 +134,7 @@ impl<'a> Supervisor<'a> {
             suspects: Vec::new(),
             first_gone: None,
             notices: Notices::default(),
+            other_mpi: Watch::new(job.size as usize),
         })
     }
 
@@ -147,7 +150,7 @@ impl<'a> Supervisor<'a> {
             .map(|it| it.deadline)
             .or(self.deadline);
         let mut events = Vec::with_capacity(64);
-        let timeout = time_until(deadline);
+        let timeout = time_until(deadline.into_iter().chain(self.other_mpi.next_look).min());
         match epoll::wait(
             &self.wait_set,
             spare_capacity(&mut events),
@@ -173,6 +176,10 @@ impl<'a> Supervisor<'a> {
         let is_late = self.deadline.is_some_and(|it| it <= Instant::now());
         if self.phase == Phase::Running && is_late {
             self.inquire();
+        }
+        let pids = (0..).zip(self.ranks.iter().map(|rank| rank.pid));
+        if let Some(warning) = self.other_mpi.look(pids) {
+            self.output.say(&warning);
         }
         let finished_inquiry = self.notices.inquiry.take_if(|inquiry| inquiry.is_over());
         if let Some(rank) = self.first_gone.filter(|_| self.server.has_open_barrier()) {
@@ -356,6 +363,10 @@ impl<'a> Supervisor<'a> {
     /// Answers a rank's PMI requests.
     fn serve(&mut self, rank: u32) {
         while let Some(request) = self.ranks[rank as usize].take_request() {
+            let pid = self.ranks[rank as usize].pid;
+            if let Some(warning) = self.other_mpi.hear(rank, pid, &request) {
+                self.output.say(&warning);
+            }
             let sent = match self.server.answer(rank, &request) {
                 Answer::Reply(line) => self.ranks[rank as usize].reply(&line),
                 Answer::Broadcast(line) => self.ranks.iter().try_for_each(|it| it.reply(line)),
