@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::encoding::placeholder;
 use super::typemap::{Typemap, scale};
 use super::{Datatype, GridDimension, Order, Predefined, SubarrayDimension, array};
 use crate::Result;
@@ -13,7 +14,7 @@ pub type Block = (usize, isize);
 /// A number of items, the offset in bytes of the first, and their type.
 pub type Field = (usize, isize, Datatype);
 
-/// How a derived datatype was built.
+/// How a derived datatype was built. Its serialised form leaves out the types that it was given.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(
     missing_docs,
@@ -21,59 +22,71 @@ pub type Field = (usize, isize, Datatype);
 )]
 pub enum Constructor {
     Duplicate {
+        #[serde(skip, default = "placeholder")]
         old: Datatype,
     },
     Contiguous {
         count: usize,
+        #[serde(skip, default = "placeholder")]
         old: Datatype,
     },
     Vector {
         count: usize,
         length: usize,
         stride: isize,
+        #[serde(skip, default = "placeholder")]
         old: Datatype,
     },
     Hvector {
         count: usize,
         length: usize,
         stride: isize,
+        #[serde(skip, default = "placeholder")]
         old: Datatype,
     },
     Indexed {
         blocks: Vec<Block>,
+        #[serde(skip, default = "placeholder")]
         old: Datatype,
     },
     Hindexed {
         blocks: Vec<Block>,
+        #[serde(skip, default = "placeholder")]
         old: Datatype,
     },
     IndexedBlock {
         length: usize,
         displacements: Vec<isize>,
+        #[serde(skip, default = "placeholder")]
         old: Datatype,
     },
     HindexedBlock {
         length: usize,
         displacements: Vec<isize>,
+        #[serde(skip, default = "placeholder")]
         old: Datatype,
     },
     Structure {
+        #[serde(with = "super::encoding::untyped")]
         fields: Vec<Field>,
     },
     Subarray {
         dimensions: Vec<SubarrayDimension>,
         order: Order,
+        #[serde(skip, default = "placeholder")]
         old: Datatype,
     },
     Darray {
         rank: usize,
         dimensions: Vec<GridDimension>,
         order: Order,
+        #[serde(skip, default = "placeholder")]
         old: Datatype,
     },
     Resized {
         lower_bound: isize,
         extent: isize,
+        #[serde(skip, default = "placeholder")]
         old: Datatype,
     },
     FortranInteger {
@@ -228,6 +241,26 @@ impl Datatype {
     }
 }
 
+/// The field `old` of a constructor, borrowed as the constructor is.
+macro_rules! old_of {
+    ($constructor:expr) => {
+        match $constructor {
+            Self::Duplicate { old }
+            | Self::Contiguous { old, .. }
+            | Self::Vector { old, .. }
+            | Self::Hvector { old, .. }
+            | Self::Indexed { old, .. }
+            | Self::Hindexed { old, .. }
+            | Self::IndexedBlock { old, .. }
+            | Self::HindexedBlock { old, .. }
+            | Self::Subarray { old, .. }
+            | Self::Darray { old, .. }
+            | Self::Resized { old, .. } => Some(old),
+            _ => None,
+        }
+    };
+}
+
 impl Constructor {
     pub(super) fn typemap(&self) -> Result<Typemap> {
         match self {
@@ -299,20 +332,24 @@ impl Constructor {
 
     /// The type that is repeated, unless this is a structure or a Fortran kind.
     pub(super) fn old(&self) -> Option<&Datatype> {
-        match self {
-            Self::Duplicate { old }
-            | Self::Contiguous { old, .. }
-            | Self::Vector { old, .. }
-            | Self::Hvector { old, .. }
-            | Self::Indexed { old, .. }
-            | Self::Hindexed { old, .. }
-            | Self::IndexedBlock { old, .. }
-            | Self::HindexedBlock { old, .. }
-            | Self::Subarray { old, .. }
-            | Self::Darray { old, .. }
-            | Self::Resized { old, .. } => Some(old),
-            _ => None,
-        }
+        old_of!(self)
+    }
+
+    /// The types that it was given.
+    pub(super) fn children(&self) -> impl Iterator<Item = &Datatype> {
+        let fields = match self {
+            Self::Structure { fields } => &fields[..],
+            _ => &[],
+        };
+        fields.iter().map(|field| &field.2).chain(self.old())
+    }
+
+    pub(super) fn children_mut(&mut self) -> impl Iterator<Item = &mut Datatype> {
+        let (fields, old) = match self {
+            Self::Structure { fields } => (&mut fields[..], None),
+            other => (&mut [][..], old_of!(other)),
+        };
+        fields.iter_mut().map(|field| &mut field.2).chain(old)
     }
 
     pub(super) fn is_born_committed(&self) -> bool {

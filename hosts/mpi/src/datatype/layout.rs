@@ -22,9 +22,13 @@ enum Shape {
         stride: isize,
         item: Arc<Layout>,
     },
-    /// Non-empty parts, each with the packed offset at which it starts.
-    List(Arc<[(usize, Layout)]>),
+    /// Non-empty parts, each with the packed offset at which it starts, and how deep lists nest here.
+    List(Arc<[(usize, Layout)]>, u32),
 }
+
+/// Lists that nest deeper are walked with a stack on the heap. Repeats need none: each at least
+/// doubles the size, so there are at most 63.
+const SHALLOW: u32 = 16;
 
 /// `count` runs of `length` bytes, `stride` bytes apart: the unit that the copying loops take.
 #[derive(Clone, Copy)]
@@ -78,7 +82,7 @@ impl Layout {
                 stride: inner,
                 item,
             } => inner.checked_mul((self.size / item.size) as isize) == Some(stride),
-            Shape::List(_) => false,
+            Shape::List(..) => false,
         };
         if count == 1 || continues {
             return Self { size, ..self };
@@ -107,11 +111,23 @@ impl Layout {
         match parts.len() {
             0 => Self::run(0, 0),
             1 => parts.remove(0).1,
-            _ => Self {
-                offset: 0,
-                size,
-                shape: Shape::List(parts.into()),
-            },
+            _ => {
+                let depth = parts.iter().map(|(_, part)| part.depth()).max();
+                let shape = Shape::List(parts.into(), depth.unwrap_or(0) + 1);
+                Self {
+                    offset: 0,
+                    size,
+                    shape,
+                }
+            }
+        }
+    }
+
+    fn depth(&self) -> u32 {
+        match &self.shape {
+            Shape::Run => 0,
+            Shape::Repeat { item, .. } => item.depth(),
+            Shape::List(_, depth) => *depth,
         }
     }
 
@@ -159,8 +175,9 @@ impl Layout {
     }
 
     fn walk(&self, base: isize, packed: Range<usize>, visit: &mut impl FnMut(Runs)) {
-        let base = base.wrapping_add(self.offset);
+        let (outer, base) = (base, base.wrapping_add(self.offset));
         match &self.shape {
+            Shape::List(_, depth) if *depth > SHALLOW => self.walk_deep(outer, packed, visit),
             Shape::Run => {
                 let offset = base.wrapping_add_unsigned(packed.start);
                 visit(Runs {
@@ -171,7 +188,7 @@ impl Layout {
                 });
             }
             Shape::Repeat { stride, item } => item.walk_array(base, *stride, packed, visit),
-            Shape::List(parts) => {
+            Shape::List(parts, _) => {
                 let first = match packed.start {
                     0 => 0,
                     from => parts.partition_point(|(start, _)| *start <= from) - 1,
@@ -185,6 +202,39 @@ impl Layout {
                     part.walk(base, within, visit);
                 }
             }
+        }
+    }
+
+    #[cold]
+    fn walk_deep(&self, base: isize, packed: Range<usize>, visit: &mut impl FnMut(Runs)) {
+        let mut stack = vec![(self, base, packed)];
+        while let Some((layout, base, packed)) = stack.pop() {
+            // The part that holds the first byte, where it lies, and its first packed byte.
+            let (part, at, start) = match &layout.shape {
+                Shape::Repeat { stride, item } if item.depth() > SHALLOW => {
+                    let index = packed.start / item.size;
+                    (
+                        &**item,
+                        stride.wrapping_mul(index as isize),
+                        index * item.size,
+                    )
+                }
+                Shape::List(parts, depth) if *depth > SHALLOW => {
+                    let (start, part) =
+                        &parts[parts.partition_point(|it| it.0 <= packed.start) - 1];
+                    (part, 0, *start)
+                }
+                _ => {
+                    layout.walk(base, packed, visit);
+                    continue;
+                }
+            };
+            let end = packed.end.min(start + part.size);
+            if end < packed.end {
+                stack.push((layout, base, end..packed.end));
+            }
+            let base = base.wrapping_add(layout.offset).wrapping_add(at);
+            stack.push((part, base, packed.start - start..end - start));
         }
     }
 }

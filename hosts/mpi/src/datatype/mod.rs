@@ -7,6 +7,7 @@
 mod array;
 mod constructor;
 mod contents;
+mod encoding;
 pub(crate) mod external;
 pub(crate) mod layout;
 mod predefined;
@@ -53,17 +54,58 @@ enum Kind {
 struct Derived {
     constructor: Constructor,
     typemap: Typemap,
+    /// The longest chain of constructors that ends in this one.
+    depth: u32,
     committed: AtomicBool,
     large_count: AtomicBool,
     name: Mutex<String>,
+}
+
+impl Derived {
+    /// Lets go of the layout, which shares the children's, and then takes the children out.
+    fn dismantle(&mut self, children: &mut Vec<Arc<Self>>) {
+        self.typemap.layout = layout::Layout::run(0, 0);
+        for child in self.constructor.children_mut() {
+            if let Kind::Derived(child) = std::mem::replace(child, encoding::placeholder()).kind {
+                children.push(child);
+            }
+        }
+    }
+}
+
+/// A loop, as recursion would overflow the stack for a deep type.
+impl Drop for Derived {
+    fn drop(&mut self) {
+        let mut children = Vec::new();
+        self.dismantle(&mut children);
+        while let Some(child) = children.pop() {
+            if let Some(mut last) = Arc::into_inner(child) {
+                last.dismantle(&mut children);
+            }
+        }
+    }
 }
 
 /// The names that the program gave to predefined types, by their position in [`Predefined::ALL`].
 static RENAMED: Mutex<BTreeMap<usize, String>> = Mutex::new(BTreeMap::new());
 
 impl Datatype {
+    /// The most constructors that may be applied one to another's result.
+    pub const MAX_DEPTH: u32 = 100_000;
+
     /// Builds a derived datatype. Each constructor also has a function of its own name.
     pub fn new(constructor: Constructor) -> Result<Self> {
+        let depths = constructor
+            .children()
+            .filter_map(|it| Some(it.derived()?.depth));
+        let depth = depths.max().unwrap_or(0) + 1;
+        if depth > Self::MAX_DEPTH {
+            return Err(error!(
+                Type,
+                "datatypes nest at most {} deep",
+                Self::MAX_DEPTH
+            ));
+        }
         let typemap = constructor.typemap()?;
         let (size, extent) = (typemap.layout.size(), typemap.extent());
         let dense = typemap.layout.single_run() == Some(0) && extent == size as isize;
@@ -71,6 +113,7 @@ impl Datatype {
             committed: AtomicBool::new(constructor.is_born_committed()),
             constructor,
             typemap,
+            depth,
             large_count: AtomicBool::new(false),
             name: Mutex::default(),
         };
@@ -250,35 +293,12 @@ impl fmt::Debug for Datatype {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.kind {
             Kind::Predefined(predefined) => f.write_str(predefined.name()),
-            Kind::Derived(derived) => derived.constructor.fmt(f),
-        }
-    }
-}
-
-/// A datatype travels as the way to build it, so the receiver trusts no bound that it did not work out.
-#[derive(serde::Serialize, serde::Deserialize)]
-enum Recipe<C> {
-    Predefined(Predefined),
-    Derived(C),
-}
-
-impl serde::Serialize for Datatype {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match &self.kind {
-            Kind::Predefined(predefined) => Recipe::Predefined(*predefined),
-            Kind::Derived(derived) => Recipe::Derived(&derived.constructor),
-        }
-        .serialize(serializer)
-    }
-}
-
-impl<'de> serde::Deserialize<'de> for Datatype {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Recipe::deserialize(deserializer)? {
-            Recipe::Predefined(predefined) => Ok(predefined.datatype().clone()),
-            Recipe::Derived(constructor) => {
-                Self::new(constructor).map_err(serde::de::Error::custom)
-            }
+            // Not its constructor, which may be millions of blocks wide or of types deep.
+            Kind::Derived(derived) => match (lock(&derived.name).as_str(), self.element()) {
+                ("", Some(element)) => write!(f, "a derived type of {}", element.name()),
+                ("", None) => write!(f, "a derived type of {} bytes", self.size),
+                (name, _) => f.write_str(name),
+            },
         }
     }
 }

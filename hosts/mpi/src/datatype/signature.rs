@@ -24,53 +24,51 @@ impl Datatype {
         members
     }
 
+    /// Takes `amount` from the start of an array of this type, in the units that `measure` gives one
+    /// item. Returns the `other` measure of what that covers whole, and the units left within an element.
+    fn convert(
+        &self,
+        mut amount: usize,
+        measure: fn(&Self) -> usize,
+        other: fn(&Self) -> usize,
+    ) -> (usize, usize) {
+        let (mut members, mut converted) = (vec![(usize::MAX, self)].into_iter(), 0usize);
+        while amount > 0
+            && let Some((count, member)) = members.next()
+        {
+            let whole = amount.checked_div(measure(member)).unwrap_or(0).min(count);
+            converted = converted.saturating_add(whole.saturating_mul(other(member)));
+            amount -= whole * measure(member);
+            if whole < count {
+                members = member.members().into_iter();
+            }
+        }
+        (converted, amount)
+    }
+
     /// How many basic elements fill the first `bytes` packed bytes of an array of this type, unless
     /// those end within an element.
     pub fn elements_in(&self, bytes: usize) -> Option<usize> {
-        if self.size == 0 {
-            return (bytes == 0).then_some(0);
-        }
-        let mut elements = bytes / self.size * self.typemap().elements;
-        let mut rest = bytes % self.size;
-        for (count, member) in self.members() {
-            let taken = rest.min(count * member.size);
-            if taken > 0 {
-                elements += member.elements_in(taken)?;
-                rest -= taken;
-            }
-        }
+        let (elements, rest) = self.convert(bytes, Self::size, |it| it.typemap().elements);
         (rest == 0).then_some(elements)
     }
 
     /// The packed size of the first `elements` basic elements of an array of this type.
     pub fn size_of_elements(&self, elements: usize) -> usize {
-        let each = self.typemap().elements;
-        if each == 0 || elements == 0 {
-            return 0;
-        }
-        let mut bytes = (elements / each).saturating_mul(self.size);
-        let mut rest = elements % each;
-        for (count, member) in self.members() {
-            let taken = rest.min(count * member.typemap().elements);
-            bytes = bytes.saturating_add(member.size_of_elements(taken));
-            rest -= taken;
-        }
-        bytes
+        self.convert(elements, |it| it.typemap().elements, Self::size)
+            .0
     }
 
     /// Calls `visit` with each run of one basic type in `count` items, and its length.
     pub(crate) fn for_each_basic(&self, count: usize, visit: &mut impl FnMut(Predefined, usize)) {
-        match self
-            .element()
-            .filter(|element| element.pair_members().is_none())
-        {
-            Some(basic) => visit(basic, count * (self.size / basic.datatype().size)),
-            None => {
-                let members = self.members();
-                for _ in 0..count {
-                    members
-                        .iter()
-                        .for_each(|(count, member)| member.for_each_basic(*count, visit));
+        let mut stack = vec![(count, self)];
+        while let Some((count, datatype)) = stack.pop() {
+            match datatype.element().filter(|it| it.pair_members().is_none()) {
+                Some(basic) => visit(basic, count * (datatype.size / basic.datatype().size)),
+                None if count == 0 || datatype.size == 0 => {}
+                None => {
+                    stack.push((count - 1, datatype));
+                    stack.extend(datatype.members().into_iter().rev());
                 }
             }
         }

@@ -303,3 +303,53 @@ fn external32_is_big_endian_with_short_longs_and_quadruple_long_doubles() {
     assert_eq!(bytes[..8], [0xff, 0xff, 0xff, 0xfe, 0xbf, 0xff, 0x80, 0]);
     assert_eq!(copy, value);
 }
+
+/// A struct that grows by one field at a time, with a `char` among its `int`s.
+fn nested(depth: usize) -> Result<Datatype> {
+    (1..=depth).try_fold(CHAR.clone(), |inner, field| {
+        Datatype::structure([(1, 0, inner), (1, 8 * field as isize, INT.clone())])
+    })
+}
+
+#[test]
+fn the_deepest_type_needs_no_deep_stack() {
+    const DEPTH: usize = Datatype::MAX_DEPTH as usize;
+    let check = || {
+        let deep = Datatype::decode(&nested(DEPTH).unwrap().encode()).unwrap();
+        let fields = (1..=DEPTH as isize).flat_map(|field| 8 * field..8 * field + 4);
+        let expected: Vec<_> = std::iter::once(0).chain(fields).collect();
+        assert!(offsets(&deep, 1) == expected);
+        assert_eq!(deep.elements_in(5), Some(2));
+        assert_eq!(deep.size_of_elements(3), 9);
+        assert_eq!(deep.external_size(), deep.size());
+        assert!(format!("{deep:?}").len() < 100);
+        assert_eq!(deep.duplicate().unwrap_err().class(), ErrorClass::Type);
+    };
+    let small = std::thread::Builder::new().stack_size(256 << 10);
+    small.spawn(check).unwrap().join().unwrap();
+}
+
+#[test]
+fn any_range_of_a_repeated_deep_type_can_be_walked() {
+    let inner = Datatype::vector(3, 1, -2, &nested(40).unwrap()).unwrap();
+    let deep = Datatype::structure([(1, 4, INT.clone()), (2, 16, inner)]).unwrap();
+    let (all, mut random) = (offsets(&deep, 2), fastrand::Rng::with_seed(1));
+    assert_eq!(all[4 + 161..][..2], [16 - 2 * 324, 16 - 2 * 324 + 8]);
+    for _ in 0..200 {
+        let start = random.usize(..all.len());
+        let (range, mut seen) = (start..random.usize(start..=all.len()), Vec::new());
+        deep.walk(range.clone(), &mut |runs| {
+            seen.extend(runs.offsets().flat_map(|at| at..at + runs.length as isize));
+        });
+        assert_eq!(seen, all[range]);
+    }
+}
+
+#[test]
+fn a_type_that_is_used_twice_is_encoded_once() {
+    let double =
+        |half: Datatype, _| Datatype::structure([(1, 0, half.clone()), (1, half.extent(), half)]);
+    let huge = (0..50).try_fold(CHAR.clone(), double).unwrap();
+    assert!(huge.encode().len() < 2000);
+    assert_eq!(Datatype::decode(&huge.encode()).unwrap().size(), 1 << 50);
+}
