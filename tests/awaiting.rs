@@ -19,7 +19,7 @@ impl Wake for Unpark {
 }
 
 /// The simplest executor: it sleeps until it is woken.
-fn block_on<F: Future>(future: F) -> F::Output {
+pub fn block_on<F: Future>(future: F) -> F::Output {
     let waker = Arc::new(Unpark(thread::current())).into();
     let mut future = pin!(future);
     loop {

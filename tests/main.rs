@@ -2,6 +2,7 @@
 
 mod support;
 
+mod abandoned;
 mod allocations;
 mod awaiting;
 mod bench;
@@ -10,6 +11,7 @@ mod cc;
 mod collectives;
 mod communicators;
 mod configuration;
+mod deadlocks;
 mod embedding;
 mod fabrics;
 mod files;

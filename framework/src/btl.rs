@@ -19,7 +19,7 @@ use abi_stable::StableAbi;
 
 pub use crate::abi::btl::Module;
 pub use crate::abi::inbox::Inbox;
-use crate::{Counter, Error, Host, Params, Peer, PeerId, Result, Span, WaitSet};
+use crate::{Counter, Error, Host, Params, Peer, PeerId, Result, Span, UninitSlice, WaitSet};
 
 /// Everything that a btl's author needs.
 pub mod prelude {
@@ -236,7 +236,7 @@ pub trait Receiver {
     fn interrupted(&mut self, peer: PeerId, cause: Error) {
         self.lost(peer, cause);
     }
-    fn landing(&mut self, _from: PeerId, _header: Header, _len: usize) -> Option<&mut [u8]> {
+    fn landing(&mut self, _from: PeerId, _header: Header, _len: usize) -> Option<&mut UninitSlice> {
         None
     }
     fn landed(&mut self, _from: PeerId, _header: Header, _len: usize) {}

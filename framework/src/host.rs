@@ -59,6 +59,9 @@ pub trait Job: Send + Sync {
     fn peer(&self, peer: PeerId) -> Result<Peer>;
     fn identify(&self, name: u64) -> Option<PeerId>;
     fn mac(&self, message: &[u8]) -> Mac;
+    fn warn(&self, message: &str) {
+        tracing::warn!("{message}");
+    }
 }
 
 /// The half of a [`Host`] that opens the selected components. The registry implements it, and its

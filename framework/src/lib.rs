@@ -39,6 +39,7 @@ mod random;
 mod wait;
 
 pub use abi::Component;
+pub use bytes::buf::UninitSlice;
 pub use copier::Copier;
 pub use counter::Counter;
 pub use error::{Context, Error, ErrorKind, Result};
@@ -63,6 +64,6 @@ pub mod __private {
 pub mod prelude {
     pub use crate::{
         Capacity, Context, Counter, Error, ErrorKind, Host, Params, Peer, PeerId, PeerMap, Result,
-        Size, WaitSet, tracing,
+        Size, UninitSlice, WaitSet, tracing,
     };
 }

@@ -34,7 +34,8 @@ pub struct Span {
 
 impl Span {
     /// # Safety
-    /// The memory must stay valid for as long as a registration or a transfer uses the span.
+    /// The memory must stay valid for as long as a registration or a transfer uses the span. A span
+    /// does not borrow it, so each call that starts such a use is `unsafe` too.
     pub unsafe fn new(start: *const u8, len: usize) -> Self {
         Self {
             address: start.expose_provenance(),
@@ -212,11 +213,22 @@ impl ReadRegion {
         self.0.word(offset).load(Ordering::Acquire)
     }
 
-    /// Bytes that the other side has published, and leaves alone until told that they were read.
+    /// Copies bytes that the other side has published.
     #[inline]
-    pub fn bytes(&self, offset: usize, len: usize) -> &[u8] {
-        // SAFETY: the bytes lie inside the mapping, which `self` keeps alive. As with any shared
-        // mapping, only the protocol between the two sides keeps them from changing meanwhile.
+    pub fn read(&self, offset: usize, into: &mut [u8]) {
+        let source = self.0.at(offset, into.len());
+        // SAFETY: the source lies inside the mapping, of which safe code has no `&mut`.
+        unsafe { ptr::copy_nonoverlapping(source, into.as_mut_ptr(), into.len()) };
+    }
+
+    /// Like [`read`](Self::read), with no copy.
+    ///
+    /// # Safety
+    /// Nothing writes the bytes while they are lent: neither the other side, nor this process
+    /// through a [`WriteRegion`] on the same memory.
+    #[inline]
+    pub unsafe fn bytes(&self, offset: usize, len: usize) -> &[u8] {
+        // SAFETY: the bytes lie inside the mapping, which `self` keeps alive, and do not change.
         unsafe { slice::from_raw_parts(self.0.at(offset, len), len) }
     }
 }
@@ -334,16 +346,13 @@ mod tests {
             let bytes: Vec<u8> = (1..=len).collect();
             writer.clear();
             writer.stream(32, &bytes);
-            assert_eq!(
-                reader.bytes(32, bytes.len() + 1),
-                [&bytes[..], &[0]].concat()
-            );
+            let mut seen = vec![9; bytes.len() + 1];
+            reader.read(32, &mut seen);
+            assert_eq!(seen, [&bytes[..], &[0]].concat());
             writer.clear();
             writer.write(3, &bytes);
-            assert_eq!(
-                reader.bytes(3, bytes.len() + 1),
-                [&bytes[..], &[0]].concat()
-            );
+            reader.read(3, &mut seen);
+            assert_eq!(seen, [&bytes[..], &[0]].concat());
         }
     }
 

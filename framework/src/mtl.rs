@@ -217,10 +217,21 @@ pub trait Mtl: Send + Sized + 'static {
         Vec::new()
     }
 
-    /// Up to `most` of the operations that it holds: for a hang report, and so that a freed
-    /// communicator's context is not used again while a receive is pending in it.
+    /// Up to `most` of the operations that it holds, for a hang report.
     fn pending(&self, _most: usize) -> Vec<Pending> {
         Vec::new()
+    }
+
+    /// Whether [`pending`](Self::pending) and [`unmatched`](Self::unmatched) leave nothing out. The
+    /// host then asks them whether a context can be used again, and receives cost it a little less.
+    fn lists_queues(&self) -> bool {
+        false
+    }
+
+    /// Gives back the posted receive that a message with this context, source and tag would match,
+    /// if that can be done at once. The host has such a message, from a receive that was dropped.
+    fn take_posted(&mut self, _message: &Envelope) -> Option<Incoming> {
+        None
     }
 
     /// Whether every completed send would arrive even if the module closed now. The host repeats

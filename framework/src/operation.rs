@@ -15,7 +15,7 @@ use abi_stable::std_types::ROption::{self, RNone, RSome};
 
 use crate::buffer::Buffer;
 use crate::mtl::{Envelope, Pending, SendMode, Status};
-use crate::{Error, ErrorKind, PeerId, Result, Span, abi};
+use crate::{Error, ErrorKind, PeerId, Result, Span, UninitSlice, abi};
 
 /// The state of one send or receive. A new one counts as done, and a done one can be used again.
 #[repr(C)]
@@ -118,6 +118,12 @@ impl Operation {
     pub fn envelope(&self) -> Envelope {
         // SAFETY: only `start` writes the envelope, and it excludes other threads.
         unsafe { (*self.state.get()).envelope }
+    }
+
+    /// The memory that it was started with.
+    pub fn buffer(&self) -> Buffer {
+        // SAFETY: only `start` writes this field, and it excludes other threads.
+        unsafe { (*self.state.get()).buffer }
     }
 
     /// What was moved, which a truncated receive has too. Panics unless the operation is done.
@@ -331,14 +337,14 @@ impl Incoming {
         }
     }
 
-    /// The whole buffer, if it is contiguous. Its bytes may be uninitialised: only write them.
+    /// The whole buffer, if it is contiguous. It may be uninitialised, so it can only be written.
     #[inline]
-    pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+    pub fn bytes_mut(&mut self) -> Option<&mut UninitSlice> {
         let buffer = &self.0.state().buffer;
         // SAFETY: the buffer is valid, and the handle's alone, for as long as the handle.
         buffer
             .start()
-            .map(|start| unsafe { slice::from_raw_parts_mut(start, buffer.len()) })
+            .map(|start| unsafe { UninitSlice::from_raw_parts_mut(start, buffer.len()) })
     }
 
     /// Stores the message's bytes from `offset`. Those past the end of the buffer are left out.

@@ -1,8 +1,6 @@
 //! Collectives that are called wrongly.
 
-use mica::collective::{AllToAll, Blocks};
-use mica::raw::Buffer;
-use mica::{Equivalence, ErrorClass, Op, Result};
+use mica::{ErrorClass, Op, Result};
 
 use super::{in_world, reductions};
 use crate::support::job;
@@ -62,18 +60,6 @@ fn mistakes_are_named_and_leave_the_communicator_usable() {
                 world.neighbor_all_gather_into(&0, &mut 0),
                 ErrorClass::Topology,
                 "no topology",
-            );
-            let mut twice = [0; 2];
-            let blocks = Blocks::even(Buffer::new(twice.as_mut_ptr(), 1, i32::datatype()).into());
-            let aliased = AllToAll {
-                send: Some(blocks.clone()),
-                receive: blocks,
-            };
-            // SAFETY: the array has both blocks.
-            refused(
-                unsafe { world.run(&aliased) },
-                ErrorClass::Buffer,
-                "MPI_IN_PLACE",
             );
             let differing =
                 world.all_reduce_in_place(&mut vec![0; 1 + world.rank() as usize], &Op::SUM);

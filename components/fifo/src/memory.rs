@@ -57,7 +57,9 @@ impl Inbound for ReadRegion {
 
     #[inline]
     fn bytes(&self, offset: usize, len: usize) -> impl Deref<Target = [u8]> {
-        self.bytes(offset, len)
+        // SAFETY: a reader looks only at an entry that it has not released, which no writer touches.
+        // Whoever opened or paired it has promised that nothing else writes the memory.
+        unsafe { self.bytes(offset, len) }
     }
 }
 

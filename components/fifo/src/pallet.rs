@@ -4,9 +4,12 @@
 //! [tray](crate::tray). It is never polled: a cell announces it. A writer that holds none, as in a
 //! stream that goes one way, uses the bulk ring.
 
+use std::ops::Deref;
+
 use mica_framework::fifo::{PAIRING_SIZE, Pairing};
 use mica_framework::{ReadRegion, WriteRegion};
 
+use crate::memory::Inbound;
 use crate::tray;
 
 pub const MAX_PAYLOAD: usize = 32 << 10;
@@ -62,10 +65,10 @@ impl Pallets {
     }
 
     /// Keeps a pallet that has come and is [admitted](Self::admits), and lends its payload.
-    pub fn take(&mut self, pallet: u64, len: usize) -> &[u8] {
+    pub fn take(&mut self, pallet: u64, len: usize) -> impl Deref<Target = [u8]> {
         let held = self.read.load(self.ledger);
         self.write.store(self.ledger, held | 1 << pallet);
-        self.read.bytes(start_of(pallet), len)
+        Inbound::bytes(&self.read, start_of(pallet), len)
     }
 }
 

@@ -118,7 +118,7 @@ impl<In: Inbound, Out: Outbound, const WAKES: bool> RingReader<In, Out, WAKES> {
         inbox.deliver(
             from,
             self.entries.header(place.cell),
-            pallets.take(pallet, len),
+            &pallets.take(pallet, len),
         );
         Drained {
             entries: 1,

@@ -3,7 +3,7 @@
 use mica_framework::btl::Receiver;
 use mica_framework::btl::prelude::*;
 
-use crate::params::LARGEST_WINDOW;
+use crate::params::LARGEST_SHARE;
 use crate::state::{PeerState, State};
 use crate::store;
 use crate::wire::{self, Accept, Data, Kind, Offer, Stamp};
@@ -24,7 +24,7 @@ impl Receiver for State {
             peer.freed += store::cost(payload.len());
             receive.write(0, payload);
             receive.complete(from, envelope.tag, payload.len());
-            if peer.freed >= self.window / 4 {
+            if peer.freed >= self.budget.share / 4 {
                 self.return_credit(from);
             }
         } else {
@@ -32,10 +32,13 @@ impl Receiver for State {
         }
     }
 
-    fn landing(&mut self, from: PeerId, header: Header, len: usize) -> Option<&mut [u8]> {
+    fn landing(&mut self, from: PeerId, header: Header, len: usize) -> Option<&mut UninitSlice> {
         match wire::kind(header)? {
             Kind::Data => self.rendezvous.landing(from, Data::parse(header), len),
-            Kind::Lent => self.claim(from, header)?.bytes_mut()?.get_mut(..len),
+            Kind::Lent => {
+                let buffer = self.claim(from, header)?.bytes_mut()?;
+                (len <= buffer.len()).then(|| &mut buffer[..len])
+            }
             _ => None,
         }
     }
@@ -124,7 +127,7 @@ impl State {
             Kind::Lent => self.on_lent(envelope, payload.len(), Some(payload)),
             Kind::Begin => self.on_begin(
                 envelope,
-                only_word().filter(|&len| len <= LARGEST_WINDOW as u64)? as usize,
+                only_word().filter(|&len| len <= LARGEST_SHARE as u64)? as usize,
             )?,
             Kind::Piece => self.on_piece(from, payload)?,
             Kind::Offer => self.on_offer(envelope, Offer::parse(payload)?),
@@ -134,10 +137,9 @@ impl State {
             Kind::Withdraw => self.on_withdraw(envelope, only_word()?),
             Kind::Withdrawn => self.on_withdrawn(from, word),
             Kind::Removal => self.on_removal(from, word != 0),
-            Kind::Credit => {
-                let peer = self.peer(from);
-                peer.spent = peer.spent.saturating_sub(word as usize);
-            }
+            Kind::Credit => self.peer(from).credit.add(word as usize),
+            Kind::Borrow => self.on_borrow(from, word as usize),
+            Kind::Loan => self.on_loan(from, word as usize),
             Kind::Query => self.peer(from).channel.confirm_soon(),
             Kind::Confirm | Kind::Data => return None,
         }

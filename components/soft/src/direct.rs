@@ -22,7 +22,8 @@ pub struct Registered {
 
 impl Registered {
     pub fn new(modules: &mut [Module], module: usize, span: Span, access: Access) -> Option<Self> {
-        let registered = modules[module].register(span, access);
+        // SAFETY: the span is that of an operation or a window, whose end releases the registration.
+        let registered = unsafe { modules[module].register(span, access) };
         let registration = registered
             .inspect_err(|cause| tracing::debug!("not registered: {cause}"))
             .ok()?;
@@ -137,8 +138,14 @@ impl State {
             _ if let Some(cause) = self.peers.get(peer).and_then(|it| it.failure.clone()) => {
                 Err(cause)
             }
-            Purpose::Put(..) | Purpose::WindowPut(..) => modules[module].put(peer, transfer),
-            Purpose::Get(..) | Purpose::WindowGet(..) => modules[module].get(peer, transfer),
+            // SAFETY: the operation is still this mtl's, and the peer has named the remote memory.
+            Purpose::Put(..) | Purpose::WindowPut(..) => unsafe {
+                modules[module].put(peer, transfer)
+            },
+            // SAFETY: as for a put.
+            Purpose::Get(..) | Purpose::WindowGet(..) => unsafe {
+                modules[module].get(peer, transfer)
+            },
         };
         if !matches!(started, Ok(Started::Full)) {
             self.transfers.unstarted.pop_front();

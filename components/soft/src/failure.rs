@@ -82,7 +82,7 @@ impl State {
         self.fail_peer(from, cause);
     }
 
-    fn name_of(&mut self, peer: PeerId) -> String {
+    pub fn name_of(&mut self, peer: PeerId) -> String {
         self.peer(peer)
             .name
             .clone()
@@ -99,6 +99,7 @@ impl State {
         }
         tracing::info!("{cause}");
         self.peer(peer).failure = Some(cause.clone());
+        self.forgive(peer);
         self.abandon(peer, &cause);
         // An offer can no longer be fetched, and would fail a wildcard receive.
         self.discard_unexpected(peer, |body| matches!(body, Body::Offered(_)));

@@ -3,7 +3,7 @@
 //! A message's way:
 //!
 //! 1. `send` puts it on its peer's `channel`, which numbers every frame (`wire`). A small message
-//!    goes whole, while the receiver's budget has room. Of any other, only an offer goes.
+//!    goes whole, while the receiver's `budget` has room. Of any other, only an offer goes.
 //! 2. `arrival` puts frames back in order, and `receive` matches them (`matching`).
 //! 3. The receiver of an offer accepts it (`rendezvous`). The bytes then come as fragments striped
 //!    over the routes, or by put and get (`direct`), whichever has been faster (`method`).
@@ -13,6 +13,7 @@
 //! answers, which go out when the btl has returned.
 
 mod arrival;
+mod budget;
 mod channel;
 mod direct;
 mod failure;

@@ -70,7 +70,7 @@ impl Mtl for Soft {
     }
 
     fn address(&self) -> Vec<u8> {
-        routes::address(self.state.window, &self.modules)
+        routes::address(self.state.budget.share, &self.modules)
     }
 
     #[inline(always)]
@@ -124,6 +124,7 @@ impl Mtl for Soft {
     }
 
     fn before_sleep(&mut self, wait: &mut WaitSet) {
+        self.state.warn_of_refusal(wait);
         if let Some(due) = self.next_greeting.filter(|_| !self.state.posted.is_empty()) {
             let now = Instant::now();
             if due <= now {
@@ -192,6 +193,14 @@ impl Mtl for Soft {
             .flat_map(|peer| &peer.sends);
         let sends = offered.chain(queued).map(Outgoing::pending);
         receives.chain(sends).take(most).collect()
+    }
+
+    fn lists_queues(&self) -> bool {
+        true
+    }
+
+    fn take_posted(&mut self, message: &Envelope) -> Option<Incoming> {
+        self.state.posted.take_match(*message)
     }
 
     fn unmatched(&self, most: usize) -> Vec<Found> {

@@ -6,15 +6,15 @@ use mica_framework::prelude::*;
 use crate::method::Method;
 
 /// The bounds on one sender's share of the budget.
-const SMALLEST_WINDOW: usize = 16 << 10;
-pub const LARGEST_WINDOW: usize = 16 << 20;
+const SMALLEST_SHARE: usize = 16 << 10;
+pub const LARGEST_SHARE: usize = 16 << 20;
 /// Without a launcher the number of senders is not known.
 const ASSUMED_PEERS: usize = 16;
 
 #[derive(Params)]
 pub struct Config {
-    /// Memory for messages that arrive before their receive, shared equally among the senders
-    /// (16 KiB to 16 MiB each). Past its share, a sender waits for the receive.
+    /// Memory for messages that arrive before their receive. A sender may use what the others leave
+    /// of it. Past that, a send waits for its receive.
     #[param(default = "32MiB", level = 4)]
     pub unexpected_budget: Size,
     /// How large messages cross where a single copy is possible: as fragments, by the receiver's
@@ -28,14 +28,14 @@ pub struct Config {
 }
 
 impl Config {
-    /// What one peer may have unmatched here.
-    pub fn window(&self, job: &JobInfo) -> usize {
+    /// What one peer may have unmatched here without asking.
+    pub fn share(&self, job: &JobInfo) -> usize {
         let senders = if job.is_open {
             ASSUMED_PEERS
         } else {
             job.size as usize
         };
-        (self.unexpected_budget.0 / senders.max(1)).clamp(SMALLEST_WINDOW, LARGEST_WINDOW)
+        (self.unexpected_budget.0 / 2 / senders.max(1)).clamp(SMALLEST_SHARE, LARGEST_SHARE)
     }
 
     pub fn forced_method(&self) -> Option<Method> {

@@ -1,11 +1,11 @@
-//! Matching messages with receives, and returning the budget that they used.
+//! Matching messages with receives.
 
 use mica_framework::btl::Header;
 use mica_framework::mtl::prelude::*;
 
 use crate::matching::{Body, Message};
 use crate::state::State;
-use crate::store::{self, Stored};
+use crate::store::Stored;
 use crate::wire::{self, Kind, Offer, Words};
 
 /// An eager message whose pieces are arriving. Nothing from its sender can overtake it, so one
@@ -225,23 +225,5 @@ impl State {
             self.free(envelope.peer, stored.len());
             self.store.release(stored);
         }
-    }
-
-    /// An eager message has left the budget. Its sender is told for each quarter of its share.
-    #[inline(always)]
-    fn free(&mut self, from: PeerId, len: usize) {
-        let Some(peer) = self.peers.get_mut(from) else {
-            return;
-        };
-        peer.freed += store::cost(len);
-        if peer.freed >= self.window / 4 {
-            self.return_credit(from);
-        }
-    }
-
-    #[cold]
-    pub fn return_credit(&mut self, to: PeerId) {
-        let freed = std::mem::take(&mut self.peer(to).freed) as u64;
-        self.queue_control(to, Kind::Credit, freed, Words::default());
     }
 }

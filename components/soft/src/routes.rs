@@ -4,7 +4,7 @@ use mica_framework::btl::Module;
 use mica_framework::btl::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::params::LARGEST_WINDOW;
+use crate::params::LARGEST_SHARE;
 
 /// How a message's bytes crossed.
 #[derive(Clone, Copy)]
@@ -114,18 +114,18 @@ pub fn stripe(
 #[derive(Serialize, Deserialize)]
 struct Address(usize, Vec<(String, Vec<u8>)>);
 
-pub fn address(window: usize, modules: &[Module]) -> Vec<u8> {
+pub fn address(share: usize, modules: &[Module]) -> Vec<u8> {
     let entries = modules
         .iter()
         .map(|module| (module.name().to_owned(), module.address()));
-    postcard::to_stdvec(&Address(window, entries.collect()))
+    postcard::to_stdvec(&Address(share, entries.collect()))
         .expect("strings and bytes always encode")
 }
 
 /// Connects the modules of the highest exclusivity that reaches the peer, lowest latency first.
 /// `modules` are sorted by falling exclusivity. Also returns this side's share of the peer's budget.
 pub fn find(peer: &Peer, modules: &mut [Module], passed_over: &str) -> Result<(Vec<Route>, usize)> {
-    let Address(window, theirs) =
+    let Address(share, theirs) =
         postcard::from_bytes(peer.address()).context("reading a peer's address")?;
     let (mut routes, mut tried) = (Vec::<Route>::new(), Vec::new());
     let mut winning = None;
@@ -180,5 +180,5 @@ pub fn find(peer: &Peer, modules: &mut [Module], passed_over: &str) -> Result<(V
         modules[first.module].name(),
         routes.len()
     );
-    Ok((routes, window.min(LARGEST_WINDOW)))
+    Ok((routes, share.min(LARGEST_SHARE)))
 }

@@ -4,9 +4,9 @@ use mica_framework::btl::Module;
 use mica_framework::mtl::prelude::*;
 
 use crate::channel::Wire;
+use crate::routes;
 use crate::state::{PeerState, State};
 use crate::wire::{self, Kind, Words};
-use crate::{routes, store};
 
 /// `len` bytes of a message from `offset`, packed if they must be.
 pub fn bytes_of<'a>(
@@ -33,18 +33,17 @@ impl State {
         if message.len() >= peer.express_below {
             return false;
         }
-        let spent = peer.spent + store::cost(message.len());
         let wire = Wire {
             to: to.peer,
             modules,
             store: &mut self.store,
         };
-        let is_sent = spent <= peer.window
+        let is_sent = peer.credit.covers(message.len())
             && peer
                 .channel
                 .send_counted(wire, Kind::Eager, wire::envelope_word(to), message);
         if is_sent {
-            peer.spent = spent;
+            peer.credit.spend(message.len());
         }
         is_sent
     }
@@ -52,8 +51,13 @@ impl State {
     pub fn send(&mut self, modules: &mut [Module], send: Outgoing) {
         let to = send.envelope().peer;
         match self.connect(modules, to) {
-            Ok(()) => self.enlist(to).sends.push_back(send),
-            Err(cause) => send.fail(cause),
+            // The address of a peer that has been heard from is on its way, through the host.
+            Err(cause)
+                if cause.kind() != ErrorKind::PeerUnknown || self.peers.get(to).is_none() =>
+            {
+                send.fail(cause)
+            }
+            _ => self.enlist(to).sends.push_back(send),
         }
     }
 
@@ -76,7 +80,7 @@ impl State {
         }
         let known = self.host.peer(to)?;
         let found = routes::find(&known, modules, &self.passed_over);
-        let (routes, window) = found.inspect_err(|cause| self.fail_peer(to, cause.clone()))?;
+        let (routes, share) = found.inspect_err(|cause| self.fail_peer(to, cause.clone()))?;
         for route in &routes {
             if !self.polled.contains(&route.module) {
                 self.polled.push(route.module);
@@ -92,7 +96,7 @@ impl State {
         let peer = self.enlist(to);
         peer.direct_from = is_direct.then_some(caps.direct_from);
         peer.name = Some(known.to_string());
-        peer.window = window;
+        peer.credit.open(share);
         peer.eager_limit = caps.eager_limit;
         peer.channel.open(routes);
         Ok(())
@@ -161,7 +165,13 @@ impl State {
             *steps += 1;
         }
         let peer = self.peers.get_or_insert_with(to, PeerState::default);
-        if peer.sends.is_empty() && peer.controls.is_empty() && peer.refusal(to).is_none() {
+        let store = &mut self.store;
+        // Sending may have queued a request for a loan, or an offer.
+        if !peer.controls.is_empty() && !send_controls(peer, Wire { to, modules, store }, steps) {
+            return false;
+        }
+        if peer.sends.is_empty() && peer.refusal(to).is_none() {
+            peer.credit.forget_refusal();
             let whole = peer.channel.max_payload.min(peer.eager_limit);
             let lent = self.lend_from.filter(|_| peer.channel.keeps_frames);
             peer.express_below = (whole + 1).min(lent.unwrap_or(usize::MAX));
@@ -179,12 +189,13 @@ impl State {
         };
         let (len, word) = (send.size(), wire::envelope_word(&send.envelope()));
         let piece = peer.channel.max_payload;
-        let is_eager =
-            |len| len <= peer.eager_limit && peer.spent + store::cost(len) <= peer.window;
         let (kind, range) = match peer.pieces_sent {
             Some(offset) => (Kind::Piece, offset..len.min(offset + piece)),
-            None if send.mode() == SendMode::Synchronous || !is_eager(len) => {
+            None if send.mode() == SendMode::Synchronous || len > peer.eager_limit => {
                 return self.offer_first(modules, to);
+            }
+            None if !peer.credit.covers(len) => {
+                return !self.borrow(to) && self.offer_first(modules, to);
             }
             None if len <= piece
                 && peer.channel.keeps_frames
@@ -214,7 +225,7 @@ impl State {
             return false;
         }
         if kind != Kind::Piece {
-            peer.spent += store::cost(len);
+            peer.credit.spend(len);
         }
         peer.pieces_sent = (range.end < len).then_some(range.end);
         if let Some(send) = peer.sends.pop_front_if(|_| range.end == len) {
@@ -231,9 +242,9 @@ impl State {
         let Some(send) = peer.sends.pop_front() else {
             return false;
         };
-        let (cost, store) = (store::cost(send.size()), &mut self.store);
+        let (len, store) = (send.size(), &mut self.store);
         let lent = peer.channel.lend(Wire { to, modules, store }, word, send);
-        lent.map(|()| peer.spent += cost)
+        lent.map(|()| peer.credit.spend(len))
             .map_err(|send| peer.sends.push_front(send))
             .is_ok()
     }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use mica_framework::btl::Module;
 use mica_framework::mtl::prelude::*;
 
+use crate::budget::{Budget, Credit};
 use crate::channel::Channel;
 use crate::direct::Transfers;
 use crate::matching::{Posted, Unexpected};
@@ -18,8 +19,7 @@ use crate::wire::{Kind, Words};
 pub struct State {
     pub host: Host,
     pub passed_over: String,
-    /// See [`Config::window`].
-    pub window: usize,
+    pub budget: Budget,
     /// See [`Config::lend_from`]. `None` where peers can be removed, which would end a send while
     /// its pages are still on their way.
     pub lend_from: Option<usize>,
@@ -61,11 +61,12 @@ pub struct PeerState {
     /// channel is sound.
     pub express_below: usize,
     pub eager_limit: usize,
-    /// This side's share of the peer's budget, and what it has used of that.
-    pub window: usize,
-    pub spent: usize,
+    /// What this side may use of the peer's budget.
+    pub credit: Credit,
     /// What the peer has used of this side's budget, and that is free again.
     pub freed: usize,
+    /// What it has been lent beyond its share.
+    pub debt: usize,
 
     pub is_in_backlog: bool,
     pub controls: VecDeque<Control>,
@@ -113,7 +114,7 @@ impl State {
         Self {
             host: host.clone(),
             passed_over,
-            window: config.window(host.job()),
+            budget: Budget::new(config, host.job()),
             lend_from: (!host.job().is_open).then_some(config.lend_from.0),
             peers: PeerMap::default(),
             backlog: Vec::new(),

@@ -46,13 +46,17 @@ pub enum Kind {
     Data,
     /// As `Eager`, but the send ends only when the frame is confirmed, so that is done at once.
     Lent,
+    /// Bytes of the budget that the sender asks for, beyond its credit.
+    Borrow,
+    /// The answer to `Borrow`: bytes of credit, which may be none.
+    Loan,
 }
 
-const KINDS: [Kind; 15] = {
+const KINDS: [Kind; 17] = {
     use Kind::*;
     [
         Eager, Begin, Piece, Offer, Accept, Placed, Done, Withdraw, Withdrawn, Removal, Credit,
-        Query, Confirm, Data, Lent,
+        Query, Confirm, Data, Lent, Borrow, Loan,
     ]
 };
 const KEPT: u64 = 0x80;

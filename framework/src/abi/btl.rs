@@ -205,7 +205,9 @@ impl Module {
         self.object.describe().into()
     }
 
-    pub fn register(&mut self, memory: Span, access: Access) -> Result<Registration> {
+    /// # Safety
+    /// The memory stays valid for that access until it is deregistered, or the module is dropped.
+    pub unsafe fn register(&mut self, memory: Span, access: Access) -> Result<Registration> {
         self.object.register(memory, access).into()
     }
 
@@ -213,11 +215,16 @@ impl Module {
         self.object.deregister(handle);
     }
 
-    pub fn put(&mut self, to: PeerId, transfer: &Transfer) -> Result<Started> {
+    /// # Safety
+    /// The local memory stays valid until the transfer has ended, and the peer has registered the
+    /// remote memory for writing.
+    pub unsafe fn put(&mut self, to: PeerId, transfer: &Transfer) -> Result<Started> {
         self.object.put(to, transfer).into()
     }
 
-    pub fn get(&mut self, from: PeerId, transfer: &Transfer) -> Result<Started> {
+    /// # Safety
+    /// The local memory stays valid, and otherwise unused, until the transfer has ended.
+    pub unsafe fn get(&mut self, from: PeerId, transfer: &Transfer) -> Result<Started> {
         self.object.get(from, transfer).into()
     }
 

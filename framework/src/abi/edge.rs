@@ -28,11 +28,13 @@ pub(crate) fn closing_cause() -> Error {
 /// Runs `work`, and turns a panic into an error.
 #[inline(always)]
 pub(super) fn caught<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(panicked(&*panic)))
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(panicked(panic)))
 }
 
 #[cold]
-fn panicked(panic: &(dyn Any + Send)) -> Error {
+fn panicked(panic: Box<dyn Any + Send>) -> Error {
+    // Dropping a payload may panic in its turn.
+    let panic = &*Box::leak(panic);
     let owned = panic.downcast_ref::<String>().map(String::as_str);
     let message = owned
         .or(panic.downcast_ref().copied())

@@ -144,7 +144,9 @@ impl ReaderModule {
         self.0.drain(from, inbox)
     }
 
-    pub fn pair(&mut self, pairing: Pairing) {
+    /// # Safety
+    /// Only the four ends of the pair write the memory, as the reader lends payloads where they lie.
+    pub unsafe fn pair(&mut self, pairing: Pairing) {
         self.0.pair(pairing);
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use abi_stable::sabi_trait::TD_Opaque;
-use abi_stable::std_types::{RArc, ROption, RResult, RSlice, RString, RVec, Tuple2};
+use abi_stable::std_types::{RArc, ROption, RResult, RSlice, RStr, RString, RVec, Tuple2};
 use abi_stable::{StableAbi, sabi_trait};
 
 use super::av::RawOptions;
@@ -32,6 +32,8 @@ pub trait RawHost: Send + Sync + Clone {
         entries: ReadRegion,
         credits: WriteRegion,
     ) -> RResult<ReaderModule, Error>;
+
+    fn warn(&self, _message: RStr<'_>) {}
 }
 
 #[derive(Clone)]
@@ -47,6 +49,13 @@ impl Services {
 }
 
 impl RawHost for Services {
+    fn warn(&self, message: RStr<'_>) {
+        let _ = caught(|| {
+            self.job.warn(&message);
+            Ok(())
+        });
+    }
+
     fn peer(&self, peer: PeerId) -> RResult<Peer, Error> {
         caught(|| self.job.peer(peer)).into()
     }
@@ -56,7 +65,10 @@ impl RawHost for Services {
     }
 
     fn mac(&self, message: RSlice<'_, u8>, mac: &mut Mac) {
-        *mac = self.job.mac(&message);
+        // A code that matches no other is the safe answer to a panic.
+        *mac = caught(|| Ok(self.job.mac(&message)))
+            .or_else(|_| crate::random())
+            .unwrap_or([0xff; 16]);
     }
 
     fn open_btls(&self) -> RResult<Tuple2<RVec<btl::Module>, RString>, Error> {
@@ -153,6 +165,11 @@ impl Host {
         )
     }
 
+    /// Tells the user something that they should know at any verbosity. Say it once.
+    pub fn warn(&self, message: &str) {
+        self.services.warn(message.into());
+    }
+
     /// Opens the selected btls, for an mtl that runs over them.
     pub fn open_btls(&self) -> Result<Btls> {
         let Tuple2(modules, passed_over) = self.services.open_btls().into_result()?;
@@ -177,7 +194,10 @@ impl Host {
     }
 
     /// Opens the reading end of a queue of the selected fifo.
-    pub fn open_fifo_reader(
+    ///
+    /// # Safety
+    /// Only the queue's writing end writes `entries`, as the reader lends payloads where they lie.
+    pub unsafe fn open_fifo_reader(
         &self,
         entries: ReadRegion,
         credits: WriteRegion,

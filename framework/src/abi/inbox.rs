@@ -8,7 +8,7 @@ use abi_stable::std_types::{ROption, RResult, RSlice, RSliceMut};
 use abi_stable::{RMut, StableAbi, sabi_trait};
 
 use crate::btl::{Header, Receiver};
-use crate::{Error, PeerId, Result};
+use crate::{Error, PeerId, Result, UninitSlice};
 
 #[sabi_trait]
 pub trait RawInbox {
@@ -54,7 +54,8 @@ impl<R: Receiver> RawInbox for Guarded<'_, R> {
     fn landing(&mut self, from: PeerId, header: Header, len: usize) -> ROption<RSliceMut<'_, u8>> {
         self.call(|receiver| receiver.landing(from, header, len))
             .flatten()
-            .map(Into::into)
+            // SAFETY: the slice is borrowed from `self`, and `Inbox::landing` only lets it be written.
+            .map(|it| unsafe { RSliceMut::from_raw_parts_mut(it.as_mut_ptr(), it.len()) })
             .into()
     }
 
@@ -111,11 +112,16 @@ impl Inbox<'_> {
     ///
     /// Ask again before each part, and call [`landed`](Self::landed) after the last. If the first
     /// answer is `None`, use `deliver`; if a later one is, discard the rest of the payload.
-    pub fn landing(&mut self, from: PeerId, header: Header, len: usize) -> Option<&mut [u8]> {
-        self.0
-            .landing(from, header, len)
-            .into_option()
-            .map(Into::into)
+    pub fn landing(
+        &mut self,
+        from: PeerId,
+        header: Header,
+        len: usize,
+    ) -> Option<&mut UninitSlice> {
+        let place = self.0.landing(from, header, len).into_option()?;
+        let len = place.len();
+        // SAFETY: the same bytes, for the same borrow.
+        Some(unsafe { UninitSlice::from_raw_parts_mut(place.into_mut_ptr(), len) })
     }
 
     /// The whole payload is in its [`landing`](Self::landing).

@@ -54,11 +54,25 @@ pub trait RawMtl: Send {
     fn start(&mut self) -> RResult<(), Error> {
         ROk(())
     }
+    fn lists_queues(&self) -> bool {
+        false
+    }
+    fn take_posted(&mut self, _message: &Envelope) -> ROption<Incoming> {
+        ROption::RNone
+    }
 }
 
 impl<T: Mtl> RawMtl for Edge<T> {
     fn start(&mut self) -> RResult<(), Error> {
         self.vital_call(T::start)
+    }
+
+    fn lists_queues(&self) -> bool {
+        self.ask(T::lists_queues).unwrap_or(false)
+    }
+
+    fn take_posted(&mut self, message: &Envelope) -> ROption<Incoming> {
+        self.call(|mtl| mtl.take_posted(message)).flatten().into()
     }
 
     fn caps(&self) -> Caps {
@@ -261,7 +275,9 @@ impl Module {
         self.0.remove_peer(peer);
     }
 
-    pub fn expose(&mut self, memory: Span) -> Result<Vec<u8>> {
+    /// # Safety
+    /// The memory stays valid to read and write until it is concealed, or the module is dropped.
+    pub unsafe fn expose(&mut self, memory: Span) -> Result<Vec<u8>> {
         self.0.expose(memory).map(Into::into).into()
     }
 
@@ -269,7 +285,9 @@ impl Module {
         self.0.conceal(key.into());
     }
 
-    pub fn put(&mut self, send: Outgoing, key: &[u8], offset: u64) {
+    /// # Safety
+    /// The key is one that the peer's `expose` gave, and that it has not concealed.
+    pub unsafe fn put(&mut self, send: Outgoing, key: &[u8], offset: u64) {
         self.0.put(send, key.into(), offset);
     }
 
@@ -283,6 +301,14 @@ impl Module {
 
     pub fn pending(&self, most: usize) -> Vec<Pending> {
         self.0.pending(most).into()
+    }
+
+    pub fn lists_queues(&self) -> bool {
+        self.0.lists_queues()
+    }
+
+    pub fn take_posted(&mut self, message: &Envelope) -> Option<Incoming> {
+        self.0.take_posted(message).into()
     }
 
     pub fn counters(&self) -> Vec<Counter> {

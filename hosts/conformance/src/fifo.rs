@@ -60,10 +60,12 @@ fn ends(rig: &Rig, memory: &SharedMemory, size: usize) -> Result<(Writing, Readi
         memory.write_region(credits, size)?,
         memory.read_region(0, credits)?,
     )?;
-    let module = host.open_fifo_reader(
+    let (entries, credits) = (
         memory.read_region(credits, size)?,
         memory.write_region(0, credits)?,
-    )?;
+    );
+    // SAFETY: only the writer above can write the entries.
+    let module = unsafe { host.open_fifo_reader(entries, credits) }?;
     let arrived = Arrived::default();
     Ok((Writing(writer), Reading { module, arrived }))
 }

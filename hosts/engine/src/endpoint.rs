@@ -3,9 +3,10 @@
 //! Each process draws a random name. One that restarts has a new name, so nothing that was meant
 //! for its former self can reach it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ use crate::{Engine, Error, ErrorKind, JoinError, PeerId, Peers, Result};
 
 const SCHEME: &str = "mica:";
 const SHORTEST_SECRET: usize = 16;
-/// How long closing waits for peers to confirm what was sent to them.
+/// How long closing waits for sends that make no headway.
 const LINGER: Duration = Duration::from_secs(5);
 
 /// What an address's text holds.
@@ -43,6 +44,8 @@ pub struct Members {
     secret: Secret,
     card: OnceLock<Card>,
     table: Mutex<Table>,
+    /// Whether the table has newcomers, readable without its lock.
+    has_newcomers: AtomicBool,
 }
 
 #[derive(Default)]
@@ -50,13 +53,11 @@ struct Table {
     ids: HashMap<u64, PeerId>,
     /// A peer may send before it is added here, and then has an id but no entry.
     added: HashMap<PeerId, Peer>,
-}
-
-impl Table {
-    fn id_of(&mut self, name: u64) -> PeerId {
-        let next = PeerId(self.ids.len() as u32);
-        *self.ids.entry(name).or_insert(next)
-    }
+    removed: HashSet<PeerId>,
+    /// Those that have been sent this endpoint's address.
+    introduced: HashSet<PeerId>,
+    /// Those whose own addresses are not being awaited yet.
+    newcomers: Vec<PeerId>,
 }
 
 impl Members {
@@ -80,11 +81,54 @@ impl Members {
             secret,
             card: OnceLock::new(),
             table: Mutex::default(),
+            has_newcomers: false.into(),
         })
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn id_of(&self, name: u64) -> PeerId {
+        let table = &mut *self.table();
+        let next = PeerId(table.ids.len() as u32);
+        let id = *table.ids.entry(name).or_insert(next);
+        if id == next && name != self.name {
+            table.newcomers.push(id);
+            self.has_newcomers.store(true, Ordering::Relaxed);
+        }
+        id
+    }
+
+    #[inline]
+    pub fn take_newcomers(&self) -> Vec<PeerId> {
+        if !self.has_newcomers.load(Ordering::Relaxed) {
+            return Vec::new();
+        }
+        let mut table = self.table();
+        self.has_newcomers.store(false, Ordering::Relaxed);
+        std::mem::take(&mut table.newcomers)
+    }
+
+    /// Whether the peer has been neither added nor removed.
+    pub fn is_stranger(&self, peer: PeerId) -> bool {
+        let table = self.table();
+        !table.added.contains_key(&peer) && !table.removed.contains(&peer)
+    }
+
+    /// Says whether that is a change.
+    pub fn set_introduced(&self, peer: PeerId, is_introduced: bool) -> bool {
+        match is_introduced {
+            true => self.table().introduced.insert(peer),
+            false => self.table().introduced.remove(&peer),
+        }
+    }
+
+    /// Says whether there was such a peer.
+    fn remove(&self, peer: PeerId) -> bool {
+        let mut table = self.table();
+        table.added.remove(&peer);
+        (1..table.ids.len()).contains(&(peer.0 as usize)) && table.removed.insert(peer)
     }
 
     fn card(&self) -> Result<&Card> {
@@ -138,8 +182,9 @@ impl Members {
         let card = self
             .card()?
             .read_other(&address.card, "this endpoint", "the peer")?;
+        let id = self.id_of(address.name);
         let mut table = self.table();
-        let id = table.id_of(address.name);
+        table.removed.remove(&id);
         let peer = card.peer(
             id,
             address.name,
@@ -170,7 +215,16 @@ impl Job for Members {
     }
 
     fn identify(&self, name: u64) -> Option<PeerId> {
-        Some(self.table().id_of(name))
+        Some(self.id_of(name))
+    }
+
+    /// The application's subscriber gets it if there is one, and standard error otherwise.
+    fn warn(&self, message: &str) {
+        if tracing::enabled!(tracing::Level::WARN) {
+            tracing::warn!("{message}");
+        } else {
+            mica_launch::monitor::report_warning(message);
+        }
     }
 
     fn mac(&self, message: &[u8]) -> Mac {
@@ -188,10 +242,7 @@ impl Engine {
         let members = Arc::new(Members::new(secret)?);
         let registry = Registry::new(settings, prefix)?;
         let selection = registry.open_mtl(members.clone())?;
-        registry
-            .warnings()
-            .iter()
-            .for_each(|warning| tracing::warn!("{warning}"));
+        registry.warnings().iter().for_each(|it| members.warn(it));
         let card = Card::new(&selection, &registry, &registry.host(members.clone()))?;
         members.card.get_or_init(|| card);
         members.add(&members.address()?)?;
@@ -204,7 +255,7 @@ impl Engine {
         )?)
     }
 
-    fn members(&self) -> Result<&Members> {
+    pub(crate) fn members(&self) -> Result<&Members> {
         match &self.0.peers {
             Peers::Open(members) => Ok(members),
             Peers::Launched(_) => Err(Error::invalid("a launched job's peers are its ranks")),
@@ -223,14 +274,15 @@ impl Engine {
         let connected = self
             .with_mtl(|mtl| mtl.add_peer(peer))
             .ok_or_else(finalized)?;
-        connected
-            .map(|()| peer)
-            .inspect_err(|_| drop(members.table().added.remove(&peer)))
+        connected.inspect_err(|_| drop(members.table().added.remove(&peer)))?;
+        self.introduce_to(members, peer);
+        self.await_introductions();
+        Ok(peer)
     }
 
     /// Fails all that involves the peer, and refuses its messages unless it is added again.
     pub fn remove_peer(&self, peer: PeerId) -> Result<()> {
-        if peer == self.0.job.me || self.members()?.table().added.remove(&peer).is_none() {
+        if !self.members()?.remove(peer) {
             return Err(Error::invalid(format_args!(
                 "there is no peer {} to remove",
                 peer.0
@@ -240,21 +292,33 @@ impl Engine {
             .ok_or_else(finalized)
     }
 
+    /// Closes once all that was sent has arrived, or no byte has left for a while.
     pub(crate) fn leave_peers(&self) -> Result<()> {
-        let is_flushed = || {
-            self.0
-                .core
-                .lock()
-                .mtl
-                .as_mut()
-                .is_none_or(|mtl| mtl.flush())
+        let has_arrived = || {
+            let core = &mut *self.0.core.lock();
+            core.mtl.as_mut().is_none_or(|mtl| {
+                mtl.flush()
+                    && core.detached_sends.0 == 0
+                    && !mtl.pending(usize::MAX).iter().any(|it| it.is_send)
+            })
         };
-        let confirmed = self.wait_at_most(LINGER, is_flushed);
+        let bytes_sent = || self.counters().iter().map(|it| it.bytes).sum::<u64>();
+        let mut sent = bytes_sent();
+        let is_stuck = loop {
+            if self.wait_at_most(LINGER, has_arrived) {
+                break false;
+            } else if std::mem::replace(&mut sent, bytes_sent()) == sent {
+                break true;
+            }
+        };
+        let failure = self.0.core.lock().detached_sends.1.take();
         self.close();
-        confirmed.then_some(()).ok_or_else(|| {
-            Error::failed(format_args!(
-                "a peer did not confirm its messages within {LINGER:?}"
-            ))
-        })
+        match failure {
+            _ if is_stuck => Err(Error::failed(format_args!(
+                "some messages may not have arrived: their peers neither received nor confirmed them within {LINGER:?}"
+            ))),
+            Some(cause) => Err(cause.within("a send whose future was dropped did not arrive")),
+            None => Ok(()),
+        }
     }
 }

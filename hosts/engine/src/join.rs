@@ -146,6 +146,10 @@ impl Job for Ranks {
         (name < self.info.size.into()).then_some(PeerId(name as u32))
     }
 
+    fn warn(&self, message: &str) {
+        monitor::report_warning(&format!("rank {}: {message}", self.info.me.0));
+    }
+
     fn mac(&self, message: &[u8]) -> Mac {
         match self.secret.get() {
             Some(secret) => secret.mac(message),

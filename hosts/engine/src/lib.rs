@@ -1,7 +1,8 @@
 //! The engine drives the selected mtl for a whole process. MPI's semantics lie above it.
 //!
 //! - `join` and `endpoint` make an [`Engine`], with and without a launcher; `leave` ends a job.
-//! - `messages` hands sends and receives to the mtl, under the one `lock`.
+//! - `messages` hands sends and receives to the mtl, under the one `lock`. `requeue` has the messages
+//!   of receives that were dropped.
 //! - `wait` makes progress until a condition holds. It spins for as long as `patience` says, then
 //!   goes to `sleep`.
 //! - `tasks` are futures that are polled as part of progress, such as nonblocking collectives.
@@ -11,12 +12,14 @@
 mod card;
 mod endpoint;
 mod error;
+mod introduction;
 mod join;
 mod leave;
 mod lock;
 mod messages;
 mod patience;
 mod report;
+mod requeue;
 mod service;
 mod sleep;
 mod tasks;
@@ -35,8 +38,9 @@ pub use mica_framework::{Counter, Error, ErrorKind, PeerId, Result, Span};
 use mica_framework::{JobInfo, mtl};
 use mica_registry::Registry;
 pub use report::{Label, Role};
+pub use requeue::Probed;
 pub use service::without_signals;
-pub use tasks::Drive;
+pub use tasks::{Drive, until};
 
 use crate::lock::Lock;
 use crate::patience::Crowding;
@@ -46,6 +50,15 @@ use crate::patience::Crowding;
 /// End it with [`finalize`](Self::finalize).
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
+
+/// An operation that owns its buffer, so that the engine can finish it for a caller who has gone.
+///
+/// # Safety
+/// The operation's buffer is valid for as long as `self`, and only the engine uses it.
+pub unsafe trait InFlight: Send + Sync {
+    /// The operation, which has started.
+    fn operation(&self) -> &Operation;
+}
 
 struct Shared {
     core: Lock<Core>,
@@ -61,6 +74,8 @@ struct Shared {
     peers: Peers,
     job: JobInfo,
     caps: Caps,
+    /// See [`mtl::Mtl::lists_queues`].
+    lists_queues: bool,
     registry: Registry,
     reporter: report::Reporter,
     /// A forked child has a copy of all this, and must leave the parent's peers alone.
@@ -73,6 +88,9 @@ struct Core {
     mtl: Option<mtl::Module>,
     /// The mtl has closed itself, and all calls to it fail.
     has_failed: bool,
+    requeued: requeue::Requeued,
+    /// How many sends are going on with nobody waiting for them, and why the first of those failed.
+    detached_sends: (usize, Option<Error>),
     sleepers: sleep::Sleepers,
     service: service::Service,
     /// Of futures on other executors.
@@ -112,12 +130,14 @@ impl Engine {
         registry: Registry,
         crowding: Crowding,
     ) -> Result<Self> {
-        let caps = mtl.caps();
+        let (caps, lists_queues) = (mtl.caps(), mtl.lists_queues());
         let (sleepers, service) = (sleep::Sleepers::new()?, service::Service::default());
-        Ok(Self(Arc::new(Shared {
+        let engine = Self(Arc::new(Shared {
             core: Lock::new(Core {
                 mtl: Some(mtl),
                 has_failed: false,
+                requeued: requeue::Requeued::default(),
+                detached_sends: (0, None),
                 sleepers,
                 service,
                 wakers: Vec::new(),
@@ -134,9 +154,14 @@ impl Engine {
             peers,
             job,
             caps,
+            lists_queues,
             registry,
             process: std::process::id(),
-        })))
+        }));
+        if job.size > 1 || job.is_open {
+            engine.start_service(&mut engine.0.core.lock());
+        }
+        Ok(engine)
     }
 
     /// This process's rank, which is also its [`PeerId`]. Without a launcher it is 0.
@@ -178,17 +203,37 @@ impl Engine {
             .unwrap_or_default()
     }
 
-    /// The context of each pending receive, and of each message that no receive has matched.
-    pub fn occupied_contexts(&self) -> Vec<u32> {
-        let core = self.0.core.lock();
-        let Some(mtl) = &core.mtl else {
+    /// Whether [`occupied_contexts`](Self::occupied_contexts) knows of pending receives. If not,
+    /// whoever posts one must keep its context from being used again.
+    #[inline]
+    pub fn lists_receives(&self) -> bool {
+        self.0.lists_queues
+    }
+
+    /// Those of the `candidates`, and perhaps others, that have a message which no receive has
+    /// matched, or [a pending receive](Self::lists_receives).
+    pub fn occupied_contexts(&self, candidates: impl Iterator<Item = u32>) -> Vec<u32> {
+        let core = &mut *self.0.core.lock();
+        let Some(mtl) = &mut core.mtl else {
             return Vec::new();
         };
-        let receives = mtl.pending(usize::MAX).into_iter().filter(|it| !it.is_send);
-        let messages = mtl.unmatched(usize::MAX).into_iter();
-        (receives.map(|it| it.envelope.context))
-            .chain(messages.map(|it| it.envelope.context))
-            .collect()
+        let mut occupied = Vec::from_iter(core.requeued.contexts());
+        if self.0.lists_queues {
+            let receives = mtl.pending(usize::MAX).into_iter().filter(|it| !it.is_send);
+            occupied.extend(receives.map(|it| it.envelope.context));
+            occupied.extend(
+                mtl.unmatched(usize::MAX)
+                    .iter()
+                    .map(|it| it.envelope.context),
+            );
+        } else {
+            let (peer, tag) = (PeerId::ANY, ANY_TAG);
+            let has_message = |&context: &u32| {
+                !matches!(mtl.probe(&Envelope { context, peer, tag }, false), Ok(None))
+            };
+            occupied.extend(candidates.filter(has_message));
+        }
+        occupied
     }
 
     /// Up to `most` of the messages that no receive has matched, oldest first.
@@ -219,11 +264,14 @@ impl Engine {
     fn close(&self) {
         let mut core = self.0.core.lock();
         core.mtl = None;
+        core.requeued = requeue::Requeued::default();
         self.changed(&mut core);
         let service = core.service.take_thread();
         drop(core);
         self.stop_service(service);
         self.0.tasks.clear();
+        // A waiter may have looked at its task before that was dropped.
+        self.changed(&mut self.0.core.lock());
         self.wake_futures();
     }
 

@@ -1,8 +1,13 @@
 //! Sends, receives and probes: each takes the lock and calls the mtl.
 
+use std::sync::Arc;
+
 use mica_framework::mtl::Module;
 
-use crate::{Buffer, Engine, Envelope, Error, Found, Operation, Result, SendMode, Span};
+use crate::requeue::Requeued;
+use crate::tasks::until;
+use crate::{Buffer, Drive, Engine, Envelope, Error, InFlight, Operation, Probed};
+use crate::{Result, SendMode, Span};
 
 impl Engine {
     /// Sends a small standard-mode message at once, if there is room. After `false`, start a send.
@@ -37,7 +42,7 @@ impl Engine {
     pub unsafe fn start_receive(&self, operation: &Operation, from: Envelope, buffer: Buffer) {
         // SAFETY: passed on to the caller.
         let receive = unsafe { operation.start_receive(from, buffer) };
-        self.with_mtl(|mtl| mtl.receive(receive));
+        self.with_queues(|mtl, requeued| requeued.receive(mtl, receive));
     }
 
     /// Starts the receive of a message that [`probe`](Self::probe) claimed.
@@ -47,12 +52,12 @@ impl Engine {
     pub unsafe fn start_receive_claimed(
         &self,
         operation: &Operation,
-        message: Found,
+        message: Probed,
         buffer: Buffer,
     ) {
         // SAFETY: passed on to the caller.
-        let receive = unsafe { operation.start_receive(message.envelope, buffer) };
-        self.with_mtl(|mtl| mtl.receive_claimed(message.claim, receive));
+        let receive = unsafe { operation.start_receive(message.found.envelope, buffer) };
+        self.with_queues(|mtl, requeued| requeued.deliver(mtl, message, receive));
     }
 
     /// Sends, and waits until the buffer is free.
@@ -84,45 +89,60 @@ impl Engine {
         // SAFETY: the operation is borrowed until it is done.
         let receive = unsafe { operation.start_receive(from, buffer) };
         // This thread stays to make progress, so the service thread is not asked for.
-        let mut core = self.0.core.lock();
+        let mut guard = self.0.core.lock();
+        let core = &mut *guard;
         match &mut core.mtl {
-            Some(mtl) => mtl.receive(receive),
+            Some(mtl) => core.requeued.receive(mtl, receive),
             None => drop(receive),
         }
-        self.changed(&mut core);
+        self.changed(core);
         if operation.is_done() {
-            self.engage_service(&mut core);
+            self.engage_service(core);
         }
-        drop(core);
+        drop(guard);
         self.wait_until(|| operation.is_done());
     }
 
     /// The message that a receive would match now, without making progress. A claimed one is left
     /// to [`start_receive_claimed`](Self::start_receive_claimed).
-    pub fn probe(&self, pattern: Envelope, claim: bool) -> Result<Option<Found>> {
+    pub fn probe(&self, pattern: Envelope, claim: bool) -> Result<Option<Probed>> {
         // A probe completes nothing. Counting it as a change would keep its caller from sleeping.
-        let mut core = self.0.core.lock();
-        let found = core
-            .mtl
-            .as_mut()
-            .ok_or_else(finalized)?
-            .probe(&pattern, claim)?;
+        let core = &mut *self.0.core.lock();
+        let mtl = core.mtl.as_mut().ok_or_else(finalized)?;
+        let found = core.requeued.probe(mtl, pattern, claim)?;
         core.vain_probe = found.is_none().then(|| (pattern, self.0.visits.get()));
         Ok(found)
     }
 
     /// Cancels an operation unless it has matched. Either way, it must still be waited for.
     pub fn cancel(&self, operation: &Operation) {
-        self.with_mtl(|mtl| {
+        self.with_queues(|mtl, requeued| {
             if !operation.is_done() {
-                mtl.cancel(operation.id(), &operation.envelope());
+                requeued.cancel(mtl, operation);
             }
         });
     }
 
+    /// Lets a send go on with nobody waiting for it. Closing an endpoint does, and reports its error.
+    pub fn detach(&self, send: Arc<dyn InFlight>) {
+        self.0.core.lock().detached_sends.0 += 1;
+        let engine = self.clone();
+        let task = async move {
+            until(|| send.operation().is_done()).await;
+            let (count, failure) = &mut engine.0.core.lock().detached_sends;
+            *count -= 1;
+            *failure = failure.take().or(send.operation().outcome().err());
+        };
+        self.spawn(task, Drive::Always);
+    }
+
     /// Opens memory to peers' put and get, and returns the key for them. Many mtls cannot.
-    pub fn expose(&self, memory: Span) -> Result<Vec<u8>> {
-        self.with_mtl(|mtl| mtl.expose(memory))
+    ///
+    /// # Safety
+    /// The memory stays valid until it is [concealed](Self::conceal), or the engine has closed.
+    pub unsafe fn expose(&self, memory: Span) -> Result<Vec<u8>> {
+        // SAFETY: passed on to the caller.
+        self.with_mtl(|mtl| unsafe { mtl.expose(memory) })
             .ok_or_else(finalized)?
     }
 
@@ -135,7 +155,7 @@ impl Engine {
     /// If it fails as unsupported, use messages.
     ///
     /// # Safety
-    /// See [`Operation::start_send`].
+    /// See [`Operation::start_send`]. The key is that of memory which the peer has not concealed.
     pub unsafe fn start_put(
         &self,
         operation: &Operation,
@@ -146,7 +166,8 @@ impl Engine {
     ) {
         // SAFETY: passed on to the caller.
         let send = unsafe { operation.start_send(to, buffer, SendMode::Standard) };
-        self.with_mtl(|mtl| mtl.put(send, key, offset));
+        // SAFETY: the caller vouches for the key.
+        self.with_mtl(|mtl| unsafe { mtl.put(send, key, offset) });
     }
 
     /// Starts a read of exposed memory; otherwise like [`start_put`](Self::start_put).
@@ -170,10 +191,19 @@ impl Engine {
     /// `None`, and an operation that `call` owns fails by being dropped.
     #[inline(always)]
     pub(crate) fn with_mtl<R>(&self, call: impl FnOnce(&mut Module) -> R) -> Option<R> {
-        let mut core = self.0.core.lock();
-        let result = call(core.mtl.as_mut()?);
-        self.changed(&mut core);
-        self.engage_service(&mut core);
+        self.with_queues(|mtl, _| call(mtl))
+    }
+
+    /// Like [`with_mtl`](Self::with_mtl), for a call that matches.
+    #[inline(always)]
+    pub(crate) fn with_queues<R>(
+        &self,
+        call: impl FnOnce(&mut Module, &mut Requeued) -> R,
+    ) -> Option<R> {
+        let core = &mut *self.0.core.lock();
+        let result = call(core.mtl.as_mut()?, &mut core.requeued);
+        self.changed(core);
+        self.engage_service(core);
         Some(result)
     }
 }

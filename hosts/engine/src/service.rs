@@ -1,13 +1,16 @@
 //! The thread that makes progress while the program is outside Mica.
 //!
-//! It starts on first need, and then is in one of three states:
+//! It is in one of four states:
 //!
 //! - *parked*, when nothing is in flight or one of the program's threads sleeps in Mica;
+//! - *standing by*, when the program has made no call for long although nothing is in flight. A peer
+//!   may still need an answer, to cancel a send or to get room for more;
 //! - *watching* the count of the program's visits, at lengthening intervals and without the lock;
 //! - *serving*, after an interval without a visit, until the next visit.
 //!
 //! So a call that leaves work behind pays a system call only if the thread is parked.
 
+use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -19,6 +22,8 @@ use crate::{Core, Drive, Engine};
 const FIRST_INTERVAL: Duration = Duration::from_micros(200);
 /// Each look interrupts a core for some microseconds, which is 0.1% of this.
 const LONGEST_INTERVAL: Duration = Duration::from_millis(8);
+/// How long a parked thread lets the program stay away.
+const STAND_BY_AFTER: Duration = Duration::from_millis(100);
 
 /// The thread's state, under the engine's lock.
 #[derive(Default)]
@@ -70,17 +75,23 @@ impl Engine {
 
     #[inline]
     fn needs_service(&self, core: &Core) -> bool {
+        let is_needed = || self.0.tasks.need_service() || core.requeued.is_waiting();
         core.mtl
             .as_ref()
-            .is_some_and(|mtl| mtl.is_busy() || self.0.tasks.need_service())
+            .is_some_and(|mtl| mtl.is_busy() || is_needed())
     }
 
     #[cold]
     fn call_service(&self, core: &mut Core) {
         core.service.is_engaged = true;
-        if core.service.thread.is_some() {
-            return self.0.service_bell.ring();
+        if core.service.thread.is_none() {
+            self.start_service(core);
         }
+        self.0.service_bell.ring();
+    }
+
+    /// Starts the thread, parked.
+    pub(crate) fn start_service(&self, core: &mut Core) {
         let engine = self.clone();
         let builder = std::thread::Builder::new().name("mica-service".into());
         match without_signals(|| builder.spawn(move || engine.run_service())) {
@@ -92,12 +103,59 @@ impl Engine {
     }
 
     fn run_service(&self) {
+        self.park();
         loop {
             self.watch();
             match self.serve() {
                 Next::Watch => {}
-                Next::Park => self.0.service_bell.wait(None),
+                Next::Park => self.park(),
                 Next::End => return,
+            }
+        }
+    }
+
+    /// Returns when the thread is called.
+    fn park(&self) {
+        let mut seen = self.activity();
+        while !self.0.service_bell.wait(STAND_BY_AFTER) {
+            if seen == self.activity() {
+                self.stand_by(seen);
+            }
+            seen = self.activity();
+        }
+    }
+
+    /// Changes with each call of the program's, even one that makes no progress.
+    fn activity(&self) -> u64 {
+        self.0.visits.get() + self.0.changes.get()
+    }
+
+    /// Handles what arrives, until the program is back or there is work to serve.
+    fn stand_by(&self, mut seen: u64) {
+        loop {
+            let mut core = self.0.core.lock();
+            if core.mtl.is_none() || core.service.is_engaged || self.activity() != seen {
+                return;
+            }
+            let happened = self.advance(&mut core);
+            if happened {
+                self.engage_service(&mut core);
+            }
+            seen = self.activity();
+            drop(core);
+            self.await_introductions();
+            self.run_tasks(Drive::Always);
+            if !happened {
+                let call = Alarm {
+                    fd: Some(self.0.service_bell.as_fd()),
+                    deadline: None,
+                };
+                self.sleep(
+                    Drive::Always,
+                    &mut || self.activity() != seen,
+                    call,
+                    STAND_BY_AFTER,
+                );
             }
         }
     }
@@ -111,7 +169,7 @@ impl Engine {
             if std::mem::replace(&mut seen, visits) == visits {
                 break;
             }
-            self.0.service_bell.wait(Some(interval));
+            self.0.service_bell.wait(interval);
             interval = (interval * 2).min(LONGEST_INTERVAL);
         }
     }
@@ -131,6 +189,7 @@ impl Engine {
             }
             self.advance(&mut core);
             drop(core);
+            self.await_introductions();
             self.run_tasks(Drive::Always);
 
             let changes = self.0.changes.get();

@@ -32,11 +32,19 @@ impl Bell {
         let _ = rustix::io::read(&self.0, &mut [0; 8]);
     }
 
-    /// Sleeps until it rings, or for `timeout`.
-    pub fn wait(&self, timeout: Option<Duration>) {
-        if block(&mut [PollFd::new(&self.0, PollFlags::IN)], timeout) {
+    /// Sleeps until it rings, or for `timeout`. Says whether it rang.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        let has_rung = block(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(timeout));
+        if has_rung {
             self.silence();
         }
+        has_rung
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

@@ -3,12 +3,13 @@
 //! They need no wakers: all are polled whenever the engine has changed. That happens without the
 //! engine's lock, so they use the engine as any caller does.
 
+use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 
 use crate::Engine;
 
@@ -41,6 +42,23 @@ fn locked(tasks: &Mutex<Vec<Task>>) -> MutexGuard<'_, Vec<Task>> {
     tasks.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Ends once `condition` holds. It wakes nobody, so it is for the engine's tasks.
+pub fn until(mut condition: impl FnMut() -> bool) -> impl Future<Output = ()> {
+    poll_fn(move |_| match condition() {
+        true => Poll::Ready(()),
+        false => Poll::Pending,
+    })
+}
+
+/// Runs code that is not Mica's during progress; `None` if it panics. Unwinding further would free
+/// the stack of an unrelated waiter, whose operation is in flight.
+fn contain<R>(foreign: impl FnOnce() -> R) -> Option<R> {
+    // Dropping the payload could panic again.
+    catch_unwind(AssertUnwindSafe(foreign))
+        .map_err(std::mem::forget)
+        .ok()
+}
+
 impl List {
     #[inline]
     fn is_due(&self, changes: u64) -> bool {
@@ -52,11 +70,13 @@ impl List {
         let mut running = self.running.try_lock().ok()?;
         running.append(&mut locked(&self.added));
         let before = running.len();
-        running.retain_mut(|task| {
+        let has_ended = |task: &mut Task| {
             let poll = || task.as_mut().poll(&mut Context::from_waker(Waker::noop()));
-            // Unwinding further would free the stack of a waiter whose operation is in flight.
-            catch_unwind(AssertUnwindSafe(poll)).is_ok_and(|poll| poll.is_pending())
-        });
+            contain(poll).is_none_or(|poll| poll.is_ready())
+        };
+        for task in running.extract_if(.., has_ended) {
+            contain(|| drop(task));
+        }
         self.len.fetch_sub(before - running.len(), Relaxed);
         self.polled_at.store(changes, Release);
         Some(running.len() < before)
@@ -105,8 +125,14 @@ impl Tasks {
     pub fn clear(&self) {
         for list in &self.lists {
             let mut tasks = std::mem::take(&mut *locked(&list.added));
-            tasks.append(&mut locked(&list.running));
+            // A task may itself be closing the engine. Those of that round end by their errors.
+            if let Ok(mut running) = list.running.try_lock() {
+                tasks.append(&mut running);
+            }
             list.len.fetch_sub(tasks.len(), Relaxed);
+            tasks
+                .into_iter()
+                .for_each(|task| _ = contain(|| drop(task)));
         }
     }
 }
@@ -148,7 +174,9 @@ impl Engine {
             let wakers = std::mem::take(&mut core.wakers);
             self.0.tasks.has_wakers.store(false, Relaxed);
             drop(core);
-            wakers.into_iter().for_each(Waker::wake);
+            wakers
+                .into_iter()
+                .for_each(|waker| _ = contain(|| waker.wake()));
         }
     }
 

@@ -40,6 +40,15 @@ impl Engine {
         }
     }
 
+    /// Like [`wait_until`](Self::wait_until), but also ends if it `is_in_vain`. That is asked only
+    /// before the thread sleeps, so it may take long.
+    #[inline]
+    pub fn wait_unless(&self, mut condition: impl FnMut() -> bool, is_in_vain: impl Fn() -> bool) {
+        if !condition() {
+            self.keep_waiting_unless(&mut condition, is_in_vain, Alarm::default());
+        }
+    }
+
     /// Like [`wait_until`](Self::wait_until), but gives up after `limit`. Says whether it held.
     pub fn wait_at_most(&self, limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
         let alarm = Alarm {
@@ -91,6 +100,16 @@ impl Engine {
     /// `condition` is not asked again once it has held.
     #[inline]
     fn keep_waiting(&self, condition: &mut impl FnMut() -> bool, alarm: Alarm<'_>) {
+        self.keep_waiting_unless(condition, || false, alarm);
+    }
+
+    #[inline]
+    fn keep_waiting_unless(
+        &self,
+        condition: &mut impl FnMut() -> bool,
+        is_in_vain: impl Fn() -> bool,
+        alarm: Alarm<'_>,
+    ) {
         let began = self.0.reporter.begin_wait();
         let mut patience = Patience::new(&self.0.crowding);
         let mut seen = self.0.changes.get();
@@ -105,7 +124,12 @@ impl Engine {
                 seen = changes;
                 patience.renew();
             } else if patience.has_run_out()
-                && self.sleep(Drive::InCalls, condition, alarm, patience.next_nap())
+                && self.sleep(
+                    Drive::InCalls,
+                    &mut || condition() || is_in_vain(),
+                    alarm,
+                    patience.next_nap(),
+                )
             {
                 break;
             }
@@ -122,10 +146,14 @@ impl Engine {
     fn drive(&self) {
         let mut core = self.0.core.lock();
         self.0.visits.bump();
-        if self.advance(&mut core) {
+        let happened = self.advance(&mut core);
+        if happened {
             self.engage_service(&mut core);
         }
         drop(core);
+        if happened {
+            self.await_introductions();
+        }
         self.run_tasks(Drive::InCalls);
     }
 
@@ -139,6 +167,11 @@ impl Engine {
             Some(Err(_)) => !std::mem::replace(&mut core.has_failed, true),
         };
         if happened {
+            if core.requeued.is_waiting()
+                && let Some(mtl) = &mut core.mtl
+            {
+                core.requeued.settle(mtl);
+            }
             self.changed(core);
         }
         happened

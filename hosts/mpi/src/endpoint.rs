@@ -77,8 +77,16 @@ impl Endpoint {
         self.everyone.counters()
     }
 
-    /// Gives what was sent a few seconds to arrive, and closes. Calls that are waiting in other
-    /// threads fail, and so do later ones.
+    /// What was odd about the settings, such as a misspelt key. [`open`](Self::open) has shown these,
+    /// through `tracing` or else on standard error.
+    pub fn warnings(&self) -> Vec<String> {
+        self.everyone.engine().registry().warnings().to_vec()
+    }
+
+    /// Waits for what was sent to arrive, and closes. It gives up once no byte has left for 5 seconds.
+    /// That is an error, and so is the failure of any send whose future was dropped.
+    ///
+    /// Calls that are waiting in other threads fail, and so do later ones.
     pub fn close(&self) -> Result<()> {
         Ok(self.everyone.engine().finalize()?)
     }

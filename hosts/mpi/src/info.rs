@@ -92,7 +92,7 @@ impl Info {
         self.0.iter().position(|(known, _)| known == key)
     }
 
-    fn insert(&mut self, key: &str, value: &str) {
+    pub(crate) fn insert(&mut self, key: &str, value: &str) {
         match self.position(key) {
             Some(at) => self.0[at].1 = value.into(),
             None => self.0.push((key.into(), value.into())),

@@ -37,6 +37,7 @@ mod endpoint;
 mod error;
 pub mod file;
 pub mod group;
+mod hints;
 mod info;
 mod op;
 mod point_to_point;

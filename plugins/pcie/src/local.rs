@@ -151,8 +151,9 @@ impl Local {
         let memory = SharedMemory::attach(memory)?;
         let entries =
             memory.read_region(CREDITS_SIZE, memory.size().saturating_sub(CREDITS_SIZE))?;
-        self.host
-            .open_fifo_reader(entries, memory.write_region(0, CREDITS_SIZE)?)
+        let credits = memory.write_region(0, CREDITS_SIZE)?;
+        // SAFETY: the memory is this queue's alone.
+        unsafe { self.host.open_fifo_reader(entries, credits) }
     }
 
     fn keep(&mut self, link: Link, peer: Option<PeerId>) -> Result<()> {

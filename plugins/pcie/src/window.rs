@@ -183,10 +183,10 @@ impl Window {
             if let Some(peer) = other.new_greeting(&self.host, self.epoch) {
                 let entries = self.layout.inbound(self.me, index) + wire::ENTRIES;
                 let credits = self.layout.outbound(self.me, index) + wire::CREDITS;
-                let reader = self.host.open_fifo_reader(
-                    self.inbound.read_region(entries, self.layout.ring_size)?,
-                    self.outbound.write_region(credits, CREDITS_SIZE)?,
-                )?;
+                let entries = self.inbound.read_region(entries, self.layout.ring_size)?;
+                let credits = self.outbound.write_region(credits, CREDITS_SIZE)?;
+                // SAFETY: the layout gives each pair of ranks a ring of its own.
+                let reader = unsafe { self.host.open_fifo_reader(entries, credits) }?;
                 news.push(News::Sender(peer, reader));
             }
             if let Some(cause) = end {

@@ -39,5 +39,7 @@ pub fn writer(host: &Host, memory: &SharedMemory) -> Result<WriterModule> {
 pub fn reader(host: &Host, memory: &SharedMemory) -> Result<ReaderModule> {
     let (credits, entries, size) = parts(memory);
     let entries = memory.read_region(entries, size)?;
-    host.open_fifo_reader(entries, memory.write_region(credits, CREDITS_SIZE)?)
+    let credits = memory.write_region(credits, CREDITS_SIZE)?;
+    // SAFETY: the parts do not overlap, and only `writer` is given the entries to write.
+    unsafe { host.open_fifo_reader(entries, credits) }
 }

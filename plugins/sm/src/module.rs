@@ -172,7 +172,8 @@ impl Sm {
                 let is_first = self.name < name;
                 let pairing = memory::pairing(if is_first { own } else { &other }, is_first)?;
                 writer.pair(pairing.clone());
-                reader.pair(pairing);
+                // SAFETY: that part of the memory is given to nothing but the pair's ends.
+                unsafe { reader.pair(pairing) };
             }
         }
         Ok(())

@@ -86,7 +86,10 @@ impl FlatReceive {
     /// Every use of the span must end before `self`, or its [`Remains`], is dropped.
     #[inline]
     pub unsafe fn span(&mut self) -> Span {
-        let bytes = self.handle.bytes_mut().unwrap_or(&mut self.landing);
+        let bytes = self
+            .handle
+            .bytes_mut()
+            .unwrap_or(self.landing[..].as_mut().into());
         // SAFETY: passed on to the caller.
         unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) }
     }

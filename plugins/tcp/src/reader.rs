@@ -1,9 +1,10 @@
 //! A stream of bytes into fragments. Between frames, a connection holds no buffer.
 
-use std::io::{self, IoSliceMut, Read};
+use std::io::{self, Read};
 
-use mica_framework::PeerId;
 use mica_framework::btl::{Header, Inbox};
+use mica_framework::{PeerId, UninitSlice};
+use socket2::{MaybeUninitSlice, Socket};
 
 use crate::wire::{Kind, Prefix};
 
@@ -52,7 +53,11 @@ enum Place {
 
 impl Body {
     /// Where the missing bytes go.
-    fn rest<'a>(&'a mut self, from: PeerId, inbox: &'a mut Inbox<'_>) -> Option<&'a mut [u8]> {
+    fn rest<'a>(
+        &'a mut self,
+        from: PeerId,
+        inbox: &'a mut Inbox<'_>,
+    ) -> Option<&'a mut UninitSlice> {
         let missing = self.filled..self.len;
         match self.place {
             Place::Landing => {
@@ -60,9 +65,11 @@ impl Body {
                 if landing.is_none() {
                     self.place = Place::Nowhere;
                 }
-                landing?.get_mut(missing)
+                landing
+                    .filter(|it| it.len() >= self.len)
+                    .map(|it| &mut it[missing])
             }
-            Place::Buffer(ref mut buffer) => buffer.get_mut(missing),
+            Place::Buffer(ref mut buffer) => buffer.get_mut(missing).map(Into::into),
             Place::Nowhere => None,
         }
     }
@@ -107,13 +114,13 @@ impl Reader {
     #[inline]
     pub fn read(
         &mut self,
-        mut stream: impl Read,
+        stream: &Socket,
         buffers: &mut Buffers,
         inbox: &mut Inbox<'_>,
     ) -> io::Result<usize> {
         let mut total = 0;
         for _ in 0..READS_A_TURN {
-            match self.read_once(&mut stream, buffers, inbox) {
+            match self.read_once(stream, buffers, inbox) {
                 Ok((0, _)) => return Err(io::ErrorKind::UnexpectedEof.into()),
                 Ok((got, asked)) => {
                     total += got;
@@ -132,7 +139,7 @@ impl Reader {
     #[inline]
     fn read_once(
         &mut self,
-        stream: &mut impl Read,
+        mut stream: &Socket,
         buffers: &mut Buffers,
         inbox: &mut Inbox<'_>,
     ) -> io::Result<(usize, usize)> {
@@ -141,8 +148,11 @@ impl Reader {
             && let Some(rest) = body.rest(self.from, inbox)
         {
             let missing = rest.len();
-            let ahead = IoSliceMut::new(&mut scratch[..READ_AHEAD]);
-            let got = stream.read_vectored(&mut [IoSliceMut::new(rest), ahead])?;
+            let parts = [rest, UninitSlice::new(&mut scratch[..READ_AHEAD])];
+            // SAFETY: the kernel writes only bytes that have a value.
+            let mut parts =
+                parts.map(|it| MaybeUninitSlice::new(unsafe { it.as_uninit_slice_mut() }));
+            let (got, _) = stream.recv_vectored(&mut parts)?;
             self.fill(got.min(missing), spare, inbox);
             self.consume(&scratch[..got.saturating_sub(missing)], spare, inbox)?;
             return Ok((got, missing + READ_AHEAD));

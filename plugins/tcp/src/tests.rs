@@ -91,9 +91,17 @@ impl Receiver for Mailbox {
     fn interrupted(&mut self, _: PeerId, _: Error) {
         self.interruptions += 1;
     }
-    fn landing(&mut self, _: PeerId, header: Header, len: usize) -> Option<&mut [u8]> {
+    fn landing(
+        &mut self,
+        _: PeerId,
+        header: Header,
+        len: usize,
+    ) -> Option<&mut mica_framework::UninitSlice> {
         self.landing.resize(LARGEST, 0);
-        header.0.is_multiple_of(2).then(|| &mut self.landing[..len])
+        header
+            .0
+            .is_multiple_of(2)
+            .then(|| self.landing[..len].as_mut().into())
     }
     fn landed(&mut self, from: PeerId, header: Header, len: usize) {
         let bytes = std::mem::take(&mut self.landing);

@@ -93,15 +93,11 @@ impl Rendezvous {
         self.sends.is_empty() && self.receives.is_empty()
     }
 
-    pub fn landing(&mut self, from: PeerId, data: Data, len: usize) -> Option<&mut [u8]> {
+    pub fn landing(&mut self, from: PeerId, data: Data, len: usize) -> Option<&mut UninitSlice> {
         let receiving = self.receives.get_mut(id(data.receive))?;
-        receiving.admits(from, data, len).then(|| {
-            receiving
-                .receive
-                .bytes_mut()?
-                .get_mut(data.offset..)?
-                .get_mut(..len)
-        })?
+        let is_admitted = receiving.admits(from, data, len);
+        let buffer = receiving.receive.bytes_mut().filter(|_| is_admitted)?;
+        Some(&mut buffer[data.offset..][..len])
     }
 
     fn sending(&mut self, from: PeerId, send: u64) -> Option<&mut Sending> {

@@ -221,6 +221,40 @@ fn past_the_budget_sends_wait_and_then_recover() {
 }
 
 #[test]
+fn a_sender_borrows_what_the_others_leave_and_repays_it() {
+    const BUDGET: usize = 1 << 20;
+    for (seed, plan) in (0..8).zip([plain(), breaking(2)].into_iter().cycle()) {
+        let mut world = World::with_budget(plan, 16, 3, seed, BUDGET);
+        for (first, second) in [(1, 2), (2, 1)] {
+            // Each costs 1152 bytes.
+            let mut flood = |from| {
+                let mut send = || {
+                    let call = world.send(from, envelope(0, 0), 1000, SendMode::Standard);
+                    world.run(seed as usize * 5);
+                    call
+                };
+                let sends: Vec<_> = (0..1000).map(|_| send()).collect();
+                world.run(30_000);
+                let buffered = sends.iter().filter(|&&send| world.is_done(send)).count();
+                (buffered * 1152, sends)
+            };
+            let ((most, sends), (little, more)) = (flood(first), flood(second));
+            assert!(
+                (BUDGET * 9 / 10..=BUDGET).contains(&most),
+                "seed {seed}: {most}"
+            );
+            assert!(little <= BUDGET / 16, "seed {seed}: {little}");
+            for (from, sends) in [(first, sends), (second, more)] {
+                for send in sends {
+                    let receive = world.receive(0, envelope(from, 0), 1000);
+                    world.wait(receive).and(world.wait(send)).unwrap();
+                }
+            }
+        }
+    }
+}
+
+#[test]
 fn a_synchronous_send_waits_for_its_match_and_can_be_cancelled() {
     let mut world = World::new(plain(), 2, 2, 1);
     let [first, second] =
@@ -351,7 +385,7 @@ fn junk_from_a_peer_leaves_the_others_unharmed() {
                 number: Number::new(number),
                 confirmed: Number::new(random.u32(..)),
             };
-            let header = Header(stamp.emit(Kind::Eager, 0).0 | random.u64(..16), second);
+            let header = Header(stamp.emit(Kind::Eager, 0).0 | random.u64(..18), second);
             let payload = payload[..[0, 1, 4, 6][random.usize(..4)]]
                 .iter()
                 .flat_map(|word| word.to_le_bytes());

@@ -60,10 +60,14 @@ pub fn pattern(len: usize) -> Vec<u8> {
 impl World {
     /// Of a job of `size`, the first `running` ranks. Each sender's share of the budget is 16 KiB.
     pub fn new(plan: Plan, size: u32, running: u32, seed: u64) -> Self {
+        Self::with_budget(plan, size, running, seed, 0)
+    }
+
+    pub fn with_budget(plan: Plan, size: u32, running: u32, seed: u64, budget: usize) -> Self {
         let port = Port::of_new_network(plan, size, seed);
         let method = ["fastest", "fragments", "get", "split"][seed as usize % 4];
         let config = Config {
-            unexpected_budget: Size(0),
+            unexpected_budget: Size(budget),
             large_messages: method.into(),
             lend_from: Size(2000),
         };

@@ -179,13 +179,19 @@ impl Receiver for News {
     }
 
     /// Every other fragment has a landing, so that both ways are tried.
-    fn landing(&mut self, _: PeerId, header: Header, len: usize) -> Option<&mut [u8]> {
+    fn landing(
+        &mut self,
+        _: PeerId,
+        header: Header,
+        len: usize,
+    ) -> Option<&mut mica_framework::UninitSlice> {
         let has_one = header.0 % 2 == 1;
         has_one.then(|| {
-            &mut self
+            let landing = self
                 .landings
                 .entry(header.0)
-                .or_insert_with(|| vec![0; len])[..]
+                .or_insert_with(|| vec![0; len]);
+            landing.as_mut_slice().into()
         })
     }
 

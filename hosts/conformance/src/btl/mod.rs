@@ -179,7 +179,7 @@ fn unattended(rig: &Rig) -> Checked {
 }
 
 fn direct(rig: &Rig) -> Checked {
-    type Move = fn(&mut Module, PeerId, &Transfer) -> Result<Started>;
+    type Move = unsafe fn(&mut Module, PeerId, &Transfer) -> Result<Started>;
     let mut end = End::linked(rig)?;
     let len = match end.caps().direct_from {
         0 => return Err(Stop::skipped("it claims neither")),
@@ -194,7 +194,8 @@ fn direct(rig: &Rig) -> Checked {
     // SAFETY: the memory is leaked, so it outlives every transfer.
     let span = unsafe { Span::new(memory, 2 * len) };
     let mine = Rule::Claims.call("register", || {
-        end.module().register(span, Access::ReadWrite)
+        // SAFETY: as above.
+        unsafe { end.module().register(span, Access::ReadWrite) }
     })?;
     let (remote_address, remote_key) = end.meet((span.address() as u64, mine.key))?;
 
@@ -209,7 +210,10 @@ fn direct(rig: &Rig) -> Checked {
         };
         let mut started = Ok(Started::Full);
         end.until(|end| {
-            started = watched(name, || start(end.module(), rig.other(), &transfer));
+            // SAFETY: both sides have registered memory that is leaked.
+            started = watched(name, || unsafe {
+                start(end.module(), rig.other(), &transfer)
+            });
             !matches!(started, Ok(Started::Full))
         })?;
         // The kernel may forbid it here, and an mtl then falls back on fragments.

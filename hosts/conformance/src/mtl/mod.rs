@@ -134,13 +134,15 @@ fn direct(rig: &Rig) -> Checked {
         outcome => Rule::Claims.expect(call, outcome),
     };
     let mut my_key = Vec::new();
-    let exposed = watched("expose", || end.module.expose(span));
+    // SAFETY: as above.
+    let exposed = watched("expose", || unsafe { end.module.expose(span) });
     unless_unsupported("expose", exposed.map(|key| my_key = key))?;
     let key = end.meet(my_key.clone())?;
 
     let (put, send) =
         Pending::outgoing(end.other(0), 0, LEN, Layout::Contiguous, SendMode::Standard);
-    watched("put", || end.module.put(send, &key, 7));
+    // SAFETY: the key is the other side's, which conceals it after the last meeting.
+    watched("put", || unsafe { end.module.put(send, &key, 7) });
     unless_unsupported("put", end.wait(put)?.map(drop))?;
     let (get, receive) = Pending::incoming(end.other(0), LEN, Layout::Contiguous);
     watched("get", || end.module.get(receive, &key, 7));

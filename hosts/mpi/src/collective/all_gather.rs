@@ -27,9 +27,7 @@ pub struct AllGather {
 impl Collective for AllGather {
     fn check(&self, comm: &Communicator) -> Result<()> {
         check_in_place(comm, &self.send)?;
-        self.receive.check("recvbuf", comm.peer_count() as usize)?;
-        self.receive
-            .check_apart(comm, || self.send.as_ref().map(Region::buffer))
+        self.receive.check("recvbuf", comm.peer_count() as usize)
     }
 
     async unsafe fn perform(&self, team: &Team<'_>) -> Result<()> {
@@ -40,7 +38,15 @@ impl Collective for AllGather {
             .send
             .as_ref()
             .map(|send| unsafe { Data::new(send.buffer()) });
-        all_gather(team, own.unwrap_or_else(|| parts.get(team.rank)), parts).await
+        let own = match own {
+            Some(own) if team.comm.is_inter() || own.address != parts.get(0).address => own,
+            // The receive buffer was passed twice, so the first block is about to be overwritten.
+            Some(own) => own
+                .copy_to(parts.get(team.rank))
+                .map(|()| parts.get(team.rank))?,
+            None => parts.get(team.rank),
+        };
+        all_gather(team, own, parts).await
     }
 }
 

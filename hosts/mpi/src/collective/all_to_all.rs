@@ -4,7 +4,7 @@ use super::batch::Batch;
 use super::data::{Data, Parts, Scratch};
 use super::gather::waves;
 use super::team::{Team, doublings};
-use super::{Blocks, Collective, check_in_place};
+use super::{Blocks, Collective, check_in_place, starts_of};
 use crate::raw::Buffer;
 use crate::{Communicator, Result};
 
@@ -33,9 +33,7 @@ impl Collective for AllToAll {
         self.send
             .iter()
             .try_for_each(|send| send.check("sendbuf", peers))?;
-        self.receive.check("recvbuf", peers)?;
-        let own = || Some(self.send.as_ref()?.block(comm.rank() as usize));
-        self.receive.check_apart(comm, own)
+        self.receive.check("recvbuf", peers)
     }
 
     async unsafe fn perform(&self, team: &Team<'_>) -> Result<()> {
@@ -53,13 +51,31 @@ impl Collective for AllToAll {
         {
             return bruck(team, outgoing.unwrap_or(incoming), incoming, bytes).await;
         }
+        let is_aliased = |send: &Blocks| send.shares_a_block(&self.receive, team.size);
         match outgoing {
+            Some(outgoing) if self.send.as_ref().is_some_and(is_aliased) => {
+                Box::pin(from_copy(team, outgoing, incoming)).await
+            }
             Some(outgoing) => {
                 direct(&team.lenient(), &|member| outgoing.get(member), incoming).await
             }
             None => swap(team, incoming).await,
         }
     }
+}
+
+/// For one buffer that was passed as both. It cannot swap in place, as others may have passed two.
+async fn from_copy(team: &Team<'_>, outgoing: Parts<'_>, incoming: Parts<'_>) -> Result<()> {
+    let starts = starts_of((0..team.size).map(|member| outgoing.get(member).size()));
+    let mut scratch = Scratch::new();
+    let all = scratch.bytes(starts[team.size])?;
+    outgoing.pack(0..team.size, all)?;
+    let copies = Parts::Ranges {
+        all,
+        unit: 1,
+        starts: &starts,
+    };
+    direct(&team.lenient(), &|member| copies.get(member), incoming).await
 }
 
 /// One message for each block that is not empty.

@@ -1,6 +1,7 @@
 //! Messages that are in flight together, held in the future that waits for them.
 
 use std::future::poll_fn;
+use std::marker::PhantomPinned;
 use std::task::Poll;
 
 use arrayvec::ArrayVec;
@@ -14,6 +15,8 @@ use crate::error::error;
 struct Message<'a> {
     operation: Operation,
     data: Data<'a>,
+    /// The engine points here, so not even a `&mut` is the only way in.
+    _aliased: PhantomPinned,
 }
 
 impl Message<'_> {
@@ -140,7 +143,11 @@ impl<'a, const INLINE: usize> Batch<'a, INLINE> {
     #[cold]
     fn add_boxed(&mut self, data: Data<'a>) -> &Message<'a> {
         let operation = Operation::new();
-        self.more.push_mut(Box::new(Message { operation, data }))
+        self.more.push_mut(Box::new(Message {
+            operation,
+            data,
+            _aliased: PhantomPinned,
+        }))
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use super::data::{Data, Parts};
 use crate::error::error;
 use crate::raw::{Buffer, Region};
-use crate::{Communicator, Datatype, Result};
+use crate::{Datatype, Result};
 
 /// One block of memory for each process, in the order of their ranks.
 #[derive(Clone, Debug)]
@@ -67,25 +67,12 @@ impl Blocks {
         }
     }
 
-    /// Refuses a process's `own` data that is its block here, as that is the mark of a call
-    /// which was meant to be in place.
+    /// Whether some rank's block is the same memory in both.
     #[inline(always)]
-    pub(super) fn check_apart<'b>(
-        &self,
-        comm: &Communicator,
-        own: impl FnOnce() -> Option<Buffer<'b>>,
-    ) -> Result<()> {
-        let Some(own) = (!comm.is_inter()).then(own).flatten() else {
-            return Ok(());
-        };
-        let block = self.block(comm.rank() as usize);
-        match own.address == block.address && own.datatype == block.datatype && own.size() > 0 {
-            true => Err(error!(
-                Buffer,
-                "sendbuf and recvbuf are the same memory; pass MPI_IN_PLACE instead"
-            )),
-            false => Ok(()),
-        }
+    pub(super) fn shares_a_block(&self, other: &Self, number: usize) -> bool {
+        let is_same =
+            |(a, b): (Buffer, Buffer)| a.address == b.address && a.size().min(b.size()) > 0;
+        (0..number).any(|rank| is_same((self.block(rank), other.block(rank))))
     }
 
     /// # Safety

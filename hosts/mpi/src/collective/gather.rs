@@ -34,8 +34,7 @@ impl Collective for Gather {
         match Role::of(comm, self.root)? {
             Role::Root => {
                 let blocks = required(&self.receive, "recvbuf")?;
-                blocks.check("recvbuf", comm.peer_count() as usize)?;
-                blocks.check_apart(comm, || self.send.as_ref().map(Region::buffer))
+                blocks.check("recvbuf", comm.peer_count() as usize)
             }
             Role::Member => required(&self.send, "sendbuf").map(drop),
             Role::Bystander => Ok(()),

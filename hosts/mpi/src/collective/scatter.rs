@@ -26,8 +26,7 @@ impl Collective for Scatter {
         match Role::of(comm, self.root)? {
             Role::Root => {
                 let blocks = required(&self.send, "sendbuf")?;
-                blocks.check("sendbuf", comm.peer_count() as usize)?;
-                blocks.check_apart(comm, || self.receive.as_ref().map(Region::buffer))
+                blocks.check("sendbuf", comm.peer_count() as usize)
             }
             Role::Member => required(&self.receive, "recvbuf").map(drop),
             Role::Bystander => Ok(()),

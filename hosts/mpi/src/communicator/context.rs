@@ -46,7 +46,8 @@ pub(crate) struct Context {
 impl Contexts {
     /// The contexts up to `largest`, which is the mtl's limit.
     pub fn new(largest: u32) -> Self {
-        let capacity = (largest.min(LARGEST) + 1) / STEP;
+        // The last one is the engine's.
+        let capacity = largest.min(LARGEST) / STEP;
         Self(Arc::new(Mutex::new(Pool {
             unused: (0..capacity * STEP).step_by(STEP as usize),
             freed: Vec::new(),
@@ -59,7 +60,7 @@ impl Contexts {
     /// With none left it gives [`NONE_LEFT`], so that the process still takes part, and all members
     /// fail together.
     pub fn take(&self, engine: &Engine) -> Context {
-        let number = lock(&self.0).take(|| engine.occupied_contexts());
+        let number = lock(&self.0).take(engine);
         Context {
             number: number.unwrap_or(NONE_LEFT),
             pool: number.map(|_| self.clone()),
@@ -68,11 +69,15 @@ impl Contexts {
 }
 
 impl Pool {
-    /// Asks which contexts are `occupied` only when all others are gone, so messages pay nothing.
-    fn take(&mut self, occupied: impl FnOnce() -> Vec<u32>) -> Option<u32> {
+    /// Asks which contexts are occupied only when all others are gone, so messages pay nothing.
+    fn take(&mut self, engine: &Engine) -> Option<u32> {
         self.unused.next().or_else(|| {
             if self.cleared.is_empty() {
-                let firsts = occupied().into_iter().map(|it| it / STEP * STEP);
+                let candidates = self.freed.iter().flat_map(|&first| first..first + STEP);
+                let firsts = engine
+                    .occupied_contexts(candidates)
+                    .into_iter()
+                    .map(|it| it / STEP * STEP);
                 let occupied: BTreeSet<u32> = firsts.collect();
                 let cleared = self.freed.extract_if(.., |it| !occupied.contains(it));
                 self.cleared.extend(cleared);

@@ -20,7 +20,7 @@ use crate::group::Relation;
 use crate::raw::SendBuffer;
 use crate::topology::Topology;
 use crate::universe::Shared;
-use crate::{ANY_SOURCE, ANY_TAG, Group, Info, Rank, Result, Tag, collective, lock};
+use crate::{ANY_SOURCE, ANY_TAG, Group, Info, Rank, Result, Tag, collective, hints, lock};
 use context::Context;
 
 /// A group of processes that exchange messages which no other communicator sees.
@@ -165,16 +165,14 @@ impl Communicator {
         *lock(&self.0.name) = name.into();
     }
 
-    /// The hints that were set and not ignored.
+    /// The hints that are in force, defaults included.
     pub fn info(&self) -> Info {
-        lock(&self.0.info).clone()
+        lock(&self.0.info).with_defaults(hints::COMMUNICATOR)
     }
 
-    /// Adds the hints that MPI defines, whose keys start with `mpi_`, and ignores others.
+    /// Sets the hints that a communicator takes, and ignores others.
     pub fn set_info(&self, info: &Info) {
-        let mut standard = info.clone();
-        standard.retain(|key| key.starts_with("mpi_"));
-        lock(&self.0.info).merge(&standard);
+        lock(&self.0.info).accept(hints::COMMUNICATOR, info);
     }
 
     /// The arrangement of the processes, if the communicator was made with one.

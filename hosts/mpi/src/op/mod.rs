@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use crate::collective::data::Data;
 use crate::raw::{Buffer, Region};
-use crate::{Datatype, Equivalence, Result};
+use crate::{Datatype, Equivalence, Items, Result};
 pub(crate) use combiner::Combiner;
 pub(crate) use kernel::Kernel;
 
@@ -110,13 +110,28 @@ impl Op {
         commutative: bool,
         combine: impl Fn(T, T) -> T + Send + Sync + 'static,
     ) -> Self {
-        let function = move |input: *const u8, inout: *mut u8, count: usize, _: &Datatype| {
-            for i in 0..count {
-                // SAFETY: `only` lets nothing but arrays of `count` values of `T` get here.
-                unsafe {
-                    let (left, right) = (input.cast::<T>().add(i), inout.cast::<T>().add(i));
-                    right.write_unaligned(combine(left.read_unaligned(), right.read_unaligned()));
+        let mut fields = Vec::new();
+        T::datatype().for_each_run(1, |offset, length| fields.push((offset as usize, length)));
+        let function = move |input: *const u8, inout: *mut u8, count: usize, items: &Datatype| {
+            // A `View` may have other data, or none, where `T` has padding.
+            let is_whole = items.is_contiguous();
+            // SAFETY: `only` lets nothing but `count` items of `T`'s datatype get here, whose fields
+            // are valid on both sides, and any bytes are a valid `T`.
+            let copy = |from: *const T, to: *mut T| unsafe {
+                if is_whole {
+                    return to.write_unaligned(from.read_unaligned());
                 }
+                for &(offset, length) in &fields {
+                    to.byte_add(offset)
+                        .cast::<u8>()
+                        .copy_from(from.byte_add(offset).cast(), length);
+                }
+            };
+            for i in 0..count {
+                let (mut left, mut right) = (T::zeroed(), T::zeroed());
+                copy(input.cast::<T>().wrapping_add(i), &mut left);
+                copy(inout.cast::<T>().wrapping_add(i), &mut right);
+                copy(&combine(left, right), inout.cast::<T>().wrapping_add(i));
             }
         };
         Self(Kind::User(Arc::new(User {

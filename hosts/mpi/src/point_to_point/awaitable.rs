@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::message::{decode, encode, room_for};
 use super::{Process, check_filled};
-use crate::request::{Pending, poll_engine};
+use crate::request::{Direction, Pending, poll_engine};
 use crate::{Buffer, BufferMut, Items, Result, Status, raw};
 
 impl<Of> Process<'_, Of> {
@@ -17,7 +17,7 @@ impl<Of> Process<'_, Of> {
         Pending::start(
             self.comm.engine(),
             buffer,
-            false,
+            Direction::Send,
             |request, buffer| unsafe {
                 request.start_send(
                     self.comm,
@@ -33,14 +33,19 @@ impl<Of> Process<'_, Of> {
     /// Starts a receive, and returns its future.
     pub fn receive_async<B: BufferMut + Send + 'static>(&self, buffer: B) -> Pending<B> {
         // SAFETY: `Pending` keeps the promise for its request and buffer.
-        Pending::start(self.comm.engine(), buffer, true, |request, buffer| unsafe {
-            request.start_receive(
-                self.comm,
-                buffer.as_raw_mut(),
-                self.rank,
-                self.receive_tag(),
-            )
-        })
+        Pending::start(
+            self.comm.engine(),
+            buffer,
+            Direction::Receive,
+            |request, buffer| unsafe {
+                request.start_receive(
+                    self.comm,
+                    buffer.as_raw_mut(),
+                    self.rank,
+                    self.receive_tag(),
+                )
+            },
+        )
     }
 
     /// Like [`receive_vec`](Self::receive_vec). It does nothing until it is polled.
@@ -51,7 +56,7 @@ impl<Of> Process<'_, Of> {
         let receive = Pending::start(
             engine,
             room_for(message.status()),
-            false,
+            Direction::Receive,
             |request, items| {
                 // SAFETY: `Pending` keeps the promise for its request and buffer.
                 unsafe { request.start_receive_claimed(message, items.as_raw_mut()) };

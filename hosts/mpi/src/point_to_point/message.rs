@@ -8,7 +8,8 @@ use crate::error::error;
 use crate::{Buffer, BufferMut, Items, Result, Status, raw};
 
 /// A message that a [matched probe](Process::matched_probe) has claimed (MPI 5.0, section 3.8.2).
-#[must_use = "a claimed message that is dropped is never received"]
+/// If it is dropped, the next receive that fits gets it.
+#[must_use = "a claimed message that is dropped is left to other receives"]
 pub struct Message(pub(super) raw::Message);
 
 impl Message {

@@ -82,6 +82,15 @@ impl<'t> Buffer<'t> {
         self.count.saturating_mul(self.datatype.size())
     }
 
+    /// Whether it is the same items as `other`, and there are any.
+    #[inline]
+    pub fn is_alias_of(&self, other: Buffer<'_>) -> bool {
+        self.address == other.address
+            && self.count == other.count
+            && self.datatype == other.datatype
+            && self.size() > 0
+    }
+
     /// Where the packed bytes are, if they lie in memory as they are. That is never null.
     #[inline(always)]
     pub fn contiguous(&self) -> Option<*mut u8> {

@@ -154,6 +154,10 @@ pub unsafe fn send_receive(
     incoming: Buffer<'_>,
     from: (Rank, Tag),
 ) -> Result<Status> {
+    if outgoing.is_alias_of(incoming) {
+        // SAFETY: passed on from the caller.
+        return unsafe { send_receive_replace(comm, incoming, to, from) };
+    }
     if from.0 != PROC_NULL {
         comm.envelope_from(from.0, from.1)?;
     }

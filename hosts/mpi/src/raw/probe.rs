@@ -1,16 +1,17 @@
 //! Looking at a message before receiving it (MPI 5.0, section 3.8).
 
-use mica_framework::mtl::Found;
+use mica_engine::Probed;
 
 use super::transfer::source_in;
 use super::{Buffer, Engine, Request};
 use crate::{Communicator, PROC_NULL, Rank, Result, Status, Tag};
 
-/// A message that has been claimed: no receive can match it but its own.
-#[must_use = "a claimed message that is dropped is never received"]
+/// A message that has been claimed: no receive can match it but its own. If it is dropped, the next
+/// receive that fits gets it.
+#[must_use = "a claimed message that is dropped is left to other receives"]
 pub struct Message {
     /// What to receive; nothing for a message from [`PROC_NULL`].
-    pub(super) claimed: Option<(Engine, Found)>,
+    pub(super) claimed: Option<(Engine, Probed)>,
     status: Status,
 }
 
@@ -31,13 +32,21 @@ impl Message {
     /// # Safety
     /// The buffer is valid to write.
     pub unsafe fn receive(self, buffer: Buffer<'_>) -> Result<Status> {
-        let Some((engine, _)) = self.claimed.clone() else {
+        let Some(engine) = self.claimed.as_ref().map(|it| it.0.clone()) else {
             return Ok(self.status);
         };
         let request = Request::new();
         // SAFETY: the caller vouches for the buffer, and the request is waited for.
         unsafe { request.start_receive_claimed(self, buffer) };
         request.wait(&engine)
+    }
+}
+
+impl Drop for Message {
+    fn drop(&mut self) {
+        if let Some((engine, message)) = self.claimed.take() {
+            engine.unclaim(message);
+        }
     }
 }
 
@@ -99,13 +108,13 @@ pub(crate) fn look(
     let found = comm
         .engine()
         .probe(comm.envelope_from(source, tag)?, claim)?;
-    Ok(found.map(|found| Message {
-        claimed: claim.then(|| (comm.engine().clone(), found)),
+    Ok(found.map(|probed| Message {
         status: Status {
-            source: source_in(comm.peers(), found.envelope.peer.0),
-            tag: found.envelope.tag,
-            bytes: found.len,
+            source: source_in(comm.peers(), probed.found.envelope.peer.0),
+            tag: probed.found.envelope.tag,
+            bytes: probed.found.len,
             cancelled: false,
         },
+        claimed: claim.then(|| (comm.engine().clone(), probed)),
     }))
 }

@@ -4,13 +4,13 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use mica_engine::Drive;
+use mica_engine::{Drive, Operation};
 
 use super::point_to_point::send_at_once;
 use super::transfer::{Slot, source_in, translate};
 use super::{Buffer, Engine, Message, SendMode};
 use crate::error::error;
-use crate::{ANY_SOURCE, Communicator, Group, PROC_NULL, Rank, Result, Status, Tag};
+use crate::{ANY_SOURCE, Communicator, PROC_NULL, Rank, Result, Status, Tag};
 
 /// One nonblocking operation of any kind. The caller owns it, so that starting one allocates nothing.
 ///
@@ -38,7 +38,8 @@ enum State {
     Send,
     /// From this rank, which may be [`PROC_NULL`].
     Receive(Rank),
-    ReceiveAny(Group),
+    /// From any rank, or under an mtl that cannot say whether a context is still in use.
+    ReceiveIn(Communicator),
     Exchange(Box<Exchange>),
     Task(Arc<OnceLock<Result<Status>>>),
     Generalized(Box<dyn Generalized>, AtomicBool),
@@ -50,7 +51,25 @@ struct Exchange {
     /// What is sent, if the receive replaces it.
     copy: Vec<u8>,
     /// `None` if the source is [`PROC_NULL`].
-    sources: Option<Group>,
+    comm: Option<Communicator>,
+}
+
+/// Makes a task's request done even if the task never ends.
+struct TaskOutcome(Arc<OnceLock<Result<Status>>>);
+
+impl Drop for TaskOutcome {
+    fn drop(&mut self) {
+        self.0.get_or_init(|| match std::thread::panicking() {
+            true => Err(error!(
+                Other,
+                "the operation ended in a panic, whose message has been shown"
+            )),
+            false => Err(error!(
+                Other,
+                "Mica was shut down before the operation completed"
+            )),
+        });
+    }
 }
 
 /// The callbacks of an operation that the program itself carries out.
@@ -123,9 +142,9 @@ impl Request {
                 comm.engine()
                     .start_receive(&self.slot.operation, from, self.slot.lend(buffer));
             }
-            match source {
-                ANY_SOURCE => self.activate(State::ReceiveAny(comm.peers().clone())),
-                _ => self.activate(State::Receive(source)),
+            match source == ANY_SOURCE || source != PROC_NULL && !comm.engine().lists_receives() {
+                true => self.activate(State::ReceiveIn(comm.clone())),
+                false => self.activate(State::Receive(source)),
             }
         }
         Ok(())
@@ -135,11 +154,11 @@ impl Request {
     ///
     /// # Safety
     /// See [`Request`]; the buffer is valid to write.
-    pub unsafe fn start_receive_claimed(&self, message: Message, buffer: Buffer<'_>) {
+    pub unsafe fn start_receive_claimed(&self, mut message: Message, buffer: Buffer<'_>) {
         // SAFETY: passed on from the caller.
         unsafe {
             self.activate(State::Receive(message.status().source));
-            if let Some((engine, found)) = message.claimed {
+            if let Some((engine, found)) = message.claimed.take() {
                 engine.start_receive_claimed(&self.slot.operation, found, self.slot.lend(buffer));
             }
         }
@@ -167,10 +186,11 @@ impl Request {
         let mut exchange = Box::new(Exchange {
             send: Slot::new(),
             copy: Vec::new(),
-            sources: from.map(|_| comm.peers().clone()),
+            comm: from.map(|_| comm.clone()),
         });
         // SAFETY: the caller vouches for the buffers, and the state keeps the exchange in place.
         unsafe {
+            let outgoing = outgoing.filter(|it| !it.is_alias_of(incoming));
             if outgoing.is_none() && to.is_some() {
                 exchange.copy = incoming.to_packed();
             }
@@ -204,8 +224,10 @@ impl Request {
         // SAFETY: passed on from the caller.
         unsafe { self.activate(State::Task(outcome.clone())) };
         let report = async move {
+            // Declared first, so that it is dropped after the task has let go of its buffers.
+            let outcome = TaskOutcome(outcome);
             let ended = task.await.map(Into::into);
-            outcome.get_or_init(|| ended);
+            outcome.0.get_or_init(|| ended);
         };
         engine.spawn(report, Drive::InCalls);
     }
@@ -251,6 +273,22 @@ impl Request {
         }
     }
 
+    /// Whether it is done and has failed. A generalized request is not asked.
+    pub fn has_failed(&self) -> bool {
+        let is_ours = !matches!(self.state(), State::Generalized(..));
+        is_ours && self.is_done() && self.peek().is_err()
+    }
+
+    /// The operation of a send or a receive.
+    pub(crate) fn operation(&self) -> &Operation {
+        &self.slot.operation
+    }
+
+    /// Whether it is a receive that has reached the engine.
+    pub(crate) fn is_receive(&self) -> bool {
+        matches!(self.state(), State::Receive(0..) | State::ReceiveIn(..))
+    }
+
     /// How a request that is done ended. It stays active.
     #[inline]
     pub fn peek(&self) -> Result<Status> {
@@ -262,10 +300,10 @@ impl Request {
             State::Send => self.slot.sent(),
             State::Receive(PROC_NULL) => Ok(Status::NULL_PROCESS),
             State::Receive(source) => self.slot.received(|_| *source),
-            State::ReceiveAny(group) => self.slot.received(|peer| source_in(group, peer)),
+            State::ReceiveIn(comm) => self.slot.received(|peer| source_in(comm.peers(), peer)),
             State::Exchange(exchange) => {
-                let received = match &exchange.sources {
-                    Some(group) => self.slot.received(|peer| source_in(group, peer))?,
+                let received = match &exchange.comm {
+                    Some(comm) => self.slot.received(|peer| source_in(comm.peers(), peer))?,
                     None => Status::NULL_PROCESS,
                 };
                 exchange.send.sent().map(|_| received)

@@ -1,8 +1,9 @@
 //! The step from this crate's terms to the engine's: buffers on the way in, statuses on the way out.
 
 use std::cell::UnsafeCell;
-use std::future::poll_fn;
+use std::marker::PhantomPinned;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use mica_engine::Engine;
@@ -16,6 +17,18 @@ use crate::{ANY_SOURCE, ANY_TAG, Datatype, Error, Group, Rank, Result, Status};
 pub(crate) struct Slot {
     pub operation: Operation,
     cursor: UnsafeCell<Option<Spread>>,
+    /// The engine points here, so not even a `&mut` is the only way in.
+    _aliased: PhantomPinned,
+}
+
+/// Callers see to it that this never happens. If it did, the mtl would write to freed memory.
+impl Drop for Slot {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if !self.operation.is_done() {
+            std::process::abort();
+        }
+    }
 }
 
 // SAFETY: only `lend`, whose caller excludes other threads, writes the cursor.
@@ -41,6 +54,7 @@ impl Slot {
         Self {
             operation: Operation::new(),
             cursor: UnsafeCell::new(None),
+            _aliased: PhantomPinned,
         }
     }
 
@@ -121,26 +135,15 @@ pub(super) fn source_in(group: &Group, peer: u32) -> Rank {
     group.rank_of(peer).unwrap_or(ANY_SOURCE)
 }
 
-/// Ends once `condition` holds. It wakes nobody, so it is for the engine's tasks, which are polled
-/// after every progress.
-pub(crate) fn until(mut condition: impl FnMut() -> bool) -> impl Future<Output = ()> {
-    poll_fn(move |_| {
-        if condition() {
-            Poll::Ready(())
-        } else {
-            Poll::Pending
-        }
-    })
-}
-
-/// A send or receive that has started, for an engine task to await. It may be moved.
-pub(crate) struct Transfer(Option<Box<Slot>>);
+/// A send or receive that has started, for an engine task to await. It may be moved, which a `Box`
+/// that the engine points into may not.
+pub(crate) struct Transfer(Option<Arc<Slot>>);
 
 impl Transfer {
     /// # Safety
     /// The buffer stays valid to read until the transfer has ended, or the engine has closed.
     pub unsafe fn send(engine: &Engine, to: Envelope, buffer: Buffer<'_>) -> Self {
-        let slot = Box::<Slot>::default();
+        let slot = Arc::<Slot>::default();
         // SAFETY: the slot is new, and `drop` frees it only when done.
         unsafe {
             engine.start_send(
@@ -156,7 +159,7 @@ impl Transfer {
     /// # Safety
     /// The buffer stays valid to write until the transfer has ended, or the engine has closed.
     pub unsafe fn receive(engine: &Engine, from: Envelope, buffer: Buffer<'_>) -> Self {
-        let slot = Box::<Slot>::default();
+        let slot = Arc::<Slot>::default();
         // SAFETY: the slot is new, and `drop` frees it only when done.
         unsafe { engine.start_receive(&slot.operation, from, slot.lend(buffer)) };
         Self(Some(slot))

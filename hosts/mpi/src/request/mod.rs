@@ -37,7 +37,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 pub use pending::Pending;
-pub(crate) use pending::poll_engine;
+pub(crate) use pending::{Direction, poll_engine};
 pub use scope::{Scope, scope};
 
 use crate::raw::Engine;
@@ -111,14 +111,27 @@ impl Future for Request<'_> {
     }
 }
 
-/// Waits for all the requests. Returns their statuses, or the first error.
+/// Waits for all the requests, and returns their statuses. An error is returned as soon as it is
+/// known, as the others may depend on what failed; they are then left to the scope.
 pub fn wait_all<'scope>(
     requests: impl IntoIterator<Item = Request<'scope>>,
 ) -> Result<Vec<Status>> {
     // Collecting first starts them all, if the iterator is what starts them.
-    let requests = Vec::from_iter(requests);
-    let outcomes: Vec<_> = requests.into_iter().map(Request::wait).collect();
-    outcomes.into_iter().collect()
+    let mut requests = Vec::from_iter(requests).into_iter();
+    let mut statuses = Vec::with_capacity(requests.len());
+    while let Some(next) = requests.next() {
+        let has_failed = |it: &Request| it.raw().has_failed();
+        let any_has_failed = || requests.as_slice().iter().any(has_failed);
+        next.engine
+            .wait_unless(|| next.raw().is_done(), any_has_failed);
+        if !next.raw().is_done()
+            && let Some(failed) = requests.find(has_failed)
+        {
+            failed.wait()?;
+        }
+        statuses.push(next.wait()?);
+    }
+    Ok(statuses)
 }
 
 /// Waits for one of the requests and removes it. Returns the index that it had and how it ended, or

@@ -1,10 +1,11 @@
 //! Operations that own their buffers, so that any executor can await them.
 
+use std::cell::UnsafeCell;
 use std::pin::Pin;
-use std::ptr::NonNull;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use mica_engine::Drive;
+use mica_engine::{InFlight, Operation};
 
 use crate::raw::{self, Engine};
 use crate::{Error, Result, Status};
@@ -14,35 +15,37 @@ use crate::{Error, Result, Status};
 /// It works on any executor, and costs nothing while it waits: Mica's service thread sleeps until a
 /// message comes, and then wakes the task.
 ///
-/// Dropping it lets a send go on, and cancels a receive; a message that had already matched is lost.
-/// The buffer is freed once Mica is done with it. Leaking it leaks the buffer.
+/// Dropping it loses nothing. A send goes on. A receive is cancelled, and if it had matched a
+/// message, the next receive that fits gets that. The buffer is freed once Mica is done with it.
+/// Leaking it leaks the buffer.
 #[must_use = "dropping it cancels a receive, and hides the error of a send"]
 pub struct Pending<B: Send + 'static> {
     engine: Engine,
-    flight: Option<Flight<B>>,
+    owned: Option<Arc<Owned<B>>>,
     /// Why the operation could not start.
     refusal: Option<Error>,
-    cancel_on_drop: bool,
+    direction: Direction,
 }
 
-/// A request and its buffer on the heap. It is not a `Box`, since the engine points there too.
-struct Flight<B>(NonNull<(raw::Request, B)>);
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Direction {
+    Send,
+    Receive,
+}
 
-// SAFETY: it owns what it points to.
-unsafe impl<B: Send> Send for Flight<B> {}
+/// A request and its buffer. The engine points to both, so they are not in a `Box`.
+struct Owned<B> {
+    request: raw::Request,
+    buffer: UnsafeCell<B>,
+}
 
-impl<B> Unpin for Flight<B> {}
+// SAFETY: the buffer is reached only before the operation starts, and by the last owner.
+unsafe impl<B: Send> Sync for Owned<B> {}
 
-impl<B> Flight<B> {
-    fn request(&self) -> &raw::Request {
-        // SAFETY: the pair is there until `into_buffer` consumes `self`.
-        unsafe { &(*self.0.as_ptr()).0 }
-    }
-
-    fn into_buffer(self) -> B {
-        assert!(self.request().is_done());
-        // SAFETY: the pair came from a `Box`, and the engine has let go of it.
-        unsafe { Box::from_raw(self.0.as_ptr()) }.1
+// SAFETY: the request was started on the buffer, which nothing else can reach.
+unsafe impl<B: Send> InFlight for Owned<B> {
+    fn operation(&self) -> &Operation {
+        self.request.operation()
     }
 }
 
@@ -52,17 +55,21 @@ impl<B: Send + 'static> Pending<B> {
     pub(crate) fn start(
         engine: &Engine,
         buffer: B,
-        cancel_on_drop: bool,
+        direction: Direction,
         start: impl FnOnce(&raw::Request, &mut B) -> Result<()>,
     ) -> Self {
-        let flight = Flight(Box::leak(Box::new((raw::Request::new(), buffer))).into());
+        let (request, buffer) = (raw::Request::new(), UnsafeCell::new(buffer));
+        let owned = Arc::new(Owned { request, buffer });
+        if direction == Direction::Receive {
+            engine.may_give_back(owned.operation());
+        }
         // SAFETY: nothing else refers to the buffer yet.
-        let refusal = start(flight.request(), unsafe { &mut (*flight.0.as_ptr()).1 }).err();
+        let refusal = start(&owned.request, unsafe { &mut *owned.buffer.get() }).err();
         Self {
             engine: engine.clone(),
-            flight: Some(flight),
+            owned: Some(owned),
             refusal,
-            cancel_on_drop,
+            direction,
         }
     }
 }
@@ -72,39 +79,32 @@ impl<B: Send + 'static> Future for Pending<B> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        let is_done = |flight: &mut Flight<B>| flight.request().is_done();
         assert!(
-            this.flight.is_some(),
+            this.owned.is_some(),
             "a Pending was polled after it had ended"
         );
-        let flight = ready!(poll_engine(&this.engine, context, || this
-            .flight
-            .take_if(is_done)));
+        let take_if_done = || this.owned.take_if(|it| it.request.is_done());
+        let owned = ready!(poll_engine(&this.engine, context, take_if_done));
+        if this.direction == Direction::Receive {
+            this.engine.keep(owned.operation());
+        }
         let outcome = this
             .refusal
             .take()
-            .map_or_else(|| flight.request().finish(), Err);
-        let buffer = flight.into_buffer();
-        Poll::Ready(outcome.map(|status| (buffer, status)))
+            .map_or_else(|| owned.request.finish(), Err);
+        let owned = Arc::into_inner(owned).expect("it is shared only by `drop`");
+        Poll::Ready(outcome.map(|status| (owned.buffer.into_inner(), status)))
     }
 }
 
 impl<B: Send + 'static> Drop for Pending<B> {
     fn drop(&mut self) {
-        let Some(flight) = self.flight.take() else {
-            return;
-        };
-        if self.cancel_on_drop {
-            flight.request().cancel(&self.engine).ok();
+        match (self.owned.take(), self.direction) {
+            (Some(owned), Direction::Send) => self.engine.detach(owned),
+            (Some(owned), _) if owned.request.is_receive() => self.engine.give_back(owned),
+            (Some(owned), _) => self.engine.keep(owned.operation()),
+            (None, _) => {}
         }
-        let mut flight = Some(flight);
-        let free_when_done = raw::until(move || {
-            flight
-                .take_if(|flight| flight.request().is_done())
-                .map(Flight::into_buffer)
-                .is_some()
-        });
-        self.engine.spawn(free_when_done, Drive::Always);
     }
 }
 

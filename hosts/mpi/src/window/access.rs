@@ -135,7 +135,8 @@ impl Window {
                 "target_disp and target_count reach the bytes {span:?} of rank {rank}, which has {size} in the window"
             ));
         }
-        let mut origin = self.enter_epoch(rank)?;
+        let mut origin = self.origin();
+        origin.epochs.admit(rank)?;
         if is_empty {
             return Ok(None);
         }

@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex};
 use memmap2::MmapMut;
 use mica_engine::{Drive, Span};
 use mica_framework::SharedMemory;
+use rustix::param::page_size;
 
 use super::wire::Request;
 use super::{Flavor, Inner, Member, Window, target};
 use crate::collective::{all_or_none, exchange, map_everywhere};
 use crate::error::error;
-use crate::{Communicator, ErrorClass, Result};
+use crate::{Communicator, ErrorClass, Info, Result, lock};
 
 /// The memory that a window owns.
 #[expect(dead_code, reason = "the mappings are held only to be dropped")]
@@ -18,6 +19,16 @@ pub(super) enum Memory {
     None,
     Private(MmapMut),
     Shared(SharedMemory),
+}
+
+const ALIGNMENT: &str = "mpi_minimum_memory_alignment";
+const NONCONTIGUOUS: &str = "alloc_shared_noncontig";
+
+fn alignment_in(info: &Info) -> Option<usize> {
+    info.get(ALIGNMENT)?
+        .parse()
+        .ok()
+        .filter(|&it| usize::is_power_of_two(it))
 }
 
 impl Window {
@@ -43,9 +54,24 @@ impl Window {
 
     /// A window on `size` new, zeroed bytes that start on a page. Collective.
     pub fn allocate(comm: &Communicator, size: usize, unit: usize) -> Result<Self> {
+        Self::allocate_with_info(comm, size, unit, &Info::new())
+    }
+
+    /// Like [`allocate`](Self::allocate), on the boundary of `mpi_minimum_memory_alignment`.
+    pub fn allocate_with_info(
+        comm: &Communicator,
+        size: usize,
+        unit: usize,
+        info: &Info,
+    ) -> Result<Self> {
         let (comm, members) = introduce(comm, size, unit)?;
-        let mut memory = all_or_none(&comm, ErrorClass::NoMem, private_memory(size))?;
-        let base = memory.as_mut_ptr().expose_provenance();
+        let boundary = alignment_in(info).unwrap_or(1).max(page_size());
+        let room = size.saturating_add(boundary - page_size());
+        let mut memory = all_or_none(&comm, ErrorClass::NoMem, private_memory(room))?;
+        let base = memory
+            .as_mut_ptr()
+            .expose_provenance()
+            .next_multiple_of(boundary);
         Self::open(
             comm,
             Flavor::Allocated,
@@ -53,16 +79,35 @@ impl Window {
             members,
             Memory::Private(memory),
         )
+        .inspect(|window| window.note_alignment(info))
     }
 
     /// Like [`allocate`](Self::allocate), for processes of one host, each of which can load and store
     /// [all of it](Self::shared_query). Each rank's memory starts where the one before's ends.
     pub fn allocate_shared(comm: &Communicator, size: usize, unit: usize) -> Result<Self> {
+        Self::allocate_shared_with_info(comm, size, unit, &Info::new())
+    }
+
+    /// Like [`allocate_shared`](Self::allocate_shared). If all processes give the hint
+    /// `alloc_shared_noncontig`, each rank's memory starts on a page.
+    pub fn allocate_shared_with_info(
+        comm: &Communicator,
+        size: usize,
+        unit: usize,
+        info: &Info,
+    ) -> Result<Self> {
         let (comm, mut members) = introduce(comm, size, unit)?;
-        let total = members
+        let has_gaps = exchange(&comm, u8::from(info.get(NONCONTIGUOUS) == Some("true")))?
             .iter()
-            .map(|member| member.size)
-            .fold(0, usize::saturating_add);
+            .all(|&it| it == 1);
+        let step = if has_gaps { page_size() } else { 1 };
+        let room = |member: &Member| {
+            member
+                .size
+                .checked_next_multiple_of(step)
+                .unwrap_or(usize::MAX)
+        };
+        let total = members.iter().map(room).fold(0, usize::saturating_add);
         // The kernel grants shared memory of any size, and kills a process once it is used. So ask
         // whether it would grant as much private memory.
         let trial = (comm.rank() == 0).then(|| private_memory(total).map(drop));
@@ -71,10 +116,20 @@ impl Window {
         let mut address = memory.words().as_ptr().expose_provenance();
         for member in &mut members {
             member.address = Some(address);
-            address += member.size;
+            address += room(member);
         }
         let base = members[comm.rank() as usize].address.unwrap_or(0);
-        Self::open(comm, Flavor::Shared, base, members, Memory::Shared(memory))
+        let window = Self::open(comm, Flavor::Shared, base, members, Memory::Shared(memory))?;
+        lock(&window.0.info).insert(NONCONTIGUOUS, &has_gaps.to_string());
+        window.note_alignment(info);
+        Ok(window)
+    }
+
+    /// Keeps the alignment that was asked for as a hint, if this process's memory has it.
+    fn note_alignment(&self, info: &Info) {
+        if let Some(bytes) = alignment_in(info).filter(|&it| self.0.base.is_multiple_of(it)) {
+            lock(&self.0.info).insert(ALIGNMENT, &bytes.to_string());
+        }
     }
 
     /// A window that has no memory until some is [attached](Self::attach). Collective.
@@ -102,7 +157,9 @@ impl Window {
             members,
             _memory: memory,
             origin,
+            global: Default::default(),
             served,
+            info: Mutex::default(),
         });
         window
             .comm
@@ -172,7 +229,8 @@ fn exchange_keys(comm: &Communicator, base: usize, members: &mut [Member]) -> Re
     // SAFETY: the memory is valid until the window is freed, which conceals it.
     let span = unsafe { Span::new(std::ptr::with_exposed_provenance(base), size) };
     // Messages serve wherever the mtl cannot, whatever its reason.
-    let key = (size > 0 && comm.size() > 1).then(|| comm.engine().expose(span).ok());
+    // SAFETY: as above.
+    let key = (size > 0 && comm.size() > 1).then(|| unsafe { comm.engine().expose(span) }.ok());
     let key = key.flatten().unwrap_or_default();
     let lengths = exchange(comm, key.len())?;
     let mut keys = vec![0u8; lengths.iter().sum()];

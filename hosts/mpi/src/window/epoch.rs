@@ -7,7 +7,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::link::Sender;
 use super::wire::{self, Request};
-use super::{Flavor, Origin, Window};
+use super::{Flavor, LockKind, Origin, Window};
 use crate::error::error;
 use crate::{Group, Rank, Result, lock};
 
@@ -27,8 +27,8 @@ pub(super) struct Epochs {
     started: Option<BTreeSet<Rank>>,
     /// The number of origins of [`Window::post`].
     posted: Option<usize>,
-    /// The targets that are locked. Each has the number of flights up to its grant, if one was asked for.
-    pub locks: BTreeMap<Rank, Option<usize>>,
+    /// The targets that are locked by themselves, each with the lock that was taken, if one was.
+    pub locks: BTreeMap<Rank, Option<LockKind>>,
     pub all_locked: Option<Assertions>,
 }
 
@@ -75,7 +75,7 @@ impl Epochs {
     /// Refuses an access to `rank` that no epoch covers.
     pub fn admit(&mut self, rank: Rank) -> Result<()> {
         match &self.started {
-            _ if self.locks.contains_key(&rank) => {}
+            _ if self.all_locked.is_some() || self.locks.contains_key(&rank) => {}
             Some(targets) if targets.contains(&rank) => {}
             None if self.fence != Fence::Closed => self.fence = Fence::Used,
             _ => {
@@ -126,14 +126,12 @@ impl Window {
             return Err(error!(RmaSync, "the window is posted already; wait first"));
         }
         origin.epochs.posted = Some(origins.len());
+        drop(origin);
         fence(Ordering::SeqCst);
-        let mut signal = |&rank| {
-            origin
-                .links
-                .to(&self.0.comm, rank)
-                .send_owned(Vec::new(), wire::POSTED)
-        };
-        origins.iter().try_for_each(&mut signal)
+        // Past the eager budget this send ends only with the origin's `start`, so it is not awaited.
+        origins
+            .iter()
+            .try_for_each(|&rank| self.0.signal(rank, wire::POSTED, Vec::new()))
     }
 
     /// Waits until the `targets` have [posted](Self::post), and opens an epoch of access to them.

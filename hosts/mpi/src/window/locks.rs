@@ -1,11 +1,22 @@
-//! The lock on one process's part of a window, as a state machine without I/O.
+//! A lock that a process keeps for others, as a state machine without I/O.
+//!
+//! Locking has two levels. Each process keeps the lock on its own memory, which is shared or
+//! exclusive. Rank 0 also keeps the *global* lock, held either by origins that have locked all
+//! ranks or by origins that take exclusive locks. So locking all is one step, and cannot deadlock
+//! with a writer that holds some ranks and wants others.
 
 use std::collections::{BTreeSet, VecDeque};
 
+use serde::{Deserialize, Serialize};
+
 use crate::Rank;
 
+/// How long a waiting origin lets an earlier one go first, in milliseconds, when it could itself
+/// share the lock with its holders.
+pub(super) const PATIENCE: u64 = 20;
+
 /// Whom a lock keeps out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LockKind {
     /// Only holders of an exclusive lock.
     Shared,
@@ -13,54 +24,137 @@ pub enum LockKind {
     Exclusive,
 }
 
-/// Grants go in the order of the requests, so readers cannot starve a writer.
+/// How a lock of either level is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    /// The lock on one process's memory.
+    Local(LockKind),
+    /// The global lock, for shared locks on all ranks or for exclusive ones on some.
+    Global(LockKind),
+}
+
+impl Mode {
+    fn is_compatible(self, other: Self) -> bool {
+        self == other && self != Self::Local(LockKind::Exclusive)
+    }
+}
+
+/// Grants go in the order of the requests, so readers cannot starve a writer. But the holders may be
+/// waiting for a reader that is queued behind a writer, so one that has waited long overtakes.
 #[derive(Default)]
 pub(super) struct LockQueue {
     holders: BTreeSet<Rank>,
-    is_exclusive: bool,
-    waiting: VecDeque<(Rank, LockKind)>,
+    mode: Option<Mode>,
+    /// The holders that have not been asked to let go.
+    unrecalled: BTreeSet<Rank>,
+    waiting: VecDeque<(Rank, Mode)>,
+    /// How often the first in line has been overtaken. Each time takes longer, so its turn comes.
+    overtaken: u64,
 }
 
 impl LockQueue {
-    pub fn ask(&mut self, origin: Rank, kind: LockKind) {
-        self.waiting.push_back((origin, kind));
+    pub fn ask(&mut self, origin: Rank, mode: Mode) {
+        self.waiting.push_back((origin, mode));
     }
 
     pub fn release(&mut self, origin: Rank) {
         self.holders.remove(&origin);
+        self.unrecalled.remove(&origin);
+    }
+
+    /// `origin` has waited for this many milliseconds. If that is too long, all who can share the
+    /// lock with its holders move to the front.
+    pub fn insist(&mut self, origin: Rank, waited: u64) {
+        let held = self.mode;
+        let can_share = |&(_, mode): &(Rank, Mode)| held.is_some_and(|it| it.is_compatible(mode));
+        if waited / PATIENCE > self.overtaken
+            && self
+                .waiting
+                .iter()
+                .any(|it| it.0 == origin && can_share(it))
+        {
+            self.waiting
+                .make_contiguous()
+                .sort_by_key(|it| !can_share(it));
+            self.overtaken += 1;
+        }
     }
 
     /// Gives the lock to the first in line, if it can have it now.
     pub fn grant(&mut self) -> Option<Rank> {
-        let is_free = self.holders.is_empty();
-        let (origin, kind) = self
-            .waiting
-            .pop_front_if(|(_, kind)| is_free || *kind == LockKind::Shared && !self.is_exclusive)?;
+        let held = self.mode.filter(|_| !self.holders.is_empty());
+        let fits = |(_, mode): &mut (Rank, Mode)| held.is_none_or(|it| it.is_compatible(*mode));
+        let (origin, mode) = self.waiting.pop_front_if(fits)?;
+        if held.is_none() {
+            self.overtaken = 0;
+        }
         self.holders.insert(origin);
-        self.is_exclusive = kind == LockKind::Exclusive;
+        self.unrecalled.insert(origin);
+        self.mode = Some(mode);
         Some(origin)
+    }
+
+    /// A holder that is in somebody's way, and has not been told so.
+    pub fn recall(&mut self) -> Option<Rank> {
+        self.waiting.front()?;
+        self.unrecalled.pop_first()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::LockKind::{Exclusive, Shared};
     use super::*;
+
+    const SHARED: Mode = Mode::Local(LockKind::Shared);
+    const EXCLUSIVE: Mode = Mode::Local(LockKind::Exclusive);
+
+    fn queue_of(modes: &[Mode]) -> LockQueue {
+        let mut queue = LockQueue::default();
+        (0..)
+            .zip(modes)
+            .for_each(|(origin, &mode)| queue.ask(origin, mode));
+        queue
+    }
+
+    fn granted(queue: &mut LockQueue) -> Vec<Rank> {
+        std::iter::from_fn(|| queue.grant()).collect()
+    }
 
     #[test]
     fn readers_share_but_do_not_overtake_a_writer() {
-        let mut queue = LockQueue::default();
-        for (origin, kind) in (0..).zip([Shared, Shared, Exclusive, Shared, Shared]) {
-            queue.ask(origin, kind);
-        }
+        let mut queue = queue_of(&[SHARED, SHARED, EXCLUSIVE, SHARED, SHARED]);
         let mut granted_after = |released: Rank| {
             queue.release(released);
-            std::iter::from_fn(|| queue.grant()).collect::<Vec<_>>()
+            granted(&mut queue)
         };
         assert_eq!(granted_after(9), [0, 1]);
         assert_eq!(granted_after(0), []);
         assert_eq!(granted_after(1), [2]);
         assert_eq!(granted_after(4), [], "only a holder can release");
         assert_eq!(granted_after(2), [3, 4]);
+    }
+
+    #[test]
+    fn a_reader_that_has_waited_overtakes_but_each_time_later() {
+        let mut queue = queue_of(&[SHARED, EXCLUSIVE, SHARED]);
+        assert_eq!(granted(&mut queue), [0]);
+        queue.insist(1, 100 * PATIENCE);
+        assert_eq!(granted(&mut queue), []);
+        queue.insist(2, PATIENCE);
+        assert_eq!(granted(&mut queue), [2]);
+        queue.ask(3, SHARED);
+        queue.insist(3, PATIENCE);
+        assert_eq!(granted(&mut queue), []);
+        queue.insist(3, 2 * PATIENCE);
+        assert_eq!(granted(&mut queue), [3]);
+    }
+
+    #[test]
+    fn writers_share_the_global_lock_and_are_recalled_once() {
+        let [all, writer] = [LockKind::Shared, LockKind::Exclusive].map(Mode::Global);
+        let mut queue = queue_of(&[writer, writer]);
+        assert_eq!((granted(&mut queue), queue.recall()), (vec![0, 1], None));
+        queue.ask(2, all);
+        assert_eq!([(); 3].map(|()| queue.recall()), [Some(0), Some(1), None]);
     }
 }

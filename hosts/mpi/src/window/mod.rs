@@ -12,6 +12,7 @@ mod access;
 mod create;
 mod epoch;
 mod flight;
+mod grant;
 mod link;
 mod locks;
 mod passive;
@@ -31,7 +32,7 @@ pub use locks::LockKind;
 pub use typed::{Epoch, TypedWindow};
 
 use crate::error::error;
-use crate::{Communicator, Group, Rank, Result, lock};
+use crate::{Communicator, Group, Info, Rank, Result, hints, lock};
 
 /// Memory that each process of a group opens to the others.
 ///
@@ -49,7 +50,9 @@ struct Inner {
     /// Keeps memory that the window owns mapped.
     _memory: create::Memory,
     origin: Mutex<Origin>,
+    global: grant::GlobalLock,
     served: target::Served,
+    info: Mutex<Info>,
 }
 
 /// What every process knows of each one's memory.
@@ -118,6 +121,16 @@ impl Window {
     /// The processes.
     pub fn group(&self) -> &Group {
         self.0.comm.group()
+    }
+
+    /// The hints that are in force, defaults included.
+    pub fn info(&self) -> Info {
+        lock(&self.0.info).with_defaults(hints::WINDOW)
+    }
+
+    /// Sets the hints that a window takes once it is made, and ignores others.
+    pub fn set_info(&self, info: &Info) {
+        lock(&self.0.info).accept(hints::WINDOW, info);
     }
 
     /// The memory of `rank`, or of the lowest rank that has any. Unless the window is

@@ -1,10 +1,10 @@
 //! Epochs in which the target takes no part: locks and flushes (MPI 5.0, sections 12.5.3 and 12.5.4).
 
-use std::sync::MutexGuard;
 use std::sync::atomic::{Ordering, fence};
 
-use super::wire::{self, Request};
-use super::{Assertions, Flavor, LockKind, Origin, Window};
+use super::locks::Mode;
+use super::wire::Request;
+use super::{Assertions, LockKind, Window};
 use crate::error::error;
 use crate::{PROC_NULL, Rank, Result};
 
@@ -23,9 +23,21 @@ impl Window {
                 "rank {rank} of the window is locked already"
             ));
         }
-        self.ask_for_lock(&mut origin, kind, rank, assertions)?;
+        let kind = Some(kind).filter(|_| !assertions.no_check);
+        origin.epochs.locks.insert(rank, kind);
         drop(origin);
-        self.finish_here(&[rank])
+        let taken = kind.map_or(Ok(()), |kind| self.take_lock(kind, rank));
+        fence(Ordering::SeqCst);
+        taken.inspect_err(|_| _ = self.origin().epochs.locks.remove(&rank))
+    }
+
+    fn take_lock(&self, kind: LockKind, rank: Rank) -> Result<()> {
+        if kind == LockKind::Shared {
+            return self.acquire(rank, Mode::Local(kind));
+        }
+        self.enter_global(kind)?;
+        self.acquire(rank, Mode::Local(kind))
+            .inspect_err(|_| _ = self.0.leave_global())
     }
 
     /// Completes the accesses to `rank` there, and gives its lock up.
@@ -42,37 +54,53 @@ impl Window {
             ));
         }
         drop(origin);
-        self.release(&[rank])
+        // The mtl's own puts and gets are not in line with requests.
+        let result = match self.0.members[rank as usize].key.is_empty() {
+            true => Ok(()),
+            false => self.finish_here(&[rank]),
+        };
+        let kind = self.origin().epochs.locks.remove(&rank).flatten();
+        let result = result.and(match kind {
+            Some(_) => self.with_each(&[rank], |sender| sender.confirm(&Request::Unlock)),
+            None => Ok(()),
+        });
+        let result = result.and(self.finish_at_targets(&[rank]));
+        match kind {
+            Some(LockKind::Exclusive) => result.and(self.0.leave_global()),
+            _ => result,
+        }
     }
 
-    /// Opens an epoch of access to all ranks, under shared locks. Each lock is taken when first
-    /// needed: at once for memory that this process can load and store, else at the first access.
+    /// Waits until no rank is locked exclusively, and opens an epoch of access to all of them.
     pub fn lock_all(&self, assertions: Assertions) -> Result<()> {
         let mut origin = self.origin();
         origin.epochs.open("lock", false)?;
         origin.epochs.all_locked = Some(assertions);
         drop(origin);
-        let ranks = match self.flavor() {
-            Flavor::Shared => 0..self.group().size(),
-            _ => self.0.comm.rank()..self.0.comm.rank() + 1,
-        };
-        ranks
-            .into_iter()
-            .try_for_each(|rank| self.enter_epoch(rank).map(drop))
+        if !assertions.no_check {
+            self.enter_global(LockKind::Shared)
+                .inspect_err(|_| self.origin().epochs.all_locked = None)?;
+        }
+        fence(Ordering::SeqCst);
+        Ok(())
     }
 
     /// Completes all accesses at their targets, and undoes [`lock_all`](Self::lock_all).
     pub fn unlock_all(&self) -> Result<()> {
         let mut origin = self.origin();
-        if origin.epochs.all_locked.take().is_none() {
+        let Some(assertions) = origin.epochs.all_locked.take() else {
             return Err(error!(
                 RmaSync,
                 "not all ranks of the window have been locked"
             ));
-        }
-        let targets = Vec::from_iter(origin.epochs.locks.keys().copied());
+        };
+        let targets = origin.links.busy();
         drop(origin);
-        self.release(&targets)
+        let result = self.finish_at_targets(&targets);
+        match assertions.no_check {
+            true => result,
+            false => result.and(self.0.leave_global()),
+        }
     }
 
     /// Completes the accesses to the locked `rank`, there and here.
@@ -100,63 +128,6 @@ impl Window {
         self.0.comm.engine().progress();
         fence(Ordering::SeqCst);
         Ok(())
-    }
-
-    /// Checks that an epoch lets this process access `rank`, and waits for a lock that is due.
-    pub(super) fn enter_epoch(&self, rank: Rank) -> Result<MutexGuard<'_, Origin>> {
-        let mut origin = self.origin();
-        if let (Some(assertions), None) = (origin.epochs.all_locked, origin.epochs.locks.get(&rank))
-        {
-            self.ask_for_lock(&mut origin, LockKind::Shared, rank, assertions)?;
-        }
-        if let Some(&Some(grant)) = origin.epochs.locks.get(&rank)
-            && !origin.links.to(&self.0.comm, rank).have_landed(grant)
-        {
-            drop(origin);
-            return self.finish_here(&[rank]).map(|()| self.origin());
-        }
-        origin.epochs.admit(rank).map(|()| origin)
-    }
-
-    fn ask_for_lock(
-        &self,
-        origin: &mut Origin,
-        kind: LockKind,
-        rank: Rank,
-        assertions: Assertions,
-    ) -> Result<()> {
-        let mut sender = origin.links.to(&self.0.comm, rank);
-        if !assertions.no_check {
-            sender.request(&Request::Lock(kind), &[])?;
-            sender.expect_signal(wire::GRANT)?;
-        }
-        origin
-            .epochs
-            .locks
-            .insert(rank, (!assertions.no_check).then_some(sender.link.started));
-        Ok(())
-    }
-
-    fn release(&self, targets: &[Rank]) -> Result<()> {
-        // The mtl's own puts and gets are not in line with requests.
-        let has_key = |&rank: &Rank| !self.0.members[rank as usize].key.is_empty();
-        let result = if targets.iter().any(has_key) {
-            self.finish_here(targets)
-        } else {
-            Ok(())
-        };
-        fence(Ordering::SeqCst);
-        let mut origin = self.origin();
-        for &rank in targets {
-            if let Some(Some(_)) = origin.epochs.locks.remove(&rank) {
-                origin
-                    .links
-                    .to(&self.0.comm, rank)
-                    .confirm(&Request::Unlock)?;
-            }
-        }
-        drop(origin);
-        result.and(self.finish_at_targets(targets))
     }
 
     /// `rank`, unless it is nobody, for a call that needs it to be locked.

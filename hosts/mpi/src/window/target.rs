@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::locks::LockQueue;
+use super::locks::{LockKind, LockQueue, Mode};
 use super::wire::{self, Action, Place, Request};
 use super::{Flavor, Inner};
 use crate::collective::data::Data;
@@ -63,7 +63,8 @@ impl Attached {
 pub(super) async fn serve(window: Arc<Inner>) {
     let mut server = Server {
         window: &window,
-        locks: LockQueue::default(),
+        local: LockQueue::default(),
+        global: LockQueue::default(),
         refused: BTreeSet::new(),
     };
     let end = server.run().await;
@@ -72,7 +73,9 @@ pub(super) async fn serve(window: Arc<Inner>) {
 
 struct Server<'w> {
     window: &'w Inner,
-    locks: LockQueue,
+    local: LockQueue,
+    /// Only one rank is asked for it.
+    global: LockQueue,
     /// The origins that have yet to hear that an access of theirs was refused.
     refused: BTreeSet<Rank>,
 }
@@ -114,13 +117,16 @@ impl Server<'_> {
                 Some(data) => self.access(origin, action, &place, data, payload).await,
                 None => self.refuse(origin, action, &place, payload).await,
             },
-            Request::Lock(kind) => {
-                self.locks.ask(origin, kind);
-                self.grant().await
+            Request::Lock(mode) => self.update_lock(mode, |it| it.ask(origin, mode)),
+            Request::Insist(mode, waited) => self.update_lock(mode, |it| it.insist(origin, waited)),
+            Request::Recall => self.window.on_recall(),
+            Request::Return => {
+                self.update_lock(Mode::Global(LockKind::Shared), |it| it.release(origin))
             }
             Request::Unlock => {
-                self.locks.release(origin);
-                self.grant().await.and(self.confirm(origin).await)
+                let granted =
+                    self.update_lock(Mode::Local(LockKind::Shared), |it| it.release(origin));
+                granted.and(self.confirm(origin).await)
             }
             Request::Confirm => self.confirm(origin).await,
             Request::Complete => {
@@ -134,9 +140,21 @@ impl Server<'_> {
         }
     }
 
-    async fn grant(&mut self) -> Result<()> {
-        while let Some(origin) = self.locks.grant() {
-            self.send(Data::nothing(), origin, wire::GRANT).await?;
+    /// Changes the lock of `mode`'s level, and tells those whose turn has come.
+    fn update_lock(&mut self, mode: Mode, change: impl FnOnce(&mut LockQueue)) -> Result<()> {
+        let is_global = matches!(mode, Mode::Global(_));
+        let queue = if is_global {
+            &mut self.global
+        } else {
+            &mut self.local
+        };
+        change(queue);
+        while let Some(origin) = queue.grant() {
+            self.window
+                .signal(origin, wire::grant_tag(mode), Vec::new())?;
+        }
+        while is_global && let Some(holder) = queue.recall() {
+            self.window.tell(holder, &Request::Recall)?;
         }
         Ok(())
     }

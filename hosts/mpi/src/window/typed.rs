@@ -1,6 +1,7 @@
 //! The safe form of a window.
 
 use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::{Access, Assertions, LockKind, Target, Window};
 use crate::error::error;
@@ -95,7 +96,7 @@ impl<T: Equivalence> TypedWindow<T> {
         body: impl FnOnce(&Epoch<'_, 'env, T>) -> Result<R>,
     ) -> Result<R> {
         self.window.lock(kind, rank, Assertions::default())?;
-        self.run(body, |window| window.unlock(rank))
+        self.run_locked(body, |window| window.unlock(rank))
     }
 
     /// Runs `body` with shared locks on all ranks.
@@ -104,7 +105,19 @@ impl<T: Equivalence> TypedWindow<T> {
         body: impl FnOnce(&Epoch<'_, 'env, T>) -> Result<R>,
     ) -> Result<R> {
         self.window.lock_all(Assertions::default())?;
-        self.run(body, Window::unlock_all)
+        self.run_locked(body, Window::unlock_all)
+    }
+
+    /// Unlocking waits for no call of the other processes, so it is done even after a panic.
+    fn run_locked<'env, R>(
+        &self,
+        body: impl FnOnce(&Epoch<'_, 'env, T>) -> Result<R>,
+        unlock: impl Fn(&Window) -> Result<()>,
+    ) -> Result<R> {
+        catch_unwind(AssertUnwindSafe(|| self.run(body, &unlock))).unwrap_or_else(|panic| {
+            drop(unlock(&self.window));
+            resume_unwind(panic)
+        })
     }
 
     fn run<'env, R>(

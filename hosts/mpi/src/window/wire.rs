@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::LockKind;
+use super::locks::Mode;
 use crate::error::error;
 use crate::op::Builtin;
 use crate::{Datatype, Result, Tag};
@@ -19,10 +19,16 @@ pub const REQUEST: Tag = 0;
 pub const PAYLOAD: Tag = 1;
 /// To an origin: the data that it asked for, or none if it was refused; or a confirmation.
 pub const REPLY: Tag = 2;
-/// To an origin: it has the lock. This may come long after replies to later requests.
-pub const GRANT: Tag = 3;
 /// To an origin: the target has posted an exposure epoch.
-pub const POSTED: Tag = 4;
+pub const POSTED: Tag = 3;
+
+/// To an origin: it has the lock. This may come long after replies to later requests.
+pub fn grant_tag(mode: Mode) -> Tag {
+    match mode {
+        Mode::Local(_) => 4,
+        Mode::Global(_) => 5,
+    }
+}
 
 /// The longest request.
 pub const INBOX_BYTES: usize = 4 << 10;
@@ -33,8 +39,14 @@ const PIECE_BYTES: usize = 64 << 10;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Access(Action, Place),
-    Lock(LockKind),
-    /// Gives the lock up, and is then a [`Confirm`](Self::Confirm).
+    Lock(Mode),
+    /// The origin has waited for that lock for so many milliseconds.
+    Insist(Mode, u64),
+    /// From the keeper of the global lock: give it back once no epoch needs it.
+    Recall,
+    /// Gives the global lock up.
+    Return,
+    /// Gives the target's own lock up, and is then a [`Confirm`](Self::Confirm).
     Unlock,
     /// Asks for one byte: whether an access has been refused since the last confirmation.
     Confirm,

@@ -44,9 +44,17 @@ impl Receiver for Mailbox {
     fn lost(&mut self, _: PeerId, _: Error) {
         unreachable!()
     }
-    fn landing(&mut self, _: PeerId, header: Header, len: usize) -> Option<&mut [u8]> {
+    fn landing(
+        &mut self,
+        _: PeerId,
+        header: Header,
+        len: usize,
+    ) -> Option<&mut mica_framework::UninitSlice> {
         self.landing.resize(len, 0);
-        header.0.is_multiple_of(2).then_some(&mut self.landing)
+        header
+            .0
+            .is_multiple_of(2)
+            .then(|| self.landing[..].as_mut().into())
     }
     fn landed(&mut self, from: PeerId, header: Header, _: usize) {
         let bytes = std::mem::take(&mut self.landing);

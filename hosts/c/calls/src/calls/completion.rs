@@ -2,7 +2,10 @@
 //!
 //! They differ in how many requests they are after (one, any, some, all) and in their [`Manner`].
 
+use mica::ErrorClass;
+
 use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr, StatusPtr};
+use crate::constants::MPI_ERR_PENDING;
 use crate::failure::{Failure, Result};
 use crate::objects::{Object, Request};
 use crate::process;
@@ -64,7 +67,7 @@ fn seek<T>(manner: Manner, look: impl Fn() -> Result<Option<T>>) -> Result<Optio
     look()
 }
 
-/// Stores how request `index` ended. Unless the manner is to wait, it is not pending.
+/// Stores how request `index` ended. Unless the manner is to wait, it fails if that is pending.
 #[inline(always)]
 fn conclude(
     manner: Manner,
@@ -104,6 +107,9 @@ fn conclude_any_kind(
     if !operation.is_active() {
         return status.set_empty();
     }
+    if manner != Manner::Wait && !operation.is_done() {
+        return Err(Failure::new(ErrorClass::Pending, "the request is not done"));
+    }
     let outcome = match manner {
         Manner::Wait => operation.wait(process::engine()?),
         Manner::Test => operation.finish(),
@@ -118,7 +124,8 @@ fn conclude_any_kind(
         .map_err(|failure| failure.owned_by(owner))
 }
 
-/// Concludes the requests at `indices`. Each status gets its request's error code.
+/// Concludes the requests at `indices`. Each status gets its request's error code, which is
+/// `MPI_ERR_PENDING` for one that is left because another has failed.
 #[inline(always)]
 fn conclude_many(
     manner: Manner,
@@ -135,7 +142,9 @@ fn conclude_many(
                 // A bad handle is a bad argument, and no outcome of a request.
                 state(requests.at(index)?)?;
                 status.set_error(failure.code())?;
-                first_failure.get_or_insert_with(|| failure.in_status(index));
+                if failure.code() != MPI_ERR_PENDING.int() {
+                    first_failure.get_or_insert_with(|| failure.in_status(index));
+                }
             }
         }
     }
@@ -172,10 +181,30 @@ pub fn request_get_status(request: Handle<Request>, flag: IntPtr, status: Status
     test_one(Manner::Peek, request, flag, status)
 }
 
-/// Progress serves all requests whichever is waited for, so they are waited for in turn.
+/// Progress serves all requests whichever is waited for, so they are waited for in turn. A failure
+/// ends the wait, as the others may depend on what has failed.
 #[inline]
 pub fn waitall(count: Int, requests: HandlePtr<Request>, statuses: StatusPtr) -> Result {
-    conclude_many(Manner::Wait, requests, 0..count.count()?, statuses)
+    let count = count.count()?;
+    for index in 0..count {
+        let handle = requests.at(index)?;
+        if state(handle)? == State::Pending {
+            let operation = &handle.get()?.operation;
+            process::engine()?
+                .wait_unless(|| operation.is_done(), || any_has_failed(count, requests));
+            if !operation.is_done() {
+                break;
+            }
+        }
+    }
+    conclude_many(Manner::Test, requests, 0..count, statuses)
+}
+
+fn any_has_failed(count: usize, requests: HandlePtr<Request>) -> bool {
+    let handles = (0..count).filter_map(|index| requests.at(index).ok());
+    handles
+        .filter_map(|it| Request::find(it.raw))
+        .any(|it| it.operation.has_failed())
 }
 
 fn test_all(
@@ -196,9 +225,10 @@ fn test_all(
     };
     let done = seek(manner, all_done)?;
     flag.set(done.is_some())?;
-    done.map_or(Ok(()), |()| {
-        conclude_many(manner, requests, 0..count, statuses)
-    })
+    match done.is_some() || any_has_failed(count, requests) {
+        true => conclude_many(manner, requests, 0..count, statuses),
+        false => Ok(()),
+    }
 }
 
 pub fn testall(

@@ -10,27 +10,21 @@ use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr, Width};
 use crate::failure::{Failure, Result};
 use crate::objects::{Comm, Op, Type};
 
-/// Where the items to reduce are, for a process that also has an `output`.
-#[inline(always)]
-fn input(sendbuf: Address, output: Items) -> Result<*const u8> {
-    let (input, recvbuf) = (output.at(sendbuf).buffer()?, output.address());
-    if input.address == recvbuf.raw() && input.size() > 0 {
-        let problem = format!("is the same as {}; pass MPI_IN_PLACE instead", recvbuf.name);
-        return Err(Failure::argument(ErrorClass::Buffer, sendbuf.name, problem));
-    }
-    Ok(input.address)
-}
-
+/// Where the items to reduce are, for a process that also has an `output`; `None` if they are there.
+/// The standard forbids passing one buffer as both, but Open MPI takes that for `MPI_IN_PLACE`.
 #[inline(always)]
 fn input_unless_in_place(
     comm: Handle<Comm>,
     sendbuf: Address,
     output: Items,
 ) -> Result<Option<*const u8>> {
-    match is_in_place(comm.communicator()?, sendbuf) {
-        true => Ok(None),
-        false => input(sendbuf, output).map(Some),
+    let comm = comm.communicator()?;
+    if is_in_place(comm, sendbuf) {
+        return Ok(None);
     }
+    let input = output.at(sendbuf).buffer()?;
+    let is_alias = input.address == output.address().raw() && input.size() > 0;
+    Ok((!is_alias).then_some(input.address.cast_const()))
 }
 
 /// The `output` of a process that gets no result, and so need not have room for one.
@@ -53,7 +47,10 @@ pub fn reduce(
     let Items(recvbuf, _, datatype) = output;
     let part = Part::new(comm.communicator()?, root)?;
     let (send, receive) = match (part.is_root, part.has_own(sendbuf)) {
-        (true, true) => (Some(input(sendbuf, output)?), output.region()?),
+        (true, true) => (
+            input_unless_in_place(comm, sendbuf, output)?,
+            output.region()?,
+        ),
         (true, false) => (None, output.region()?),
         (false, true) => (Some(sendbuf.raw().cast_const()), unused(sendbuf, output)?),
         (false, false) => (None, Buffer::bytes(recvbuf.raw(), 0).into()),
@@ -166,7 +163,7 @@ pub fn reduce_scatter_block(
 }
 
 pub fn reduce_local(inbuf: Address, output: Items, op: Handle<Op>) -> Result {
-    let (input, inout) = (input(inbuf, output)?, output.region()?);
+    let (input, inout) = (output.at(inbuf).buffer()?.address, output.region()?);
     // SAFETY: the caller's contract.
     Ok(unsafe { op.on(output.2)?.reduce_local(input, &inout) }?)
 }

@@ -40,7 +40,7 @@ pub fn win_create(
 }
 
 fn allocate(
-    make: fn(&Communicator, usize, usize) -> mica::Result<Window>,
+    make: fn(&Communicator, usize, usize, &mica::Info) -> mica::Result<Window>,
     (size, unit): (usize, usize),
     info: Handle<Info>,
     comm: Handle<Comm>,
@@ -50,7 +50,7 @@ fn allocate(
     let (comm, hints) = (comm.communicator()?, info.hints()?);
     baseptr.required::<u8>()?;
     win.set_null()?;
-    let window = make(comm, size, unit)?;
+    let window = make(comm, size, unit, &hints)?;
     baseptr.write(0, window.base())?;
     win.create(Win::new(window, hints))
 }
@@ -64,7 +64,7 @@ pub fn win_allocate(
     win: HandlePtr<Win>,
 ) -> Result {
     let shape = shape(size, unit)?;
-    allocate(Window::allocate, shape, info, comm, baseptr, win)
+    allocate(Window::allocate_with_info, shape, info, comm, baseptr, win)
 }
 
 pub fn win_allocate_shared(
@@ -76,7 +76,14 @@ pub fn win_allocate_shared(
     win: HandlePtr<Win>,
 ) -> Result {
     let shape = shape(size, unit)?;
-    allocate(Window::allocate_shared, shape, info, comm, baseptr, win)
+    allocate(
+        Window::allocate_shared_with_info,
+        shape,
+        info,
+        comm,
+        baseptr,
+        win,
+    )
 }
 
 pub fn win_create_dynamic(info: Handle<Info>, comm: Handle<Comm>, win: HandlePtr<Win>) -> Result {
@@ -141,10 +148,10 @@ pub fn win_get_name(win: Handle<Win>, name: Address, length: IntPtr) -> Result {
 }
 
 pub fn win_set_info(win: Handle<Win>, info: Handle<Info>) -> Result {
-    lock(&win.get()?.hints).merge(&info.hints()?);
+    win.window()?.set_info(&info.hints()?);
     Ok(())
 }
 
 pub fn win_get_info(win: Handle<Win>, info: HandlePtr<Info>) -> Result {
-    info.create(Info::new(lock(&win.get()?.hints).clone()))
+    info.create(Info::new(win.window()?.info()))
 }

@@ -38,6 +38,10 @@ impl Info {
                 "host",
                 Some(system.nodename().to_string_lossy().into_owned()),
             ),
+            (
+                "mpi_memory_alloc_kinds",
+                Some(mica::Info::MEMORY_KINDS.to_owned()),
+            ),
             ("arch", Some(env::consts::ARCH.to_owned())),
             (
                 "wdir",

@@ -16,7 +16,6 @@ use crate::failure::Result;
 pub struct Win {
     window: Window,
     pub name: Mutex<String>,
-    pub hints: Mutex<mica::Info>,
     handler: Assigned,
     attributes: Attributes,
     // The predefined attributes. A program gets a pointer to the value.
@@ -28,6 +27,7 @@ pub struct Win {
 
 impl Win {
     pub fn new(window: Window, hints: mica::Info) -> Self {
+        window.set_info(&hints);
         let flavor = match window.flavor() {
             Flavor::Created => MPI_WIN_FLAVOR_CREATE,
             Flavor::Allocated => MPI_WIN_FLAVOR_ALLOCATE,
@@ -36,7 +36,6 @@ impl Win {
         };
         Self {
             name: Mutex::default(),
-            hints: Mutex::new(hints),
             handler: Assigned::default(),
             attributes: Attributes::new(),
             size: window.size(),

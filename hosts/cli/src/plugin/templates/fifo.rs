@@ -40,6 +40,8 @@ pub struct End {
     sleeps: u64,
     /// The other end's last sleep that this end has woken.
     woken: u64,
+    /// The entry that is being delivered.
+    payload: Vec<u8>,
 }
 
 impl Fifo for Ring {
@@ -103,8 +105,10 @@ impl Reader for End {
                 drained.corrupt = true;
                 break;
             }
-            let payload = self.theirs.bytes(slot + SLOT_OVERHEAD, len as usize);
-            inbox.deliver(from, Header(first, second), payload);
+            // The `unsafe` method `bytes` would spare this copy.
+            self.payload.resize(len as usize, 0);
+            self.theirs.read(slot + SLOT_OVERHEAD, &mut self.payload);
+            inbox.deliver(from, Header(first, second), &self.payload);
             self.count += 1;
             drained.entries += 1;
         }
@@ -141,6 +145,7 @@ impl End {
             count: 0,
             sleeps: 0,
             woken: 0,
+            payload: Vec::new(),
         })
     }
 

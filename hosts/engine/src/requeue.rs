@@ -1,0 +1,301 @@
+//! Messages that were matched and then given back, as when the future of a receive is dropped.
+//!
+//! An mtl cannot undo a match, so such a message finishes arriving in the dropped receive's buffer
+//! and is copied from there to the next receive that fits. Until it has arrived, receives that might
+//! be due to get it are deferred here, so that no later message overtakes it.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+
+use mica_framework::mtl::{Incoming, Module, OperationId};
+
+use crate::tasks::until;
+use crate::{ANY_TAG, Drive, Engine, Envelope, Error, ErrorKind, Found, InFlight, Operation};
+use crate::{PeerId, Result, SendMode};
+
+/// A message that a probe has found. If the probe claimed it, this is the only way to it.
+pub struct Probed {
+    /// Its envelope and length.
+    pub found: Found,
+    /// Its place among the messages that are given back.
+    order: u64,
+    /// Where it lies, unless the mtl still has it.
+    receive: Option<Arc<dyn InFlight>>,
+}
+
+#[derive(Default)]
+pub struct Requeued {
+    /// The order of each receive that may yet be given back.
+    orders: HashMap<OperationId, u64>,
+    last_order: u64,
+    /// Receives that were given back before they were done, with their orders.
+    arriving: Vec<(u64, Arc<dyn InFlight>)>,
+    messages: BTreeMap<u64, Probed>,
+    /// The messages that have not been offered to the mtl's posted receives.
+    unoffered: Vec<u64>,
+    deferred: VecDeque<Incoming>,
+    /// Whether there are any of the above, so that receives must come this way.
+    is_in_use: bool,
+}
+
+/// Whether some message fits both patterns.
+fn overlap(a: Envelope, b: Envelope) -> bool {
+    a.context == b.context
+        && (a.peer == b.peer || a.peer == PeerId::ANY || b.peer == PeerId::ANY)
+        && (a.tag == b.tag || a.tag == ANY_TAG || b.tag == ANY_TAG)
+}
+
+impl Requeued {
+    /// Whether progress may have let a message arrive, or a deferred receive go on.
+    #[inline(always)]
+    pub fn is_waiting(&self) -> bool {
+        self.is_in_use && !(self.arriving.is_empty() && self.deferred.is_empty())
+    }
+
+    #[inline(always)]
+    pub fn receive(&mut self, mtl: &mut Module, receive: Incoming) {
+        match self.is_in_use {
+            false => mtl.receive(receive),
+            true => self.defer(mtl, receive),
+        }
+    }
+
+    #[cold]
+    fn defer(&mut self, mtl: &mut Module, receive: Incoming) {
+        self.deferred.push_back(receive);
+        self.settle(mtl);
+    }
+
+    pub fn cancel(&mut self, mtl: &mut Module, operation: &Operation) {
+        match self
+            .deferred
+            .iter()
+            .position(|it| it.id() == operation.id())
+        {
+            Some(place) => self.deferred.remove(place).map_or((), Incoming::cancelled),
+            None => mtl.cancel(operation.id(), &operation.envelope()),
+        }
+        if self.is_in_use {
+            self.settle(mtl);
+        }
+    }
+
+    /// The message that a receive would match after the deferred ones have had their turns.
+    #[inline]
+    pub fn probe(
+        &mut self,
+        mtl: &mut Module,
+        pattern: Envelope,
+        claim: bool,
+    ) -> Result<Option<Probed>> {
+        let found = if self.is_in_use {
+            let is_free = |message: &Envelope| {
+                !self.may_be_arriving(Envelope {
+                    peer: message.peer,
+                    ..pattern
+                }) && !self
+                    .deferred
+                    .iter()
+                    .any(|it| it.envelope().matches(message))
+            };
+            let fits =
+                |it: &&Probed| pattern.matches(&it.found.envelope) && is_free(&it.found.envelope);
+            if let Some(&Probed { found, order, .. }) = self.messages.values().find(fits) {
+                let claimed = claim.then(|| self.messages.remove(&order)).flatten();
+                return Ok(claimed.or(Some(Probed {
+                    found,
+                    order,
+                    receive: None,
+                })));
+            }
+            match mtl
+                .probe(&pattern, false)?
+                .filter(|it| is_free(&it.envelope))
+            {
+                Some(found) if claim => mtl.probe(&found.envelope, true)?,
+                found => found,
+            }
+        } else {
+            mtl.probe(&pattern, claim)?
+        };
+        Ok(found.map(|found| Probed {
+            found,
+            order: self.next_order(),
+            receive: None,
+        }))
+    }
+
+    /// Gives a claimed message to its receive.
+    pub fn deliver(&mut self, mtl: &mut Module, message: Probed, receive: Incoming) {
+        if let Some(order) = self.orders.get_mut(&receive.id()) {
+            *order = message.order;
+        }
+        match message.receive {
+            Some(first) => copy(first.operation(), receive),
+            None => mtl.receive_claimed(message.found.claim, receive),
+        }
+    }
+
+    pub fn contexts(&self) -> impl Iterator<Item = u32> {
+        let messages = self.messages.values().map(|it| it.found.envelope);
+        let receives = self.deferred.iter().map(Incoming::envelope);
+        messages.chain(receives).map(|it| it.context)
+    }
+
+    /// Matches what can be matched now.
+    #[cold]
+    pub fn settle(&mut self, mtl: &mut Module) {
+        self.is_in_use = true;
+        let arrived = self
+            .arriving
+            .extract_if(.., |(_, it)| it.operation().is_done());
+        for (order, receive) in arrived.collect::<Vec<_>>() {
+            if let Some(found) = message_of(receive.operation()) {
+                self.hold(Probed {
+                    found,
+                    order,
+                    receive: Some(receive),
+                });
+            }
+        }
+        self.offer_to_posted_receives(mtl);
+        for receive in std::mem::take(&mut self.deferred) {
+            let pattern = receive.envelope();
+            let must_wait = self.may_be_arriving(pattern)
+                || self
+                    .deferred
+                    .iter()
+                    .any(|it| overlap(it.envelope(), pattern));
+            match self.probe(mtl, pattern, true) {
+                Ok(Some(message)) => self.deliver(mtl, message, receive),
+                _ if must_wait => self.deferred.push_back(receive),
+                _ => mtl.receive(receive),
+            }
+        }
+        self.is_in_use = self.is_waiting() || !self.messages.is_empty();
+    }
+
+    /// Those that are posted in the mtl are older than the deferred ones.
+    fn offer_to_posted_receives(&mut self, mtl: &mut Module) {
+        self.unoffered.sort_unstable();
+        for order in std::mem::take(&mut self.unoffered) {
+            let Some(envelope) = self.messages.get(&order).map(|it| it.found.envelope) else {
+                continue;
+            };
+            if self.may_be_arriving(envelope) {
+                self.unoffered.push(order);
+            } else if let Some(receive) = mtl.take_posted(&envelope)
+                && let Some(message) = self.messages.remove(&order)
+            {
+                self.deliver(mtl, message, receive);
+            }
+        }
+    }
+
+    fn hold(&mut self, message: Probed) {
+        self.unoffered.push(message.order);
+        self.messages.insert(message.order, message);
+    }
+
+    fn may_be_arriving(&self, pattern: Envelope) -> bool {
+        let mut patterns = self
+            .arriving
+            .iter()
+            .map(|(_, it)| it.operation().envelope());
+        patterns.any(|it| overlap(it, pattern))
+    }
+
+    fn next_order(&mut self) -> u64 {
+        self.last_order += 1;
+        self.last_order
+    }
+}
+
+/// What a receive that is done has taken, unless it was cancelled or its sender was lost.
+fn message_of(receive: &Operation) -> Option<Found> {
+    let status = receive.status();
+    let has_matched = match receive.outcome() {
+        Ok(_) => !status.cancelled,
+        Err(cause) => cause.kind() == ErrorKind::Truncated,
+    };
+    has_matched.then(|| Found {
+        envelope: Envelope {
+            peer: status.source,
+            tag: status.tag,
+            ..receive.envelope()
+        },
+        len: status.len,
+        claim: 0,
+    })
+}
+
+/// Completes `next` with the message that `first` has received.
+fn copy(first: &Operation, mut next: Incoming) {
+    let status = match first.outcome() {
+        Ok(status) => status,
+        Err(cause) => {
+            let cause = format!("a receive that was dropped had taken this message: {cause}");
+            return next.fail(Error::new(ErrorKind::Truncated, cause));
+        }
+    };
+    let reading = Operation::new();
+    // SAFETY: the buffer of a receive that is given back stays as it is, and the handle ends first.
+    let source =
+        unsafe { reading.start_send(first.envelope(), first.buffer(), SendMode::Standard) };
+    match source.bytes() {
+        Some(bytes) => next.write(0, &bytes[..status.len]),
+        None => {
+            let mut piece = [0; 4096];
+            for offset in (0..status.len).step_by(piece.len()) {
+                let piece = &mut piece[..(status.len - offset).min(4096)];
+                source.read(offset, piece);
+                next.write(offset, piece);
+            }
+        }
+    }
+    source.complete();
+    next.complete(status.source, status.tag, status.len);
+}
+
+impl Engine {
+    /// Says that the receive which `operation` is about to start may be [given back](Self::give_back).
+    /// If it is not, call [`keep`](Self::keep) once it is done.
+    pub fn may_give_back(&self, operation: &Operation) {
+        let requeued = &mut self.0.core.lock().requeued;
+        let order = requeued.next_order();
+        requeued.orders.insert(operation.id(), order);
+    }
+
+    /// Undoes [`may_give_back`](Self::may_give_back).
+    pub fn keep(&self, operation: &Operation) {
+        self.0.core.lock().requeued.orders.remove(&operation.id());
+    }
+
+    /// Cancels a receive. If it has matched, the next receive that fits gets its message.
+    pub fn give_back(&self, receive: Arc<dyn InFlight>) {
+        self.with_queues(|mtl, requeued| {
+            let operation = receive.operation();
+            let order = requeued.orders.remove(&operation.id());
+            let order = order.unwrap_or_else(|| requeued.next_order());
+            requeued.arriving.push((order, receive.clone()));
+            match operation.is_done() {
+                true => requeued.settle(mtl),
+                false => {
+                    requeued.is_in_use = true;
+                    requeued.cancel(mtl, operation);
+                }
+            }
+        });
+        // The last reference is dropped outside the lock, as that runs the program's code.
+        let is_spent = move || Arc::strong_count(&receive) == 1;
+        self.spawn(until(is_spent), Drive::Always);
+    }
+
+    /// Lets the next receive that fits have a message that [`probe`](Self::probe) claimed.
+    pub fn unclaim(&self, message: Probed) {
+        self.with_queues(|mtl, requeued| {
+            requeued.hold(message);
+            requeued.settle(mtl);
+        });
+    }
+}
