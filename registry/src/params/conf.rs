@@ -70,6 +70,10 @@ impl ParameterFile {
 
 /// What follows the `=`, without its quotes and its comment.
 fn value(key: &str, rest: &str) -> Result<String, String> {
+    // These take command lines and variables, which have quotes and signs of their own.
+    let is_free_text = ["_args", "_agent", "_env_list"]
+        .iter()
+        .any(|end| key.ends_with(end));
     if rest.trim_start().starts_with(['"', '\'', '[']) {
         // As an array, `"a", "b"` reads too. The line break ends a comment.
         let items = format!("[{}\n]", rest.trim());
@@ -78,10 +82,12 @@ fn value(key: &str, rest: &str) -> Result<String, String> {
             [only] => text_of(key, only.get_ref()),
             _ => text_of(key, items.get_ref()),
         });
-        return text.ok_or(format!(
-            "the quotes or brackets in the value of {key} do not pair up, or more than a comment \
-             follows them; write a list as a,b"
-        ));
+        if text.is_some() || !is_free_text {
+            return text.ok_or(format!(
+                "the quotes or brackets in the value of {key} do not pair up, or more than a \
+                 comment follows them; write a list as a,b"
+            ));
+        }
     }
     let starts_comment = |&(at, _): &(usize, _)| rest[..at].ends_with(char::is_whitespace);
     let end = rest.match_indices('#').find(starts_comment);
@@ -89,9 +95,7 @@ fn value(key: &str, rest: &str) -> Result<String, String> {
     if text.starts_with(['“', '„', '‘']) {
         return Err(format!("the value of {key} needs straight quotes, or none"));
     }
-    // These take command lines and variables.
-    let is_free_text = ["_args", "_agent", "_env_list"].map(|end| key.ends_with(end));
-    if !is_free_text.contains(&true) && has_further_setting(text) {
+    if !is_free_text && has_further_setting(text) {
         return Err(format!(
             "another setting follows the value of {key}; give each its own line, or put the \
              value in quotes"

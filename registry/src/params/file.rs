@@ -187,8 +187,11 @@ mod tests {
             let read = entries(&format!("x = y\nkey = {written}"), false);
             assert_eq!(read[1], format!("2: key={value}"));
         }
-        let free = "plm_rsh_args = -x -o A=b\nmca_base_env_list = A=1;B=2";
-        let expected = ["1: plm_rsh_args=-x -o A=b", "2: mca_base_env_list=A=1;B=2"];
+        let free = "plm_rsh_args = '-x' -o A=b\nmca_base_env_list = A=1;B=2";
+        let expected = [
+            "1: plm_rsh_args='-x' -o A=b",
+            "2: mca_base_env_list=A=1;B=2",
+        ];
         assert_eq!(entries(free, false), expected);
     }
 

@@ -106,7 +106,9 @@ impl Reader {
         let mut entry = self.entry(first)?;
         if let Some(count) = words.next_if(|word| word.bytes().all(|it| it.is_ascii_digit())) {
             set(&mut entry.slots, self.count(count)?)?;
-            if words.next_if(|queue| queue.contains('@')).is_some() {
+            let is_queue =
+                |word: &&str| word.contains('@') || word.ends_with(".q") || *word == "UNDEFINED";
+            if words.next_if(is_queue).is_some() {
                 return Ok(Some(entry));
             }
         }
@@ -237,6 +239,7 @@ mod tests {
         for (text, hosts) in [
             ("# ours\na SLOTS = 2 max_slots=9\n\nb:3\nA", "a:3 b:3"),
             ("c 4 all.q@c UNDEFINED\n::1 # six", "c:4 ::1:8"),
+            ("a 2 all.q <NULL>\nb 3 UNDEFINED UNDEFINED", "a:2 b:3"),
             ("a\nb\nb\nc:*\nd slots=auto", "a:8 b:2 c:8 d:8"),
             ("a cpu=3\nb count=4 // c\nd max-slots=5", "a:3 b:4 d:5"),
             ("a slots=0\nme@b 2\nc:1\u{a0}user=me", "a:0 me@b:2 me@c:1"),

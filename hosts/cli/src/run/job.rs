@@ -84,6 +84,7 @@ impl Job {
         // Open MPI's parameter for `-x`.
         let delimiter = registry
             .text_of("mca_base_env_list_delimiter")
+            .filter(|it| !it.is_empty())
             .unwrap_or(";");
         let exports = registry.text_of("mca_base_env_list").unwrap_or_default();
         let exports = exports.split(delimiter).map(str::trim_start);
