@@ -16,11 +16,14 @@ int main(int argc, char **argv) {
     start(&argc, &argv);
     if (strstr(argv[2], "talked")) MPI_Barrier(MPI_COMM_WORLD);
     if (strstr(argv[2], "exits")) MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    int source = strstr(argv[2], "any") ? MPI_ANY_SOURCE : 1;
+    if (source != 1 && rank == 1) MPI_Send(bytes, 1, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+    if (source != 1 && rank == 0) MPI_Recv(bytes, 1, MPI_BYTE, source, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     if (rank == 0) puts("waiting");
     if (rank == 1) nap(atof(argv[1]));
     if (strstr(argv[2], "finalizes")) return MPI_Finalize();
     if (rank == 1) MPI_Send(bytes, sizeof bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
-    else if (MPI_Recv(bytes, sizeof bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE)) return 3;
+    else if (MPI_Recv(bytes, sizeof bytes, MPI_BYTE, source, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE)) return 3;
     return MPI_Finalize();
 }"#;
 
@@ -98,6 +101,13 @@ fn tcp_names_a_silent_host_that_it_never_talked_to() {
 }
 
 #[test]
+fn a_receive_from_any_source_names_a_silent_host_that_it_has_heard_from() {
+    for btl in BTLS {
+        a_silent_host_ends_the_job(btl, waiting("any"));
+    }
+}
+
+#[test]
 fn rxd_names_a_silent_host() {
     a_silent_host_ends_the_job("rxd", waiting("talked"));
 }
@@ -143,7 +153,7 @@ fn a_rank_that_computes_past_the_timeout_is_not_taken_for_dead() {
         let run = impatient(cluster.job(1), btl, "6").arg(c_source(WAITS_FOR_RANK_1));
         run.args(["15", how]).spawn()
     };
-    let jobs = BTLS.map(|btl| ["talked", "finalizes"].map(|how| start(btl, how)));
+    let jobs = BTLS.map(|btl| ["talked", "finalizes", "any"].map(|how| start(btl, how)));
     for outcome in jobs.into_iter().flatten().map(Running::wait) {
         assert!(outcome.status.success(), "{outcome}");
     }

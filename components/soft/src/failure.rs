@@ -51,18 +51,28 @@ impl State {
         if has_others && !is_gone {
             return self.send_again(peer, &cause);
         }
+        let is_silent = cause.kind() == ErrorKind::Unreachable;
         let cause = Error::peer_lost(format_args!("lost {}: {cause}", self.name_of(peer)));
+        // A launcher ends the job for a rank that has died, but waits for a silent host for ever.
+        if is_silent && !self.host.job().is_open {
+            self.silence = Some(cause.clone());
+            for receive in self.posted.take_from(PeerId::ANY) {
+                receive.fail(cause.clone());
+            }
+        }
         self.fail_peer(peer, cause);
     }
 
     /// Sends a frame to each peer that a receive waits for and that has never been sent one. A btl
-    /// notices that a host has gone silent only if it has a link to it.
+    /// notices that a host has gone silent only if it has a link to it. A receive from any source
+    /// waits for all that have been heard from.
     pub fn greet_awaited_peers(&mut self) {
         let sources = self.posted.iter().map(|receive| receive.envelope().peer);
-        for peer in sources
-            .filter(|&peer| peer != PeerId::ANY)
-            .collect::<Vec<_>>()
-        {
+        let mut awaited: Vec<_> = sources.collect();
+        if awaited.contains(&PeerId::ANY) && !self.host.job().is_open {
+            awaited.extend(self.peers.iter().map(|(peer, _)| peer));
+        }
+        for peer in awaited.into_iter().filter(|&peer| peer != PeerId::ANY) {
             if self
                 .peers
                 .get(peer)

@@ -58,8 +58,10 @@ impl State {
     /// Why no further message can fit the pattern.
     #[inline]
     fn hopeless(&self, pattern: &Envelope) -> Option<Error> {
-        self.has_failures
-            .then(|| self.peers.get(pattern.peer)?.refusal(pattern.peer))?
+        self.has_failures.then(|| match pattern.peer {
+            PeerId::ANY => self.silence.clone(),
+            peer => self.peers.get(peer)?.refusal(peer),
+        })?
     }
 
     pub fn receive_from_slot(&mut self, slot: usize, receive: Incoming) {

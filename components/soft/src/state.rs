@@ -28,6 +28,8 @@ pub struct State {
     pub backlog: Vec<PeerId>,
     /// Whether any peer was ever lost or removed. Until then a receive need not look.
     pub has_failures: bool,
+    /// Why a job's receives from any source fail: the sender may be on a host that has gone silent.
+    pub silence: Option<Error>,
     /// How many peers have an [`Assembly`].
     pub assemblies: usize,
     pub posted: Posted,
@@ -119,6 +121,7 @@ impl State {
             peers: PeerMap::default(),
             backlog: Vec::new(),
             has_failures: false,
+            silence: None,
             assemblies: 0,
             posted: Posted::default(),
             unexpected: Unexpected::default(),
