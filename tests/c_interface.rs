@@ -157,8 +157,7 @@ fn each_library_exports_every_described_function() {
             .filter_map(|row| row.strip_prefix("| `")?.split('`').next())
         {
             let has = |symbol: &str| symbols.stdout.contains(&format!(" {symbol}\n"));
-            let withheld = name == "MPI_Session_init" && library != "libmpi_abi.so.1";
-            assert_eq!(has(name), !withheld, "{name} in {library}");
+            assert!(has(name), "{name} in {library}");
             let is_profiled = name.starts_with("MPI_") || name.starts_with("MPIX_");
             assert_eq!(
                 has(&format!("P{name}")),
@@ -326,4 +325,20 @@ fn valgrind_reports_nothing_of_micas() {
         .arg(leaky)
         .succeeds()
         .complains("are definitely lost");
+}
+
+#[test]
+fn only_mpi4py_gets_its_own_code_for_a_missing_feature() {
+    let source = "#include <mpi.h>\n#include <stdio.h>\n\
+        int main(void) { MPI_Session session; MPI_Init(0, 0);\n\
+        printf(\"%x\\n\", MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session)); MPI_Finalize(); }";
+    let run = |folder: &str| {
+        let build = mica().file(&format!("{folder}/a.c"), source).arg("cc");
+        let built = build
+            .args([&format!("{folder}/a.c"), "-o", &format!("{folder}/MPI")])
+            .succeeds();
+        job(1).arg(built.path(folder).join("MPI")).run()
+    };
+    run("mpi4py").prints("aaaaaaaa");
+    run("other").complains("MPI_Session_init: Mica does not implement");
 }

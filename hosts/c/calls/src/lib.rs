@@ -54,7 +54,7 @@ mod entry_points {
     use crate::calls::{self, Form};
     use crate::constants;
     use crate::exceptions::enter;
-    use crate::failure::{NO_OWNER, finish, unsupported};
+    use crate::failure::{NO_OWNER, finish, unavailable, unsupported};
     use crate::objects::{
         Comm, Errhandler, File, Info, Message, Op, Request, Type as Datatype, Win,
     };

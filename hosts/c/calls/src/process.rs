@@ -1,9 +1,9 @@
 //! What a process has one of: its membership of the job, and its thread level.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::{CStr, OsStr, c_void};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -113,20 +113,39 @@ fn flush_output_by_line() {
     }
 }
 
-/// The install that this library, as `lib/libmpi*`, is part of.
-fn install_prefix() -> Option<PathBuf> {
+/// The program or library that holds `address`.
+fn file_at(address: *const c_void) -> Option<PathBuf> {
     let mut found = MaybeUninit::<libc::Dl_info>::uninit();
-    // SAFETY: on success `dladdr` fills `found`, with a name that lasts as long as this library.
+    // SAFETY: on success `dladdr` fills `found`, with a name that lasts while the file is loaded.
     let file = unsafe {
-        if libc::dladdr((&raw const RUNNING).cast(), found.as_mut_ptr()) == 0 {
+        if libc::dladdr(address, found.as_mut_ptr()) == 0 {
             return None;
         }
         CStr::from_ptr(found.assume_init().dli_fname)
     };
-    let file = Path::new(OsStr::from_bytes(file.to_bytes()))
-        .canonicalize()
-        .ok()?;
+    Some(OsStr::from_bytes(file.to_bytes()).into())
+}
+
+fn own_file() -> Option<PathBuf> {
+    file_at((&raw const RUNNING).cast())
+}
+
+/// The install that this library, as `lib/libmpi*`, is part of.
+fn install_prefix() -> Option<PathBuf> {
+    let file = own_file()?.canonicalize().ok()?;
     file.ancestors().nth(2).map(PathBuf::from)
+}
+
+/// The program or library whose call of MPI this thread is in.
+pub fn calling_file() -> Option<PathBuf> {
+    let mut frames = [std::ptr::null_mut(); 16];
+    // SAFETY: it stores at most that many addresses.
+    let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as i32) };
+    let own = own_file()?;
+    let files = frames.into_iter().take(depth as usize);
+    files
+        .filter_map(|frame| file_at(frame))
+        .find(|file| *file != own)
 }
 
 /// Locks a mutex. None is ever poisoned, as a panic ends the process.

@@ -29,7 +29,6 @@ pub fn coverage_page() -> String {
         for function in section {
             let state = match function.implementation {
                 Some(_) => "implemented",
-                None if function.withheld => "missing, and not exported by `libmpi.so.12`",
                 None => "missing",
             };
             page += &format!("| `{}` | {state} |\n", function.name);

@@ -56,8 +56,8 @@ pub struct Function {
     pub implementation: Option<String>,
     /// Which form of a collective this is, if any.
     pub collective: Option<Form>,
-    /// Whether the library with MPICH's ABI lacks the `MPI_` name.
-    pub withheld: bool,
+    /// Whether it is missing, and mpi4py calls it to find that out.
+    pub(crate) probed: bool,
 }
 
 impl Function {
@@ -157,7 +157,7 @@ fn read(text: &'static str, prefix: &str) -> Vec<(Option<&'static str>, Function
         let (line, result) = split(line, " -> ");
         let mut words = line.split_whitespace().peekable();
         let keyword =
-            words.next_if(|word| ["let", "callback", "collective", "withheld"].contains(word));
+            words.next_if(|word| ["let", "callback", "collective", "probed"].contains(word));
         let name = words
             .next()
             .expect("functions.txt: a name follows a keyword");
@@ -190,7 +190,7 @@ fn read(text: &'static str, prefix: &str) -> Vec<(Option<&'static str>, Function
             section,
             implementation: module.map(|module| format!("{module}::{rust_name}")),
             collective: None,
-            withheld: keyword == Some("withheld"),
+            probed: keyword == Some("probed"),
         };
         described.push((keyword, function));
     }

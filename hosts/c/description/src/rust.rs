@@ -68,7 +68,7 @@ fn entry_points(function: &Function) -> String {
     if !name.starts_with("MPI_") && !name.starts_with("MPIX_") {
         return export(name, &body);
     }
-    let mut aliases = Vec::from_iter((!function.withheld).then(|| name.clone()));
+    let mut aliases = vec![name.clone()];
     if matches!(function.collective, Some(Form::Persistent)) && !name.ends_with("_c") {
         // Open MPI 4 had these before the standard did.
         aliases.extend(["MPIX_", "PMPIX_"].map(|prefix| name.replacen("MPI_", prefix, 1)));
@@ -116,7 +116,12 @@ fn body(function: &Function, arguments: &[Argument]) -> String {
     let name = &function.name;
     let owner = owner(function, arguments);
     let Some(implementation) = &function.implementation else {
-        return format!("unsupported({name:?}, {:?}, {owner})", function.section);
+        let refuse = if function.probed {
+            "unavailable"
+        } else {
+            "unsupported"
+        };
+        return format!("{refuse}({name:?}, {:?}, {owner})", function.section);
     };
     let mut values: Vec<String> = arguments.iter().map(value).collect();
     if let Some(form) = function.collective {

@@ -60,7 +60,7 @@ impl Entry<'_> {
     /// A profiler that replaces C's functions sees Fortran's calls too with MPICH, and not with
     /// Open MPI. Tools count on either.
     fn c_name(&self) -> String {
-        let is_seen = self.abi == Abi::Mpich && !self.binding.c.withheld && !self.needs_caller();
+        let is_seen = self.abi == Abi::Mpich && !self.needs_caller();
         format!("{}{}", if is_seen { "" } else { "P" }, self.binding.c.name)
     }
 
