@@ -88,6 +88,9 @@ fn ofi_sends_long_messages_in_pieces() {
 fn ofi_matches_whatever_the_providers_queues_hold() {
     let Some(network) = libfabric() else { return };
     let run = |provider| over_ofi(2, provider).within(&network);
+    // Up to 1.17 the later `tcp`, which stops reading, is called `net`.
+    let stops_reading = run("net,tcp");
+    passes_limits(stops_reading, "buried 300 claims 100");
     passes_limits(
         run("tcp"),
         "receives 70000 sends 3000 buried 300 claims 100 room 4096",
@@ -110,6 +113,16 @@ fn ofi_waits_for_a_stopped_rank_on_another_host() {
     if let Some(cluster) = libfabric().and_then(|_| Cluster::new(2)) {
         let run = across(&cluster, 1).env("MICA_MCA_mtl_ofi_peer_timeout", "2");
         passes_limits(run, "paused 5");
+    }
+}
+
+#[test]
+fn ofi_gives_up_a_host_that_does_not_answer() {
+    if let Some(cluster) = libfabric().and_then(|_| Cluster::new(2)) {
+        cluster.hosts[1].sh("ip route add blackhole 10.77.0.1");
+        let run = across(&cluster, 1).env("MICA_MCA_mtl_ofi_peer_timeout", "2");
+        let outcome = run.c("fabric_limits").args(["room", "1"]).fails();
+        outcome.complains("is lost");
     }
 }
 
