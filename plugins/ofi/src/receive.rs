@@ -92,7 +92,7 @@ impl Receives {
 }
 
 impl Receive {
-    #[inline]
+    #[inline(always)]
     fn new(handle: Incoming, step: Step) -> Self {
         Self {
             flat: FlatReceive::new(handle),

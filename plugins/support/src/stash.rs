@@ -54,11 +54,6 @@ impl<T> Stash<T> {
         Some(found)
     }
 
-    /// The contents of the message that a probe has claimed.
-    pub fn claimed(&self, claim: u64) -> Option<&T> {
-        Some(&self.claimed.get(claim as usize)?.contents)
-    }
-
     /// Takes out the message that a probe has claimed.
     pub fn take_claimed(&mut self, claim: u64) -> Result<Stashed<T>> {
         let message = self.claimed.try_remove(claim as usize);
