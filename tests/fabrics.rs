@@ -289,7 +289,8 @@ fn portals_carries_everything_and_recovers_from_flow_control() {
     let run = |ranks| on_loopback(job(ranks).mca("mtl", "portals"));
     carries_everything(run, &["truncate", "cancel", "probe", "synchronous"]);
     assert_hang_report_shows(run(4), &STUCK);
-    passes_limits(run(2), "receives 5000 sends 5000 buried 300 claims 100");
+    let few_entries = run(2).mca("mtl_portals_depth", "8");
+    passes_limits(few_entries, "receives 30 sends 30 buried 30 claims 30");
 
     let flood = || {
         in_world(|world| {
