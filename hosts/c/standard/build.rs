@@ -12,6 +12,10 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
 
     let prefix = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR")).join("prefix");
+    // What an earlier build left here would be installed over the other libraries' files.
+    if prefix.exists() {
+        fs::remove_dir_all(&prefix)?;
+    }
     let lib = prefix.join("lib");
     fs::create_dir_all(&lib)?;
     write_header(Abi::Standard, &prefix)?;
