@@ -15,6 +15,7 @@ mod deadlocks;
 mod embedding;
 mod fabrics;
 mod files;
+mod fortran;
 mod handover;
 mod host_files;
 mod info;

@@ -59,8 +59,13 @@ program files
   call check(flag, 'atomicity')
   a(1, :) = 3 * rank + [1, 2, 3]
   a(2, :) = 0
-  call MPI_File_iwrite_at(file, int(12 * rank, MPI_OFFSET_KIND), a(1, :), 3, MPI_INTEGER, request)
-  call MPI_Wait(request, MPI_STATUS_IGNORE)
+  offset = 12 * rank
+  if (MPI_SUBARRAYS_SUPPORTED) then
+    call MPI_File_iwrite_at(file, offset, a(1, :), 3, MPI_INTEGER, request)
+    call MPI_Wait(request, MPI_STATUS_IGNORE)
+  else
+    call MPI_File_write_at(file, offset, a(1, :), 3, MPI_INTEGER, MPI_STATUS_IGNORE)
+  end if
   call MPI_Barrier(MPI_COMM_WORLD)
   call MPI_File_read_all(file, all_of_it, 9, MPI_INTEGER, MPI_STATUS_IGNORE)
   call check(all(all_of_it == [1, 2, 3, 4, 5, 6, 7, 8, 9]), 'contents')
