@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use crate::awaiting::block_on;
 use crate::one_host::assert_hang_report_shows;
 use crate::rust_api::in_world;
 use crate::support::{Cluster, Namespace, Run, job, mica, skip, skip_unpackaged};
@@ -34,6 +35,23 @@ fn libfabric() -> Option<Namespace> {
     Namespace::new()
 }
 
+/// Its message goes to the oldest of those that are posted.
+fn drops_a_receive_that_has_matched() {
+    in_world(|world| {
+        let other = world.process_at_rank(1 - world.rank());
+        let [first, second, third] = [(); 3].map(|()| other.receive_async(0u8));
+        world.barrier()?;
+        other.with_mode(mica::SendMode::Synchronous).send(&5u8)?;
+        world.barrier()?;
+        drop(first);
+        assert_eq!(block_on(second)?.0, 5);
+        world.barrier()?;
+        other.send(&6u8)?;
+        assert_eq!(block_on(third)?.0, 6);
+        Ok(())
+    })
+}
+
 /// Runs the exchange, the cases for fabrics and the rules for single messages.
 fn carries_everything(run: impl Fn(usize) -> Run, rules: &[&str]) {
     run(3)
@@ -42,6 +60,7 @@ fn carries_everything(run: impl Fn(usize) -> Run, rules: &[&str]) {
         .succeeds()
         .prints("exchange ok");
     run(2).c("fabric").succeeds().prints("fabric ok");
+    run(2).rust(drops_a_receive_that_has_matched).succeeds();
     for rule in rules {
         run(2).c("messages").arg(rule).succeeds().prints("ok");
     }

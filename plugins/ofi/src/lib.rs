@@ -10,6 +10,7 @@
 //! [`sys`] declares libfabric; [`object`], [`provider`] and [`endpoint`] wrap it.
 
 mod budget;
+mod cancel;
 mod endpoint;
 mod environment;
 mod keepalive;

@@ -68,6 +68,8 @@ pub struct Ofi {
     pub tags: Tags,
     pub provider: Traits,
     pub lifelines: Lifelines,
+    /// The provider's error in a call that cannot return one. It closes the module.
+    failure: Option<Error>,
     ticker: Ticker,
     /// Counts calls of `progress`, in a circle. The first after a sleep reads the clock.
     rounds: u32,
@@ -148,6 +150,7 @@ impl Mtl for Ofi {
             tags,
             provider,
             lifelines,
+            failure: None,
             ticker: Ticker::new(TICK),
             rounds: 0,
             idle_readings: 0,
@@ -271,6 +274,13 @@ impl Mtl for Ofi {
         pending.take(most).collect()
     }
 
+    fn take_posted(&mut self, message: &Envelope) -> Option<Incoming> {
+        self.recall(message).unwrap_or_else(|cause| {
+            self.failure = Some(cause);
+            None
+        })
+    }
+
     fn flush(&mut self) -> bool {
         self.confirm_sends()
     }
@@ -292,6 +302,7 @@ impl Ofi {
     }
 
     fn read_clock(&mut self) -> Result<usize> {
+        self.failure.take().map_or(Ok(()), Err)?;
         let is_due = self.ticker.is_due();
         let mut events = if is_due { self.tick()? } else { 0 };
         self.idle_readings = self.idle_readings.saturating_add(1);

@@ -17,11 +17,15 @@ const OWN_RECEIVES: usize = 2;
 
 pub struct Receive {
     pub flat: FlatReceive,
-    step: Step,
+    pub step: Step,
+    /// Its place among the receives, while it is unmatched.
+    pub order: u64,
     /// The provider has it, and has not completed it.
     pub is_posted: bool,
     /// Its peer is lost, and it has been withdrawn if that could be done.
     pub is_doomed: bool,
+    /// If the provider cancels it, it goes back to the backlog.
+    pub is_recalled: bool,
 }
 
 pub enum Step {
@@ -50,6 +54,7 @@ pub struct Receives {
     /// How many the provider has, and at which number it gets no more that are unmatched.
     pub posted: usize,
     most_unmatched: usize,
+    started: u64,
     /// The lengths of long messages that no receive has taken up, by sender and id.
     pub lengths: HashMap<(PeerId, u32), usize>,
     /// Takes what does not fit a receive. When they truncate, the providers without a device drop
@@ -66,6 +71,7 @@ impl Receives {
             backlog: VecDeque::new(),
             matched: VecDeque::new(),
             posted: 0,
+            started: 0,
             most_unmatched: match provider.can_match {
                 true => room - room.div_ceil(16),
                 false => 0,
@@ -93,12 +99,14 @@ impl Receives {
 
 impl Receive {
     #[inline(always)]
-    fn new(handle: Incoming, step: Step) -> Self {
+    fn new(handle: Incoming, step: Step, order: u64) -> Self {
         Self {
             flat: FlatReceive::new(handle),
             step,
+            order,
             is_posted: false,
             is_doomed: false,
+            is_recalled: false,
         }
     }
 
@@ -123,7 +131,8 @@ impl Ofi {
         if let Some(message) = self.unmatched.stash.take(&pattern) {
             return self.deliver(message.contents, handle);
         }
-        let receive = Receive::new(handle, Step::Unmatched);
+        self.receives.started += 1;
+        let receive = Receive::new(handle, Step::Unmatched, self.receives.started);
         let token = self.requests.insert(Request::Receive(receive));
         if !self.receives.backlog.is_empty() || !self.post_unmatched(token) {
             self.receives.backlog.push_back(token);
@@ -136,7 +145,7 @@ impl Ofi {
 
     /// Goes on with a receive that has matched the unexpected message under `token`.
     pub fn resume_receive(&mut self, token: Token, handle: Incoming, step: Step) {
-        self.requests[token] = Request::Receive(Receive::new(handle, step));
+        self.requests[token] = Request::Receive(Receive::new(handle, step, 0));
         self.continue_receive(token);
     }
 
@@ -370,34 +379,6 @@ impl Ofi {
         match &self.requests[completion.token] {
             Request::Receive(receive) if receive.is_doomed => self.on_cancelled(completion.token),
             _ => self.fail_receive(completion.token, self.endpoint.explain(completion)),
-        }
-    }
-
-    #[cold]
-    fn on_cancelled(&mut self, token: Token) {
-        let Request::Receive(receive) = self.requests.remove(token) else {
-            return;
-        };
-        if receive.is_doomed {
-            let loss = self.loss_of(receive.source(self));
-            receive.flat.into_handle().fail(loss);
-        } else {
-            receive.flat.into_handle().cancelled();
-        }
-    }
-
-    /// Takes a receive back, unless the provider has matched it.
-    pub fn withdraw(&mut self, token: Token) {
-        match &self.requests[token] {
-            Request::Receive(Receive {
-                step: Step::Claimed(_),
-                ..
-            }) => {}
-            Request::Receive(receive) if receive.is_posted => self.endpoint.cancel(token),
-            _ => {
-                self.receives.dequeue(token);
-                self.on_cancelled(token);
-            }
         }
     }
 }

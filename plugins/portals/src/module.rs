@@ -176,6 +176,10 @@ impl Mtl for Portals {
         pending.take(most).collect()
     }
 
+    fn take_posted(&mut self, message: &Envelope) -> Option<Incoming> {
+        self.attempt(|protocol| protocol.take_posted(message))
+    }
+
     fn flush(&mut self) -> bool {
         self.protocol.is_flushed()
     }

@@ -42,9 +42,11 @@ impl<N: Network> Protocol<N> {
             got: 0,
             is_getting: false,
         });
-        let token = self
-            .requests
-            .insert(Request::Receive(Receive { flat, step }));
+        let token = self.requests.insert(Request::Receive(Receive {
+            flat,
+            step,
+            order: 0,
+        }));
         if !long.is_deferred {
             return self.unfetched.push_back(token);
         }
@@ -76,7 +78,7 @@ impl<N: Network> Protocol<N> {
     /// Starts the oldest get that waits for that. False if there is none, or no room.
     pub(super) fn get_one(&mut self) -> Result<bool> {
         if let Some(&token) = self.unfetched.front()
-            && let Request::Receive(Receive { flat, step }) = &mut self.requests[token]
+            && let Request::Receive(Receive { flat, step, .. }) = &mut self.requests[token]
             && let Step::Fetching(fetch) = step
         {
             let (from, key) = (fetch.message.peer, fetch.long.key);

@@ -75,6 +75,7 @@ pub struct Protocol<N> {
     /// Receives that the interface has had no room for, oldest first.
     unposted: VecDeque<Token>,
     posted: usize,
+    started_receives: u64,
     /// Receives of long messages whose gets have not started.
     unfetched: VecDeque<Token>,
     gets: usize,
@@ -115,6 +116,7 @@ impl<N: Network> Protocol<N> {
             traffic: PeerCounts::new("portals", send::PROTOCOL_NAMES),
             unposted: VecDeque::new(),
             posted: 0,
+            started_receives: 0,
             unfetched: VecDeque::new(),
             gets: 0,
             deferred: PeerMap::default(),

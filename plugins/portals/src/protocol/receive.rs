@@ -20,6 +20,8 @@ const SEARCH_LIMIT: Duration = Duration::from_secs(60);
 pub struct Receive {
     pub flat: FlatReceive,
     pub step: Step,
+    /// Its place among the receives, while it is unmatched.
+    pub order: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -36,10 +38,11 @@ pub enum Contents {
 }
 
 impl Receive {
-    fn new(handle: Incoming) -> Self {
+    fn new(handle: Incoming, order: u64) -> Self {
         Self {
             flat: FlatReceive::new(handle),
             step: Step::Unposted,
+            order,
         }
     }
 
@@ -76,7 +79,9 @@ impl<N: Network> Protocol<N> {
         match self.stash.take(&handle.envelope()) {
             Some(message) => self.unstash(message, handle),
             None => {
-                let token = self.requests.insert(Request::Receive(Receive::new(handle)));
+                self.started_receives += 1;
+                let receive = Receive::new(handle, self.started_receives);
+                let token = self.requests.insert(Request::Receive(receive));
                 self.unposted.push_back(token);
             }
         }
@@ -136,7 +141,7 @@ impl<N: Network> Protocol<N> {
     /// Posts the oldest receive that waits for that. False if there is none, or no room.
     fn post_one(&mut self) -> Result<bool> {
         if let Some(&token) = self.unposted.front()
-            && let Request::Receive(Receive { flat, step }) = &mut self.requests[token]
+            && let Request::Receive(Receive { flat, step, .. }) = &mut self.requests[token]
         {
             // SAFETY: the request keeps its buffer until it has matched or is unlinked.
             let entry = unsafe { self.network.post(&flat.envelope(), flat.span(), token)? };
@@ -250,6 +255,27 @@ impl<N: Network> Protocol<N> {
             }
             Contents::Long(long) => self.fetch(FlatReceive::new(handle), envelope, long),
         }
+    }
+
+    /// Takes back the oldest unmatched receive that fits the message.
+    pub fn take_posted(&mut self, message: &Envelope) -> Result<Option<Incoming>> {
+        let fitting = self
+            .requests
+            .iter()
+            .filter_map(|(token, request)| match request {
+                Request::Receive(it) if it.flat.envelope().matches(message) => {
+                    Some((it.order, token))
+                }
+                _ => None,
+            });
+        let mut fitting: Vec<_> = fitting.collect();
+        fitting.sort_unstable();
+        for (_, token) in fitting {
+            if let Some(handle) = self.withdraw(token)? {
+                return Ok(Some(handle));
+            }
+        }
+        Ok(None)
     }
 
     /// Takes back a receive that has not matched.

@@ -396,6 +396,23 @@ fn an_interface_that_never_lets_go_ends_the_module() {
 }
 
 #[test]
+fn the_oldest_receive_that_fits_is_given_back() {
+    let mut job = Job::new(2, 2, 1 << 20, 8);
+    let early = job.receive(0, envelope(1, 0), 8, None);
+    let mut receives = [1, ANY_TAG, 2]
+        .map(|tag| job.receive(0, envelope(1, tag), 8, None))
+        .to_vec();
+    // The youngest gets the lowest token.
+    job.ranks[0].cancel(early.operation.id()).unwrap();
+    receives.push(job.receive(0, envelope(1, 2), 8, None));
+    for receive in &receives[1..] {
+        let handle = job.ranks[0].take_posted(&envelope(1, 2)).unwrap();
+        assert_eq!(handle.map(|it| it.id()), Some(receive.operation.id()));
+    }
+    assert!(job.ranks[0].take_posted(&envelope(1, 2)).unwrap().is_none());
+}
+
+#[test]
 fn only_operations_that_the_caller_still_waits_for_are_listed() {
     let mut job = Job::new(2, 1, 1 << 20, 4);
     let listed = |job: &Job| -> Vec<_> {
