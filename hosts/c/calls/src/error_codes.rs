@@ -38,7 +38,7 @@ pub fn of_class(class: ErrorClass) -> i32 {
 fn predefined(code: i32) -> Option<(&'static str, Option<ErrorClass>)> {
     let (name, value) = ERROR_CLASSES
         .iter()
-        .find(|(_, value)| value.int() == code)?;
+        .find(|(_, value)| value.int() == code && code >= 0)?;
     let class = ErrorClass::ALL
         .iter()
         .find(|class| **class as i64 == value.standard);
@@ -63,10 +63,10 @@ pub fn text(code: i32) -> Option<String> {
         let last = (code == MPI_ERR_LASTCODE.int()).then(|| "MPI_ERR_LASTCODE".to_owned());
         return last.or_else(|| Some(lock(&ADDED).get(&code)?.text.clone()));
     };
-    let other = if code == 0 {
-        "no error"
-    } else {
-        "error of the tools interface"
+    let other = match name {
+        "MPI_SUCCESS" => "no error",
+        _ if name.starts_with("MPI_T_") => "error of the tools interface",
+        _ => "error of the extension for fault tolerance",
     };
     let text = format!("{name}: {}", class.map_or(other, ErrorClass::description));
     Some(match lock(&LATEST).get(&code) {

@@ -26,7 +26,10 @@ pub fn rust_constants() -> String {
         ("ERROR_CLASSES", "Error classes"),
     ] {
         code += &format!("/// {section}, by name.\npub const {list}: &[(&str, Constant)] = &[");
-        for Constant { name, .. } in constants.iter().filter(|each| each.section == section) {
+        let is_listed = |it: &&Constant| {
+            it.section == section || list == "ERROR_CLASSES" && it.name.starts_with("MPIX_ERR_")
+        };
+        for Constant { name, .. } in constants.iter().filter(is_listed) {
             code += &format!("({name:?}, {name}),");
         }
         code += "];\n";

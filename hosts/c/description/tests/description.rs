@@ -164,6 +164,9 @@ fn open_mpis_abi_matches_its_headers() {
                     "{name} in Fortran"
                 );
             }
+            None if name.starts_with("MPIX_") => {
+                source += &format!("_Static_assert({name} == {value}, \"\");\n");
+            }
             None => {}
         }
     }

@@ -85,9 +85,10 @@ pub fn is_thread_main(flag: IntPtr) -> Result {
     flag.set(process::current()?.main_thread == gettid())
 }
 
+/// That of the library, which may be later than that of the header which a program was built with.
 pub fn get_version(version: IntPtr, subversion: IntPtr) -> Result {
-    version.set(MPI_VERSION.get())?;
-    subversion.set(MPI_SUBVERSION.get())
+    version.set(MPI_VERSION.standard)?;
+    subversion.set(MPI_SUBVERSION.standard)
 }
 
 pub fn get_library_version(version: Address, length: IntPtr) -> Result {

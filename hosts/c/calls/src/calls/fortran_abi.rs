@@ -2,6 +2,7 @@
 
 use mica::ErrorClass;
 
+use crate::Abi;
 use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr};
 use crate::failure::{Failure, Result};
 use crate::objects::Info;
@@ -23,7 +24,13 @@ pub fn abi_get_fortran_info(info: HandlePtr<Info>) -> Result {
         facts.set(&format!("mpi_{name}_size"), size)?;
     }
     for name in OPTIONAL_TYPES.split_whitespace() {
-        facts.set(&format!("mpi_{name}_supported"), "true")?;
+        // Open MPI's header has no handle for these.
+        let is_nameless = Abi::current() == Abi::OpenMpi
+            && ["logical16", "integer16", "real2", "complex4"].contains(&name);
+        facts.set(
+            &format!("mpi_{name}_supported"),
+            &(!is_nameless).to_string(),
+        )?;
     }
     info.create(Info::new(facts))
 }
