@@ -342,3 +342,20 @@ fn only_mpi4py_gets_its_own_code_for_a_missing_feature() {
     run("mpi4py").prints("aaaaaaaa");
     run("other").complains("MPI_Session_init: Mica does not implement");
 }
+
+#[test]
+fn open_mpis_handles_are_never_read_through() {
+    let source = "#include <mpi.h>\n#include <assert.h>\n\
+        int main(void) { int rank, all[2]; MPI_Datatype garbage = (MPI_Datatype)0x7ff8;\n\
+        assert(MPI_Comm_f2c(0) == MPI_COMM_WORLD && MPI_Type_c2f(MPI_INT) == 39);\n\
+        MPI_Init(0, 0); MPI_Comm_rank(MPI_COMM_WORLD, &rank);\n\
+        MPI_Gather(&rank, 1, MPI_INT, all, 1, rank ? garbage : MPI_INT, 0, MPI_COMM_WORLD);\n\
+        MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);\n\
+        assert(MPI_Type_size(garbage, &rank) == MPI_ERR_TYPE && MPI_Barrier(0) == MPI_ERR_COMM);\n\
+        assert(MPI_Barrier(MPI_Comm_f2c(300)) == MPI_ERR_COMM); return MPI_Finalize(); }";
+    let build = mica()
+        .file("a.c", source)
+        .args(["cc", "--mpi-abi=openmpi", "a.c"]);
+    let built = build.succeeds();
+    job(2).arg(built.path("a.out")).succeeds();
+}

@@ -47,11 +47,13 @@ fn home(address: usize) -> usize {
 }
 
 /// The bucket that has `address`, or the empty one where it belongs.
+#[inline]
 fn bucket(address: usize) -> &'static Bucket {
-    let mut probes = HANDLES.iter().cycle().skip(home(address));
-    probes
-        .find(|bucket| [address, 0].contains(&bucket.address.load(Relaxed)))
-        .expect("the search goes round until it finds one")
+    let mut index = home(address);
+    while ![address, 0].contains(&HANDLES[index].address.load(Relaxed)) {
+        index = (index + 1) % BUCKETS;
+    }
+    &HANDLES[index]
 }
 
 /// Notes where the predefined objects are. The library calls this as it is loaded.
@@ -67,18 +69,18 @@ pub fn locate_objects(objects: &[(Constant, *mut u8)]) {
 
 #[inline(always)]
 pub(crate) fn from_c(handle: usize) -> u32 {
+    if handle & 1 == 1 {
+        return (handle >> 1) as u32;
+    }
     let first = &HANDLES[home(handle)];
-    if first.address.load(Relaxed) == handle {
-        first.handle.load(Relaxed)
-    } else if handle & 1 == 1 {
-        (handle >> 1) as u32
-    } else {
-        search(handle)
+    match first.address.load(Relaxed) == handle {
+        true => first.handle.load(Relaxed),
+        false => search(handle),
     }
 }
 
 #[cold]
-extern "C" fn search(address: usize) -> u32 {
+fn search(address: usize) -> u32 {
     match bucket(address).handle.load(Relaxed) {
         INVALID => lock(&ALIASES).get(&address).copied().unwrap_or(INVALID),
         handle => handle,
