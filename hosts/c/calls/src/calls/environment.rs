@@ -85,9 +85,10 @@ pub fn is_thread_main(flag: IntPtr) -> Result {
     flag.set(process::current()?.main_thread == gettid())
 }
 
-/// That of the library, which may be later than that of the header which a program was built with.
+/// The latest version whose constants the ABI has. Open MPI's header has those of 4.0, though it
+/// says 3.1.
 pub fn get_version(version: IntPtr, subversion: IntPtr) -> Result {
-    version.set(MPI_VERSION.standard)?;
+    version.set(Abi::pick(MPI_VERSION.standard, MPI_VERSION.mpich, 4))?;
     subversion.set(MPI_SUBVERSION.standard)
 }
 
