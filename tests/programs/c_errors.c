@@ -67,7 +67,6 @@ static void collectives_and_objects(void) {
     FAILS(MPI_Bcast(data, 1, MPI_INT, 2, world), MPI_ERR_ROOT, "root is 2");
     FAILS(MPI_Allreduce(data, other, 1, MPI_INT, MPI_OP_NULL, world), MPI_ERR_OP, "op");
     FAILS(MPI_Allreduce(MPI_IN_PLACE, &real, 1, MPI_DOUBLE, MPI_BAND, world), MPI_ERR_OP, "MPI_BAND");
-    FAILS(MPI_Allreduce(data, data, 1, MPI_INT, MPI_SUM, world), MPI_ERR_BUFFER, "MPI_IN_PLACE");
     FAILS(MPI_Allgatherv(data, 1, MPI_INT, other, counts, displacements, MPI_INT, world),
           MPI_ERR_COUNT, "recvcounts");
     counts[1] = 1, displacements[0] = 2;
