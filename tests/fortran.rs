@@ -44,6 +44,12 @@ fn the_header_serves_fixed_form_and_the_calls_of_mpi_1() {
 }
 
 #[test]
+fn sentinels_are_found_however_the_compiler_spells_names() {
+    is_right("-fno-underscoring header.f");
+    is_right("-fsecond-underscore header.f");
+}
+
+#[test]
 fn the_module_mpi_converts_strings_logicals_and_handles() {
     is_right("use_mpi.f90");
 }

@@ -60,7 +60,8 @@ program use_mpi_f08
 
   call MPI_Comm_create_keyval(MPI_COMM_DUP_FN, MPI_COMM_NULL_DELETE_FN, key, 0_MPI_ADDRESS_KIND)
   call MPI_Comm_set_attr(comm, key, 2_MPI_ADDRESS_KIND**40)
-  call MPI_Comm_dup(comm, copy)
+  call MPI_Comm_idup(comm, copy, requests(1))
+  call MPI_Wait(requests(1), status)
   call MPI_Comm_get_attr(copy, key, value, flag)
   call check(flag .and. value == 2_MPI_ADDRESS_KIND**40, 'attribute')
 

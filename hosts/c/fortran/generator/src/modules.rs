@@ -6,7 +6,7 @@ use crate::binding::{Binding, Parameter, Role};
 use crate::exports::{CALLBACK_OWNERS, has_c_ptr_form};
 use crate::{constants, sentinels};
 
-const NOTICE: &str = "! Mica's Fortran interface to MPI. Generated from hosts/c/description.\n";
+const NOTICE: &str = "! The Fortran interface of Mica. Generated from hosts/c/description.\n";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Module {
@@ -82,7 +82,6 @@ fn as_in_header(abi: Abi) -> Vec<String> {
             held.iter()
                 .map(|name| format!("common /{block}/ MPI_{name}")),
         );
-        lines.push(format!("save /{block}/"));
     }
     for (owner, _) in CALLBACK_OWNERS {
         let names = ["DUP_FN", "NULL_COPY_FN", "NULL_DELETE_FN"];
@@ -159,6 +158,14 @@ fn mpi_f08(abi: Abi, bindings: &[&Binding]) -> Vec<String> {
             _ => (of, shape),
         };
         let symbol = &sentinels::f08_symbols(abi, name)[0];
+        // flang cannot have a common block and a string of one name in a file.
+        if abi == Abi::OpenMpi && of == "character" {
+            let block = symbol.trim_end_matches('_');
+            lines.push(format!(
+                "{of} MPI_{name}{shape}\ncommon /{block}/ MPI_{name}"
+            ));
+            continue;
+        }
         lines.push(format!(
             "{of}, bind(c, name=\"{symbol}\"), target :: MPI_{name}{shape}"
         ));

@@ -57,10 +57,18 @@ pub fn f08_symbols(abi: Abi, name: &str) -> Vec<String> {
     }
 }
 
+/// Where a sentinel may be: its name, a symbol and an offset.
+type Place = (&'static str, String, i64);
+
 /// A Rust module with the storage, and functions that turn a sentinel into C's.
 pub fn rust(abi: Abi) -> String {
-    let mut blocks = common_blocks(abi);
-    blocks.iter_mut().for_each(|(symbol, _)| symbol.push('_'));
+    let mut blocks = Vec::new();
+    for (name, held) in common_blocks(abi) {
+        // The usual spelling; then those of `-fno-underscoring` and `-fsecond-underscore`.
+        let mut suffixes = vec!["_", ""];
+        suffixes.extend(name.contains('_').then_some("__"));
+        blocks.extend(suffixes.iter().map(|it| (name.clone() + it, held.clone())));
+    }
     for (name, ..) in ALL {
         for symbol in f08_symbols(abi, name) {
             if !blocks.iter().any(|(known, _)| *known == symbol) {
@@ -68,13 +76,17 @@ pub fn rust(abi: Abi) -> String {
             }
         }
     }
+    let (storage, places) = storage(abi, blocks);
+    let (translators, pointers) = (translators(abi, &places), pointers(abi, &places));
+    format!("mod sentinels {{\nuse mica_fortran::Argument;\n{storage}{translators}{pointers}}}")
+}
 
-    let mut code = "use mica_fortran::Argument;\n".to_owned();
-    let mut places = Vec::new();
-    for (symbol, held) in &blocks {
+fn storage(abi: Abi, blocks: Vec<Block>) -> (String, Vec<Place>) {
+    let (mut code, mut places) = (String::new(), Vec::new());
+    for (symbol, held) in blocks {
         let mut offset = 0;
-        for &name in held {
-            places.push((name, symbol, offset));
+        for name in held {
+            places.push((name, symbol.clone(), offset));
             offset += match name {
                 "ARGV_NULL" | "ARGVS_NULL" => 1,
                 "STATUS_IGNORE" | "STATUSES_IGNORE" => 4 * in_c(abi, "F_STATUS_SIZE"),
@@ -90,7 +102,11 @@ pub fn rust(abi: Abi) -> String {
             "#[unsafe(no_mangle)] static mut {symbol}: [{element}; {count}] = [0; {count}];\n"
         );
     }
+    (code, places)
+}
 
+fn translators(abi: Abi, places: &[Place]) -> String {
+    let mut code = String::new();
     for (function, names) in [
         ("buffer", &["BOTTOM", "IN_PLACE"][..]),
         ("attached", &["BUFFER_AUTOMATIC"]),
@@ -107,42 +123,37 @@ pub fn rust(abi: Abi) -> String {
         }
         code += "argument }\n";
     }
+    code
+}
 
-    // Profilers for MPICH recognise the rest by these variables.
-    for (name, symbol, offset) in &places {
-        let prefix = if name.contains("ARGV") || name.contains("ERR") {
-            "MPI_F"
-        } else {
-            "MPIR_F_MPI"
-        };
-        if abi == Abi::Mpich
-            && symbol.starts_with("mpi")
-            && !symbol.contains("f08")
-            && !name.contains("STATUS")
-        {
-            code += &format!(
-                "#[unsafe(no_mangle)] static mut {prefix}_{name}: *mut u8 = \
-                 (&raw mut {symbol}).cast::<u8>().wrapping_add({offset});\n"
-            );
-        }
-    }
-
-    // C code recognises Fortran's sentinels by four variables of the C library.
-    let (mut variables, mut stores) = (String::new(), String::new());
-    for name in ["STATUS_IGNORE", "STATUSES_IGNORE"] {
+/// The variables by which C code recognises the sentinels. Those for statuses are the C library's.
+fn pointers(abi: Abi, places: &[Place]) -> String {
+    let address =
+        |symbol: &str, offset| format!("(&raw mut {symbol}).cast::<u8>().wrapping_add({offset})");
+    let (mut code, mut variables, mut stores) = (String::new(), String::new(), String::new());
+    for (name, ..) in ALL {
         let place = places.iter().find(|(known, ..)| *known == name);
-        let (_, common, offset) = place.expect("every sentinel has a place");
-        let f08 = &f08_symbols(abi, name)[0];
-        for (form, symbol, offset) in [("F", *common, *offset), ("F08", f08, 0)] {
-            variables += &format!("static mut MPI_{form}_{name}: *mut u8;\n");
-            stores +=
-                &format!("MPI_{form}_{name} = (&raw mut {symbol}).cast::<u8>().add({offset});\n");
+        let (_, symbol, offset) = place.expect("every sentinel has a place");
+        let common = address(symbol, *offset);
+        if name.starts_with("STATUS") {
+            for (form, value) in [
+                ("F", common),
+                ("F08", address(&f08_symbols(abi, name)[0], 0)),
+            ] {
+                variables += &format!("static mut MPI_{form}_{name}: *mut u8;\n");
+                stores += &format!("MPI_{form}_{name} = {value};\n");
+            }
+        } else if abi == Abi::Mpich {
+            let is_spawns = name.starts_with("ARGV") || name.starts_with("ERRCODES");
+            let prefix = if is_spawns { "MPI_F" } else { "MPIR_F_MPI" };
+            code +=
+                &format!("#[unsafe(no_mangle)] static mut {prefix}_{name}: *mut u8 = {common};\n");
         }
     }
     format!(
-        "mod sentinels {{\n{code}unsafe extern \"C\" {{\n{variables}}}\n\
+        "{code}unsafe extern \"C\" {{\n{variables}}}\n\
          extern \"C\" fn tell_c() {{ unsafe {{\n{stores}}} }}\n\
          #[used] #[unsafe(link_section = \".init_array\")]\n\
-         static CONSTRUCTOR: extern \"C\" fn() = tell_c;\n}}"
+         static CONSTRUCTOR: extern \"C\" fn() = tell_c;\n"
     )
 }
