@@ -75,6 +75,38 @@ fn files_take_sections_handlers_and_representations() {
 }
 
 #[test]
+fn libraries_that_are_loaded_one_by_one_agree_on_sentinels() {
+    let library = "integer function total() bind(c)
+          use MODULE
+          total = 1
+          call MPI_Allreduce(MPI_IN_PLACE, total, 1, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD, ierror)
+        end function";
+    let host = r#"#include <dlfcn.h>
+        #include <mpi.h>
+        #include <stdio.h>
+        int main(int count, char **names) {
+            MPI_Init(0, 0);
+            for (int i = 1; i < count; i++) {
+                int (*total)(void) = dlsym(dlopen(names[i], RTLD_NOW), "total");
+                printf("total %d\n", total());
+            }
+            return MPI_Finalize();
+        }"#;
+    let script = r#"for module in mpi mpi_f08; do
+            "$mica" fort -shared -fPIC -DMODULE=$module total.F90 -o $module.so
+            cp $module.so $module.2.so
+        done
+        "$mica" cc host.c -o host
+        "$mica" run -n 2 ./host ./*.so"#;
+    for abi in ["mpich", "openmpi"] {
+        let Some(run) = shell(script) else { return };
+        let run = run.file("total.F90", library).file("host.c", host);
+        let outcome = run.env("MICA_MPI_ABI", abi).succeeds();
+        assert_eq!(outcome.stdout.matches("total 2").count(), 8, "{outcome}");
+    }
+}
+
+#[test]
 fn the_compiler_refuses_a_handle_of_the_wrong_type() {
     let Some(run) = shell(r#""$mica" fort -c wrong.f90"#) else {
         return;

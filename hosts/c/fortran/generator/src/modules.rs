@@ -287,7 +287,8 @@ fn declare(module: Module, binding: &Binding, parameter: &Parameter, uses_c_ptr:
     let is_f08 = module == Module::F08;
     let mut shape = if kind.array { "(*)" } else { "" };
     // A result is `inout`, as some are not always stored.
-    let mut intent = if parameter.is_input() {
+    let only_reads = ["Cancel", "Abi_set_fortran_booleans"].contains(&binding.name.as_str());
+    let mut intent = if parameter.is_input() || only_reads {
         ", intent(in)"
     } else {
         ", intent(inout)"
@@ -306,9 +307,6 @@ fn declare(module: Module, binding: &Binding, parameter: &Parameter, uses_c_ptr:
             format!("integer(kind={})", if binding.is_old() { 4 } else { 8 })
         }
         Role::Handle | Role::Status if is_f08 || kind.base == "F08_status" => {
-            if binding.name == "Cancel" {
-                intent = ", intent(in)";
-            }
             format!("type(MPI_{})", kind.base.replace("F08_s", "S"))
         }
         Role::Status => {
@@ -334,7 +332,6 @@ fn declare(module: Module, binding: &Binding, parameter: &Parameter, uses_c_ptr:
             match kind.base {
                 "triplets" => shape = "(3, *)",
                 "Fint" => shape = "(MPI_STATUS_SIZE)",
-                _ if binding.name == "Cancel" => intent = ", intent(in)",
                 _ => {}
             }
             "integer(kind=4)".to_owned()

@@ -78,11 +78,14 @@ pub fn rust(abi: Abi) -> String {
     }
     let (storage, places) = storage(abi, blocks);
     let (translators, pointers) = (translators(abi, &places), pointers(abi, &places));
-    format!("mod sentinels {{\nuse mica_fortran::Argument;\n{storage}{translators}{pointers}}}")
+    format!(
+        "mod sentinels {{\nuse mica_fortran::{{Argument, scope}};\n{storage}{translators}{pointers}}}"
+    )
 }
 
 fn storage(abi: Abi, blocks: Vec<Block>) -> (String, Vec<Place>) {
     let (mut code, mut places) = (String::new(), Vec::new());
+    let mut shared = String::new();
     for (symbol, held) in blocks {
         let mut offset = 0;
         for name in held {
@@ -93,6 +96,7 @@ fn storage(abi: Abi, blocks: Vec<Block>) -> (String, Vec<Place>) {
                 _ => 4,
             };
         }
+        shared += &format!("(c{symbol:?}, (&raw const {symbol}).addr(), {offset}),\n");
         // The loader warns if a program's copy of a symbol is smaller.
         let (element, count) = match offset % 4 {
             0 => ("i32", offset / 4),
@@ -102,6 +106,7 @@ fn storage(abi: Abi, blocks: Vec<Block>) -> (String, Vec<Place>) {
             "#[unsafe(no_mangle)] static mut {symbol}: [{element}; {count}] = [0; {count}];\n"
         );
     }
+    code += &format!("fn share() {{ scope::share(&[{shared}]) }}\n");
     (code, places)
 }
 
@@ -115,6 +120,7 @@ fn translators(abi: Abi, places: &[Place]) -> String {
         ("errcodes", &["ERRCODES_IGNORE"]),
     ] {
         code += &format!("#[inline] pub fn {function}(argument: Argument) -> Argument {{\n");
+        code += "let argument = scope::merged(argument);\n";
         for (name, symbol, offset) in places.iter().filter(|(name, ..)| names.contains(name)) {
             let value = in_c(abi, name);
             code += &format!(
@@ -152,8 +158,8 @@ fn pointers(abi: Abi, places: &[Place]) -> String {
     }
     format!(
         "{code}unsafe extern \"C\" {{\n{variables}}}\n\
-         extern \"C\" fn tell_c() {{ unsafe {{\n{stores}}} }}\n\
+         extern \"C\" fn on_load() {{ share(); unsafe {{\n{stores}}} }}\n\
          #[used] #[unsafe(link_section = \".init_array\")]\n\
-         static CONSTRUCTOR: extern \"C\" fn() = tell_c;\n"
+         static CONSTRUCTOR: extern \"C\" fn() = on_load;\n"
     )
 }

@@ -14,6 +14,7 @@ mod handles;
 mod integers;
 pub mod peers;
 pub mod procedures;
+pub mod scope;
 mod sections;
 mod text;
 
