@@ -50,6 +50,15 @@ fn in_every_abi(name: &str) -> impl Iterator<Item = PathBuf> {
 }
 
 #[test]
+fn files_work_in_every_abi() {
+    for program in in_every_abi("files") {
+        for part in ["forms", "representations", "mistakes"] {
+            job(2).arg(&program).arg(part).succeeds();
+        }
+    }
+}
+
+#[test]
 fn every_abi_translates_every_kind_of_argument() {
     for program in in_every_abi("c_tour") {
         for btl in ["sm", "tcp"] {

@@ -1,4 +1,5 @@
-//! MPI-IO. `model` checks seeded accesses from Rust; the rest runs parts of `programs/files.c`.
+//! MPI-IO. `model` checks seeded accesses from Rust; the rest runs parts of `programs/files.c`,
+//! as `c_interface` does with its representations and mistakes.
 
 mod model;
 
@@ -25,16 +26,6 @@ fn offsets_past_4_gib_and_deep_datatypes() {
 }
 
 #[test]
-fn external32_and_a_representation_of_the_programs_own() {
-    part(job(2), "representations").succeeds();
-}
-
-#[test]
-fn mistakes_have_their_classes_and_hang_nobody() {
-    part(job(2), "mistakes").succeeds();
-}
-
-#[test]
 fn a_fatal_error_names_the_file() {
     let outcome = part(job(2), "fatal").fails();
     outcome.complains("MPI_File_open: cannot open absent/data");
@@ -47,6 +38,11 @@ fn hints_and_parameters_decide_who_writes_how_much() {
         let run = run.mca("mpi_file_aggregators_per_host", "2");
         part(run, "hints").arg(btl).succeeds();
     }
+}
+
+#[test]
+fn aggregation_resumes_after_calls_that_needed_none() {
+    part(job(4), "streak").succeeds();
 }
 
 #[test]

@@ -39,7 +39,8 @@ fn deal(random: &mut Rng, ranks: usize) -> Vec<Part> {
         extent += length;
     }
     let (displacement, is_even) = (random.usize(..5000), random.bool());
-    let tiles = random.usize(1..=(60_000 / extent).clamp(2, 300));
+    let bytes = if random.u8(..6) == 0 { 700_000 } else { 30_000 };
+    let tiles = random.usize(1..=(bytes / extent).clamp(2, 10_000));
     let part = |cells: &Vec<(usize, isize)>| {
         let blocks = Datatype::hindexed(cells.iter().copied(), u8::datatype()).unwrap();
         let filetype = Datatype::resized(0, extent as isize, &blocks).unwrap();
@@ -270,4 +271,20 @@ fn a_representation_in_rust_and_a_file_that_is_only_dropped() {
         })
     };
     job(2).rust(check).succeeds();
+}
+
+#[test]
+fn a_write_keeps_its_buffer_even_if_the_job_is_finalized_first() {
+    let check = || {
+        let universe = mica::initialize().unwrap();
+        let mode = Mode::CREATE | Mode::WRITE_ONLY;
+        let file = File::open(&universe.world(), "data", mode, &Info::new()).unwrap();
+        let data = vec![7u8; 32 << 20];
+        let outcome = scope(|scope| {
+            file.immediate_write(scope, &data)?;
+            universe.finalize()
+        });
+        assert_eq!(file.size().unwrap(), data.len() as u64, "{outcome:?}");
+    };
+    job(1).rust(check).succeeds();
 }

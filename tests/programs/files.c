@@ -341,6 +341,26 @@ static void hints(void) {
     EXPECT(!shares_a_buffer());
 }
 
+/* Many calls that need no aggregation, and then many that do, in one view. */
+static void streak(void) {
+    create();
+    take_turns(0, 32, MPI_BYTE, "native");
+    for (int call = 0; call < 200; call++) {
+        int length = call < 70 ? 32 : 3200;
+        fill(megabyte, length, call * size + rank);
+        writes = 0;
+        MPI_File_write_at_all(file, 3200 * call, megabyte, length, MPI_BYTE, IGNORE);
+        if (call >= 128) EXPECT(longest_write > 32 || !writes);
+        longest_write = 0;
+    }
+    for (int call = 0; call < 200; call++) {
+        int length = call < 70 ? 32 : 3200;
+        MPI_File_read_at_all(file, 3200 * call, megabyte, length, MPI_BYTE, IGNORE);
+        verify(megabyte, length, call * size + rank);
+    }
+    MPI_File_close(&file);
+}
+
 static void faults(void) {
     create();
     short_writes = 1;
@@ -447,6 +467,7 @@ int main(int argc, char **argv) {
     PART(mistakes);
     PART(fatal);
     PART(hints);
+    PART(streak);
     PART(faults);
     PART(full);
     PART(background);

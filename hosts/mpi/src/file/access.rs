@@ -2,15 +2,16 @@
 
 use std::future::poll_fn;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 use std::task::Poll;
 
 use super::hints::Hints;
 use super::view::{Mapping, Span};
 use super::worker::Caller;
-use super::{File, Inner, independent, two_phase};
+use super::{File, Inner, collective, independent};
 use crate::raw::{Buffer, Region};
-use crate::{Result, Status, lock};
+use crate::{Result, Status};
 
 /// Which way the data moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +62,32 @@ pub(super) struct Plan {
     conversion: Option<(Vec<u8>, Region)>,
 }
 
+/// A plan that a worker has, and gives back with the bytes that moved.
+struct Job {
+    receiver: Receiver<(Plan, Result<usize>)>,
+    uses_memory: bool,
+}
+
+impl Job {
+    /// A read's conversion happens here, since it may run the program's callbacks.
+    fn poll(&mut self) -> Poll<Result<Status>> {
+        let Ok((plan, moved)) = self.receiver.try_recv() else {
+            return Poll::Pending;
+        };
+        self.uses_memory = false;
+        Poll::Ready(moved.and_then(|bytes| plan.finish(bytes)))
+    }
+}
+
+/// The engine drops its tasks when it closes, and their requests then give their buffers back.
+impl Drop for Job {
+    fn drop(&mut self) {
+        if self.uses_memory {
+            self.receiver.recv().ok();
+        }
+    }
+}
+
 impl File {
     /// Carries out an access. Its status has the bytes that moved: fewer than were asked for if a
     /// read meets the end of the file.
@@ -82,7 +109,7 @@ impl File {
     /// for other processes.
     ///
     /// # Safety
-    /// The buffer is valid for the direction until the future has ended, or the file is closed.
+    /// The buffer is valid for the direction until the future has ended or is dropped.
     pub unsafe fn start(
         &self,
         access: Access<'_>,
@@ -93,18 +120,17 @@ impl File {
             true => &self.collective_worker,
             false => &self.independent_worker,
         };
-        let outcome = Arc::new(Mutex::new(None));
-        let (inner, result) = (self.inner.clone(), outcome.clone());
+        let (inner, (sender, receiver)) = (self.inner.clone(), mpsc::sync_channel(1));
+        let mut job = Job {
+            receiver,
+            uses_memory: plan.span.bytes() > 0,
+        };
         worker.submit(move || {
             let moved = plan.perform(&inner, Caller::worker(&inner.comm));
-            *lock(&result) = Some((plan, moved));
+            sender.send((plan, moved)).ok();
         })?;
         checked?;
-        // The conversion is left to this task, since it may run the program's callbacks.
-        Ok(poll_fn(move |_| match lock(&outcome).take() {
-            Some((plan, moved)) => Poll::Ready(moved.and_then(|bytes| plan.finish(bytes))),
-            None => Poll::Pending,
-        }))
+        Ok(poll_fn(move |_| job.poll()))
     }
 
     /// An access that fails its checks is planned as an empty one, so that this process still takes
@@ -172,7 +198,7 @@ impl Plan {
     /// Gives the bytes that moved, as the file counts them.
     fn perform(&self, file: &Inner, caller: Caller<'_>) -> Result<usize> {
         if self.is_collective
-            && let Some(moved) = two_phase::offer(self, file, caller)?
+            && let Some(moved) = collective::offer(self, file, caller)?
         {
             return Ok(moved);
         }

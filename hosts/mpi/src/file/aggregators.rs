@@ -92,7 +92,7 @@ impl Aggregators {
             .flatten())
     }
 
-    /// Whether this process and another aggregator, or the aggregator and `rank`, share its buffer.
+    /// Whether the process at `rank` can reach this one's buffer.
     pub fn is_shared_with(&self, comm: &Communicator, rank: Rank) -> bool {
         let host_of = |rank| comm.engine().node_of(PeerId(comm.group().peer(rank)));
         self.shared.is_some() && host_of(rank) == host_of(comm.rank())

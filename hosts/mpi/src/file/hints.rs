@@ -69,12 +69,14 @@ pub(super) struct Hints {
     pub aggregate_writes: Switch,
     /// `romio_ds_read`
     pub sieve_reads: Switch,
+    /// Whether the program has given `cb_buffer_size` or `cb_nodes`, and so expects aggregators.
+    pub is_tuned: bool,
     /// No hint, but rank 0's finding that the file system is a local one.
     pub is_local: bool,
 }
 
 /// [`Hints`] as they travel.
-pub(super) type Words = [i64; 6];
+pub(super) type Words = [i64; 7];
 
 impl Hints {
     pub fn initial(comm: &Communicator, is_local: bool) -> Result<Self> {
@@ -116,9 +118,11 @@ impl Hints {
         };
         if let Some(size) = number("cb_buffer_size") {
             self.buffer_size = size.min(LARGEST_BUFFER);
+            self.is_tuned = true;
         }
         if let Some(count) = number("cb_nodes") {
             self.aggregators = count.min(ranks as u64) as usize;
+            self.is_tuned = true;
         }
         let is_buffering = info.get("collective_buffering");
         let is_buffering = is_buffering.and_then(|it| it.trim().to_lowercase().parse().ok());
@@ -154,6 +158,7 @@ impl Hints {
         set("cb_buffer_size", &self.buffer_size.to_string());
         set("cb_nodes", &self.aggregators.to_string());
         set("collective_buffering", &self.is_buffering().to_string());
+        set("mpi_memory_alloc_kinds", Info::MEMORY_KINDS);
         for (key, switch) in self.switches() {
             set(key, switch.name());
         }
@@ -167,11 +172,14 @@ impl Hints {
             self.aggregate_reads as i64,
             self.aggregate_writes as i64,
             self.sieve_reads as i64,
+            self.is_tuned.into(),
             self.is_local.into(),
         ]
     }
 
-    pub fn from_words([size, aggregators, reads, writes, sieve, is_local]: Words) -> Self {
+    pub fn from_words(
+        [size, aggregators, reads, writes, sieve, is_tuned, is_local]: Words,
+    ) -> Self {
         let switch = |word: i64| Switch::ALL[word as usize % Switch::ALL.len()].0;
         Self {
             buffer_size: (size as u64).clamp(1, LARGEST_BUFFER),
@@ -179,6 +187,7 @@ impl Hints {
             aggregate_reads: switch(reads),
             aggregate_writes: switch(writes),
             sieve_reads: switch(sieve),
+            is_tuned: is_tuned != 0,
             is_local: is_local != 0,
         }
     }

@@ -10,6 +10,7 @@ use super::access::Plan;
 use super::descriptor::{Descriptor, MAPPED_SPAN, Piece};
 use super::hints::{Hints, Switch};
 use crate::Result;
+use crate::datatype::layout::{Runs, copy_runs};
 
 /// The most that is packed at a time, if the memory is not contiguous.
 const PACKED_BYTES: usize = 4 << 20;
@@ -17,7 +18,9 @@ const PACKED_BYTES: usize = 4 << 20;
 const MOST_PIECES: usize = 1024;
 /// Fewer would not repay the page faults of a new mapping.
 const FEWEST_MAPPED_PIECES: usize = 16;
-const SIEVE_BYTES: u64 = 1 << 20;
+/// The most that is sieved at a time. From a local file system, it should stay in a core's cache.
+const LOCAL_SIEVE_BYTES: u64 = 256 << 10;
+const SIEVE_BYTES: u64 = 4 << 20;
 
 /// About as many bytes as can be moved in the time that one system call on the file costs.
 pub(super) fn bytes_worth_a_call(hints: &Hints) -> u64 {
@@ -37,25 +40,19 @@ pub(super) fn perform(plan: &Plan, descriptor: &Descriptor) -> Result<usize> {
     while start < span.positions.end && !batch.has_stopped() {
         let (positions, before) = (start..span.positions.end.min(start + step), batch.moved);
         let mut memory = plan.packed(&positions, &mut spare);
-        let mut add = |offset: u64, length| {
-            // SAFETY: the pieces cut up the packed bytes, which stay until the flush.
-            unsafe {
-                batch.add(Piece {
-                    offset,
-                    memory,
-                    length,
-                })
-            };
-            memory = memory.wrapping_add(length);
+        let mut add = |runs: Runs| {
+            // SAFETY: the runs cut up the packed bytes, which stay until the flush.
+            unsafe { batch.add_runs(runs, memory) };
+            memory = memory.wrapping_add(runs.count * runs.length);
         };
-        if span.is_one_run() {
-            let offset = span.offsets.start + (start - span.positions.start);
-            add(offset, (positions.end - start) as usize);
-        } else {
-            plan.view.walk(positions.clone(), |runs| {
-                runs.offsets()
-                    .for_each(|offset| add(offset as u64, runs.length));
-            });
+        match span.is_one_run() {
+            true => add(Runs {
+                offset: (span.offsets.start + (start - span.positions.start)) as isize,
+                length: (positions.end - start) as usize,
+                stride: 0,
+                count: 1,
+            }),
+            false => plan.view.walk(positions.clone(), add),
         }
         batch.flush();
         plan.deliver(&(start..start + (batch.moved - before) as u64), &spare);
@@ -90,9 +87,14 @@ pub(super) struct Batch<'d> {
 
 impl<'d> Batch<'d> {
     pub fn new(descriptor: &'d Descriptor, direction: Direction, hints: &Hints) -> Self {
+        let sieve = if hints.is_local {
+            LOCAL_SIEVE_BYTES
+        } else {
+            SIEVE_BYTES
+        };
         let reach = match (direction, hints.sieve_reads) {
-            (Direction::Read, Switch::Automatic) => (bytes_worth_a_call(hints), SIEVE_BYTES),
-            (Direction::Read, Switch::Enable) => (SIEVE_BYTES, SIEVE_BYTES),
+            (Direction::Read, Switch::Automatic) => (bytes_worth_a_call(hints), sieve),
+            (Direction::Read, Switch::Enable) => (sieve, sieve),
             (Direction::Write, _) if hints.is_local => (bytes_worth_a_call(hints), MAPPED_SPAN),
             _ => (0, 0),
         };
@@ -110,6 +112,59 @@ impl<'d> Batch<'d> {
 
     fn has_stopped(&self) -> bool {
         self.stop.is_some()
+    }
+
+    /// # Safety
+    /// As for [`add`](Self::add), for the runs' bytes side by side at `memory`.
+    #[inline]
+    unsafe fn add_runs(&mut self, mut runs: Runs, mut memory: *mut u8) {
+        let stride = runs.stride as usize;
+        if self.direction == Direction::Read
+            && (runs.length..=self.reach.0 as usize / 2).contains(&stride)
+        {
+            // Regular runs that fill the sieve need no list of pieces.
+            let count = self.reach.1 as usize / stride;
+            // SAFETY: passed on from the caller.
+            while runs.count >= count && unsafe { self.sieve_runs(Runs { count, ..runs }, memory) }
+            {
+                memory = memory.wrapping_add(count * runs.length);
+                runs.offset = runs.offset.wrapping_add_unsigned(count * stride);
+                runs.count -= count;
+            }
+        }
+        for offset in runs.offsets() {
+            let (offset, length) = (offset as u64, runs.length);
+            // SAFETY: passed on from the caller.
+            unsafe {
+                self.add(Piece {
+                    offset,
+                    memory,
+                    length,
+                })
+            };
+            memory = memory.wrapping_add(length);
+        }
+    }
+
+    /// Reads all of some ascending runs, or else none, and leaves the cause to be met again.
+    ///
+    /// # Safety
+    /// `memory` is valid to write for the runs' bytes.
+    unsafe fn sieve_runs(&mut self, runs: Runs, memory: *mut u8) -> bool {
+        self.flush();
+        let wanted = (runs.count - 1) * runs.stride as usize + runs.length;
+        self.sieve.resize(wanted, 0);
+        let has_all = !self.has_stopped()
+            && (self.descriptor.read(runs.offset as u64, &mut self.sieve))
+                .is_ok_and(|found| found == wanted);
+        if has_all {
+            // SAFETY: the sieve holds the runs, and the caller vouches for the memory.
+            unsafe {
+                copy_runs::<false>(self.sieve.as_mut_ptr(), Runs { offset: 0, ..runs }, memory)
+            };
+            self.moved += runs.count * runs.length;
+        }
+        has_all
     }
 
     /// # Safety

@@ -17,13 +17,14 @@
 //! ```
 //!
 //! Every read or write is an [`Access`]. Its `view` says which bytes of the file it covers. Those
-//! move by this process's own system calls (`independent`), or, if a collective call finds the
+//! move by this process's own system calls (`independent`), or, if a `collective` call finds the
 //! processes' bytes interleaved, by those of a few aggregators (`two_phase`). A nonblocking access
 //! does the same on a `worker` thread. The shared file pointer and the locks of atomic mode are
 //! kept by a `server` at rank 0, so the file system needs no locks, and holds no other file.
 
 mod access;
 mod aggregators;
+mod collective;
 mod coverage;
 mod descriptor;
 mod hints;
@@ -32,6 +33,7 @@ mod open;
 mod pointers;
 mod representation;
 mod server;
+mod shares;
 mod two_phase;
 mod typed;
 mod view;
@@ -73,6 +75,7 @@ struct Inner {
     mode: Mode,
     state: Mutex<State>,
     aggregators: Mutex<aggregators::Aggregators>,
+    streak: Mutex<collective::Streak>,
     server: server::Client,
 }
 
@@ -208,6 +211,8 @@ impl File {
     /// [`agree`], after this process's nonblocking accesses.
     fn agree<const N: usize>(&self, own: Result<[i64; N]>) -> Result<[i64; N]> {
         self.finish_accesses();
+        // The view or the hints may be about to change.
+        *lock(&self.inner.streak) = collective::Streak::default();
         agree(&self.inner.comm, own)
     }
 

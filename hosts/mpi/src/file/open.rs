@@ -101,6 +101,7 @@ impl File {
         info: &Info,
     ) -> Result<Self> {
         comm.require_intra("a file")?;
+        // This also waits for all, so that none is still deleting or writing an earlier file.
         let comm = comm.duplicate()?;
         comm.set_name("a file"); // for hang reports
         let path = without_driver(path.as_ref());
@@ -121,8 +122,10 @@ impl File {
                 }
                 hints = Hints::initial(&comm, descriptor.is_local())?.with(info, comm.size());
             }
-            let [a, b, c, d, e, f] = from_first_rank(&comm, hints.to_words());
-            Ok([mode.0.into(), !i64::from(mode.0), size, a, b, c, d, e, f])
+            let mut words = [0; 10];
+            words[..3].copy_from_slice(&[mode.0.into(), !i64::from(mode.0), size]);
+            words[3..].copy_from_slice(&from_first_rank(&comm, hints.to_words()));
+            Ok(words)
         });
         let [largest, smallest, size, hints @ ..] = agree(&comm, opened).map_err(name_file)?;
         require_same("amode", [largest, smallest])?;
@@ -145,6 +148,7 @@ impl File {
                 mode,
                 state: Mutex::new(state),
                 aggregators: Mutex::default(),
+                streak: Mutex::default(),
                 server: Client::new(&comm),
                 comm,
             }),

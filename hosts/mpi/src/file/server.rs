@@ -14,7 +14,7 @@ use super::worker::Caller;
 use crate::raw::{self, Transfer};
 use crate::{ANY_SOURCE, Buffer, BufferMut, Communicator, Rank, Result, Tag};
 
-/// The tag of requests. Those of `two_phase` follow it, and then those of replies.
+/// The tag of requests. Those of `shares` follow it, and then those of replies.
 const REQUEST: Tag = 0;
 const REPLIES: Range<Tag> = 8..32_000;
 

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
 
 use mica_engine::{Engine, without_signals};
@@ -36,7 +36,9 @@ struct Queue {
 #[derive(Default)]
 struct QueueState {
     jobs: VecDeque<Job>,
-    has_thread: bool,
+    thread: Option<JoinHandle<()>>,
+    /// No further job will come.
+    is_closed: bool,
 }
 
 impl Worker {
@@ -51,12 +53,12 @@ impl Worker {
     pub fn submit(&self, job: impl FnOnce() + Send + 'static) -> Result<()> {
         let queue = self.queue.get_or_init(Arc::default);
         let mut state = lock(&queue.state);
-        if !state.has_thread {
+        if state.thread.is_none() {
             let (queue, engine) = (queue.clone(), self.engine.clone());
             let builder = thread::Builder::new().name("mica-file".into());
-            without_signals(|| builder.spawn(move || queue.serve(&engine)))
+            let thread = without_signals(|| builder.spawn(move || queue.serve(&engine)))
                 .map_err(|cause| error!(Other, "no thread could be started: {cause}"))?;
-            state.has_thread = true;
+            state.thread = Some(thread);
         }
         queue.unfinished.fetch_add(1, Relaxed);
         state.jobs.push_back(Box::new(job));
@@ -74,6 +76,24 @@ impl Worker {
     }
 }
 
+/// An idle thread ends here, so that none outlives a closed file. A busy one ends after its jobs.
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let Some(queue) = self.queue.get() else {
+            return;
+        };
+        let mut state = lock(&queue.state);
+        state.is_closed = true;
+        let idle = state
+            .thread
+            .take_if(|_| queue.unfinished.load(Acquire) == 0);
+        drop(state);
+        queue.has_job.notify_one();
+        // A panic of its own has been printed already.
+        idle.map(JoinHandle::join);
+    }
+}
+
 impl Queue {
     fn serve(&self, engine: &Engine) {
         while let Some(job) = self.next() {
@@ -84,12 +104,14 @@ impl Queue {
     }
 
     fn next(&self) -> Option<Job> {
-        let is_idle = |state: &mut QueueState| state.jobs.is_empty();
+        let is_idle = |state: &mut QueueState| state.jobs.is_empty() && !state.is_closed;
         let waited = self
             .has_job
             .wait_timeout_while(lock(&self.state), LINGER, is_idle);
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        state.has_thread = !state.jobs.is_empty();
+        if state.jobs.is_empty() {
+            state.thread = None;
+        }
         state.jobs.pop_front()
     }
 }
@@ -143,7 +165,8 @@ impl<'c> Caller<'c> {
             }
             // One more look follows the registration, so that no change falls between them.
             match is_watching {
-                true => thread::park(),
+                // An engine that closes wakes nobody until its tasks are gone, and one waits for this.
+                true => thread::park_timeout(LINGER),
                 false => engine.wake_on_change(&waker),
             }
             is_watching = !is_watching;

@@ -1,0 +1,131 @@
+//! The first step of a collective access, in which the processes decide whether to aggregate it.
+
+use std::ops::Range;
+
+use super::access::Plan;
+use super::hints::Switch;
+use super::independent::bytes_worth_a_call;
+use super::two_phase::Exchange;
+use super::worker::Caller;
+use super::{Direction, Inner};
+use crate::collective::{AllGather, Blocks};
+use crate::raw::Buffer;
+use crate::{Result, lock};
+
+/// What a process tells all others of its part. It is all zeros if that is not to be aggregated.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Extent {
+    pub start: u64,
+    pub end: u64,
+    pub bytes: u64,
+    runs: u64,
+}
+
+impl Extent {
+    pub fn meets(&self, offsets: &Range<u64>) -> bool {
+        self.start < offsets.end && offsets.start < self.end
+    }
+}
+
+/// How many collective accesses in one direction have gone by without aggregation.
+///
+/// On a local file system a short access costs no more than the exchange of extents, and one that
+/// misses its aggregation loses little. So once a streak has begun, most calls skip the exchange.
+/// All processes count alike.
+#[derive(Default)]
+pub(super) struct Streak {
+    direction: Option<Direction>,
+    length: u64,
+}
+
+impl Streak {
+    const BEGINS_AFTER: u64 = 8;
+    const EXCHANGE_EVERY: u64 = 64;
+
+    /// Counts an access, and says whether it may skip the exchange.
+    fn extend(&mut self, direction: Direction) -> bool {
+        if self.direction.replace(direction) != Some(direction) {
+            self.length = 0;
+        }
+        self.length += 1;
+        self.length > Self::BEGINS_AFTER && !self.length.is_multiple_of(Self::EXCHANGE_EVERY)
+    }
+}
+
+/// Takes part in a collective access. Gives the bytes that moved, or `None` if this process is yet
+/// to move its own.
+pub(super) fn offer(plan: &Plan, file: &Inner, caller: Caller<'_>) -> Result<Option<usize>> {
+    let (span, size) = (&plan.span, file.comm.size() as usize);
+    let switch = match plan.direction {
+        Direction::Read => plan.hints.aggregate_reads,
+        Direction::Write => plan.hints.aggregate_writes,
+    };
+    let may_skip = plan.hints.is_local && switch != Switch::Enable;
+    if size == 1 || may_skip && lock(&file.streak).extend(plan.direction) {
+        return Ok(None);
+    }
+    let mut own = Extent::default();
+    // In atomic mode an access must happen as a whole, which it would not in several domains.
+    if switch != Switch::Disable && span.bytes() > 0 && span.ascends && !plan.is_atomic {
+        own = Extent {
+            start: span.offsets.start,
+            end: span.offsets.end,
+            bytes: span.bytes() as u64,
+            runs: plan.view.runs_in(span),
+        };
+    }
+    let mut all = vec![own; size];
+    let receive = Blocks::even(Buffer::bytes(all.as_mut_ptr().cast(), size_of::<Extent>()).into());
+    // SAFETY: `all` has a block for each process, and any bytes are an extent.
+    unsafe {
+        caller.run(AllGather {
+            send: None,
+            receive,
+        })
+    }?;
+
+    let mut parts = Vec::from_iter(all.iter().copied().filter(|extent| extent.bytes > 0));
+    parts.sort_unstable_by_key(|extent| extent.start);
+    if parts.is_empty() || switch != Switch::Enable && !aggregation_pays(plan, &parts) {
+        return Ok(None);
+    }
+    *lock(&file.streak) = Streak::default();
+    let mut aggregators = lock(&file.aggregators);
+    aggregators.prepare(caller, &plan.hints, total(&parts, |it| it.bytes))?;
+    let exchange = Exchange {
+        plan,
+        file,
+        caller,
+        aggregators: &mut aggregators,
+        own,
+        all: &all,
+    };
+    let moved = exchange.run(parts[0].start)?;
+    Ok((own.bytes > 0).then_some(moved))
+}
+
+/// Takes at least one extent, in the order of their starts.
+fn aggregation_pays(plan: &Plan, parts: &[Extent]) -> bool {
+    /// If the processes' own sieving reads at most this many times the bytes that they want, it
+    /// costs less than fetching those from another core's cache.
+    const CHEAP_SIEVING: u64 = 3;
+
+    let (hints, runs) = (&plan.hints, total(parts, |it| it.runs));
+    let end = parts.iter().map(|it| it.end).fold(parts[0].start, u64::max);
+    let sieved = total(parts, |it| it.end.saturating_sub(it.start));
+    let sieves_cheaply = plan.direction == Direction::Read
+        && hints.is_local
+        && !hints.is_tuned
+        && hints.sieve_reads != Switch::Disable
+        && sieved <= total(parts, |it| it.bytes).saturating_mul(CHEAP_SIEVING);
+    let are_interleaved = parts.windows(2).any(|pair| pair[1].start < pair[0].end);
+    are_interleaved
+        && runs > parts.len() as u64
+        && (end - parts[0].start) / runs <= bytes_worth_a_call(hints)
+        && !sieves_cheaply
+}
+
+fn total(parts: &[Extent], of: fn(&Extent) -> u64) -> u64 {
+    parts.iter().map(of).fold(0, u64::saturating_add)
+}
