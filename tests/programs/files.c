@@ -22,7 +22,8 @@ static atomic_long writes, longest_write;
 static atomic_int short_writes, write_error, close_error, writes_are_held, data_fd = -1;
 
 ssize_t pwrite64(int fd, const void *bytes, size_t length, off64_t offset) {
-    data_fd = fd, writes++;
+    data_fd = fd;
+    writes++;
     if ((long)length > longest_write) longest_write = length;
     while (writes_are_held) nap(0.001);
     if (write_error) return errno = write_error, -1;

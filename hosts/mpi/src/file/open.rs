@@ -165,16 +165,14 @@ impl File {
             return Err(error!(Intern, "a worker still holds the file"));
         };
         let comm = &inner.comm;
-        // Deleting a file that another host has open would fail that host's last writes.
-        let is_deleted_later = inner.mode.contains(Mode::DELETE_ON_CLOSE) && !is_on_one_host(comm);
         let name = inner.descriptor.take_name_to_delete();
-        let delete = || name.as_deref().map_or(Ok(()), delete_unless_gone);
-        let closed = inner.descriptor.close().map(|()| []);
-        if !is_deleted_later {
-            return agree(comm, delete().and(closed)).map(drop);
+        let closed = agree(comm, inner.descriptor.close().map(|()| []));
+        if !inner.mode.contains(Mode::DELETE_ON_CLOSE) {
+            return closed.map(drop);
         }
-        let closed = agree(comm, closed);
-        closed.and(agree(comm, delete().map(|()| []))).map(drop)
+        // The file is there until all have called this, and gone when any returns.
+        let deleted = name.as_deref().map_or(Ok(()), delete_unless_gone);
+        closed.and(agree(comm, deleted.map(|()| []))).map(drop)
     }
 
     /// Deletes a file. One process calls this.
