@@ -4,12 +4,13 @@
 //! stands alone, is compiled here once more.
 #![allow(dead_code, reason = "the protocols use the rest of their modules")]
 
+use mica::file::coverage::{Block, Coverage};
 use mica::window::wire::{Action, Place, Request};
 use mica::{Datatype, Predefined};
 use mica_framework::Mac;
 use mica_framework::btl::Header;
 use mica_framework::handover::ADDRESS_LEN;
-use zerocopy::{FromZeros, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::Parser;
 
@@ -56,6 +57,11 @@ pub fn parsers() -> Vec<Parser> {
         ),
         Parser::new("IP addresses", ip_addresses, ip_address),
         Parser::new("window request", window_request, put()),
+        Parser::new(
+            "file blocks",
+            file_blocks,
+            [3u32, 5, 0, 1, 40, 8, 16, 9].as_bytes(),
+        ),
     ]
 }
 
@@ -177,5 +183,27 @@ fn window_request(bytes: &[u8]) -> bool {
         let again = Datatype::decode(&place.datatype.encode()).unwrap();
         assert_eq!(again.size(), place.datatype.size());
     }
+    true
+}
+
+fn file_blocks(bytes: &[u8]) -> bool {
+    const BUFFER: usize = 1 << 16;
+    let blocks = bytes
+        .chunks(size_of::<Block>())
+        .map(|it| Block::read_from_bytes(it).ok());
+    let blocks = blocks.collect::<Option<Vec<_>>>();
+    let Some(blocks) = blocks.filter(|blocks| Block::are_valid(blocks, BUFFER)) else {
+        return false;
+    };
+    let (mut coverage, mut covered) = (Coverage::default(), 0);
+    coverage.add(&blocks);
+    coverage.drain(|run| {
+        assert!(run.end <= BUFFER);
+        covered += run.len();
+    });
+    assert_eq!(
+        covered,
+        blocks.iter().map(|block| block.bytes()).sum::<usize>()
+    );
     true
 }

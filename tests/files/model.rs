@@ -288,3 +288,30 @@ fn a_write_keeps_its_buffer_even_if_the_job_is_finalized_first() {
     };
     job(1).rust(check).succeeds();
 }
+
+#[test]
+fn threads_append_at_the_shared_pointer() {
+    let check = || {
+        in_world(|world| {
+            let file = File::open(world, "data", Mode::CREATE | Mode::READ_WRITE, &Info::new())?;
+            file.set_atomic(true)?;
+            let append = |thread: i32| {
+                let first = (world.rank() * 3 + thread) * 50;
+                (first..first + 50)
+                    .for_each(|it| assert_eq!(file.write_shared(&it).unwrap().bytes, 4));
+            };
+            std::thread::scope(|threads| {
+                for thread in 0..3 {
+                    threads.spawn(move || append(thread));
+                }
+            });
+            file.sync()?;
+            let mut all = [-1; 300];
+            file.read_at(0, &mut all)?;
+            all.sort_unstable();
+            assert!(all.into_iter().eq(0..300));
+            file.close()
+        })
+    };
+    job(2).rust(check).succeeds();
+}

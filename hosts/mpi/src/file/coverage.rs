@@ -12,7 +12,7 @@ const FEWEST_TO_MERGE: u32 = 8;
 /// `count` runs of `length` bytes, `stride` bytes apart, within an aggregator's buffer.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct Block {
+pub struct Block {
     pub offset: u32,
     pub length: u32,
     pub stride: u32,
@@ -21,7 +21,7 @@ pub(super) struct Block {
 
 impl Block {
     /// Runs of the file, in a buffer that contains them and starts at the offset `start`.
-    pub fn new(runs: Runs, start: u64) -> Self {
+    pub(super) fn new(runs: Runs, start: u64) -> Self {
         Self {
             offset: (runs.offset as u64 - start) as u32,
             length: runs.length as u32,
@@ -30,7 +30,7 @@ impl Block {
         }
     }
 
-    pub fn runs(self) -> Runs {
+    pub(super) fn runs(self) -> Runs {
         Runs {
             offset: self.offset as isize,
             length: self.length as usize,
@@ -66,7 +66,7 @@ impl Block {
 
 /// One bit for each byte. All are clear between uses.
 #[derive(Default)]
-pub(super) struct Coverage {
+pub struct Coverage {
     words: Vec<u64>,
     /// The words that may have a bit set.
     touched: Option<Range<usize>>,

@@ -25,7 +25,9 @@
 mod access;
 mod aggregators;
 mod collective;
-mod coverage;
+// Public for the fuzz target only.
+#[doc(hidden)]
+pub mod coverage;
 mod descriptor;
 mod hints;
 mod independent;
