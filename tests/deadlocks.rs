@@ -69,6 +69,15 @@ fn a_target_rebuilds_a_type_that_is_nested_deeply() {
 }
 
 #[test]
+fn a_context_is_not_used_again_while_a_receive_is_pending_in_it() {
+    job(1)
+        .c("deadlocks")
+        .arg("freed_receive")
+        .succeeds()
+        .prints("ok");
+}
+
+#[test]
 fn one_buffer_passed_twice_acts_as_in_place() {
     over_sm_and_tcp(3, |job| job.c("aliases"));
     job(9).c("aliases").succeeds().prints("ok");

@@ -129,7 +129,14 @@ pub struct Registration {
     pub key: u64,
 }
 
-/// One put or get.
+/// One put or get. Nothing in it keeps its memory alive, so starting one is `unsafe`:
+///
+/// ```compile_fail,E0133
+/// use mica_framework::btl::{Module, Transfer};
+/// fn replay(module: &mut Module, peer: mica_framework::PeerId, stale: Transfer) {
+///     module.get(peer, &stale).ok();
+/// }
+/// ```
 #[repr(C)]
 #[derive(Clone, Copy, Debug, StableAbi)]
 pub struct Transfer {

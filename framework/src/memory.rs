@@ -226,6 +226,12 @@ impl ReadRegion {
     /// # Safety
     /// Nothing writes the bytes while they are lent: neither the other side, nor this process
     /// through a [`WriteRegion`] on the same memory.
+    ///
+    /// ```compile_fail,E0133
+    /// fn alias(mut pairing: mica_framework::fifo::Pairing) {
+    ///     pairing.write.write(1, pairing.read.bytes(0, 64));
+    /// }
+    /// ```
     #[inline]
     pub unsafe fn bytes(&self, offset: usize, len: usize) -> &[u8] {
         // SAFETY: the bytes lie inside the mapping, which `self` keeps alive, and do not change.

@@ -338,6 +338,12 @@ impl Incoming {
     }
 
     /// The whole buffer, if it is contiguous. It may be uninitialised, so it can only be written.
+    ///
+    /// ```compile_fail,E0277
+    /// fn peek(mut receive: mica_framework::mtl::Incoming) -> u8 {
+    ///     receive.bytes_mut().unwrap()[0]
+    /// }
+    /// ```
     #[inline]
     pub fn bytes_mut(&mut self) -> Option<&mut UninitSlice> {
         let buffer = &self.0.state().buffer;

@@ -22,7 +22,7 @@ fn job_with(plugin: &Path, ranks: usize) -> Run {
 }
 
 /// Generates, builds, checks and installs a plugin, and runs a job in which it logs `evidence`.
-fn from_nothing_to_a_job(framework: &str, evidence: &str) {
+fn from_nothing_to_a_job(framework: &str, evidence: &str) -> PathBuf {
     let draft = Draft::new(framework, "demo");
     assert!(!draft.code().contains("unsafe"));
     let plugin = draft.build();
@@ -39,6 +39,7 @@ fn from_nothing_to_a_job(framework: &str, evidence: &str) {
         .succeeds()
         .complains(&format!("mica[2]: {framework} demo: chosen"))
         .complains(evidence);
+    plugin
 }
 
 #[test]
@@ -48,7 +49,10 @@ fn a_new_btl_carries_a_job() {
 
 #[test]
 fn a_new_mtl_carries_a_job() {
-    from_nothing_to_a_job("mtl", "mtl demo: sm reaches rank 1");
+    let plugin = from_nothing_to_a_job("mtl", "mtl demo: sm reaches rank 1");
+    // This mtl cannot say which receives it holds.
+    let run = job_with(&plugin, 1).mca("mtl", "demo").c("deadlocks");
+    run.arg("freed_receive").succeeds().prints("ok");
 }
 
 #[test]

@@ -188,10 +188,34 @@ static void deep_put(long depth) {
     MPI_Type_free(&type);
 }
 
+/* A receive outlives its communicator, while more are made than there are contexts. */
+static void freed_receive(long unused) {
+    MPI_Comm comm;
+    MPI_Request stale, send;
+    int never = -1, number;
+    MPI_Comm_dup(MPI_COMM_SELF, &comm);
+    MPI_Irecv(&never, 1, MPI_INT, 0, 0, comm, &stale);
+    MPI_Comm_free(&comm);
+    for (int i = 0; i < 22000; i++) {
+        MPI_Comm_dup(MPI_COMM_SELF, &comm);
+        MPI_Isend(&i, 1, MPI_INT, 0, 0, comm, &send);
+        for (int has_come = 0; !has_come;) {
+            MPI_Iprobe(0, 0, comm, &has_come, MPI_STATUS_IGNORE);
+            CHECK(never == -1, "a message went to the receive of a communicator that was freed");
+        }
+        MPI_Recv(&number, 1, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE);
+        MPI_Wait(&send, MPI_STATUS_IGNORE);
+        MPI_Comm_free(&comm);
+    }
+    MPI_Cancel(&stale);
+    MPI_Wait(&stale, MPI_STATUS_IGNORE);
+}
+
 int main(int argc, char **argv) {
 #define CASE(name) if (!strcmp(argv[1], #name)) name(argc > 2 ? atol(argv[2]) : 0); else
     start(&argc, &argv);
     CASE(readers_and_writers) CASE(epochs) CASE(send_first) CASE(receiver_away) CASE(wait_all) CASE(deep_put)
+    CASE(freed_receive)
     CHECK(0, "no such case");
     MPI_Barrier(WORLD);
     if (rank == 0) puts("ok");

@@ -12,7 +12,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::Direction;
 use super::worker::Caller;
 use crate::raw::{self, Transfer};
-use crate::{ANY_SOURCE, Buffer, BufferMut, Communicator, Rank, Result, Tag};
+use crate::{ANY_SOURCE, BufferMut, Communicator, Rank, Result, Tag};
 
 /// The tag of requests. Those of `shares` follow it, and then those of replies.
 const REQUEST: Tag = 0;
@@ -125,7 +125,7 @@ impl Client {
             ticket,
             operands,
         };
-        post(&self.comm, 0, REQUEST, request.as_bytes());
+        self.comm.post(0, REQUEST, request.as_bytes());
     }
 }
 
@@ -143,22 +143,6 @@ impl Drop for Client {
     }
 }
 
-/// Sends a short message without waiting. It is lost only with its receiver.
-fn post(comm: &Communicator, to: Rank, tag: Tag, message: &[u8]) {
-    let (engine, Ok(to)) = (comm.engine(), comm.envelope_to(to, tag)) else {
-        return;
-    };
-    if !engine.try_send(to, message) {
-        let (sender, message) = (engine.clone(), message.to_vec());
-        let send = async move {
-            // SAFETY: the task owns the message, and is dropped early only after the engine has closed.
-            let transfer = unsafe { Transfer::send(&sender, to, message.as_raw()) };
-            transfer.await.ok();
-        };
-        engine.spawn(send, Drive::Always);
-    }
-}
-
 async fn serve(comm: &Communicator) -> Result<()> {
     let (mut clients, mut locks) = (comm.size(), Locks::default());
     let (mut epoch, mut advanced) = (0, 0u64);
@@ -172,7 +156,7 @@ async fn serve(comm: &Communicator) -> Result<()> {
         let Some(rank) = comm.group().rank_of(status.source as u32) else {
             continue;
         };
-        let reply = |(rank, ticket), value: u64| post(comm, rank, ticket, value.as_bytes());
+        let reply = |(rank, ticket), value: u64| comm.post(rank, ticket, value.as_bytes());
         let (owner, [first, second]) = ((rank, request.ticket), request.operands);
         match request.kind {
             ADVANCE => {

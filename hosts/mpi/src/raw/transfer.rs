@@ -6,11 +6,11 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use mica_engine::Engine;
+use mica_engine::{Drive, Engine};
 use mica_framework::mtl::{self, Cursor, Envelope, Operation};
 
 use super::{Buffer, Region};
-use crate::{ANY_SOURCE, ANY_TAG, Datatype, Error, Group, Rank, Result, Status};
+use crate::{ANY_SOURCE, ANY_TAG, Communicator, Datatype, Error, Group, Rank, Result, Status, Tag};
 
 /// An engine operation, with room for the cursor of a buffer that is not contiguous.
 #[derive(Default)]
@@ -163,6 +163,24 @@ impl Transfer {
         // SAFETY: the slot is new, and `drop` frees it only when done.
         unsafe { engine.start_receive(&slot.operation, from, slot.lend(buffer)) };
         Self(Some(slot))
+    }
+}
+
+impl Communicator {
+    /// Sends a short message of Mica's own, to a valid rank, without waiting. It is lost only with
+    /// its receiver, and whoever needs an answer learns of the loss by that.
+    pub(crate) fn post(&self, to: Rank, tag: Tag, message: &[u8]) {
+        let (engine, Ok(to)) = (self.engine(), self.envelope_to(to, tag)) else {
+            return;
+        };
+        if !engine.try_send(to, message) {
+            let message = message.to_vec();
+            // SAFETY: the task keeps the message, and is dropped early only after the engine has closed.
+            let send = unsafe {
+                Transfer::send(engine, to, Buffer::bytes(message.as_ptr(), message.len()))
+            };
+            engine.spawn(async move { drop((send.await, message)) }, Drive::Always);
+        }
     }
 }
 

@@ -129,9 +129,10 @@ impl Window {
         drop(origin);
         fence(Ordering::SeqCst);
         // Past the eager budget this send ends only with the origin's `start`, so it is not awaited.
-        origins
-            .iter()
-            .try_for_each(|&rank| self.0.signal(rank, wire::POSTED, Vec::new()))
+        for rank in origins {
+            self.0.comm.post(rank, wire::POSTED, &[]);
+        }
+        Ok(())
     }
 
     /// Waits until the `targets` have [posted](Self::post), and opens an epoch of access to them.

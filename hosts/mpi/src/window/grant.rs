@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use super::locks::{LockKind, Mode, PATIENCE};
 use super::wire::{self, Request};
 use super::{Inner, Window};
-use crate::raw::{self, Buffer, Transfer};
-use crate::{Rank, Result, Tag, lock};
+use crate::raw::{self, Buffer};
+use crate::{Rank, Result, lock};
 
 /// The rank that keeps the global lock.
 pub(super) const KEEPER: Rank = 0;
@@ -31,50 +31,30 @@ struct Hold {
 }
 
 impl Inner {
-    /// Sends a message that nobody waits for, so it may take as long as its receiver likes.
-    pub(super) fn signal(&self, to: Rank, tag: Tag, message: Vec<u8>) -> Result<()> {
-        let (engine, to) = (self.comm.engine(), self.comm.envelope_to(to, tag)?);
-        if !engine.try_send(to, &message) {
-            // SAFETY: the task keeps the message until it is sent.
-            let send = unsafe {
-                Transfer::send(engine, to, Buffer::bytes(message.as_ptr(), message.len()))
-            };
-            // Whoever needs an answer from a lost peer learns of the loss by that.
-            engine.spawn(
-                async move { drop((send.await, message)) },
-                mica_engine::Drive::Always,
-            );
-        }
-        Ok(())
-    }
-
-    pub(super) fn tell(&self, to: Rank, request: &Request) -> Result<()> {
-        let mut message = Vec::new();
-        request.emit(&mut message);
-        self.signal(to, wire::REQUEST, message)
+    pub(super) fn tell(&self, to: Rank, request: &Request) {
+        let mut message = [0; 16];
+        let message =
+            postcard::to_slice(request, &mut message).expect("a request about a lock is short");
+        self.comm.post(to, wire::REQUEST, message);
     }
 
     /// An epoch that needed the global lock has ended.
-    pub(super) fn leave_global(&self) -> Result<()> {
+    pub(super) fn leave_global(&self) {
         let mut hold = lock(&self.global.hold);
         hold.epochs -= 1;
-        self.return_if_due(&mut hold)
+        self.return_if_due(&mut hold);
     }
 
     /// Another origin is waiting for the global lock.
-    pub(super) fn on_recall(&self) -> Result<()> {
+    pub(super) fn on_recall(&self) {
         let mut hold = lock(&self.global.hold);
         hold.is_recalled = true;
-        self.return_if_due(&mut hold)
+        self.return_if_due(&mut hold);
     }
 
-    fn return_if_due(&self, hold: &mut Hold) -> Result<()> {
-        match hold.epochs == 0
-            && std::mem::take(&mut hold.is_recalled)
-            && hold.kind.take().is_some()
-        {
-            true => self.tell(KEEPER, &Request::Return),
-            false => Ok(()),
+    fn return_if_due(&self, hold: &mut Hold) {
+        if hold.epochs == 0 && std::mem::take(&mut hold.is_recalled) && hold.kind.take().is_some() {
+            self.tell(KEEPER, &Request::Return);
         }
     }
 }
@@ -85,7 +65,7 @@ impl Window {
         let _asking = lock(&self.0.global.asking);
         let mut hold = lock(&self.0.global.hold);
         hold.is_recalled |= hold.kind != Some(kind);
-        self.0.return_if_due(&mut hold)?;
+        self.0.return_if_due(&mut hold);
         hold.epochs += 1;
         if hold.kind.replace(kind).is_some() {
             return Ok(());
@@ -98,14 +78,13 @@ impl Window {
     /// Waits for a lock that `keeper` keeps.
     pub(super) fn acquire(&self, keeper: Rank, mode: Mode) -> Result<()> {
         let (comm, grant) = (&self.0.comm, raw::Request::new());
-        self.0.tell(keeper, &Request::Lock(mode))?;
+        self.0.tell(keeper, &Request::Lock(mode));
         let nothing = Buffer::bytes(std::ptr::null(), 0);
         // SAFETY: there are no bytes, and the request is waited for.
         unsafe { grant.start_receive(comm, nothing, keeper, wire::grant_tag(mode)) }?;
         let (began, mut interval) = (Instant::now(), Duration::from_millis(PATIENCE));
         while !comm.engine().wait_at_most(interval, || grant.is_done()) {
-            // `tell` fails only for a bad rank, which the receive would have refused.
-            let _ = self.0.tell(
+            self.0.tell(
                 keeper,
                 &Request::Insist(mode, began.elapsed().as_millis() as u64),
             );

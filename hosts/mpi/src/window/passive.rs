@@ -37,7 +37,7 @@ impl Window {
         }
         self.enter_global(kind)?;
         self.acquire(rank, Mode::Local(kind))
-            .inspect_err(|_| _ = self.0.leave_global())
+            .inspect_err(|_| self.0.leave_global())
     }
 
     /// Completes the accesses to `rank` there, and gives its lock up.
@@ -65,10 +65,10 @@ impl Window {
             None => Ok(()),
         });
         let result = result.and(self.finish_at_targets(&[rank]));
-        match kind {
-            Some(LockKind::Exclusive) => result.and(self.0.leave_global()),
-            _ => result,
+        if kind == Some(LockKind::Exclusive) {
+            self.0.leave_global();
         }
+        result
     }
 
     /// Waits until no rank is locked exclusively, and opens an epoch of access to all of them.
@@ -97,10 +97,10 @@ impl Window {
         let targets = origin.links.busy();
         drop(origin);
         let result = self.finish_at_targets(&targets);
-        match assertions.no_check {
-            true => result,
-            false => result.and(self.0.leave_global()),
+        if !assertions.no_check {
+            self.0.leave_global();
         }
+        result
     }
 
     /// Completes the accesses to the locked `rank`, there and here.

@@ -114,8 +114,8 @@ impl Server<'_> {
     async fn handle(&mut self, origin: Rank, request: Request, payload: &[u8]) -> Result<()> {
         match request {
             Request::Access(action, place) => match self.locate(action, &place) {
-                Some(data) => self.access(origin, action, &place, data, payload).await,
-                None => self.refuse(origin, action, &place, payload).await,
+                Some(data) => self.access(origin, action, &place, data, payload).await?,
+                None => self.refuse(origin, action, &place, payload).await?,
             },
             Request::Lock(mode) => self.update_lock(mode, |it| it.ask(origin, mode)),
             Request::Insist(mode, waited) => self.update_lock(mode, |it| it.insist(origin, waited)),
@@ -124,24 +124,25 @@ impl Server<'_> {
                 self.update_lock(Mode::Global(LockKind::Shared), |it| it.release(origin))
             }
             Request::Unlock => {
-                let granted =
-                    self.update_lock(Mode::Local(LockKind::Shared), |it| it.release(origin));
-                granted.and(self.confirm(origin).await)
+                self.update_lock(Mode::Local(LockKind::Shared), |it| it.release(origin));
+                self.confirm(origin).await?;
             }
-            Request::Confirm => self.confirm(origin).await,
+            Request::Confirm => self.confirm(origin).await?,
             Request::Complete => {
                 self.window
                     .served
                     .completions
                     .fetch_add(1, Ordering::Release);
-                Ok(())
             }
-            Request::Long(_) | Request::Stop => Err(error!(Intern, "a request is out of place")),
+            Request::Long(_) | Request::Stop => {
+                return Err(error!(Intern, "a request is out of place"));
+            }
         }
+        Ok(())
     }
 
     /// Changes the lock of `mode`'s level, and tells those whose turn has come.
-    fn update_lock(&mut self, mode: Mode, change: impl FnOnce(&mut LockQueue)) -> Result<()> {
+    fn update_lock(&mut self, mode: Mode, change: impl FnOnce(&mut LockQueue)) {
         let is_global = matches!(mode, Mode::Global(_));
         let queue = if is_global {
             &mut self.global
@@ -150,13 +151,11 @@ impl Server<'_> {
         };
         change(queue);
         while let Some(origin) = queue.grant() {
-            self.window
-                .signal(origin, wire::grant_tag(mode), Vec::new())?;
+            self.window.comm.post(origin, wire::grant_tag(mode), &[]);
         }
         while is_global && let Some(holder) = queue.recall() {
-            self.window.tell(holder, &Request::Recall)?;
+            self.window.tell(holder, &Request::Recall);
         }
-        Ok(())
     }
 
     async fn confirm(&mut self, origin: Rank) -> Result<()> {

@@ -105,7 +105,7 @@ impl Reader for End {
                 drained.corrupt = true;
                 break;
             }
-            // The `unsafe` method `bytes` would spare this copy.
+            // `bytes` would spare this copy, for a promise that the compiler cannot check.
             self.payload.resize(len as usize, 0);
             self.theirs.read(slot + SLOT_OVERHEAD, &mut self.payload);
             inbox.deliver(from, Header(first, second), &self.payload);
