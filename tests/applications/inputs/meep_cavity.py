@@ -1,5 +1,12 @@
 """The lowest mode of a square metal cavity of side 1 has the frequency 1 / sqrt(2)."""
 
+import sys
+from unittest.mock import MagicMock
+
+# Meep imports Matplotlib, and Debian's works only where it is installed.
+for part in ["", ".axes", ".figure", ".pyplot"]:
+    sys.modules["matplotlib" + part] = MagicMock()
+
 import meep as mp
 
 source = mp.Source(mp.GaussianSource(0.7, fwidth=0.3), mp.Ez, mp.Vector3(0.1, 0.2))

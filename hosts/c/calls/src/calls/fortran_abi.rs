@@ -19,18 +19,16 @@ const OPTIONAL_TYPES: &str = "logical1 logical2 logical4 logical8 logical16 inte
     double_complex";
 
 pub fn abi_get_fortran_info(info: HandlePtr<Info>) -> Result {
+    // In the other ABIs, which types have handles depends on the header that the program saw.
+    if Abi::current() != Abi::Standard {
+        return info.set_null();
+    }
     let mut facts = mica::Info::new();
     for (name, size) in SIZES {
         facts.set(&format!("mpi_{name}_size"), size)?;
     }
     for name in OPTIONAL_TYPES.split_whitespace() {
-        // Open MPI's header has no handle for these.
-        let is_nameless = Abi::current() == Abi::OpenMpi
-            && ["logical16", "integer16", "real2", "complex4"].contains(&name);
-        facts.set(
-            &format!("mpi_{name}_supported"),
-            &(!is_nameless).to_string(),
-        )?;
+        facts.set(&format!("mpi_{name}_supported"), "true")?;
     }
     info.create(Info::new(facts))
 }
