@@ -158,8 +158,8 @@ fn mpi_f08(abi: Abi, bindings: &[&Binding]) -> Vec<String> {
             _ => (of, shape),
         };
         let symbol = &sentinels::f08_symbols(abi, name)[0];
-        // flang cannot have a common block and a string of one name in a file.
-        if abi == Abi::OpenMpi && of == "character" {
+        // These are the blocks of the module `mpi`, and flang cannot have a variable of their name.
+        if abi == Abi::OpenMpi {
             let block = symbol.trim_end_matches('_');
             lines.push(format!(
                 "{of} MPI_{name}{shape}\ncommon /{block}/ MPI_{name}"
