@@ -3,7 +3,7 @@
 use tempfile::TempDir;
 
 use crate::c_interface::{ABIS, built_for, built_for_mpich};
-use crate::support::{MICA, Namespace, Run, hydra, job, mica, need_program};
+use crate::support::{Cluster, MICA, Namespace, Run, hydra, job, mica, need_program};
 
 const LIBRARY: &str = "#include <mpi.h>\n\
     int size(void) { int n = -1; MPI_Comm_size(MPI_COMM_WORLD, &n); return n; }";
@@ -121,11 +121,15 @@ fn a_library_that_never_calls_the_launcher_is_noticed_too() {
         .args(["-c", build])
         .succeeds();
     let wrapper = ["sh", "-c", "env -u LD_AUDIT \"$0\"; exit"];
-    let mut running = job(2).args(wrapper).arg(built.path("a.out")).spawn();
-    while !running.stderr().contains(WARNING) {
-        running.wait_for(""); // keeps the time limit
+    let cluster = Cluster::new(2);
+    let across_hosts = cluster.as_ref().map(|cluster| cluster.mica_run(1));
+    for run in [job(2)].into_iter().chain(across_hosts) {
+        let mut running = run.args(wrapper).arg(built.path("a.out")).spawn();
+        while !running.stderr().contains(WARNING) {
+            running.wait_for(""); // keeps the time limit
+        }
+        assert!(running.stderr().contains("/libmpi.so.40, and not"));
     }
-    assert!(running.stderr().contains("/libmpi.so.40, and not"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 # Each check runs one application on a tiny input, and succeeds if the answer is right. `run` has the helpers.
 check h5py           3 'python h5py_write.py'
+check netcdf         3 'python netcdf_write.py'
 check petsc-gamg     3 'petsc -pc_type gamg -log_view'
 check petsc-rma      3 'petsc -pc_type jacobi -sf_type window'
 check petsc-mpiio    3 'petsc -task binary -viewer_binary_mpiio'
