@@ -118,6 +118,105 @@ fn the_message_of_a_dropped_receive_goes_to_one_that_is_posted_already() {
 }
 
 #[test]
+fn messages_that_are_given_back_keep_their_order_among_other_tags() {
+    over_each_btl(2, || {
+        in_world(|world| {
+            let other = world.process_at_rank(1 - world.rank());
+            let doomed = [4, 2].map(|tag| other.with_tag(tag).receive_async(0u8));
+            catch_up(other)?;
+            (1..=6).try_for_each(|tag| other.with_tag(tag).send(&0u8))?;
+            catch_up(other)?;
+            drop((other.with_tag(5).matched_probe()?, doomed));
+            (1..=6).try_for_each(|tag| other.receive::<u8>().map(|it| assert_eq!(it.1.tag, tag)))
+        })
+    });
+}
+
+#[test]
+fn a_dropped_receive_whose_sender_is_stopped_holds_up_no_other_sender() {
+    use rustix::process::{Pid, Signal, getpid, kill_process};
+    over_each_btl(3, || {
+        in_world(|world| {
+            let [server, slow, quick] = [0, 1, 2].map(|rank| world.process_at_rank(rank));
+            let mut process = getpid().as_raw_nonzero().get();
+            slow.broadcast_into(&mut process)?;
+            let signal = |signal| kill_process(Pid::from_raw(process).unwrap(), signal).unwrap();
+            // With gaps, so that only its sender can fetch it.
+            let (data, gaps) = (
+                vec![1u8; 2 << 20],
+                Datatype::vector(1 << 20, 1, 2, u8::datatype())?,
+            );
+            if world.rank() == 0 {
+                slow.probe()?;
+                signal(Signal::STOP);
+                drop(world.any_process().receive_async(vec![0u8; 1 << 20]));
+                quick.send_receive_replace(&mut 0u8, quick)?;
+                signal(Signal::CONT);
+                assert!(slow.receive_vec::<u8>()?.0 == [1; 1 << 20]);
+            } else if world.rank() == 1 {
+                server.send(&View::new(&data, 1, &gaps)?)?;
+            } else {
+                server.send(&server.receive::<u8>()?.0)?;
+            }
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn a_dropped_future_lets_go_of_its_waker() {
+    struct Idle;
+    impl Wake for Idle {
+        fn wake(self: Arc<Self>) {}
+    }
+    Run::new("env")
+        .env("MICA_MCA_btl", "sm")
+        .rust(|| {
+            let (endpoint, task) = (open(), Arc::new(Idle));
+            let mut receive = Box::pin(endpoint.any_peer().receive_vec_async::<u8>());
+            let poll = receive
+                .as_mut()
+                .poll(&mut Context::from_waker(&task.clone().into()));
+            assert!(poll.is_pending() && Arc::strong_count(&task) > 1);
+            drop(receive);
+            // The service thread may be waking it just now.
+            thread::sleep(Duration::from_millis(500));
+            assert_eq!(Arc::strong_count(&task), 1);
+        })
+        .succeeds();
+}
+
+#[test]
+fn a_client_that_sends_and_closes_at_once_is_heard() {
+    with_endpoints(|| {
+        let server = open();
+        for number in 0..10u8 {
+            let client = open();
+            client
+                .peer(client.add_peer(server.address()).unwrap())
+                .send(&number)
+                .unwrap();
+            client.close().unwrap();
+        }
+        (0..10).for_each(|number| assert_eq!(server.any_peer().receive::<u8>().unwrap().0, number));
+    });
+}
+
+#[test]
+fn removing_a_peer_drops_its_messages_that_were_given_back() {
+    with_endpoints(|| {
+        let (server, client) = server_and_client();
+        client.peer(1).send(&1u8).unwrap();
+        let _long = client.peer(1).send_async(vec![0u8; 1 << 20]);
+        server.any_peer().probe().unwrap();
+        let short = server.any_peer().receive_async(0u8);
+        drop((short, server.any_peer().matched_probe().unwrap()));
+        server.remove_peer(1).unwrap();
+        assert!(server.any_peer().immediate_probe().unwrap().is_none());
+    });
+}
+
+#[test]
 fn closing_waits_for_a_dropped_send_or_says_that_it_failed() {
     with_endpoints(|| {
         let (server, client) = server_and_client();
@@ -131,6 +230,16 @@ fn closing_waits_for_a_dropped_send_or_says_that_it_failed() {
         server.any_peer().probe().unwrap();
         drop(server);
         assert_eq!(class_of(client.close()), ErrorClass::ProcAborted);
+
+        let (_server, client) = server_and_client();
+        drop(client.peer(1).with_tag(-5).send_async(0u8));
+        assert!(
+            client
+                .close()
+                .unwrap_err()
+                .to_string()
+                .contains("tag is -5")
+        );
     });
     let never_received = || {
         let (_server, client) = server_and_client();
@@ -289,6 +398,12 @@ fn waiting_for_all_ends_at_the_first_failure() {
                     mica::request::wait_all([never, short])
                 });
                 assert_eq!(class_of(outcome), ErrorClass::Truncate);
+                let at_the_end = mica::scope(|scope| {
+                    me.with_tag(1).immediate_receive_into(scope, &mut never)?;
+                    me.with_tag(2).immediate_receive_into(scope, &mut short)?;
+                    me.with_tag(2).send(&0u64)
+                });
+                assert_eq!(class_of(at_the_end), ErrorClass::Truncate);
                 Ok(())
             })
         })

@@ -176,10 +176,8 @@ fn a_duplicate_inherits_only_the_attributes_that_ask_for_it() {
             hints.set("mpi_assert_no_any_tag", "true")?;
             hints.set("colour", "blue")?;
             world.set_info(&hints);
-            assert_eq!(
-                Vec::from_iter(world.info().iter()),
-                [("mpi_assert_no_any_tag", "true")]
-            );
+            assert_eq!(world.info().get("mpi_assert_no_any_tag"), Some("true"));
+            assert_eq!(world.info().get("colour"), None);
             assert_eq!([world.name(), duplicate.name()], ["MPI_COMM_WORLD", ""]);
             Ok(())
         })

@@ -12,6 +12,7 @@ fn over_sm_and_tcp(ranks: usize, program: impl Fn(Run) -> Run) {
 #[test]
 fn readers_get_past_the_writers_that_wait_for_them() {
     for all in ["0", "1"] {
+        over_sm_and_tcp(3, |job| job.c("deadlocks").args(["readers_meet", all]));
         over_sm_and_tcp(4, |job| {
             job.c("deadlocks").args(["readers_and_writers", all])
         });
@@ -22,7 +23,7 @@ fn readers_get_past_the_writers_that_wait_for_them() {
 fn every_kind_of_epoch_ends_with_the_eager_budget_used_up() {
     for seed in ["1", "2", "3"] {
         over_sm_and_tcp(8, |job| {
-            job.mca("mtl_soft_unexpected_budget", "256KiB")
+            job.mca("mtl_soft_unexpected_budget", "64KiB")
                 .c("deadlocks")
                 .args(["epochs", seed])
         });

@@ -28,7 +28,8 @@ use crate::{Counter, Error, Host, Params, PeerId, Result, Span, WaitSet};
 /// Everything that an mtl's author needs.
 pub mod prelude {
     pub use super::{
-        ANY_TAG, Caps, Envelope, Found, Incoming, Mtl, OperationId, Outgoing, Pending, SendMode,
+        ANY_TAG, Arrival, Caps, Envelope, Found, Incoming, Mtl, OperationId, Outgoing, Pending,
+        SendMode,
     };
     pub use crate::prelude::*;
 }
@@ -102,6 +103,16 @@ pub struct Found {
     pub len: usize,
     /// If it was claimed, what names it to [`Mtl::receive_claimed`].
     pub claim: u64,
+}
+
+/// A message that has matched a receive.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
+pub struct Arrival {
+    /// Its context, source and tag.
+    pub envelope: Envelope,
+    /// Higher for a later message of the same sender.
+    pub order: u64,
 }
 
 /// A send or receive that has not completed.
@@ -231,6 +242,20 @@ pub trait Mtl: Send + Sized + 'static {
     /// Gives back the posted receive that a message with this context, source and tag would match,
     /// if that can be done at once. The host has such a message, from a receive that was dropped.
     fn take_posted(&mut self, _message: &Envelope) -> Option<Incoming> {
+        None
+    }
+
+    /// Starts or stops remembering what `receive` matches, as it may be dropped. With this and the next
+    /// two methods, the host requeues its message in the exact order, and holds up no other sender.
+    fn track(&mut self, _receive: OperationId, _is_tracked: bool) {}
+
+    /// What a tracked receive has matched, whether or not it has completed.
+    fn match_of(&self, _receive: OperationId) -> Option<Arrival> {
+        None
+    }
+
+    /// The [`Arrival::order`] of a message that [`probe`](Self::probe) has just found.
+    fn order_of(&self, _message: &Found) -> Option<u64> {
         None
     }
 

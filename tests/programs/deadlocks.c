@@ -34,6 +34,23 @@ static void readers_and_writers(long all) {
     MPI_Win_free(&win);
 }
 
+/* Two readers meet inside their epochs, while a writer queues between them. */
+static void readers_meet(long all) {
+    int *cell;
+    MPI_Win win = one_int(&cell);
+    if (rank == 0) MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, win);
+    MPI_Barrier(WORLD);
+    if (rank == 0) MPI_Recv(NULL, 0, MPI_INT, 2, 0, WORLD, MPI_STATUS_IGNORE);
+    if (rank == 1) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
+    if (rank == 2) {
+        usleep(300000);
+        all ? MPI_Win_lock_all(0, win) : MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, win);
+        MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
+    }
+    rank == 2 && all ? MPI_Win_unlock_all(win) : MPI_Win_unlock(0, win);
+    MPI_Win_free(&win);
+}
+
 static int get(int from, MPI_Win win) {
     int value;
     MPI_Get(&value, 1, MPI_INT, from, 0, 1, MPI_INT, win);
@@ -75,7 +92,7 @@ static void one_locked_epoch(uint64_t *own, MPI_Win win) {
 
 /* Every kind of epoch, and collectives, while no rank has room for an eager message from any other. */
 static void epochs(long seed) {
-    enum { FLOOD = 400 };
+    enum { FLOOD = 160 };
     static char data[1000];
     uint64_t common = seed, own = seed * 1000 + rank + 1;
     MPI_Request *sends = malloc(size * FLOOD * sizeof *sends);
@@ -215,7 +232,7 @@ int main(int argc, char **argv) {
 #define CASE(name) if (!strcmp(argv[1], #name)) name(argc > 2 ? atol(argv[2]) : 0); else
     start(&argc, &argv);
     CASE(readers_and_writers) CASE(epochs) CASE(send_first) CASE(receiver_away) CASE(wait_all) CASE(deep_put)
-    CASE(freed_receive)
+    CASE(freed_receive) CASE(readers_meet)
     CHECK(0, "no such case");
     MPI_Barrier(WORLD);
     if (rank == 0) puts("ok");

@@ -16,6 +16,7 @@ impl Receiver for State {
         let envelope = wire::envelope(from, header.1);
         if wire::is_plain_eager(header)
             && !self.has_failures
+            && self.tracked.is_empty()
             && let Some(peer) = self.peers.get_mut(from)
             && peer.channel.is_plainly_next(Stamp::parse(header).number)
             && let Some(mut receive) = self.posted.take_oldest_if_it_fits(envelope)

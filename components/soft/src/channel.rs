@@ -310,8 +310,9 @@ impl Channel {
     }
 
     /// Whether a frame that was sent could still be lost if this process ended now.
-    pub fn has_frames_at_risk(&self) -> bool {
-        self.needs_confirmations && self.confirmed != self.next
+    /// A peer that no launcher keeps waiting may not even have taken the link up.
+    pub fn has_frames_at_risk(&self, is_open: bool) -> bool {
+        (self.needs_confirmations || is_open) && self.confirmed != self.next
     }
 }
 

@@ -203,6 +203,21 @@ impl Mtl for Soft {
         self.state.posted.take_match(*message)
     }
 
+    fn track(&mut self, receive: OperationId, is_tracked: bool) {
+        match is_tracked {
+            true => self.state.tracked.insert(receive, None),
+            false => self.state.tracked.remove(&receive),
+        };
+    }
+
+    fn match_of(&self, receive: OperationId) -> Option<Arrival> {
+        *self.state.tracked.get(&receive)?
+    }
+
+    fn order_of(&self, message: &Found) -> Option<u64> {
+        self.state.unexpected.order_of(message.claim as usize)
+    }
+
     fn unmatched(&self, most: usize) -> Vec<Found> {
         let unexpected = &self.state.unexpected;
         unexpected
@@ -214,8 +229,9 @@ impl Mtl for Soft {
     }
 
     fn flush(&mut self) -> bool {
+        let is_open = self.state.host.job().is_open;
         let at_risk = self.state.peers.iter().filter(|(_, peer)| {
-            peer.failure.is_none() && !peer.is_removed && peer.channel.has_frames_at_risk()
+            peer.failure.is_none() && !peer.is_removed && peer.channel.has_frames_at_risk(is_open)
         });
         let at_risk: Vec<_> = at_risk.map(|(id, _)| id).collect();
         for &peer in &at_risk {

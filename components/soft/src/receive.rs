@@ -65,6 +65,7 @@ impl State {
     }
 
     pub fn receive_from_slot(&mut self, slot: usize, receive: Incoming) {
+        self.note_match(&receive, self.unexpected.get(slot).envelope, Some(slot));
         let Message { envelope, body } = self.unexpected.take(slot);
         match body {
             Body::Whole(stored) => self.receive_stored(envelope, stored, receive),
@@ -99,9 +100,21 @@ impl State {
             return None;
         }
         if peer.claimed.is_none() {
-            peer.claimed = self.posted.take_match(wire::envelope(from, header.1));
+            self.peer(from).claimed = self.take_posted(&wire::envelope(from, header.1));
         }
-        peer.claimed.as_mut()
+        self.peer(from).claimed.as_mut()
+    }
+
+    /// The message is arriving now, or else has waited in `slot`.
+    #[inline(always)]
+    fn note_match(&mut self, receive: &Incoming, envelope: Envelope, slot: Option<usize>) {
+        if !self.tracked.is_empty()
+            && let Some(arrival) = self.tracked.get_mut(&receive.id())
+        {
+            let order = slot.and_then(|slot| self.unexpected.order_of(slot));
+            let order = order.unwrap_or_else(|| self.unexpected.next_order());
+            *arrival = Some(Arrival { envelope, order });
+        }
     }
 
     /// A `Lent` frame has come: with its `message`, or straight into the claimed receive.
@@ -198,10 +211,11 @@ impl State {
     #[inline(always)]
     fn take_posted(&mut self, envelope: &Envelope) -> Option<Incoming> {
         if self.is_removed(envelope.peer) {
-            None
-        } else {
-            self.posted.take_match(*envelope)
+            return None;
         }
+        let receive = self.posted.take_match(*envelope)?;
+        self.note_match(&receive, *envelope, None);
+        Some(receive)
     }
 
     #[inline(never)]

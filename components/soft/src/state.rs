@@ -1,6 +1,6 @@
 //! All that the mtl knows. It lies apart from the btl modules, whose callbacks change it.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 use mica_framework::btl::Module;
 use mica_framework::mtl::prelude::*;
@@ -34,6 +34,8 @@ pub struct State {
     pub assemblies: usize,
     pub posted: Posted,
     pub unexpected: Unexpected,
+    /// The receives whose matches the host may ask for.
+    pub tracked: HashMap<OperationId, Option<Arrival>>,
     pub store: Store,
     pub rendezvous: Rendezvous,
     pub transfers: Transfers,
@@ -125,6 +127,7 @@ impl State {
             assemblies: 0,
             posted: Posted::default(),
             unexpected: Unexpected::default(),
+            tracked: HashMap::new(),
             store: Store::default(),
             rendezvous: Rendezvous::default(),
             transfers: Transfers::default(),

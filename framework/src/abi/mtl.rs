@@ -5,7 +5,7 @@ use abi_stable::std_types::{RBox, RErr, ROk, ROption, RResult, RSlice, RString, 
 use abi_stable::{StableAbi, sabi_trait};
 
 use super::edge::Edge;
-use crate::mtl::{Caps, Envelope, Found, Incoming, Mtl, OperationId, Outgoing, Pending};
+use crate::mtl::{Arrival, Caps, Envelope, Found, Incoming, Mtl, OperationId, Outgoing, Pending};
 use crate::{Counter, Error, PeerId, Result, Span, WaitSet};
 
 #[sabi_trait]
@@ -60,6 +60,13 @@ pub trait RawMtl: Send {
     fn take_posted(&mut self, _message: &Envelope) -> ROption<Incoming> {
         ROption::RNone
     }
+    fn track(&mut self, _receive: OperationId, _is_tracked: bool) {}
+    fn match_of(&self, _receive: OperationId) -> ROption<Arrival> {
+        ROption::RNone
+    }
+    fn order_of(&self, _message: &Found) -> ROption<u64> {
+        ROption::RNone
+    }
 }
 
 impl<T: Mtl> RawMtl for Edge<T> {
@@ -73,6 +80,18 @@ impl<T: Mtl> RawMtl for Edge<T> {
 
     fn take_posted(&mut self, message: &Envelope) -> ROption<Incoming> {
         self.call(|mtl| mtl.take_posted(message)).flatten().into()
+    }
+
+    fn track(&mut self, receive: OperationId, is_tracked: bool) {
+        self.call(|mtl| mtl.track(receive, is_tracked));
+    }
+
+    fn match_of(&self, receive: OperationId) -> ROption<Arrival> {
+        self.ask(|mtl| mtl.match_of(receive)).flatten().into()
+    }
+
+    fn order_of(&self, message: &Found) -> ROption<u64> {
+        self.ask(|mtl| mtl.order_of(message)).flatten().into()
     }
 
     fn caps(&self) -> Caps {
@@ -309,6 +328,18 @@ impl Module {
 
     pub fn take_posted(&mut self, message: &Envelope) -> Option<Incoming> {
         self.0.take_posted(message).into()
+    }
+
+    pub fn track(&mut self, receive: OperationId, is_tracked: bool) {
+        self.0.track(receive, is_tracked);
+    }
+
+    pub fn match_of(&self, receive: OperationId) -> Option<Arrival> {
+        self.0.match_of(receive).into()
+    }
+
+    pub fn order_of(&self, message: &Found) -> Option<u64> {
+        self.0.order_of(message).into()
     }
 
     pub fn counters(&self) -> Vec<Counter> {

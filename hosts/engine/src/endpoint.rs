@@ -289,7 +289,9 @@ impl Engine {
             )));
         }
         self.with_mtl(|mtl| mtl.remove_peer(peer))
-            .ok_or_else(finalized)
+            .ok_or_else(finalized)?;
+        self.discard_requeued(peer);
+        Ok(())
     }
 
     /// Closes once all that was sent has arrived, or no byte has left for a while.

@@ -61,8 +61,6 @@ impl Engine {
             && let Err(cause) = self.add_peer(&String::from_utf8_lossy(&address[..status.len]))
         {
             tracing::info!("peer {} cannot be answered: {cause}", peer.0);
-            // Its long messages would hold up the receives that match them.
-            self.with_mtl(|mtl| mtl.remove_peer(peer));
         }
     }
 }

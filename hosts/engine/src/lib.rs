@@ -25,8 +25,8 @@ mod sleep;
 mod tasks;
 mod wait;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 
 pub use error::JoinError;
@@ -40,7 +40,7 @@ use mica_registry::Registry;
 pub use report::{Label, Role};
 pub use requeue::Probed;
 pub use service::without_signals;
-pub use tasks::{Drive, until};
+pub use tasks::{Drive, WakerSlot, until};
 
 use crate::lock::Lock;
 use crate::patience::Crowding;
@@ -94,7 +94,7 @@ struct Core {
     sleepers: sleep::Sleepers,
     service: service::Service,
     /// Of futures on other executors.
-    wakers: Vec<Waker>,
+    wakers: Vec<Weak<Mutex<Waker>>>,
     /// Something has changed since the oldest of them was added.
     wakers_are_due: bool,
     /// For a hang report: the last probe that found nothing, and the count of visits then.

@@ -123,15 +123,19 @@ impl Engine {
         });
     }
 
-    /// Lets a send go on with nobody waiting for it. Closing an endpoint does, and reports its error.
-    pub fn detach(&self, send: Arc<dyn InFlight>) {
+    /// Lets a send go on with nobody waiting for it. Closing an endpoint does, and reports its error,
+    /// or the `refusal` for which it never started.
+    pub fn detach(&self, send: Arc<dyn InFlight>, refusal: Option<Error>) {
         self.0.core.lock().detached_sends.0 += 1;
         let engine = self.clone();
         let task = async move {
             until(|| send.operation().is_done()).await;
             let (count, failure) = &mut engine.0.core.lock().detached_sends;
             *count -= 1;
-            *failure = failure.take().or(send.operation().outcome().err());
+            *failure = failure
+                .take()
+                .or(refusal)
+                .or(send.operation().outcome().err());
         };
         self.spawn(task, Drive::Always);
     }

@@ -7,11 +7,11 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use mica_framework::mtl::{Incoming, Module, OperationId};
+use mica_framework::mtl::{Arrival, Incoming, Module, OperationId};
 
 use crate::tasks::until;
 use crate::{ANY_TAG, Drive, Engine, Envelope, Error, ErrorKind, Found, InFlight, Operation};
-use crate::{PeerId, Result, SendMode};
+use crate::{Buffer, PeerId, Result, SendMode};
 
 /// A message that a probe has found. If the probe claimed it, this is the only way to it.
 pub struct Probed {
@@ -25,11 +25,11 @@ pub struct Probed {
 
 #[derive(Default)]
 pub struct Requeued {
-    /// The order of each receive that may yet be given back.
+    /// The order of each receive that may yet be given back, for when the mtl does not know it.
     orders: HashMap<OperationId, u64>,
     last_order: u64,
-    /// Receives that were given back before they were done, with their orders.
-    arriving: Vec<(u64, Arc<dyn InFlight>)>,
+    /// Receives that were given back before they were done, with what is known of their messages.
+    arriving: Vec<(Arrival, Arc<dyn InFlight>)>,
     messages: BTreeMap<u64, Probed>,
     /// The messages that have not been offered to the mtl's posted receives.
     unoffered: Vec<u64>,
@@ -88,41 +88,61 @@ impl Requeued {
         pattern: Envelope,
         claim: bool,
     ) -> Result<Option<Probed>> {
-        let found = if self.is_in_use {
-            let is_free = |message: &Envelope| {
-                !self.may_be_arriving(Envelope {
-                    peer: message.peer,
-                    ..pattern
-                }) && !self
-                    .deferred
-                    .iter()
-                    .any(|it| it.envelope().matches(message))
-            };
-            let fits =
-                |it: &&Probed| pattern.matches(&it.found.envelope) && is_free(&it.found.envelope);
-            if let Some(&Probed { found, order, .. }) = self.messages.values().find(fits) {
+        if !self.is_in_use {
+            return Ok(mtl
+                .probe(&pattern, claim)?
+                .map(|found| self.in_mtl(mtl, found)));
+        }
+        let is_free = |message: &Envelope| {
+            !self.may_be_arriving(Envelope {
+                peer: message.peer,
+                ..pattern
+            }) && !self
+                .deferred
+                .iter()
+                .any(|it| it.envelope().matches(message))
+        };
+        let mut held = self.messages.values().map(|it| (it.found, it.order));
+        let held = held.find(|(it, _)| pattern.matches(&it.envelope) && is_free(&it.envelope));
+        // The same sender's earlier message may have had a tag that the dropped receive did not want.
+        let peer = held.map_or(pattern.peer, |(it, _)| it.envelope.peer);
+        let other = match mtl.probe(&Envelope { peer, ..pattern }, false) {
+            Err(cause) if held.is_none() => return Err(cause),
+            found => found.ok().flatten().filter(|it| is_free(&it.envelope)),
+        };
+        Ok(match (held, other.map(|found| self.in_mtl(mtl, found))) {
+            (Some((found, order)), other) if other.as_ref().is_none_or(|it| order < it.order) => {
                 let claimed = claim.then(|| self.messages.remove(&order)).flatten();
-                return Ok(claimed.or(Some(Probed {
+                claimed.or(Some(Probed {
                     found,
                     order,
                     receive: None,
-                })));
+                }))
             }
-            match mtl
-                .probe(&pattern, false)?
-                .filter(|it| is_free(&it.envelope))
-            {
-                Some(found) if claim => mtl.probe(&found.envelope, true)?,
-                found => found,
+            (_, Some(other)) if claim => {
+                let claimed = mtl.probe(&other.found.envelope, true)?;
+                claimed.map(|found| Probed { found, ..other })
             }
-        } else {
-            mtl.probe(&pattern, claim)?
-        };
-        Ok(found.map(|found| Probed {
+            (_, other) => other,
+        })
+    }
+
+    fn in_mtl(&mut self, mtl: &Module, found: Found) -> Probed {
+        let order = mtl.order_of(&found).unwrap_or_else(|| self.next_order());
+        Probed {
             found,
-            order: self.next_order(),
+            order,
             receive: None,
-        }))
+        }
+    }
+
+    /// Takes out the messages of a peer.
+    pub fn take_from(&mut self, peer: PeerId) -> Vec<Probed> {
+        let is_its = |_: &u64, it: &mut Probed| it.found.envelope.peer == peer;
+        self.messages
+            .extract_if(.., is_its)
+            .map(|(_, it)| it)
+            .collect()
     }
 
     /// Gives a claimed message to its receive.
@@ -149,7 +169,7 @@ impl Requeued {
         let arrived = self
             .arriving
             .extract_if(.., |(_, it)| it.operation().is_done());
-        for (order, receive) in arrived.collect::<Vec<_>>() {
+        for (Arrival { order, .. }, receive) in arrived.collect::<Vec<_>>() {
             if let Some(found) = message_of(receive.operation()) {
                 self.hold(Probed {
                     found,
@@ -198,11 +218,9 @@ impl Requeued {
     }
 
     fn may_be_arriving(&self, pattern: Envelope) -> bool {
-        let mut patterns = self
-            .arriving
+        self.arriving
             .iter()
-            .map(|(_, it)| it.operation().envelope());
-        patterns.any(|it| overlap(it, pattern))
+            .any(|(it, _)| overlap(it.envelope, pattern))
     }
 
     fn next_order(&mut self) -> u64 {
@@ -261,14 +279,21 @@ impl Engine {
     /// Says that the receive which `operation` is about to start may be [given back](Self::give_back).
     /// If it is not, call [`keep`](Self::keep) once it is done.
     pub fn may_give_back(&self, operation: &Operation) {
-        let requeued = &mut self.0.core.lock().requeued;
-        let order = requeued.next_order();
-        requeued.orders.insert(operation.id(), order);
+        let core = &mut *self.0.core.lock();
+        let order = core.requeued.next_order();
+        core.requeued.orders.insert(operation.id(), order);
+        core.mtl
+            .iter_mut()
+            .for_each(|mtl| mtl.track(operation.id(), true));
     }
 
     /// Undoes [`may_give_back`](Self::may_give_back).
     pub fn keep(&self, operation: &Operation) {
-        self.0.core.lock().requeued.orders.remove(&operation.id());
+        let core = &mut *self.0.core.lock();
+        core.requeued.orders.remove(&operation.id());
+        core.mtl
+            .iter_mut()
+            .for_each(|mtl| mtl.track(operation.id(), false));
     }
 
     /// Cancels a receive. If it has matched, the next receive that fits gets its message.
@@ -277,7 +302,12 @@ impl Engine {
             let operation = receive.operation();
             let order = requeued.orders.remove(&operation.id());
             let order = order.unwrap_or_else(|| requeued.next_order());
-            requeued.arriving.push((order, receive.clone()));
+            let envelope = operation.envelope();
+            let arrival = mtl
+                .match_of(operation.id())
+                .unwrap_or(Arrival { envelope, order });
+            mtl.track(operation.id(), false);
+            requeued.arriving.push((arrival, receive.clone()));
             match operation.is_done() {
                 true => requeued.settle(mtl),
                 false => {
@@ -289,6 +319,22 @@ impl Engine {
         // The last reference is dropped outside the lock, as that runs the program's code.
         let is_spent = move || Arc::strong_count(&receive) == 1;
         self.spawn(until(is_spent), Drive::Always);
+    }
+
+    /// Drops the messages of a peer that has been removed. The mtl lets go of one only to a receive.
+    pub(crate) fn discard_requeued(&self, peer: PeerId) {
+        let messages = self.0.core.lock().requeued.take_from(peer);
+        for message in messages.into_iter().filter(|it| it.receive.is_none()) {
+            let engine = self.clone();
+            let task = async move {
+                let receive = Operation::new();
+                // SAFETY: there are no bytes, and a task is dropped early only once the mtl has closed.
+                unsafe { engine.start_receive_claimed(&receive, message, Buffer::EMPTY) };
+                until(|| receive.is_done()).await;
+            };
+            self.spawn(task, Drive::Always);
+        }
+        self.notify();
     }
 
     /// Lets the next receive that fits have a message that [`probe`](Self::probe) claimed.

@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 
 use crate::Engine;
@@ -21,6 +21,10 @@ pub enum Drive {
     /// The service thread too, so that it goes on while the program computes.
     Always,
 }
+
+/// Where a future keeps its waker, so that the waker goes when the future does.
+#[derive(Default)]
+pub struct WakerSlot(Option<Arc<Mutex<Waker>>>);
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
@@ -38,8 +42,8 @@ struct List {
     added: Mutex<Vec<Task>>,
 }
 
-fn locked(tasks: &Mutex<Vec<Task>>) -> MutexGuard<'_, Vec<Task>> {
-    tasks.lock().unwrap_or_else(PoisonError::into_inner)
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Ends once `condition` holds. It wakes nobody, so it is for the engine's tasks.
@@ -155,12 +159,21 @@ impl Engine {
 
     /// Has `waker` woken once something may have completed, by the service thread if need be. For
     /// a future on another executor: call this, then look once more at what it waits for.
-    pub fn wake_on_change(&self, waker: &Waker) {
-        // Cloned and dropped outside the lock, as both run the executor's code.
-        let mut own = Some(waker.clone());
+    pub fn wake_on_change(&self, slot: &mut WakerSlot, waker: &Waker) {
+        // Cloned and dropped outside the engine's lock, as both run the executor's code.
+        let slot = slot
+            .0
+            .get_or_insert_with(|| Arc::new(Mutex::new(waker.clone())));
+        locked(slot).clone_from(waker);
         let mut core = self.0.core.lock();
-        if !core.wakers.last().is_some_and(|last| last.will_wake(waker)) {
-            core.wakers.extend(own.take());
+        if Arc::weak_count(slot) == 0 {
+            if core.wakers.len() == core.wakers.capacity() {
+                core.wakers.retain(|it| it.strong_count() > 0);
+                // With room for as many again, a sweep that frees little is not soon repeated.
+                let alive = core.wakers.len();
+                core.wakers.reserve(alive);
+            }
+            core.wakers.push(Arc::downgrade(slot));
         }
         self.0.tasks.has_wakers.store(true, Relaxed);
         self.hurry_service(&mut core);
@@ -174,9 +187,13 @@ impl Engine {
             let wakers = std::mem::take(&mut core.wakers);
             self.0.tasks.has_wakers.store(false, Relaxed);
             drop(core);
-            wakers
-                .into_iter()
-                .for_each(|waker| _ = contain(|| waker.wake()));
+            // Each is off the list before it is woken, so that it can go on it again.
+            for slot in wakers.into_iter().filter_map(|it| it.upgrade()) {
+                contain(move || {
+                    let waker = locked(&slot).clone();
+                    waker.wake();
+                });
+            }
         }
     }
 

@@ -20,8 +20,10 @@ pub struct Message {
 
 struct Entry {
     message: Message,
-    /// Its place among the arrivals; `None` once a probe has claimed it, and no index has it.
-    order: Option<std::num::NonZero<u64>>,
+    /// Its place among the arrivals.
+    order: u64,
+    /// A probe has claimed it, so no index has it.
+    is_claimed: bool,
 }
 
 #[derive(Default)]
@@ -40,16 +42,28 @@ impl Unexpected {
 
     #[inline]
     pub fn push(&mut self, message: Message) {
-        self.arrived += 1;
+        let order = self.next_order();
         let slot = self.entries.insert(Entry {
             message,
-            order: self.arrived.try_into().ok(),
+            order,
+            is_claimed: false,
         });
         for (shape, index) in self.indexes.iter_mut().enumerate() {
             if let Some(index) = index {
                 add(index, shape, &self.entries, slot);
             }
         }
+    }
+
+    /// Counts an arrival.
+    #[inline]
+    pub fn next_order(&mut self) -> u64 {
+        self.arrived += 1;
+        self.arrived
+    }
+
+    pub fn order_of(&self, slot: usize) -> Option<u64> {
+        Some(self.entries.get(slot)?.order)
     }
 
     /// The slot of the oldest message that the pattern fits.
@@ -90,7 +104,7 @@ impl Unexpected {
     #[inline]
     pub fn claim(&mut self, slot: usize) {
         let entry = &mut self.entries[slot];
-        if entry.order.take().is_some() {
+        if !std::mem::replace(&mut entry.is_claimed, true) {
             for (shape, index) in self.indexes.iter_mut().enumerate() {
                 if let Some(index) = index {
                     index.remove(slot, &pattern_of(&entry.message.envelope, shape));
@@ -100,9 +114,7 @@ impl Unexpected {
     }
 
     pub fn is_claimed(&self, slot: usize) -> bool {
-        self.entries
-            .get(slot)
-            .is_some_and(|entry| entry.order.is_none())
+        self.entries.get(slot).is_some_and(|entry| entry.is_claimed)
     }
 
     #[inline]
@@ -116,7 +128,7 @@ impl Unexpected {
         let unclaimed = self
             .entries
             .iter()
-            .filter_map(|(slot, entry)| Some((entry.order?, slot)));
+            .filter_map(|(slot, entry)| (!entry.is_claimed).then_some((entry.order, slot)));
         let mut slots: Vec<_> = unclaimed.collect();
         slots.sort_unstable();
         slots.into_iter().map(|(_, slot)| slot).collect()

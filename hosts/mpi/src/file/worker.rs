@@ -158,7 +158,7 @@ impl<'c> Caller<'c> {
             pin!(future),
             Waker::from(Arc::new(Unpark(thread::current()))),
         );
-        let mut is_watching = false;
+        let (mut slot, mut is_watching) = (mica_engine::WakerSlot::default(), false);
         loop {
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return output;
@@ -167,7 +167,7 @@ impl<'c> Caller<'c> {
             match is_watching {
                 // An engine that closes wakes nobody until its tasks are gone, and one waits for this.
                 true => thread::park_timeout(LINGER),
-                false => engine.wake_on_change(&waker),
+                false => engine.wake_on_change(&mut slot, &waker),
             }
             is_watching = !is_watching;
         }

@@ -52,7 +52,8 @@ impl<Of> Process<'_, Of> {
     pub async fn receive_vec_async<T: Items>(self) -> Result<(Vec<T>, Status)> {
         let engine = self.comm.engine();
         let claim = || raw::look(self.comm, self.rank, self.receive_tag(), true).transpose();
-        let message = poll_fn(|context| poll_engine(engine, context, claim)).await?;
+        let mut waker = mica_engine::WakerSlot::default();
+        let message = poll_fn(|context| poll_engine(engine, &mut waker, context, claim)).await?;
         let receive = Pending::start(
             engine,
             room_for(message.status()),

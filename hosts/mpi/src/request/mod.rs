@@ -49,6 +49,7 @@ pub struct Request<'scope> {
     entry: &'scope Entry,
     engine: &'scope Engine,
     arena: &'scope scope::Arena,
+    waker: mica_engine::WakerSlot,
 }
 
 impl<'scope> Request<'scope> {
@@ -105,8 +106,9 @@ impl Future for Request<'_> {
     type Output = Result<Status>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        poll_engine(self.engine, context, || {
-            self.raw().is_done().then(|| self.raw().finish())
+        let (engine, request) = (self.engine, self.raw());
+        poll_engine(engine, &mut self.get_mut().waker, context, || {
+            request.is_done().then(|| request.finish())
         })
     }
 }
@@ -117,21 +119,28 @@ pub fn wait_all<'scope>(
     requests: impl IntoIterator<Item = Request<'scope>>,
 ) -> Result<Vec<Status>> {
     // Collecting first starts them all, if the iterator is what starts them.
-    let mut requests = Vec::from_iter(requests).into_iter();
-    let mut statuses = Vec::with_capacity(requests.len());
-    while let Some(next) = requests.next() {
-        let has_failed = |it: &Request| it.raw().has_failed();
-        let any_has_failed = || requests.as_slice().iter().any(has_failed);
-        next.engine
-            .wait_unless(|| next.raw().is_done(), any_has_failed);
-        if !next.raw().is_done()
-            && let Some(failed) = requests.find(has_failed)
-        {
-            failed.wait()?;
-        }
-        statuses.push(next.wait()?);
+    let requests = Vec::from_iter(requests);
+    if let Some(first) = requests.first() {
+        wait_unless_one_fails(first.engine, requests.iter().map(Request::raw))?;
     }
-    Ok(statuses)
+    requests.into_iter().map(Request::wait).collect()
+}
+
+/// Waits until all are done, or finishes one that has failed while others are not.
+fn wait_unless_one_fails<'r>(
+    engine: &Engine,
+    requests: impl Iterator<Item = &'r raw::Request> + Clone,
+) -> Result<()> {
+    let failed = || requests.clone().find(|it| it.has_failed());
+    for request in requests.clone() {
+        engine.wait_unless(|| request.is_done(), || failed().is_some());
+        if !request.is_done()
+            && let Some(failed) = failed()
+        {
+            failed.finish()?;
+        }
+    }
+    Ok(())
 }
 
 /// Waits for one of the requests and removes it. Returns the index that it had and how it ended, or

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use mica_engine::{InFlight, Operation};
+use mica_engine::{InFlight, Operation, WakerSlot};
 
 use crate::raw::{self, Engine};
 use crate::{Error, Result, Status};
@@ -25,6 +25,7 @@ pub struct Pending<B: Send + 'static> {
     /// Why the operation could not start.
     refusal: Option<Error>,
     direction: Direction,
+    waker: WakerSlot,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,6 +71,7 @@ impl<B: Send + 'static> Pending<B> {
             owned: Some(owned),
             refusal,
             direction,
+            waker: WakerSlot::default(),
         }
     }
 }
@@ -84,7 +86,12 @@ impl<B: Send + 'static> Future for Pending<B> {
             "a Pending was polled after it had ended"
         );
         let take_if_done = || this.owned.take_if(|it| it.request.is_done());
-        let owned = ready!(poll_engine(&this.engine, context, take_if_done));
+        let owned = ready!(poll_engine(
+            &this.engine,
+            &mut this.waker,
+            context,
+            take_if_done
+        ));
         if this.direction == Direction::Receive {
             this.engine.keep(owned.operation());
         }
@@ -100,7 +107,9 @@ impl<B: Send + 'static> Future for Pending<B> {
 impl<B: Send + 'static> Drop for Pending<B> {
     fn drop(&mut self) {
         match (self.owned.take(), self.direction) {
-            (Some(owned), Direction::Send) => self.engine.detach(owned),
+            (Some(owned), Direction::Send) => self
+                .engine
+                .detach(owned, self.refusal.take().map(mica_engine::Error::invalid)),
             (Some(owned), _) if owned.request.is_receive() => self.engine.give_back(owned),
             (Some(owned), _) => self.engine.keep(owned.operation()),
             (None, _) => {}
@@ -111,12 +120,13 @@ impl<B: Send + 'static> Drop for Pending<B> {
 /// Polls for something that the engine's progress brings about, on an executor that needs waking.
 pub(crate) fn poll_engine<T>(
     engine: &Engine,
+    waker: &mut WakerSlot,
     context: &mut Context<'_>,
     mut look: impl FnMut() -> Option<T>,
 ) -> Poll<T> {
     let found = look().or_else(|| {
         // In this order, no change falls between the last look and the waker.
-        engine.wake_on_change(context.waker());
+        engine.wake_on_change(waker, context.waker());
         engine.progress();
         look()
     });

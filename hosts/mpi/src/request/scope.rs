@@ -13,7 +13,7 @@ use crate::{Communicator, Result, Status, raw};
 /// Runs `body`, in which nonblocking operations can borrow what lies outside it, and then waits for
 /// those that are still going on. Their first error is the scope's.
 ///
-/// If `body` fails or panics, the scope first cancels the operations that have not matched.
+/// If `body` fails or panics, or one of those fails, the scope cancels the operations that have not matched.
 pub fn scope<'env, T>(
     body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<T>,
 ) -> Result<T> {
@@ -56,6 +56,7 @@ impl<'scope> Scope<'scope, '_> {
             entry,
             engine: &own.engine,
             arena: &self.arena,
+            waker: Default::default(),
         })
     }
 
@@ -145,21 +146,20 @@ impl Arena {
         entry.next_free.set(self.free.replace(Some(entry.into())));
     }
 
-    fn active(&self) -> impl Iterator<Item = &raw::Request> {
+    fn active(&self) -> impl Iterator<Item = &raw::Request> + Clone {
         (0..self.used.get())
             .map(|index| &self.entry(index).request)
             .filter(|request| request.is_active())
     }
 
-    /// Waits for every operation, and returns the first error.
+    /// Waits for every operation, or until one has failed.
     fn wait(&self) -> Result<()> {
         let Some(Shared { engine, .. }) = self.process.get().map(Arc::as_ref) else {
             return Ok(());
         };
-        let mut first = Ok(());
+        super::wait_unless_one_fails(engine, self.active())?;
         self.active()
-            .for_each(|request| first = first.clone().and(request.wait(engine).map(drop)));
-        first
+            .try_for_each(|request| request.finish().map(drop))
     }
 }
 
@@ -168,10 +168,10 @@ impl Drop for Arena {
         let Some(Shared { engine, .. }) = self.process.get().map(Arc::as_ref) else {
             return;
         };
-        // Operations are left only if the body failed, and its error is the one to report.
+        // Operations are left only after a failure, and that is the one to report.
         self.active()
             .for_each(|request| drop(request.cancel(engine)));
-        drop(self.wait());
+        self.active().for_each(|request| drop(request.wait(engine)));
         let mut chunks = self.chunks.take();
         chunks.truncate(CHUNK);
         SPARE.try_with(|spare| spare.set(chunks)).ok();

@@ -62,6 +62,12 @@ impl LockQueue {
         self.unrecalled.remove(&origin);
     }
 
+    /// Takes `origin` out of the line, and says whether it was still in it.
+    pub fn withdraw(&mut self, origin: Rank) -> bool {
+        let place = self.waiting.iter().position(|it| it.0 == origin);
+        place.and_then(|place| self.waiting.remove(place)).is_some()
+    }
+
     /// `origin` has waited for this many milliseconds. If that is too long, all who can share the
     /// lock with its holders move to the front.
     pub fn insist(&mut self, origin: Rank, waited: u64) {

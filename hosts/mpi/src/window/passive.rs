@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use super::locks::Mode;
 use super::wire::Request;
 use super::{Assertions, LockKind, Window};
 use crate::error::error;
@@ -31,15 +30,6 @@ impl Window {
         taken.inspect_err(|_| _ = self.origin().epochs.locks.remove(&rank))
     }
 
-    fn take_lock(&self, kind: LockKind, rank: Rank) -> Result<()> {
-        if kind == LockKind::Shared {
-            return self.acquire(rank, Mode::Local(kind));
-        }
-        self.enter_global(kind)?;
-        self.acquire(rank, Mode::Local(kind))
-            .inspect_err(|_| self.0.leave_global())
-    }
-
     /// Completes the accesses to `rank` there, and gives its lock up.
     pub fn unlock(&self, rank: Rank) -> Result<()> {
         if rank == PROC_NULL {
@@ -66,7 +56,7 @@ impl Window {
         });
         let result = result.and(self.finish_at_targets(&[rank]));
         if kind == Some(LockKind::Exclusive) {
-            self.0.leave_global();
+            self.0.leave_exclusive();
         }
         result
     }

@@ -119,6 +119,13 @@ impl Server<'_> {
             },
             Request::Lock(mode) => self.update_lock(mode, |it| it.ask(origin, mode)),
             Request::Insist(mode, waited) => self.update_lock(mode, |it| it.insist(origin, waited)),
+            Request::Withdraw => {
+                let mode = Mode::Local(LockKind::Exclusive);
+                if self.local.withdraw(origin) {
+                    self.window.comm.post(origin, wire::grant_tag(mode), &[0]);
+                }
+                self.update_lock(mode, |_| ());
+            }
             Request::Recall => self.window.on_recall(),
             Request::Return => {
                 self.update_lock(Mode::Global(LockKind::Shared), |it| it.release(origin))

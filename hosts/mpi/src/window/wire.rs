@@ -22,7 +22,8 @@ pub const REPLY: Tag = 2;
 /// To an origin: the target has posted an exposure epoch.
 pub const POSTED: Tag = 3;
 
-/// To an origin: it has the lock. This may come long after replies to later requests.
+/// To an origin: it has the lock, or with one byte, it has withdrawn. This may come long after replies
+/// to later requests.
 pub fn grant_tag(mode: Mode) -> Tag {
     match mode {
         Mode::Local(_) => 4,
@@ -42,6 +43,8 @@ pub enum Request {
     Lock(Mode),
     /// The origin has waited for that lock for so many milliseconds.
     Insist(Mode, u64),
+    /// The origin no longer wants the target's own lock, unless that is granted already.
+    Withdraw,
     /// From the keeper of the global lock: give it back once no epoch needs it.
     Recall,
     /// Gives the global lock up.
