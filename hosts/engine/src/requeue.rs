@@ -89,10 +89,23 @@ impl Requeued {
         claim: bool,
     ) -> Result<Option<Probed>> {
         if !self.is_in_use {
-            return Ok(mtl
-                .probe(&pattern, claim)?
-                .map(|found| self.in_mtl(mtl, found)));
+            let found = mtl.probe(&pattern, claim)?;
+            return Ok(found.map(|found| Probed {
+                found,
+                order: self.next_order(),
+                receive: None,
+            }));
         }
+        self.probe_both(mtl, pattern, claim)
+    }
+
+    #[cold]
+    fn probe_both(
+        &mut self,
+        mtl: &mut Module,
+        pattern: Envelope,
+        claim: bool,
+    ) -> Result<Option<Probed>> {
         let is_free = |message: &Envelope| {
             !self.may_be_arriving(Envelope {
                 peer: message.peer,
@@ -338,8 +351,11 @@ impl Engine {
     }
 
     /// Lets the next receive that fits have a message that [`probe`](Self::probe) claimed.
-    pub fn unclaim(&self, message: Probed) {
+    pub fn unclaim(&self, mut message: Probed) {
         self.with_queues(|mtl, requeued| {
+            if message.receive.is_none() {
+                message.order = mtl.order_of(&message.found).unwrap_or(message.order);
+            }
             requeued.hold(message);
             requeued.settle(mtl);
         });

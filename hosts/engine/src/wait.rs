@@ -55,13 +55,14 @@ impl Engine {
             fd: None,
             deadline: std::time::Instant::now().checked_add(limit),
         };
-        let mut holds = condition();
+        let (mut holds, mut rounds) = (condition(), 0u32);
         if !holds {
             let mut is_over = || {
-                holds = condition();
-                holds || alarm.has_rung()
+                (holds, rounds) = (condition(), rounds.wrapping_add(1));
+                // Reading the clock takes as long as a round.
+                holds || rounds.is_multiple_of(64) && alarm.has_rung()
             };
-            self.keep_waiting(&mut is_over, alarm);
+            self.keep_waiting_unless(&mut is_over, || alarm.has_rung(), alarm);
         }
         holds
     }
