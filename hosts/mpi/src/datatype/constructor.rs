@@ -281,22 +281,24 @@ impl Constructor {
                 stride,
                 old,
             } => old.typemap().array(*length)?.repeat(*count, *stride),
-            Self::Indexed { blocks, old } => place(blocks.iter().copied(), old.extent, old),
-            Self::Hindexed { blocks, old } => place(blocks.iter().copied(), 1, old),
+            Self::Indexed { blocks, old } => {
+                old.typemap().blocks(blocks.iter().copied(), old.extent)
+            }
+            Self::Hindexed { blocks, old } => old.typemap().blocks(blocks.iter().copied(), 1),
             Self::IndexedBlock {
                 length,
                 displacements,
                 old,
-            } => place(
-                displacements.iter().map(|&at| (*length, at)),
-                old.extent,
-                old,
-            ),
+            } => old
+                .typemap()
+                .blocks(displacements.iter().map(|&at| (*length, at)), old.extent),
             Self::HindexedBlock {
                 length,
                 displacements,
                 old,
-            } => place(displacements.iter().map(|&at| (*length, at)), 1, old),
+            } => old
+                .typemap()
+                .blocks(displacements.iter().map(|&at| (*length, at)), 1),
             Self::Structure { fields } => {
                 let parts = fields
                     .iter()
@@ -382,13 +384,4 @@ impl Constructor {
             _ => None,
         }
     }
-}
-
-/// Blocks of `old`, whose displacements count `unit` bytes.
-fn place(blocks: impl Iterator<Item = Block>, unit: isize, old: &Datatype) -> Result<Typemap> {
-    let item = old.typemap();
-    let blocks = blocks.map(|(length, at)| item.array(length)?.shift(scale(at, unit)?));
-    let mut typemap = Typemap::join(blocks.collect::<Result<_>>()?)?;
-    typemap.element = item.element; // even with no blocks
-    Ok(typemap)
 }

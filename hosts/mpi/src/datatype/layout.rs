@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::Block;
+
 /// A tree of runs of bytes. Building it merges neighbours, so its leaves are as long as can be.
 ///
 /// Offsets wrap instead of being checked: `Typemap` has checked the bounds that contain them.
@@ -22,6 +24,9 @@ enum Shape {
         stride: isize,
         item: Arc<Layout>,
     },
+    /// A list whose parts are all runs, in a third of the memory: the packed offset at which each
+    /// starts, and where it lies.
+    Runs(Arc<Vec<(usize, isize)>>),
     /// Non-empty parts, each with the packed offset at which it starts, and how deep lists nest here.
     List(Arc<[(usize, Layout)]>, u32),
 }
@@ -82,7 +87,7 @@ impl Layout {
                 stride: inner,
                 item,
             } => inner.checked_mul((self.size / item.size) as isize) == Some(stride),
-            Shape::List(..) => false,
+            Shape::Runs(_) | Shape::List(..) => false,
         };
         if count == 1 || continues {
             return Self { size, ..self };
@@ -95,6 +100,35 @@ impl Layout {
                 item: Arc::new(self),
             },
         }
+    }
+
+    /// Non-empty blocks of copies that lie `stride` bytes apart, each with its offset in bytes.
+    pub fn blocks(&self, blocks: impl Iterator<Item = Block> + Clone, stride: isize) -> Self {
+        let is_run = |(length, _)| length == 1 || stride == self.size as isize;
+        if self.size == 0 || self.single_run().is_none() || !blocks.clone().all(is_run) {
+            return Self::join(
+                blocks.map(|(length, at)| self.clone().repeat(length, stride).shift(at)),
+            );
+        }
+        let mut runs = Vec::with_capacity(blocks.size_hint().1.unwrap_or(0));
+        let (mut size, mut end) = (0, None);
+        for (length, at) in blocks {
+            if end != Some(at) {
+                runs.push((size, at));
+            }
+            size += length * self.size;
+            end = Some(at.wrapping_add_unsigned(length * self.size));
+        }
+        runs.shrink_to_fit();
+        match runs[..] {
+            [(_, at)] => Self::run(at, size),
+            _ => Self {
+                offset: 0,
+                size,
+                shape: Shape::Runs(Arc::new(runs)),
+            },
+        }
+        .shift(self.offset)
     }
 
     pub fn join(layouts: impl IntoIterator<Item = Self>) -> Self {
@@ -125,7 +159,7 @@ impl Layout {
 
     fn depth(&self) -> u32 {
         match &self.shape {
-            Shape::Run => 0,
+            Shape::Run | Shape::Runs(_) => 0,
             Shape::Repeat { item, .. } => item.depth(),
             Shape::List(_, depth) => *depth,
         }
@@ -188,6 +222,24 @@ impl Layout {
                 });
             }
             Shape::Repeat { stride, item } => item.walk_array(base, *stride, packed, visit),
+            Shape::Runs(runs) => {
+                let first = runs.partition_point(|run| run.0 <= packed.start) - 1;
+                let ends = runs[first + 1..].iter().map(|run| run.0).chain([self.size]);
+                for (&(start, at), end) in runs[first..]
+                    .iter()
+                    .zip(ends)
+                    .take_while(|(run, _)| run.0 < packed.end)
+                {
+                    let from = start.max(packed.start);
+                    let offset = base.wrapping_add(at).wrapping_add_unsigned(from - start);
+                    visit(Runs {
+                        offset,
+                        length: end.min(packed.end) - from,
+                        stride: 0,
+                        count: 1,
+                    });
+                }
+            }
             Shape::List(parts, _) => {
                 let first = match packed.start {
                     0 => 0,

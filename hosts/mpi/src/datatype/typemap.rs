@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::Predefined;
 use super::layout::Layout;
+use super::{Block, Predefined};
 use crate::Result;
 use crate::error::error;
 
@@ -138,6 +138,32 @@ impl Typemap {
     /// `count` copies, side by side.
     pub fn array(&self, count: usize) -> Result<Self> {
         self.repeat(count, self.extent())
+    }
+
+    /// Blocks of copies, whose displacements count `unit` bytes.
+    pub fn blocks(&self, blocks: impl Iterator<Item = Block> + Clone, unit: isize) -> Result<Self> {
+        let blocks = blocks.filter(|&(length, _)| length > 0);
+        let (mut count, mut lowest, mut highest) = (0usize, isize::MAX, isize::MIN);
+        for (length, at) in blocks.clone() {
+            let first = scale(at, unit)?;
+            let last = fits(first.checked_add(scale(length - 1, self.extent())?))?;
+            (lowest, highest) = (lowest.min(first.min(last)), highest.max(first.max(last)));
+            count = fits(count.checked_add(length))?;
+        }
+        if count == 0 {
+            return self.array(0);
+        }
+        scale(count, self.layout.size() as isize)?;
+        let layout = self.layout.blocks(
+            blocks.map(|(length, at)| (length, at * unit)),
+            self.extent(),
+        );
+        Self {
+            layout,
+            elements: self.elements * count,
+            ..self.clone()
+        }
+        .widen(lowest, highest)
     }
 
     /// The parts, one after the other in the packed order.
