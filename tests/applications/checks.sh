@@ -2,7 +2,7 @@
 check h5py           3 'python h5py_write.py'
 check netcdf         3 'python netcdf_write.py'
 check petsc-gamg     3 'petsc -pc_type gamg -log_view'
-check petsc-rma      3 'petsc -pc_type jacobi -sf_type window'
+check petsc-rma      3 'petsc -pc_type jacobi -sf_type window -task ghosts'
 check petsc-mpiio    3 'petsc -task binary -viewer_binary_mpiio'
 check hypre          3 'petsc -pc_type hypre'
 check mumps          3 'petsc -ksp_type preonly -pc_type lu -pc_factor_mat_solver_type mumps'

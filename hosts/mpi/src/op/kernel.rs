@@ -43,6 +43,9 @@ impl Kernel {
     }
 
     /// Combines the packed `operand` into the packed bytes of `data` from `offset` on.
+    ///
+    /// It goes in order and in place, so an element that `data` names twice gets both operands.
+    /// MPI forbids such a datatype, but PETSc uses it and the other MPIs take it.
     pub fn accumulate(self, operand: &[u8], data: Data, offset: usize) {
         let length = operand.len();
         if let Some(bytes) = data.as_bytes() {
@@ -50,10 +53,28 @@ impl Kernel {
             // SAFETY: both are `length` valid bytes.
             return unsafe { self.run(out, operand.as_ptr(), out, length) };
         }
-        let mut packed = vec![0; length];
-        data.read(offset, &mut packed);
-        self.accumulate(operand, Data::of(&mut packed), 0);
-        data.write(offset, &packed);
+        let has_gaps = |element: Predefined| !element.datatype().is_contiguous();
+        if data.datatype.element().is_none_or(has_gaps) {
+            let mut packed = vec![0; self.element];
+            for (index, operand) in operand.chunks_exact(self.element).enumerate() {
+                let offset = offset + index * self.element;
+                data.read(offset, &mut packed);
+                self.accumulate(operand, Data::of(&mut packed), 0);
+                data.write(offset, &packed);
+            }
+            return;
+        }
+        assert!(offset + length <= data.size());
+        let mut rest = operand;
+        data.datatype.walk(offset..offset + length, &mut |runs| {
+            for at in runs.offsets() {
+                let (own, later) = rest.split_at(runs.length);
+                rest = later;
+                let out = data.address.wrapping_offset(at);
+                // SAFETY: the run lies within the data, and is as long as `own`.
+                unsafe { self.run(out, own.as_ptr(), out, own.len()) };
+            }
+        });
     }
 }
 

@@ -123,6 +123,32 @@ fn gaps_in_a_derived_type_are_left_alone() {
 }
 
 #[test]
+fn an_element_that_a_target_names_twice_accumulates_both_operands() {
+    fn accumulate<T>(op: Builtin, of: Predefined, operand: &[u8], target: &mut [T]) {
+        let twice = Datatype::indexed_block(1, [2, 0, 2, 0], of.datatype()).unwrap();
+        // SAFETY: the target has three elements.
+        let data = unsafe { Data::new(Buffer::new(target.as_mut_ptr(), 1, &twice)) };
+        let (kernel, first) = (Kernel::new(op, &twice).unwrap(), operand.len() / 4);
+        kernel.accumulate(&operand[..first], data, 0);
+        kernel.accumulate(&operand[first..], data, first);
+    }
+    let (operand, mut sums) = ([1, 10, 100, 1000].map(i32::to_ne_bytes), [0; 3]);
+    accumulate(Builtin::Sum, Predefined::Int, &operand.concat(), &mut sums);
+    assert_eq!(sums, [1010, 0, 101]);
+
+    let pair =
+        |(value, index): (i16, i32)| [&value.to_ne_bytes()[..], &index.to_ne_bytes()].concat();
+    let (operand, mut best) = ([(1, 1), (9, 2), (3, 3), (4, 4)].map(pair), [[0; 2]; 3]);
+    accumulate(
+        Builtin::MaxLocation,
+        Predefined::ShortInt,
+        &operand.concat(),
+        &mut best,
+    );
+    assert_eq!(best, [[9, 2], [0, 0], [3, 3]]);
+}
+
+#[test]
 fn an_operation_on_the_wrong_type_names_both() {
     let error = reduce(&Op::BAND, Predefined::Float.datatype(), &[0f32], &[0.0]).unwrap_err();
     assert_eq!(error.class(), ErrorClass::Op);
