@@ -41,8 +41,8 @@ fn hints_and_parameters_decide_who_writes_how_much() {
 }
 
 #[test]
-fn aggregation_resumes_after_calls_that_needed_none() {
-    part(job(4), "streak").succeeds();
+fn a_later_collective_write_replaces_an_earlier_one() {
+    part(job(4), "order").succeeds();
 }
 
 #[test]

@@ -342,22 +342,18 @@ static void hints(void) {
     EXPECT(!shares_a_buffer());
 }
 
-/* Many calls that need no aggregation, and then many that do, in one view. */
-static void streak(void) {
+/* MPI leaves this order open, but programs count on it, as the other MPIs keep it. */
+static void order(void) {
+    enum { LENGTH = 1 << 16, STEPS = 40 };
     create();
-    take_turns(0, 32, MPI_BYTE, "native");
-    for (int call = 0; call < 200; call++) {
-        int length = call < 70 ? 32 : 3200;
-        fill(megabyte, length, call * size + rank);
-        writes = 0;
-        MPI_File_write_at_all(file, 3200 * call, megabyte, length, MPI_BYTE, IGNORE);
-        if (call >= 128) EXPECT(longest_write > 32 || !writes);
-        longest_write = 0;
+    memset(megabyte, rank, LENGTH);
+    for (int step = 0; step < STEPS; step++) {
+        MPI_File_write_at_all(file, step * LENGTH, megabyte, rank == 0 ? LENGTH : 0, MPI_BYTE, IGNORE);
+        MPI_File_write_at_all(file, step * LENGTH, megabyte, rank == 1 ? 8 : 0, MPI_BYTE, IGNORE);
     }
-    for (int call = 0; call < 200; call++) {
-        int length = call < 70 ? 32 : 3200;
-        MPI_File_read_at_all(file, 3200 * call, megabyte, length, MPI_BYTE, IGNORE);
-        verify(megabyte, length, call * size + rank);
+    for (int step = 0; step < STEPS; step++) {
+        MPI_File_read_at_all(file, step * LENGTH, megabyte, 1, MPI_BYTE, IGNORE);
+        EXPECT(megabyte[0] == 1);
     }
     MPI_File_close(&file);
 }
@@ -468,7 +464,7 @@ int main(int argc, char **argv) {
     PART(mistakes);
     PART(fatal);
     PART(hints);
-    PART(streak);
+    PART(order);
     PART(faults);
     PART(full);
     PART(background);

@@ -28,31 +28,6 @@ impl Extent {
     }
 }
 
-/// How many collective accesses in one direction have gone by without aggregation.
-///
-/// On a local file system a short access costs no more than the exchange of extents, and one that
-/// misses its aggregation loses little. So once a streak has begun, most calls skip the exchange.
-/// All processes count alike.
-#[derive(Default)]
-pub(super) struct Streak {
-    direction: Option<Direction>,
-    length: u64,
-}
-
-impl Streak {
-    const BEGINS_AFTER: u64 = 8;
-    const EXCHANGE_EVERY: u64 = 64;
-
-    /// Counts an access, and says whether it may skip the exchange.
-    fn extend(&mut self, direction: Direction) -> bool {
-        if self.direction.replace(direction) != Some(direction) {
-            self.length = 0;
-        }
-        self.length += 1;
-        self.length > Self::BEGINS_AFTER && !self.length.is_multiple_of(Self::EXCHANGE_EVERY)
-    }
-}
-
 /// Takes part in a collective access. Gives the bytes that moved, or `None` if this process is yet
 /// to move its own.
 pub(super) fn offer(plan: &Plan, file: &Inner, caller: Caller<'_>) -> Result<Option<usize>> {
@@ -61,8 +36,7 @@ pub(super) fn offer(plan: &Plan, file: &Inner, caller: Caller<'_>) -> Result<Opt
         Direction::Read => plan.hints.aggregate_reads,
         Direction::Write => plan.hints.aggregate_writes,
     };
-    let may_skip = plan.hints.is_local && switch != Switch::Enable;
-    if size == 1 || may_skip && lock(&file.streak).extend(plan.direction) {
+    if size == 1 {
         return Ok(None);
     }
     let mut own = Extent::default();
@@ -90,7 +64,6 @@ pub(super) fn offer(plan: &Plan, file: &Inner, caller: Caller<'_>) -> Result<Opt
     if parts.is_empty() || switch != Switch::Enable && !aggregation_pays(plan, &parts) {
         return Ok(None);
     }
-    *lock(&file.streak) = Streak::default();
     let mut aggregators = lock(&file.aggregators);
     aggregators.prepare(caller, &plan.hints, total(&parts, |it| it.bytes))?;
     let exchange = Exchange {

@@ -77,7 +77,6 @@ struct Inner {
     mode: Mode,
     state: Mutex<State>,
     aggregators: Mutex<aggregators::Aggregators>,
-    streak: Mutex<collective::Streak>,
     server: server::Client,
 }
 
@@ -213,8 +212,6 @@ impl File {
     /// [`agree`], after this process's nonblocking accesses.
     fn agree<const N: usize>(&self, own: Result<[i64; N]>) -> Result<[i64; N]> {
         self.finish_accesses();
-        // The view or the hints may be about to change.
-        *lock(&self.inner.streak) = collective::Streak::default();
         agree(&self.inner.comm, own)
     }
 

@@ -148,7 +148,6 @@ impl File {
                 mode,
                 state: Mutex::new(state),
                 aggregators: Mutex::default(),
-                streak: Mutex::default(),
                 server: Client::new(&comm),
                 comm,
             }),
