@@ -13,6 +13,7 @@ program sections
   call check(MPI_SUBARRAYS_SUPPORTED .and. MPI_ASYNC_PROTECTS_NONBLOCKING, 'abilities')
   call every_count
   call other_datatypes
+  call components
   call collectives
   call one_sided
   call mistakes
@@ -60,6 +61,26 @@ contains
     call MPI_Type_vector(2, 2, 3, MPI_INTEGER, gaps)
     call MPI_Type_commit(gaps)
     call exchange(2, gaps, [(i <= 10 .and. mod(i, 5) /= 3, i=1, 12)])
+  end subroutine
+
+  ! The stride is no multiple of the element's size.
+  subroutine components
+    type point
+      complex(8) :: z
+      real(8) :: x
+    end type
+    type(point), asynchronous, target :: p(7, 3)
+    real(8), pointer, asynchronous :: x(:)
+    integer :: i
+    p = point(0, -1)
+    x => p(:, 2)%x
+    call MPI_Irecv(p(1:5:2, :)%z, 9, MPI_DOUBLE_COMPLEX, 0, 0, MPI_COMM_SELF, requests(1))
+    call MPI_Irecv(x, 7, MPI_REAL8, 0, 1, MPI_COMM_SELF, requests(2))
+    call MPI_Send([(cmplx(i, -i, 8), i=1, 9)], 9, MPI_DOUBLE_COMPLEX, 0, 0, MPI_COMM_SELF)
+    call MPI_Send([(real(i, 8), i=1, 7)], 7, MPI_REAL8, 0, 1, MPI_COMM_SELF)
+    call MPI_Waitall(2, requests, MPI_STATUSES_IGNORE)
+    call check(all(reshape(p(1:5:2, :)%z, [9]) == [(cmplx(i, -i, 8), i=1, 9)]), 'component')
+    call check(all(x == [(i, i=1, 7)]) .and. count(p%x == -1) == 14, 'pointer to a component')
   end subroutine
 
   subroutine collectives

@@ -129,6 +129,22 @@ impl Binding {
         let ts = if self.has(Role::Buffer) { "ts" } else { "" };
         format!("{}_f08{ts}", self.name)
     }
+
+    /// Whether its buffers are used after it has returned.
+    pub fn keeps_buffers(&self) -> bool {
+        let keeps = |it: &Parameter| ["Request", "Win"].contains(&it.kind.base);
+        let names = ["Get_address", "_attach", "_begin", "_end"];
+        self.has(Role::Buffer)
+            && (names.iter().any(|it| self.name.contains(it)) || self.visible().any(keeps))
+    }
+
+    /// The `BIND(C)` label by which Mica's `mpi_f08` calls it, if it keeps buffers. To any other
+    /// procedure gfortran passes a temporary copy of a section such as `points(:)%x`. The label
+    /// differs from the external name, as a profiler that replaces that expects another descriptor.
+    pub fn label(&self, prefix: &str) -> Option<String> {
+        let name = format!("{prefix}_{}_cfi", self.name).to_lowercase();
+        self.keeps_buffers().then_some(name)
+    }
 }
 
 /// Every function that Fortran has.

@@ -161,6 +161,13 @@ impl Exports {
                 &format!("{}_{}", binding.prefix, binding.f08_name()),
                 &target,
             );
+            for label in ["MPI", "PMPI"]
+                .map(|prefix| binding.label(prefix))
+                .into_iter()
+                .flatten()
+            {
+                self.symbol(label, &target);
+            }
         }
         // Intel MPI leaves out this one's `ts`, and Open MPI misspells that one's profiling name.
         match (name.as_str(), is_open_mpi) {

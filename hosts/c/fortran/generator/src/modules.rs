@@ -174,7 +174,7 @@ fn mpi_f08(abi: Abi, bindings: &[&Binding]) -> Vec<String> {
     for binding in bindings.iter().filter(|it| !it.is_old()) {
         let generic = generic_name(binding, bindings);
         for prefix in ["MPI", "PMPI"] {
-            // MPICH's profiling names, so that a library compiled here runs there too.
+            // MPICH's profiling names.
             let own = if (abi, prefix) == (Abi::Mpich, "PMPI") {
                 "PMPIR"
             } else {
@@ -275,7 +275,12 @@ fn procedure(module: Module, binding: &Binding, name: &str) -> String {
     };
     let names: Vec<_> = names.chunks(4).map(|names| names.join(", ")).collect();
     let (names, lines) = (names.join(", &\n      "), lines.join("\n    "));
-    format!("  {result}{unit} {name}({names})\n    {lines}\n  end {unit}\n")
+    let prefix = if name.starts_with('P') { "PMPI" } else { "MPI" };
+    let bind = match binding.label(prefix) {
+        Some(label) if module == Module::F08 => format!(" &\n      bind(c, name=\"{label}\")"),
+        _ => String::new(),
+    };
+    format!("  {result}{unit} {name}({names}){bind}\n    {lines}\n  end {unit}\n")
 }
 
 fn declare(module: Module, binding: &Binding, parameter: &Parameter, uses_c_ptr: bool) -> String {
@@ -351,13 +356,10 @@ fn declare_buffer(module: Module, binding: &Binding, parameter: &Parameter) -> S
              !DEC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n!DIR$ IGNORE_TKR {name}"
         );
     }
-    let outlasts = binding.name == "Get_address"
-        || ["_attach", "_begin", "_end"]
-            .iter()
-            .any(|it| binding.name.contains(it))
-        || binding
-            .visible()
-            .any(|it| ["Request", "Win"].contains(&it.kind.base));
-    let asynchronous = if outlasts { ", asynchronous" } else { "" };
+    let asynchronous = if binding.keeps_buffers() {
+        ", asynchronous"
+    } else {
+        ""
+    };
     format!("type(*){intent}{asynchronous} :: {name}(..)")
 }

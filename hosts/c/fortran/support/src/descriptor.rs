@@ -4,7 +4,7 @@
 //! the program's compiler uses among its own procedures. All start with the address, and go on in
 //! 64-bit words:
 //!
-//! | Word | gfortran 8 and later | flang | Intel |
+//! | Word | gfortran 8 and later | flang, and gfortran for `BIND(C)` | Intel |
 //! | --- | --- | --- | --- |
 //! | 1 | offset | element size | element size |
 //! | 2 | element size | version (32 bits), rank, type | offset |
@@ -28,7 +28,8 @@ pub struct Dimension {
 #[derive(Clone, Copy)]
 enum Compiler {
     Gnu,
-    Flang,
+    /// `CFI_cdesc_t`, as flang and gfortran lay it out.
+    Cfi,
     Intel,
 }
 
@@ -44,12 +45,12 @@ impl Array {
     #[inline]
     pub fn new(descriptor: Argument) -> Self {
         let [version, rank_and_type] = descriptor.at::<[u32; 2]>(2);
-        // The version is a date. As gfortran's element size, this word would be a tebibyte or more.
-        let compiler = if (2018_0000..2100_0000).contains(&version)
+        // flang's version is a date. As gfortran's element size, this word would be a tebibyte or more.
+        let compiler = if matches!(version, 1 | 2018_0000..2100_0000)
             && rank_and_type & 0xff <= 15
-            && rank_and_type & 0xff00 != 0
+            && rank_and_type >> 8 != 0
         {
-            Compiler::Flang
+            Compiler::Cfi
         } else if descriptor.at::<[u32; 2]>(3)[0] == 0 {
             Compiler::Gnu
         } else {
@@ -76,7 +77,7 @@ impl Array {
     pub(crate) fn element_size(self) -> isize {
         match self.compiler {
             Compiler::Gnu => self.word(2),
-            Compiler::Flang | Compiler::Intel => self.word(1),
+            Compiler::Cfi | Compiler::Intel => self.word(1),
         }
     }
 
@@ -84,7 +85,7 @@ impl Array {
     pub(crate) fn dimensions(self) -> impl Iterator<Item = Dimension> {
         let (rank_at, first) = match self.compiler {
             Compiler::Gnu => (28, 5),
-            Compiler::Flang => (20, 3),
+            Compiler::Cfi => (20, 3),
             Compiler::Intel => (32, 6),
         };
         (0..self.descriptor.at::<u8>(rank_at).into()).map(move |index: usize| {
@@ -94,7 +95,7 @@ impl Array {
                     c.wrapping_sub(b).wrapping_add(1),
                     a.wrapping_mul(self.word(4)),
                 ),
-                Compiler::Flang => (b, c),
+                Compiler::Cfi => (b, c),
                 Compiler::Intel => (a, b),
             };
             Dimension { extent, stride }
@@ -126,11 +127,12 @@ mod tests {
 
     /// `a(1:5:2, 4:3:-1)` of `real(8) :: a(5, 4)`, as each compiler describes it.
     #[test]
-    fn three_layouts_give_one_section() {
+    fn all_layouts_give_one_section() {
         let gnu = [64, 3, 8, 0x0302 << 32, 8, 2, 1, 3, -5, 1, 2];
         let flang = [64, 8, 0x1c02 << 32 | 20240719, 1, 3, 16, 1, 2, -40, 0, 0];
         let intel = [64, 8, 24, 3, 2, 0, 3, 16, 1, 2, -40];
-        for layout in [gnu, flang, intel] {
+        let gnu_bind_c = [64, 8, 0x0803_0202 << 32 | 1, 0, 3, 16, 0, 2, -40, 0, 0];
+        for layout in [gnu, gnu_bind_c, flang, intel] {
             let mut words = [1_i64; 12];
             words[..11].copy_from_slice(&layout);
             let array = Array::new(Argument::of(&mut words));
