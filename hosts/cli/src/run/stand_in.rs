@@ -40,6 +40,11 @@ fn meet() -> mica_launch::Result<bool> {
     launcher.end_barrier()?;
     // Another library's rank 0 joins without publishing the key.
     let has_joined = !launcher.fetch(0, JOB_KEY).is_ok_and(|job| job == NO_JOB);
+    if !has_joined {
+        // Under `prterun`, a fetch can hang if the ranks of rank 0's host exit meanwhile.
+        launcher.begin_barrier()?;
+        launcher.end_barrier()?;
+    }
     launcher.finalize()?;
     Ok(has_joined)
 }
