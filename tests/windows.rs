@@ -120,6 +120,28 @@ fn locks_exclude_and_atomics_lose_nothing() {
 }
 
 #[test]
+fn an_accumulate_to_oneself_under_a_lock_needs_no_flush() {
+    let check = || {
+        in_world(|world| {
+            let word = AtomicU64::new(0);
+            // SAFETY: the word outlives the window.
+            let window = unsafe { Window::create(world, word.as_ptr().cast(), 8, 8) }?;
+            window.lock_all(PLAIN)?;
+            for value in 1..100 {
+                let mut operand = [value];
+                let access = Access::Accumulate(words(&mut operand), Op::REPLACE);
+                // SAFETY: an operand this short is copied by the call.
+                unsafe { window.access(access, at(world.rank(), 0, 1)) }?;
+                assert_eq!(word.load(Ordering::Acquire), value);
+            }
+            window.unlock_all()?;
+            window.free()
+        })
+    };
+    job(2).rust(check).succeeds();
+}
+
+#[test]
 fn a_target_serves_while_it_computes() {
     let check = || {
         in_world(|world| {

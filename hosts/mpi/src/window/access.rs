@@ -149,7 +149,14 @@ impl Window {
                 checked.send(&mut sender)?;
             }
         }
-        Ok(Some(sender.link.started).filter(|&now| now > started))
+        let started = Some(sender.link.started).filter(|&now| now > started);
+        // MPI asks for a flush, but queue locks such as mpi4py's reset their own word and at once
+        // name it to another rank, whose write must not overtake the reset.
+        if rank == self.0.comm.rank() && sender.link.is_unconfirmed && origin.epochs.is_passive() {
+            drop(origin);
+            return self.finish_at_targets(&[rank]).map(|()| None);
+        }
+        Ok(started)
     }
 }
 
