@@ -29,6 +29,7 @@ mod export;
 pub mod fifo;
 pub mod handover;
 mod host;
+pub mod kit;
 mod memory;
 pub mod mtl;
 mod operation;

@@ -35,7 +35,7 @@ pub fn parsers() -> Vec<Parser> {
     };
     let mut packet = vec![0; 3 + verbs::Footer::SIZE];
     (packet[3 + Header::SIZE], packet[2 + verbs::Footer::SIZE]) = (3, verbs::Kind::Fragment as u8);
-    let ip_address = mica_ip::wire::publish([([10, 1, 2, 3], 258).into()]);
+    let ip_address = mica_framework::kit::ip::wire::publish([([10, 1, 2, 3], 258).into()]);
     vec![
         Parser::new(
             "soft frame",
@@ -154,10 +154,10 @@ fn portals_header_and_address(bytes: &[u8]) -> bool {
 }
 
 fn ip_addresses(bytes: &[u8]) -> bool {
-    let Ok(addresses) = mica_ip::wire::parse(bytes) else {
+    let Ok(addresses) = mica_framework::kit::ip::wire::parse(bytes) else {
         return false;
     };
-    assert_eq!(mica_ip::wire::publish(addresses), bytes);
+    assert_eq!(mica_framework::kit::ip::wire::publish(addresses), bytes);
     true
 }
 

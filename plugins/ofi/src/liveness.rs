@@ -8,8 +8,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use mica_framework::kit::Remains;
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::Remains;
 
 use crate::endpoint::Token;
 use crate::keepalive::Keepalive;

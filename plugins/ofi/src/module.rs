@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use mica_framework::kit::{Lifelines, PeerCounts, Remains, Ticker, has_device};
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::{Lifelines, PeerCounts, Remains, Ticker, has_device};
 use slab::Slab;
 
 use crate::budget::Budget;

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::{iter, ptr, slice};
 
 use mica_framework::JobInfo;
+use mica_framework::kit::Library;
 use mica_framework::prelude::*;
-use mica_plugin_support::Library;
 
 use crate::object::{checked, failure, text};
 use crate::params::Config;

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use mica_framework::kit::FlatReceive;
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::FlatReceive;
 
 use crate::endpoint::{Completion, Posted, Token};
 use crate::module::{Ofi, Request};

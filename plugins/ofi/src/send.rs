@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use mica_framework::kit::FlatSend;
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::FlatSend;
 
 use crate::endpoint::{Completion, Posted, Token};
 use crate::liveness::Remote;

@@ -10,7 +10,7 @@ pub const API_VERSION: u32 = 1 << 16 | 9;
 
 type Context = *mut c_void;
 
-mica_plugin_support::declarations! {
+mica_framework::declarations! {
     const FI_TAGGED: u64 = 1 << 3;
     const FI_REMOTE_CQ_DATA: u64 = 1 << 17;
     const FI_PEEK: u64 = 1 << 19;
@@ -223,7 +223,7 @@ mica_plugin_support::declarations! {
     }
 }
 
-mica_plugin_support::functions! {
+mica_framework::functions! {
     /// The calls that libfabric exports.
     Api {
         fn fi_version() -> u32;
@@ -238,5 +238,5 @@ mica_plugin_support::functions! {
 #[test]
 fn declarations_agree_with_the_headers() {
     let headers = ["rdma/fi_tagged.h", "rdma/fi_cm.h"];
-    mica_plugin_support::layout::test(&headers, Some("libfabric-dev"), &layout_facts());
+    mica_framework::kit::layout::test(&headers, Some("libfabric-dev"), &layout_facts());
 }

@@ -7,8 +7,8 @@
 use std::time::{Duration, Instant};
 
 use mica_framework::Span;
+use mica_framework::kit::{Stash, Stashed};
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::{Stash, Stashed};
 
 use crate::endpoint::{Completion, Token};
 use crate::module::{Ofi, Request};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mica_framework::btl::prelude::*;
 use mica_framework::fifo::{Pushed, ReaderModule, WriterModule};
-use mica_plugin_support::{PathCounts, Ticker};
+use mica_framework::kit::{PathCounts, Ticker};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::local::{self, Local};

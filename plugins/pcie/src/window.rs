@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use mica_framework::btl::prelude::*;
 use mica_framework::fifo::{CREDITS_SIZE, WriterModule};
+use mica_framework::kit::Ticker;
 use mica_framework::{ReadRegion, SharedMemory, WriteRegion};
-use mica_plugin_support::Ticker;
 
 use crate::layout::{Layout, Memory};
 use crate::lock;

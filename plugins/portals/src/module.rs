@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use mica_framework::kit::{Lifelines, Ticker};
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::{Lifelines, Ticker};
 
 use crate::interface::{Interface, OWN_ENTRIES};
 use crate::params::Config;

@@ -10,7 +10,7 @@ use std::ffi::c_int;
 /// Any of the library's handles.
 pub type Handle = u32;
 
-mica_plugin_support::declarations! {
+mica_framework::declarations! {
     const PTL_OK: c_int = 0;
     const PTL_ARG_INVALID: c_int = 1;
     const PTL_EQ_DROPPED: c_int = 3;
@@ -109,7 +109,7 @@ mica_plugin_support::declarations! {
 }
 
 // Each `usize` is a `void *user_ptr`, which Mica uses for a number.
-mica_plugin_support::functions! {
+mica_framework::functions! {
     /// The library's calls.
     Api {
         fn PtlInit() -> c_int;
@@ -135,5 +135,5 @@ mica_plugin_support::functions! {
 
 #[test]
 fn declarations_agree_with_the_header() {
-    mica_plugin_support::layout::test(&["portals4.h"], None, &layout_facts());
+    mica_framework::kit::layout::test(&["portals4.h"], None, &layout_facts());
 }

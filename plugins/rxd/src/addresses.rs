@@ -6,8 +6,8 @@
 use std::net::SocketAddr;
 
 use mica_framework::av::{Handle, Module, Options};
+use mica_framework::kit::ip::wire;
 use mica_framework::{Host, Result};
-use mica_ip::wire;
 
 const PATH: usize = 16;
 

@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use mica_framework::btl::prelude::*;
-use mica_ip::Network;
-use mica_plugin_support::discarding;
+use mica_framework::kit::discarding;
+use mica_framework::kit::ip::Network;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -78,11 +78,14 @@ impl Btl for Rxd {
     }
 
     fn address(&self) -> Vec<u8> {
-        mica_ip::wire::publish(addresses(&self.network).map(|ip| SocketAddr::new(ip, self.port)))
+        mica_framework::kit::ip::wire::publish(
+            addresses(&self.network).map(|ip| SocketAddr::new(ip, self.port)),
+        )
     }
 
     fn connect(&mut self, peer: &Peer, addresses: &[&[u8]]) -> Result<()> {
-        let published = mica_ip::wire::parse(addresses.first().copied().unwrap_or_default())?;
+        let published =
+            mica_framework::kit::ip::wire::parse(addresses.first().copied().unwrap_or_default())?;
         let routes = self.network.routes(&[published])?;
         let targets: Vec<_> = routes.iter().map(|route| route.target).collect();
         self.traffic

@@ -5,7 +5,7 @@ use mica_framework::{Params, Size, pool};
 #[derive(Clone, Params)]
 pub struct Config {
     #[param(flatten)]
-    pub ip: mica_ip::Config,
+    pub ip: mica_framework::kit::ip::Config,
     /// Seconds within which a peer that has gone silent is reported.
     #[param(default = 60, range = 3..=86400, level = 2)]
     pub timeout: u32,

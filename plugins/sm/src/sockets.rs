@@ -3,8 +3,8 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use mica_framework::handover::Listener;
+use mica_framework::kit::Poller;
 use mica_framework::prelude::*;
-use mica_plugin_support::Poller;
 use rustix::event::epoll::EventFlags;
 use rustix::time::{ClockId, Timespec, clock_gettime};
 

@@ -126,7 +126,7 @@ impl Tcp {
             return Ok(());
         };
         there.set_port(hello.port.get());
-        let stored = mica_ip::wire::store(there);
+        let stored = mica_framework::kit::ip::wire::store(there);
         if self.remote(peer).dialer.paths.is_empty() {
             let path = Path {
                 target: self.av.insert(&stored)?,

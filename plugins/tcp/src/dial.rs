@@ -282,7 +282,10 @@ impl Tcp {
     }
 
     pub fn address_of(&self, handle: Handle) -> SocketAddr {
-        let address = self.av.address(handle).and_then(mica_ip::wire::load);
+        let address = self
+            .av
+            .address(handle)
+            .and_then(mica_framework::kit::ip::wire::load);
         address.expect("a path's address stays in the av")
     }
 

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use mica_framework::descriptors::Shortage;
+use mica_framework::kit::ip::Interface;
 use mica_framework::{Context, Error, Result, tracing};
-use mica_ip::Interface;
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{SocketFlags, accept_with};
@@ -40,7 +40,7 @@ pub struct Door {
 }
 
 impl Door {
-    /// Listens on each address of `interface`. `offset` is as for [`mica_ip::Config::bind`].
+    /// Listens on each address of `interface`. `offset` is as for [`mica_framework::kit::ip::Config::bind`].
     pub fn open(
         interface: &Interface,
         config: &Config,

@@ -7,7 +7,7 @@ use std::time::Instant;
 use mica_framework::av;
 use mica_framework::btl::prelude::*;
 use mica_framework::descriptors::Need;
-use mica_ip::{Interface, Network};
+use mica_framework::kit::ip::{Interface, Network};
 use slab::Slab;
 
 use crate::burst::{self, ACK_DELAY};
@@ -117,7 +117,7 @@ impl Btl for Tcp {
     fn address(&self) -> Vec<u8> {
         [
             vec![self.link],
-            mica_ip::wire::publish(self.door.addresses()),
+            mica_framework::kit::ip::wire::publish(self.door.addresses()),
         ]
         .concat()
     }
@@ -127,7 +127,7 @@ impl Btl for Tcp {
         for (module, address) in (0..).zip(addresses) {
             if let Some(published) = address.strip_prefix(&[self.link]) {
                 modules.push(module);
-                listeners.push(mica_ip::wire::parse(published)?);
+                listeners.push(mica_framework::kit::ip::wire::parse(published)?);
             }
         }
         let mut routes = self.network.routes(&listeners)?;
@@ -143,7 +143,9 @@ impl Btl for Tcp {
             let is_target = |at: &std::net::SocketAddr| at.ip() == route.target.ip();
             let owner = listeners.iter().position(|all| all.iter().any(is_target));
             paths.push(Path {
-                target: self.av.insert(&mica_ip::wire::store(route.target))?,
+                target: self
+                    .av
+                    .insert(&mica_framework::kit::ip::wire::store(route.target))?,
                 source: route.source,
                 module: modules[owner.unwrap_or(0)],
                 is_internal: route.is_internal,
@@ -271,7 +273,10 @@ impl Tcp {
             interface,
             link,
             descriptors,
-            av: host.open_av(&av::Options::new("tcp", mica_ip::wire::STORED))?,
+            av: host.open_av(&av::Options::new(
+                "tcp",
+                mica_framework::kit::ip::wire::STORED,
+            ))?,
             door: Door::open(&network.interfaces[interface], config, offset, &poller)?,
             poller,
             pace: Pace::default(),

@@ -2,7 +2,7 @@
 
 use mica_framework::PeerId;
 
-pub type Poller = mica_plugin_support::Poller<Token>;
+pub type Poller = mica_framework::kit::Poller<Token>;
 
 /// What a descriptor in the set belongs to.
 #[derive(Clone, Copy, Debug)]

@@ -120,7 +120,7 @@ struct Rank {
 impl Rank {
     fn new(rank: u32) -> Self {
         let config = Config {
-            ip: mica_ip::Config {
+            ip: mica_framework::kit::ip::Config {
                 if_include: Vec::new(),
                 if_exclude: Vec::new(),
                 port_min_v4: 1024,

@@ -5,8 +5,8 @@ use std::io;
 use std::net::Ipv6Addr;
 use std::ptr::NonNull;
 
+use mica_framework::kit::Library;
 use mica_framework::prelude::*;
-use mica_plugin_support::Library;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mica_framework::Span;
 use mica_framework::btl::prelude::*;
 use mica_framework::btl::{Access, Registration, Started, Transfer};
-use mica_plugin_support::{PathCounts, Ticker, discarding, has_device};
+use mica_framework::kit::{PathCounts, Ticker, discarding, has_device};
 use slab::Slab;
 use zerocopy::{FromBytes, IntoBytes};
 

@@ -10,7 +10,7 @@ pub type ibv_pd = c_void;
 pub type ibv_cq = c_void;
 pub type ibv_ah = c_void;
 
-mica_plugin_support::declarations! {
+mica_framework::declarations! {
     const IBV_PORT_ACTIVE: u32 = 4;
     const IBV_LINK_LAYER_ETHERNET: u8 = 2;
     const IBV_GID_TYPE_ROCE_V2: u32 = 2;
@@ -205,7 +205,7 @@ mica_plugin_support::declarations! {
     }
 }
 
-mica_plugin_support::functions! {
+mica_framework::functions! {
     /// The calls that libibverbs exports. Those on the message path are in [`ibv_context`].
     Api {
         fn ibv_get_device_list(*mut c_int) -> *mut *mut ibv_device;
@@ -236,14 +236,14 @@ mica_plugin_support::functions! {
     }
 }
 
-mica_plugin_support::functions! {
+mica_framework::functions! {
     /// What older versions of libibverbs lack.
     OrderApi {
         fn ibv_query_qp_data_in_order(*mut ibv_qp, u32, u32) -> c_int;
     }
 }
 
-mica_plugin_support::functions! {
+mica_framework::functions! {
     /// What libibverbs has for programs that fork, from rdma-core 35.
     ForkApi {
         fn ibv_is_fork_initialized() -> c_int;
@@ -254,5 +254,5 @@ mica_plugin_support::functions! {
 #[test]
 fn declarations_agree_with_the_header() {
     let headers = ["infiniband/verbs.h"];
-    mica_plugin_support::layout::test(&headers, Some("libibverbs-dev"), &layout_facts());
+    mica_framework::kit::layout::test(&headers, Some("libibverbs-dev"), &layout_facts());
 }

@@ -7,8 +7,8 @@ use std::ffi::c_int;
 use std::ptr;
 
 use mica_framework::Span;
+use mica_framework::kit::Library;
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::Library;
 
 use crate::network::Entry;
 use crate::params::Config;

@@ -1,7 +1,7 @@
 //! Gets a long message that has matched.
 
+use mica_framework::kit::FlatReceive;
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::FlatReceive;
 
 use super::receive::{Receive, Step};
 use super::{Protocol, Request};

@@ -29,8 +29,8 @@ mod tests;
 
 use std::collections::{BTreeSet, VecDeque};
 
+use mica_framework::kit::{PeerCounts, Stash};
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::{PeerCounts, Stash};
 use slab::Slab;
 
 use crate::network::{Arrival, Event, Network, Token};

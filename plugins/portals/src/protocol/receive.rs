@@ -6,8 +6,8 @@
 use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
+use mica_framework::kit::{FlatReceive, Stashed};
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::{FlatReceive, Stashed};
 
 use super::fetch::Fetch;
 use super::{BATCH, Protocol, Request};

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use mica_framework::Span;
+use mica_framework::kit::FlatSend;
 use mica_framework::mtl::prelude::*;
-use mica_plugin_support::FlatSend;
 
 use super::{Protocol, Request};
 use crate::network::{Entry, Network, Source, Token};

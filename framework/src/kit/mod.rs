@@ -1,8 +1,12 @@
-//! What plugins share. Each links its own copy.
+//! The kit: parts that any plugin may use, and that Mica's own are built from.
+//!
+//! Nothing here crosses the ABI. A plugin links its own copy of the parts that it calls, and
+//! nothing of the others.
 
 mod counts;
 mod discard;
 mod flat;
+pub mod ip;
 pub mod layout;
 mod library;
 mod lifelines;

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 
-use mica_framework::Params;
+use crate::Params;
 
 const FIRST_PORT: u16 = 1024;
 const ALL_PORTS: u16 = 64511;

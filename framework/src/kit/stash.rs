@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use mica_framework::mtl::{Envelope, Found};
-use mica_framework::{Error, Result};
+use crate::mtl::{Envelope, Found};
+use crate::{Error, Result};
 use slab::Slab;
 
 /// One message in a [`Stash`].
@@ -44,7 +44,7 @@ impl<T> Stash<T> {
         self.waiting.remove(self.position(pattern)?)
     }
 
-    /// As [`Mtl::probe`](mica_framework::mtl::Mtl::probe).
+    /// As [`Mtl::probe`](crate::mtl::Mtl::probe).
     pub fn probe(&mut self, pattern: &Envelope, claim: bool) -> Option<Found> {
         let position = self.position(pattern)?;
         let mut found = found(&self.waiting[position]);

@@ -35,7 +35,7 @@ macro_rules! declarations {
                 if stringify!($extent) == "whole" {
                     facts.push((format!("sizeof({})", $c_name), size_of::<$name>() as u64));
                 }
-                $(facts.extend($crate::layout::member(
+                $(facts.extend($crate::kit::layout::member(
                     $c_name,
                     [$($path,)? stringify!($field)][0],
                     std::mem::offset_of!($name, $field),

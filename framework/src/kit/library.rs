@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::path::Path;
 
-use mica_framework::{Error, Result};
+use crate::{Error, Result};
 
 /// A loaded library. It is never unloaded, as vendors' libraries leave threads and exit handlers.
 pub struct Library(ManuallyDrop<libloading::Library>);
@@ -46,7 +46,7 @@ macro_rules! functions {
         }
 
         impl $table {
-            pub fn find(library: &$crate::Library) -> ::mica_framework::Result<Self> {
+            pub fn find(library: &$crate::kit::Library) -> $crate::Result<Self> {
                 // SAFETY: each field has the type that the vendor's header declares.
                 unsafe { Ok(Self { $($name: library.function(stringify!($name))?,)* }) }
             }

@@ -1,7 +1,7 @@
 //! Progress in a btl that is being dropped, and so has no mtl to deliver to.
 
-use mica_framework::btl::Receiver;
-use mica_framework::btl::prelude::*;
+use crate::btl::Receiver;
+use crate::btl::prelude::*;
 
 /// Runs `work` with an inbox that discards all that it is given.
 pub fn discarding<T>(work: impl FnOnce(&mut Inbox<'_>) -> T) -> T {

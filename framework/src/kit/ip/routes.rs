@@ -2,9 +2,9 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
-use mica_framework::{Error, Result};
+use crate::{Error, Result};
 
-use crate::Network;
+use crate::kit::ip::Network;
 
 /// One way to a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +70,7 @@ impl Network {
     /// The interfaces on the subnet of `target`, each with the source address that it must name.
     fn neighbors(&self, target: IpAddr) -> Vec<(usize, Option<IpAddr>)> {
         let is_ambiguous = self.own.iter().filter(|own| own.contains(&target)).count() > 1;
-        let on_subnet = |(index, interface): (usize, &crate::Interface)| {
+        let on_subnet = |(index, interface): (usize, &crate::kit::ip::Interface)| {
             let own = interface.addresses.iter().find(|a| a.contains(&target))?;
             Some((index, is_ambiguous.then(|| own.addr())))
         };
@@ -121,8 +121,8 @@ fn kernel_source(target: SocketAddr) -> Option<IpAddr> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::interfaces::tests::interfaces;
-    use crate::params::tests::config;
+    use crate::kit::ip::interfaces::tests::interfaces;
+    use crate::kit::ip::params::tests::config;
 
     const HOST: &[&str] = &[
         "lo 127.0.0.1/8",

@@ -1,7 +1,7 @@
 //! Notices when a peer on this host has ended, which a fabric's library may never report.
 
-use mica_framework::handover::{ADDRESS_LEN, Link, Listener};
-use mica_framework::prelude::*;
+use crate::handover::{ADDRESS_LEN, Link, Listener};
+use crate::prelude::*;
 
 /// Connections that nobody accepts, and that the kernel breaks when the peer's listener closes.
 pub struct Lifelines {

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 
-use mica_framework::{Error, Result};
+use crate::{Error, Result};
 
 /// The length of a published address.
 pub const PUBLISHED: usize = 18;

@@ -2,8 +2,8 @@
 
 use std::ops::Deref;
 
-use mica_framework::mtl::{Envelope, Incoming, Outgoing};
-use mica_framework::{Error, Span};
+use crate::mtl::{Envelope, Incoming, Outgoing};
+use crate::{Error, Span};
 
 /// What a failed operation leaves behind, and a device may still read or write.
 pub struct Remains {

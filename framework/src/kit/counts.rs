@@ -1,6 +1,6 @@
 //! Counts of what a module has sent.
 
-use mica_framework::{Counter, PeerId, PeerMap, tracing};
+use crate::{Counter, PeerId, PeerMap, tracing};
 
 /// Messages and bytes, by peer and by each of `PROTOCOLS` protocols.
 pub struct PeerCounts<const PROTOCOLS: usize> {

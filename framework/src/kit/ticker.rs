@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mica_framework::WaitSet;
+use crate::WaitSet;
 use rustix::time::{ClockId, clock_gettime};
 
 /// Comes due once in each period. Asking costs a few nanoseconds.

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
+use crate::{Context, Error, JobInfo, Result, tracing};
 use ipnet::IpNet;
-use mica_framework::{Context, Error, JobInfo, Result, tracing};
 
-use crate::Config;
+use crate::kit::ip::Config;
 
 /// Keeps the address that a rank publishes short on a host with many aliases.
 const MOST_ADDRESSES: usize = 8;
@@ -244,10 +244,10 @@ fn names(interfaces: &[Interface]) -> String {
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use mica_framework::ErrorKind;
+    use crate::ErrorKind;
 
     use super::*;
-    use crate::params::tests::config;
+    use crate::kit::ip::params::tests::config;
 
     pub fn interfaces(lines: &[&str]) -> Vec<Interface> {
         let parse = |(index, line): (u32, &&str)| {

@@ -1,5 +1,5 @@
 //! What the btls that run over IP share: which interfaces to use, which port to take, and which
-//! of a peer's addresses are worth trying. This is a library, not a plugin.
+//! of a peer's addresses are worth trying.
 //!
 //! No name is ever looked up: peers exchange numeric addresses.
 
