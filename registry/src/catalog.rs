@@ -93,7 +93,7 @@ impl Catalog {
             .collect::<Result<Vec<_>>>()?;
         // The name breaks ties, so that ranks agree whatever the order of their folders.
         candidates.sort_by_cached_key(|one| (Reverse(one.priority()), one.manifest.name.clone()));
-        let filters = (Framework::ALL.into_iter())
+        let filters = (Framework::all())
             .map(|framework| Ok((framework, Filter::of(framework, &resolver.assignments)?)))
             .collect::<Result<_>>()?;
         let catalog = Self {
@@ -104,7 +104,7 @@ impl Catalog {
             candidates,
             filters,
         };
-        for framework in Framework::ALL {
+        for framework in Framework::all() {
             catalog.check_asked(framework)?;
         }
         Ok(catalog)
@@ -125,7 +125,7 @@ impl Catalog {
         let filter = self.filter(framework);
         let is_named = |list: &List| list.holds(candidate.manifest.names());
         filter.asked().is_some_and(is_named)
-            || (framework == Framework::Mtl && filter.bars([SOFT].into_iter()).is_some())
+            || (framework == Framework::MTL && filter.bars([SOFT].into_iter()).is_some())
     }
 
     /// The registry's parameters and the components'.

@@ -25,14 +25,33 @@ pub(crate) struct List {
 
 impl Filter {
     pub fn of(framework: Framework, assignments: &Assignments) -> Result<Self> {
-        let filter = Self::parse(assignments.find(framework.name()))?;
-        if framework == Framework::Btl && Self::is_btl_void(assignments) {
+        let filter = Self::parse(assignments.find(framework.name()))?.in_our_names(framework);
+        if framework == Framework::BTL && Self::is_btl_void(assignments) {
             return Ok(Self::Everything);
         }
-        if framework != Framework::Mtl || assignments.outranks("mtl", "pml") {
+        if framework != Framework::MTL || assignments.outranks("mtl", "pml") {
             return Ok(filter);
         }
         Ok(filter.narrowed_by_pml(&Self::parse(assignments.find("pml"))?))
+    }
+
+    /// Replaces the components that only Open MPI has in an include list.
+    fn in_our_names(self, framework: Framework) -> Self {
+        let Self::Only(mut list) = self else {
+            return self;
+        };
+        for (theirs, ours) in framework.0.foreign {
+            let theirs = || theirs.split_whitespace();
+            match ours {
+                _ if !list.holds(theirs()) => {}
+                [] => return Self::Everything,
+                _ => {
+                    list.names.retain(|name| theirs().all(|it| it != name));
+                    list.names.extend(ours.iter().map(|&name| name.to_owned()));
+                }
+            }
+        }
+        Self::Only(list)
     }
 
     /// Under a `pml` such as `ucx`, Open MPI's btls carry no messages, so scripts turn them off.

@@ -5,11 +5,12 @@ use std::sync::OnceLock;
 use dashmap::DashMap;
 use mica_framework::fifo::{ReaderModule, WriterModule};
 use mica_framework::{
-    Btls, Component, Components, Host, JobInfo, ReadRegion, Value, WriteRegion, abi, av, mtl,
+    Btls, Component, Components, Host, JobInfo, Params, ReadRegion, Value, WriteRegion, abi, av,
+    mtl,
 };
 
 use crate::catalog::{Candidate, Catalog};
-use crate::ranking::{Ranking, Standing};
+use crate::ranking::{Ranking, Standing, Verdict};
 use crate::{Error, Framework, Location, Result, log};
 
 /// The catalog, and the tables of what has been loaded and chosen from it. Components come back
@@ -20,6 +21,32 @@ pub(crate) struct Loader {
     pub standings: DashMap<Framework, Vec<Standing>>,
     loaded: DashMap<(Framework, String), Component>,
     fifo: OnceLock<Result<(Component, Vec<Value>)>>,
+}
+
+/// A component whose turn has come in a ranking.
+pub struct Entrant<'a> {
+    /// Its manifest and parameters.
+    pub candidate: &'a Candidate,
+    /// Whether the selection list names it.
+    pub is_requested: bool,
+    loader: &'a Loader,
+}
+
+impl Entrant<'_> {
+    /// Its entry points, for which a plugin is loaded now.
+    pub fn component(&self) -> mica_framework::Result<Component> {
+        self.loader.load(self.candidate)
+    }
+
+    /// Its parameters' values, in the order of their declarations.
+    pub fn values(&self) -> Vec<Value> {
+        self.candidate.values(self.is_requested)
+    }
+
+    /// Its parameters, for a [`Linked`](crate::Linked) component.
+    pub fn params<P: Params>(&self) -> mica_framework::Result<P> {
+        P::from_values(&mut self.values().into_iter())
+    }
 }
 
 /// A small table of few shards. The default number is found by reading the cgroup's files.
@@ -39,21 +66,21 @@ impl Loader {
 
     /// The job's mtl, and its name.
     pub fn open_mtl(&self, host: &Host) -> Result<(mtl::Module, &str)> {
-        self.open_best(Framework::Mtl, *host.job(), |component, values| {
+        self.open_best(Framework::MTL, *host.job(), |component, values| {
             let module = component.open_mtl(&values, host)?;
             Ok((module.describe(), module))
         })
     }
 
     /// Ranks a framework whose choice does not depend on opening anything.
-    pub fn load_best(&self, framework: Framework, job: JobInfo) -> Result<(Component, Vec<Value>)> {
+    fn load_best(&self, framework: Framework, job: JobInfo) -> Result<(Component, Vec<Value>)> {
         let loaded = |component, values| Ok((String::new(), (component, values)));
         Ok(self.open_best(framework, job, loaded)?.0)
     }
 
     /// Both ends of a fifo must be of one kind, so no failure to open one leads to another kind.
     fn fifo(&self) -> mica_framework::Result<&(Component, Vec<Value>)> {
-        let load = || self.load_best(Framework::Fifo, JobInfo::on_one_host(0, 1));
+        let load = || self.load_best(Framework::FIFO, JobInfo::on_one_host(0, 1));
         self.fifo.get_or_init(load).as_ref().map_err(fatal)
     }
 
@@ -65,28 +92,28 @@ impl Loader {
         mut open: impl FnMut(Component, Vec<Value>) -> mica_framework::Result<(String, T)>,
     ) -> Result<(T, &str)> {
         let mut best = None;
-        self.rank(framework, job, |candidate, component, values| {
-            let (detail, opened) = open(component, values)?;
-            best = Some((opened, candidate.manifest.name.as_str()));
-            Ok(detail)
+        self.rank(framework, job, |entrant| {
+            let (detail, opened) = open(entrant.component()?, entrant.values())?;
+            best = Some((opened, entrant.candidate.manifest.name.as_str()));
+            Ok(Verdict::Chosen(detail))
         })?;
         Ok(best.expect("a ranking that chooses nothing is an error"))
     }
 
     /// Walks a framework's components, loading those that the job needs. Returns who lost and why.
-    fn rank<'a>(
+    pub fn rank<'a>(
         &'a self,
         framework: Framework,
         job: JobInfo,
-        mut open: impl FnMut(&'a Candidate, Component, Vec<Value>) -> mica_framework::Result<String>,
+        mut open: impl FnMut(Entrant<'a>) -> mica_framework::Result<Verdict>,
     ) -> Result<String> {
         let mut ranking = Ranking::new(&self.catalog, framework, job);
         let outcome = ranking.walk(|candidate, is_requested| {
-            open(
+            open(Entrant {
                 candidate,
-                self.load(candidate)?,
-                candidate.values(is_requested),
-            )
+                is_requested,
+                loader: self,
+            })
         });
         let losers = ranking.losers();
         self.standings.entry(framework).or_insert_with(|| {
@@ -101,6 +128,7 @@ impl Loader {
         let framework = candidate.manifest.framework;
         let load = || match &candidate.location {
             Location::BuiltIn(component) => Ok(component()),
+            Location::Linked => Err(mica_framework::Error::invalid("it has no entry points")),
             Location::File(path) => {
                 let filter = log::filter(self.catalog.verbosity(framework));
                 // SAFETY: the file lies on the search path, whose plugins the user trusts, and
@@ -119,22 +147,19 @@ impl Loader {
 impl Components for Loader {
     fn open_btls(&self, host: &Host) -> mica_framework::Result<Btls> {
         let mut modules = Vec::new();
-        let losers = self.rank(
-            Framework::Btl,
-            *host.job(),
-            |candidate, component, values| {
-                let (name, exclusivity) = (&candidate.manifest.name, candidate.priority().into());
-                let opened = component.open_btl(name, exclusivity, &values, host)?;
-                if opened.is_empty() {
-                    return Err(mica_framework::Error::unavailable(
-                        "it found nothing to run on",
-                    ));
-                }
-                let details: Vec<_> = opened.iter().map(|module| module.describe()).collect();
-                modules.extend(opened);
-                Ok(details.join("; "))
-            },
-        );
+        let losers = self.rank(Framework::BTL, *host.job(), |entrant| {
+            let (candidate, component) = (entrant.candidate, entrant.component()?);
+            let (name, exclusivity) = (&candidate.manifest.name, candidate.priority().into());
+            let opened = component.open_btl(name, exclusivity, &entrant.values(), host)?;
+            if opened.is_empty() {
+                return Err(mica_framework::Error::unavailable(
+                    "it found nothing to run on",
+                ));
+            }
+            let details: Vec<_> = opened.iter().map(|module| module.describe()).collect();
+            modules.extend(opened);
+            Ok(Verdict::Chosen(details.join("; ")))
+        });
         let passed_over = losers.map_err(|error| fatal(&error))?;
         Ok(Btls {
             modules,
@@ -146,7 +171,7 @@ impl Components for Loader {
         let open = |component: Component, values: Vec<Value>| {
             Ok((String::new(), component.open_av(&values, host, options)?))
         };
-        let best = self.open_best(Framework::Av, *host.job(), open);
+        let best = self.open_best(Framework::AV, *host.job(), open);
         best.map(|(module, _)| module)
             .map_err(|error| fatal(&error))
     }

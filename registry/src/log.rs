@@ -40,7 +40,7 @@ pub(crate) fn filter(verbosity: i64) -> LevelFilter {
 /// Sets logging up and runs `open`. Also returns the warnings that nobody else would have heard.
 pub(crate) fn during<T>(
     rank: u32,
-    verbosities: [(Framework, i64); 4],
+    verbosities: Vec<(Framework, i64)>,
     open: impl FnOnce() -> T,
 ) -> (T, Vec<String>) {
     RANK.store(rank, Ordering::Relaxed);
@@ -51,7 +51,7 @@ pub(crate) fn during<T>(
     if !tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
         return (open(), Vec::new());
     }
-    if verbosities.iter().any(|&(_, verbosity)| verbosity > 0) {
+    if log.verbosities.iter().any(|&(_, verbosity)| verbosity > 0) {
         // If another thread has just installed a subscriber, that one gets the events.
         let _ = tracing::subscriber::set_global_default(log);
         return (open(), Vec::new());
@@ -105,7 +105,7 @@ fn print(line: impl fmt::Display) {
 }
 
 struct Log {
-    verbosities: [(Framework, i64); 4],
+    verbosities: Vec<(Framework, i64)>,
     /// Takes the events in place of standard error.
     collector: Option<Sender<String>>,
 }
@@ -115,7 +115,7 @@ fn framework_of(target: &str) -> Option<Framework> {
     let mut words = target.split(['_', ':']);
     match words.next()? {
         "mca" => Framework::from_name(words.next()?),
-        "mica" => Some(Framework::Mtl),
+        "mica" => Some(Framework::MTL),
         _ => None,
     }
 }

@@ -1,60 +1,11 @@
 //! What a component says about itself, readable without running any of its code.
 
-use std::fmt;
 use std::path::Path;
 
 use serde::Deserialize;
 
 use crate::filter::is_name;
-use crate::{Declaration, Error, Result, discovery};
-
-/// One of the four interfaces.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Framework {
-    /// Byte transfer layers.
-    Btl,
-    /// Matching transport layers.
-    Mtl,
-    /// Address vectors.
-    Av,
-    /// Queues in shared or device memory.
-    Fifo,
-}
-
-impl Framework {
-    /// All four, from the top of the stack down.
-    pub const ALL: [Self; 4] = [Self::Mtl, Self::Btl, Self::Av, Self::Fifo];
-
-    /// The name in parameters and file names.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Btl => "btl",
-            Self::Mtl => "mtl",
-            Self::Av => "av",
-            Self::Fifo => "fifo",
-        }
-    }
-
-    /// The framework of this name.
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|one| one.name() == name)
-    }
-
-    /// The word for the number that ranks this framework's components.
-    pub fn rank_name(self) -> &'static str {
-        match self {
-            Self::Btl => "exclusivity",
-            _ => "priority",
-        }
-    }
-}
-
-impl fmt::Display for Framework {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
+use crate::{Declaration, Error, Framework, Result, discovery};
 
 /// Which peers a btl or an mtl can reach. It decides which jobs load the component.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]

@@ -5,6 +5,7 @@ use std::fmt;
 use mica_framework::{ErrorKind, JobInfo};
 
 use crate::catalog::{Candidate, Catalog};
+use crate::framework::Rule;
 use crate::{Error, Framework, Reach, Result};
 
 /// How one component fared.
@@ -65,10 +66,10 @@ impl<'a> Ranking<'a> {
     }
 
     /// Calls `open` on each component that the job needs, the highest first. It is told whether
-    /// the selection asks for the component, and answers with what that runs on.
+    /// the selection asks for the component, and answers whether the job uses it.
     pub fn walk(
         &mut self,
-        mut open: impl FnMut(&'a Candidate, bool) -> mica_framework::Result<String>,
+        mut open: impl FnMut(&'a Candidate, bool) -> mica_framework::Result<Verdict>,
     ) -> Result<()> {
         for candidate in self.catalog.candidates(self.framework) {
             let name = candidate.manifest.name.clone();
@@ -76,7 +77,8 @@ impl<'a> Ranking<'a> {
             let verdict = match self.objection(candidate, is_requested) {
                 Some(reason) => Verdict::PassedOver(reason),
                 None => match open(candidate, is_requested) {
-                    Ok(detail) => self.choose(candidate, detail),
+                    Ok(Verdict::Chosen(detail)) => self.choose(candidate, detail),
+                    Ok(verdict) => verdict,
                     Err(error) if error.kind() == ErrorKind::Unavailable => {
                         Verdict::Unavailable(error.to_string())
                     }
@@ -117,11 +119,11 @@ impl<'a> Ranking<'a> {
     }
 
     fn choose(&mut self, candidate: &'a Candidate, detail: String) -> Verdict {
-        let reaches_all = match candidate.manifest.reach {
-            _ if self.framework != Framework::Btl => true,
-            Reach::Process => self.job.size == 1 && !self.job.is_open,
-            Reach::Host | Reach::Fabric => !self.job.spans_hosts(),
-            Reach::Network => true,
+        let reaches_all = match (self.framework.0.rule, candidate.manifest.reach) {
+            (Rule::Each, _) => false,
+            (Rule::Covering, Reach::Process) => self.job.size == 1 && !self.job.is_open,
+            (Rule::Covering, Reach::Host | Reach::Fabric) => !self.job.spans_hosts(),
+            _ => true,
         };
         self.sufficient = self.sufficient.or(reaches_all.then_some(candidate));
         self.chosen.push(candidate);
@@ -135,12 +137,16 @@ impl<'a> Ranking<'a> {
         let asked_in_vain = self.catalog.filter(self.framework).asked().is_some()
             && self.standings.iter().any(is_unavailable)
             && (self.chosen.iter()).all(|one| one.manifest.reach == Reach::Process);
-        self.sufficient.is_some() || (self.framework == Framework::Btl && !asked_in_vain)
+        match self.framework.0.rule {
+            Rule::Each => true,
+            Rule::Covering => self.sufficient.is_some() || !asked_in_vain,
+            Rule::Best | Rule::BestInReach => self.sufficient.is_some(),
+        }
     }
 
     /// Why the job has no use for a component, if it has none.
     fn objection(&self, candidate: &Candidate, is_requested: bool) -> Option<String> {
-        if self.framework == Framework::Btl && candidate.manifest.name == "self" {
+        if self.framework.0.rule == Rule::Covering && candidate.manifest.name == "self" {
             return None;
         }
         let filter = self.catalog.filter(self.framework);
@@ -157,10 +163,13 @@ impl<'a> Ranking<'a> {
     fn outranked(&self, candidate: &Candidate) -> Option<String> {
         let winner = self.sufficient?;
         let (name, rank) = (&winner.manifest.name, self.framework.rank_name());
-        match (self.framework, winner.priority() == candidate.priority()) {
+        match (
+            self.framework.0.rule,
+            winner.priority() == candidate.priority(),
+        ) {
             // Equal btls share the traffic.
-            (Framework::Btl, true) => None,
-            (Framework::Btl, false) => Some(format!(
+            (Rule::Covering, true) => None,
+            (Rule::Covering, false) => Some(format!(
                 "not needed: {name} has a higher {rank} and reaches every rank"
             )),
             (_, true) => Some(format!(
@@ -172,19 +181,19 @@ impl<'a> Ranking<'a> {
 
     fn misfit(&self, reach: Reach, is_requested: bool) -> Option<String> {
         let job = &self.job;
-        let reason = match (self.framework, reach) {
-            (Framework::Btl, Reach::Host) if job.local_size == 1 && !job.is_open => {
+        let reason = match (self.framework.0.rule, reach) {
+            (Rule::Covering, Reach::Host) if job.local_size == 1 && !job.is_open => {
                 "not needed: no other rank is on this host"
             }
-            (Framework::Mtl, Reach::Process | Reach::Host) if job.hosts > 1 => {
+            (Rule::BestInReach, Reach::Process | Reach::Host) if job.hosts > 1 => {
                 "it does not reach other hosts"
             }
-            (Framework::Mtl, Reach::Fabric) if is_requested => return None,
-            (Framework::Mtl, Reach::Fabric) if !job.spans_hosts() => {
+            (Rule::BestInReach, Reach::Fabric) if is_requested => return None,
+            (Rule::BestInReach, Reach::Fabric) if !job.spans_hosts() => {
                 "not asked for, and the job is on one host"
             }
-            (Framework::Mtl, Reach::Fabric) => {
-                let list = self.catalog.filter(Framework::Btl).asked()?;
+            (Rule::BestInReach, Reach::Fabric) => {
+                let list = self.catalog.filter(Framework::BTL).asked()?;
                 return Some(format!("not asked for, and {} asks for btls", list.setting));
             }
             _ => return None,

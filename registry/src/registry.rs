@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use dashmap::DashMap;
-use mica_framework::{Host, Job, Params, mtl};
-use serde::Deserialize;
+use mica_framework::{Host, Job, JobInfo, Params, mtl};
 
 use crate::catalog::{Candidate, Catalog};
-use crate::loader::{Loader, shared_table};
+use crate::discovery::Location;
+use crate::framework::Rule;
+use crate::loader::{Entrant, Loader, shared_table};
 use crate::params::Owner;
 use crate::{
-    Declaration, Error, Framework, Parameter, Result, Settings, SkippedFile, Standing, log,
+    Error, Framework, Parameter, Result, Settings, SkippedFile, Standing, Verdict, linked, log,
     warnings,
 };
 
@@ -44,20 +45,13 @@ impl Registry {
 
     /// The host's own parameters, each named `<prefix>_<field>`.
     pub fn values_of<P: Params>(&self, prefix: &str) -> Result<P> {
-        #[derive(Deserialize)]
-        struct Declarations {
-            #[serde(default)]
-            param: Vec<Declaration>,
-        }
         let faulty = |cause: String| Error::BadDeclaration {
             owner: format!("{prefix}_*"),
             cause,
         };
-        let declarations: Declarations =
-            toml::from_str(P::DECLARATIONS).map_err(|error| faulty(error.to_string()))?;
         let (framework, component) = prefix.split_once('_').unwrap_or((prefix, "base"));
         let mut values = Vec::new();
-        for declaration in declarations.param {
+        for declaration in linked::declarations(P::DECLARATIONS).map_err(faulty)? {
             let name = format!("{prefix}_{}", declaration.name);
             let owner = Owner::new(framework, component);
             let parameter = (self.catalog().resolver).named(name.clone(), owner, declaration)?;
@@ -70,7 +64,8 @@ impl Registry {
     /// Loads and opens the best mtl for `job`, and through it whatever that runs on.
     pub fn open_mtl(&self, job: Arc<dyn Job>) -> Result<Selection> {
         let host = self.host(job);
-        let verbosities = Framework::ALL.map(|one| (one, self.catalog().verbosity(one)));
+        let verbosities = Framework::all().map(|one| (one, self.catalog().verbosity(one)));
+        let verbosities = verbosities.collect();
         let rank = host.job().me.0;
         let (opened, warnings) = log::during(rank, verbosities, || self.loader.open_mtl(&host));
         self.warnings_from_opening.get_or_init(|| warnings);
@@ -82,6 +77,18 @@ impl Registry {
             mtl,
             summary: format!("mtl {name}{}", self.fifo_summary()),
         })
+    }
+
+    /// Ranks a framework for `job`. `open` is called on each component that the framework's rule
+    /// and the selection list leave, the highest first, and says whether the job uses it. An error
+    /// of the kind `Unavailable` only rules that component out.
+    pub fn select(
+        &self,
+        framework: Framework,
+        job: JobInfo,
+        open: impl FnMut(Entrant<'_>) -> mica_framework::Result<Verdict>,
+    ) -> Result<()> {
+        self.loader.rank(framework, job, open).map(drop)
     }
 
     /// What a component of `job` gets: the way to the selected btls, av and fifo.
@@ -124,13 +131,18 @@ impl Registry {
     }
 
     /// How a framework's components have fared in `host`'s job; nothing for btls that no mtl has
-    /// opened. For an av or a fifo that none has needed yet, this loads the one that would serve.
+    /// opened. For another framework that is not ranked yet, this loads those that would serve.
     pub fn standings(&self, framework: Framework, host: &Host) -> Result<Vec<Standing>> {
         let standings = &self.loader.standings;
-        if matches!(framework, Framework::Av | Framework::Fifo)
+        if matches!(framework.0.rule, Rule::Best | Rule::Each)
             && !standings.contains_key(&framework)
         {
-            self.loader.load_best(framework, *host.job())?;
+            self.select(framework, *host.job(), |entrant| {
+                if !matches!(entrant.candidate.location, Location::Linked) {
+                    entrant.component()?;
+                }
+                Ok(Verdict::Chosen(String::new()))
+            })?;
         }
         let recorded = standings.get(&framework).map(|all| all.clone());
         Ok(recorded.unwrap_or_default())
@@ -152,9 +164,9 @@ impl Registry {
 
     /// The fifo that would serve and its parameters, found without loading it.
     fn fifo_summary(&self) -> String {
-        let filter = self.catalog().filter(Framework::Fifo);
+        let filter = self.catalog().filter(Framework::FIFO);
         let is_admitted = |one: &&Candidate| filter.bars(one.manifest.names()).is_none();
-        let Some(fifo) = self.candidates(Framework::Fifo).find(is_admitted) else {
+        let Some(fifo) = self.candidates(Framework::FIFO).find(is_admitted) else {
             return String::new();
         };
         let values = (fifo.parameters.iter()).map(|one| format!(", {} {}", one.name, one.text()));

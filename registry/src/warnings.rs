@@ -92,7 +92,7 @@ fn broken_files(catalog: &Catalog) -> impl Iterator<Item = String> {
 /// One line for each component that failed, or that was asked for and cannot run.
 fn disappointments(loader: &Loader) -> Vec<String> {
     let mut lines = Vec::new();
-    for framework in Framework::ALL {
+    for framework in Framework::all() {
         let Some(standings) = loader.standings.get(&framework) else {
             continue;
         };

@@ -38,17 +38,18 @@ pub struct Check {
 /// A framework's checks, the simplest first.
 pub fn suite(framework: Framework) -> &'static [Check] {
     match framework {
-        Framework::Btl => btl::SUITE,
-        Framework::Mtl => mtl::SUITE,
-        Framework::Av => av::SUITE,
-        Framework::Fifo => fifo::SUITE,
+        Framework::BTL => btl::SUITE,
+        Framework::MTL => mtl::SUITE,
+        Framework::AV => av::SUITE,
+        Framework::FIFO => fifo::SUITE,
+        _ => &[],
     }
 }
 
 /// How many processes take part in each check of a component.
 fn processes(manifest: &Manifest) -> u32 {
     match manifest.framework {
-        Framework::Btl | Framework::Mtl if manifest.reach != Reach::Process => 2,
+        Framework::BTL | Framework::MTL if manifest.reach != Reach::Process => 2,
         _ => 1,
     }
 }

@@ -29,11 +29,11 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 impl Card {
     /// The card of a process for which `registry` has made `selection`.
     pub fn new(selection: &Selection, registry: &Registry, host: &Host) -> Result<Self, JoinError> {
-        let standings = registry.standings(Framework::Btl, host)?;
+        let standings = registry.standings(Framework::BTL, host)?;
         let is_open = |name: &str| {
             (standings.iter()).any(|it| it.name == name && matches!(it.verdict, Verdict::Chosen(_)))
         };
-        let manifests = registry.candidates(Framework::Btl).map(|it| &it.manifest);
+        let manifests = registry.candidates(Framework::BTL).map(|it| &it.manifest);
         let btls = manifests
             .filter(|it| it.reach != Reach::Process && is_open(&it.name))
             .map(|it| Btl {

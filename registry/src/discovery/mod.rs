@@ -10,13 +10,15 @@ use mica_framework::Component;
 
 use self::trust::Owners;
 use crate::environment::Environment;
-use crate::{Error, Framework, Manifest, Result};
+use crate::{Error, Framework, Linked, Manifest, Result};
 
 /// Where a component's code is.
 #[derive(Debug, Clone)]
 pub enum Location {
     /// Linked into the host, where this function gives its entry points.
     BuiltIn(fn() -> Component),
+    /// Linked into the host, and opened by its own crate.
+    Linked,
     /// In this plugin file.
     File(PathBuf),
 }
@@ -24,7 +26,7 @@ pub enum Location {
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::BuiltIn(_) => f.write_str("built in"),
+            Self::BuiltIn(_) | Self::Linked => f.write_str("built in"),
             Self::File(path) => path.display().fmt(f),
         }
     }
@@ -94,14 +96,18 @@ pub(crate) fn search_path(
 
 pub(crate) fn search(folders: &[PathBuf], prefix: Option<&Path>) -> Result<Found> {
     let mut found = Found::default();
-    for builtin in mica_framework::builtins() {
-        let manifest = Manifest::parse(builtin.manifest).map_err(|cause| {
-            let owner = "a built-in component".into();
-            Error::BadDeclaration { owner, cause }
-        })?;
-        found
-            .components
-            .push((manifest, Location::BuiltIn(builtin.component)));
+    let builtin = mica_framework::builtins().map(|it| {
+        (
+            Manifest::parse(it.manifest),
+            Location::BuiltIn(it.component),
+        )
+    });
+    let linked =
+        (inventory::iter::<Linked>.into_iter()).map(|it| (it.manifest(), Location::Linked));
+    for (manifest, location) in builtin.chain(linked) {
+        let owner = "a built-in component".into();
+        let manifest = manifest.map_err(|cause| Error::BadDeclaration { owner, cause })?;
+        found.components.push((manifest, location));
     }
     let owners = Owners::trusted(prefix);
     for folder in folders {

@@ -55,12 +55,12 @@ pub(crate) fn key_of_variable(name: &str) -> Option<&str> {
 /// The selection that drives the same hardware as this component of Open MPI's.
 pub(crate) fn counterpart(framework: Framework, name: &str) -> Option<&'static str> {
     match (framework, name) {
-        (Framework::Btl, "openib" | "uct") | (Framework::Mtl, "mxm") => Some("btl verbs"),
-        (Framework::Btl, "smcuda") => Some("btl sm, for host memory only"),
-        (Framework::Btl, "ofi" | "ugni" | "usnic") | (Framework::Mtl, "psm" | "psm2") => {
+        (Framework::BTL, "openib" | "uct") | (Framework::MTL, "mxm") => Some("btl verbs"),
+        (Framework::BTL, "smcuda") => Some("btl sm, for host memory only"),
+        (Framework::BTL, "ofi" | "ugni" | "usnic") | (Framework::MTL, "psm" | "psm2") => {
             Some("mtl ofi")
         }
-        (Framework::Btl | Framework::Mtl, "portals4") => Some("mtl portals"),
+        (Framework::BTL | Framework::MTL, "portals4") => Some("mtl portals"),
         _ => None,
     }
 }

@@ -16,7 +16,7 @@ pub(crate) fn resolve(resolver: &Resolver) -> Result<Vec<Parameter>> {
         parameters.push(resolver.member(&Owner::base("mca"), declaration)?);
     }
     parameters.push(resolver.named(SHOW_PARAMS.into(), Owner::base("mpi"), show_params())?);
-    for framework in Framework::ALL {
+    for framework in Framework::all() {
         let (name, owner) = (framework.name(), Owner::base(framework.name()));
         parameters.push(resolver.named(name.into(), owner.clone(), selection(framework))?);
         parameters.push(resolver.member(&owner, verbose(framework))?);

@@ -26,8 +26,8 @@ fn open(flags: &str, size: u32, hosts: u32) -> Result<Opened> {
     let registry = Registry::new(&settings, None)?;
     registry.open_mtl(job.clone())?;
     let host = registry.host(job);
-    let mut standings = registry.standings(Framework::Mtl, &host)?;
-    standings.extend(registry.standings(Framework::Btl, &host)?);
+    let mut standings = registry.standings(Framework::MTL, &host)?;
+    standings.extend(registry.standings(Framework::BTL, &host)?);
     Ok(Opened {
         standings,
         warnings: registry.warnings(),

@@ -68,7 +68,7 @@ impl Report {
         let mut error = registry.open_mtl(job.clone()).err();
         let host = registry.host(job);
         let mut components = Vec::new();
-        for framework in Framework::ALL {
+        for framework in Framework::all() {
             let standings = registry
                 .standings(framework, &host)
                 .unwrap_or_else(|cause| {

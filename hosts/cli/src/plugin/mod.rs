@@ -39,7 +39,8 @@ pub fn main(args: Args) -> Result<ExitCode> {
 }
 
 fn framework_parser() -> impl TypedValueParser<Value = Framework> {
-    PossibleValuesParser::new(Framework::ALL.map(Framework::name)).try_map(|name| framework(&name))
+    PossibleValuesParser::new(Framework::all().map(Framework::name))
+        .try_map(|name| framework(&name))
 }
 
 fn framework(name: &str) -> Result<Framework> {

@@ -28,29 +28,30 @@ struct Template {
     dependencies: &'static str,
 }
 
-fn template(framework: Framework) -> Template {
-    match framework {
-        Framework::Btl => Template {
+fn template(framework: Framework) -> Result<Template> {
+    Ok(match framework {
+        Framework::BTL => Template {
             code: include_str!("templates/btl.rs"),
             description: "Fragments over Unix sockets",
             dependencies: "rustix = { version = \"1\", features = [\"event\", \"net\"] }\n",
         },
-        Framework::Mtl => Template {
+        Framework::MTL => Template {
             code: include_str!("templates/mtl.rs"),
             description: "Matching in plain lists, over the btls",
             dependencies: "postcard = { version = \"1\", default-features = false, features = [\"use-std\"] }\n",
         },
-        Framework::Av => Template {
+        Framework::AV => Template {
             code: include_str!("templates/av.rs"),
             description: "Addresses in two hash maps",
             dependencies: "",
         },
-        Framework::Fifo => Template {
+        Framework::FIFO => Template {
             code: include_str!("templates/fifo.rs"),
             description: "A ring of equal slots",
             dependencies: "",
         },
-    }
+        _ => anyhow::bail!("there is no template for a component of {framework}"),
+    })
 }
 
 pub fn main(
@@ -100,7 +101,7 @@ fn write_crate(framework: Framework, name: &str, dir: &Path, source: &Path) -> R
         code,
         description,
         dependencies,
-    } = template(framework);
+    } = template(framework)?;
     let framework_path = source.join("framework");
     let framework_path = framework_path
         .to_str()
