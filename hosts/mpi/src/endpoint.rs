@@ -38,7 +38,8 @@ impl Endpoint {
     /// Opens an endpoint that has no peers yet. Only those with the same `secret`, of at least 16
     /// bytes, can reach it. `prefix` is as for [`Universe::join`](crate::Universe::join).
     pub fn open(settings: &Settings, prefix: Option<&Path>, secret: &[u8]) -> Result<Self> {
-        let engine = Engine::open(settings, find_prefix(prefix)?.as_deref(), secret)?;
+        let engine = Engine::open(settings, find_prefix(prefix)?.as_deref(), secret)
+            .map_err(crate::error::joining)?;
         let address = engine.address()?;
         let everyone = Shared::new(engine).predefine("endpoint", Group::consecutive(0, Rank::MAX));
         Ok(Self { everyone, address })

@@ -80,7 +80,8 @@ impl Universe {
     /// Plugins come from the install at `prefix`. Without one, they are those that the `bundled`
     /// feature embeds, or else those of the install around the program (`PREFIX/bin/program`).
     pub fn join(settings: &Settings, prefix: Option<&Path>) -> Result<Self> {
-        let engine = Engine::join(settings, find_prefix(prefix)?.as_deref())?;
+        let engine = Engine::join(settings, find_prefix(prefix)?.as_deref())
+            .map_err(crate::error::joining)?;
         let size = engine.size() as Rank;
         let shared = Shared::new(engine);
         Ok(Self {

@@ -74,7 +74,10 @@ impl<'a, const INLINE: usize> Batch<'a, INLINE> {
     #[inline(always)]
     pub fn send(&mut self, data: Data<'a>, to: usize) {
         let (engine, envelope) = (self.team.engine(), self.team.envelope_to(to));
-        if data.try_send(engine, envelope) {
+        if data
+            .as_slice()
+            .is_some_and(|bytes| engine.try_send(envelope, bytes))
+        {
             return;
         }
         let message = self.add(data);

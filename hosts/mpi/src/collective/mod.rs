@@ -18,7 +18,6 @@ mod barrier;
 mod batch;
 mod blocks;
 mod broadcast;
-pub(crate) mod data;
 mod gather;
 mod hosts;
 mod memory;
@@ -32,6 +31,8 @@ mod team;
 mod tree;
 mod typed;
 
+pub(crate) use mica_datatype::data;
+use mica_datatype::op::check_same_count;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 
@@ -184,16 +185,6 @@ fn check_in_place<T>(comm: &Communicator, send: &Option<T>) -> Result<()> {
     match comm.is_inter() {
         true => required(send, "sendbuf").map(drop),
         false => Ok(()),
-    }
-}
-
-pub(crate) fn check_same_count(input: usize, output: usize) -> Result<()> {
-    match input == output {
-        true => Ok(()),
-        false => Err(error!(
-            Count,
-            "the input has {input} items, but {output} are needed"
-        )),
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) struct Defaults {
 impl Defaults {
     fn read(engine: &Engine) -> Result<Self> {
         let values = engine.registry().values_of::<Parameters>("mpi");
-        let values = values.map_err(mica_engine::JoinError::from)?;
+        let values = values.map_err(crate::error::joining)?;
         Ok(Self {
             buffer_size: values.file_buffer_size.0 as u64,
             aggregators_per_host: values.file_aggregators_per_host.into(),

@@ -4,7 +4,6 @@
 //! checks ranks and tags; that the memory is there, and stays there, is the caller's promise.
 
 mod attributes;
-mod buffer;
 mod buffered;
 mod persistent;
 mod point_to_point;
@@ -13,8 +12,9 @@ mod request;
 mod transfer;
 
 pub use attributes::{Attributes, Keyval};
-pub use buffer::{Buffer, Region};
 pub use buffered::SendBuffer;
+#[doc(inline)]
+pub use mica_datatype::raw::{Buffer, Region};
 pub use mica_engine::Engine;
 pub(crate) use mica_engine::until;
 pub use persistent::Persistent;

@@ -273,7 +273,10 @@ impl Server<'_> {
             self.window.comm.engine(),
             self.window.comm.envelope_to(to, tag)?,
         );
-        if data.try_send(engine, envelope) {
+        if data
+            .as_slice()
+            .is_some_and(|bytes| engine.try_send(envelope, bytes))
+        {
             return Ok(());
         }
         // SAFETY: the data is valid until this ends, and only a closing engine drops the task sooner.

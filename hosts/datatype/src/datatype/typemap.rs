@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::layout::Layout;
 use super::{Block, Predefined};
 use crate::Result;
-use crate::error::error;
+use crate::error;
 
 /// What follows from a datatype's list of elements and displacements (MPI 5.0, section 5.1).
 /// Its size, and the length of both its ranges, fit in an `isize`.

@@ -8,8 +8,9 @@ mod array;
 mod constructor;
 mod contents;
 mod encoding;
-pub(crate) mod external;
-pub(crate) mod layout;
+mod external;
+#[doc(hidden)]
+pub mod layout;
 mod predefined;
 mod signature;
 #[cfg(test)]
@@ -27,7 +28,7 @@ pub use constructor::{Block, Constructor, Field};
 pub use contents::{Combiner, Contents};
 pub use predefined::{Category, Predefined, Scalar};
 
-use crate::error::error;
+use crate::error;
 use crate::{Result, lock};
 use layout::Runs;
 use typemap::Typemap;
@@ -244,14 +245,16 @@ impl Datatype {
     }
 
     /// Visits the memory that holds this range of the packed bytes of an array of items.
-    pub(crate) fn walk(&self, packed: Range<usize>, visit: &mut impl FnMut(Runs)) {
+    #[doc(hidden)]
+    pub fn walk(&self, packed: Range<usize>, visit: &mut impl FnMut(Runs)) {
         self.typemap()
             .layout
             .walk_array(0, self.extent, packed, visit);
     }
 
     /// The offset of the data of `count` items, if it is one run of bytes.
-    pub(crate) fn single_run(&self, count: usize) -> Option<isize> {
+    #[doc(hidden)]
+    pub fn single_run(&self, count: usize) -> Option<isize> {
         if count == 0 || self.size == 0 {
             return Some(0);
         }
@@ -278,6 +281,7 @@ impl Datatype {
 }
 
 impl PartialEq for Datatype {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         match (&self.kind, &other.kind) {
             (Kind::Predefined(a), Kind::Predefined(b)) => a == b,

@@ -9,11 +9,11 @@ mod tests;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::collective::data::Data;
+use crate::data::Data;
 use crate::raw::{Buffer, Region};
-use crate::{Datatype, Equivalence, Items, Result};
-pub(crate) use combiner::Combiner;
-pub(crate) use kernel::Kernel;
+use crate::{Datatype, Equivalence, Items, Result, error};
+pub use combiner::Combiner;
+pub use kernel::Kernel;
 
 /// An associative operation on two items: a predefined one, or a function of the program's.
 ///
@@ -30,7 +30,8 @@ enum Kind {
 /// Called with `input`, `inout`, a count and a datatype, it stores `input[i] ∘ inout[i]` in `inout[i]`.
 type Function = dyn Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync;
 
-pub(crate) struct User {
+/// An operation of the program's.
+pub struct User {
     commutative: bool,
     /// The one datatype that a typed function can be given.
     only: Option<&'static Datatype>,
@@ -44,7 +45,7 @@ macro_rules! builtins {
         // A whole word, so that copies of an `Op` are not made of odd, overlapping pieces.
         #[repr(usize)]
         pub enum Builtin {
-            $($variant,)*
+            $($(#[$doc])* $variant,)*
         }
 
         impl Builtin {
@@ -100,6 +101,7 @@ impl Op {
     /// lower ranks than its right one, unless the operation is declared `commutative`.
     ///
     /// ```
+    /// # use mica_datatype as mica;
     /// let last_nonzero = mica::Op::new(false, |a: i32, b: i32| if b == 0 { a } else { b });
     /// let mut values = [0, 5];
     /// last_nonzero.apply(&[1, 2], &mut values)?;
@@ -155,6 +157,7 @@ impl Op {
     }
 
     /// Whether the order of the operands makes no difference.
+    #[inline]
     pub fn is_commutative(&self) -> bool {
         match &self.0 {
             Kind::Builtin(builtin) => !matches!(builtin, Builtin::Replace | Builtin::Keep),
@@ -164,7 +167,7 @@ impl Op {
 
     /// Stores `input[i] ∘ inout[i]` in `inout[i]`.
     pub fn apply<T: Equivalence>(&self, input: &[T], inout: &mut [T]) -> Result<()> {
-        crate::collective::check_same_count(input.len(), inout.len())?;
+        check_same_count(input.len(), inout.len())?;
         let inout = Buffer::new(inout.as_mut_ptr(), inout.len(), T::datatype());
         // SAFETY: both are slices of that many values of `T`.
         unsafe { self.reduce_local(input.as_ptr().cast(), &inout.into()) }
@@ -182,7 +185,10 @@ impl Op {
         combiner.combine(input, inout, inout)
     }
 
-    pub(crate) fn builtin(&self) -> Option<Builtin> {
+    /// Which predefined operation this is, unless it is the program's.
+    #[doc(hidden)]
+    #[inline]
+    pub fn builtin(&self) -> Option<Builtin> {
         match self.0 {
             Kind::Builtin(builtin) => Some(builtin),
             Kind::User(_) => None,
@@ -205,5 +211,17 @@ impl Eq for Op {}
 impl fmt::Debug for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.builtin().map_or("a user's operation", Builtin::name))
+    }
+}
+
+/// Fails unless a reduction's input has as many items as its output.
+#[inline]
+pub fn check_same_count(input: usize, output: usize) -> Result<()> {
+    match input == output {
+        true => Ok(()),
+        false => Err(error!(
+            Count,
+            "the input has {input} items, but {output} are needed"
+        )),
     }
 }

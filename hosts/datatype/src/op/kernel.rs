@@ -4,16 +4,16 @@ use std::ops::{BitAnd, BitOr, BitXor};
 
 use super::Builtin;
 use super::number::{Complex, F16, F128, LongDouble, Number, Pair};
-use crate::collective::data::Data;
+use crate::data::Data;
 use crate::datatype::{Category, Scalar};
-use crate::error::error;
+use crate::error;
 use crate::{Datatype, Predefined, Result};
 
 type Loop = unsafe fn(left: *const u8, right: *const u8, out: *mut u8, bytes: usize);
 
 /// A predefined operation on packed elements of one predefined type.
 #[derive(Clone, Copy)]
-pub(crate) struct Kernel {
+pub struct Kernel {
     run: Loop,
     /// The packed size of an element.
     pub element: usize,

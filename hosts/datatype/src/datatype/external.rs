@@ -47,7 +47,8 @@ impl Datatype {
     }
 
     /// Converts `count` packed items to `external32`. Both slices have exactly their size.
-    pub(crate) fn externalize(&self, count: usize, mut native: &[u8], mut external: &mut [u8]) {
+    #[doc(hidden)]
+    pub fn externalize(&self, count: usize, mut native: &[u8], mut external: &mut [u8]) {
         self.for_each_scalar(count, |basic, scalars| {
             let (size, width) = (basic.scalar().size(), width(basic));
             let from = native.split_off(..scalars * size).unwrap_or_default();
@@ -69,7 +70,8 @@ impl Datatype {
     }
 
     /// The reverse of [`externalize`](Self::externalize).
-    pub(crate) fn internalize(&self, count: usize, mut external: &[u8], mut native: &mut [u8]) {
+    #[doc(hidden)]
+    pub fn internalize(&self, count: usize, mut external: &[u8], mut native: &mut [u8]) {
         self.for_each_scalar(count, |basic, scalars| {
             let (size, width) = (basic.scalar().size(), width(basic));
             let from = external.split_off(..scalars * width).unwrap_or_default();

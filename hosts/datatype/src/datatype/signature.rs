@@ -1,6 +1,7 @@
 //! The sequence of basic elements in a datatype, whatever their places (MPI 5.0, section 5.1.11).
 
 use super::{Constructor, Datatype, Predefined};
+use crate::Status;
 
 impl Datatype {
     /// The runs of other types that one item consists of, in order; none for a basic type.
@@ -60,7 +61,8 @@ impl Datatype {
     }
 
     /// Calls `visit` with each run of one basic type in `count` items, and its length.
-    pub(crate) fn for_each_basic(&self, count: usize, visit: &mut impl FnMut(Predefined, usize)) {
+    #[doc(hidden)]
+    pub fn for_each_basic(&self, count: usize, visit: &mut impl FnMut(Predefined, usize)) {
         let mut stack = vec![(count, self)];
         while let Some((count, datatype)) = stack.pop() {
             match datatype.element().filter(|it| it.pair_members().is_none()) {
@@ -72,5 +74,20 @@ impl Datatype {
                 }
             }
         }
+    }
+}
+
+impl Status {
+    /// How many items of `datatype` the message holds, if that is a whole number.
+    pub fn count(&self, datatype: &Datatype) -> Option<usize> {
+        match datatype.size() {
+            0 => (self.bytes == 0).then_some(0),
+            size => self.bytes.is_multiple_of(size).then(|| self.bytes / size),
+        }
+    }
+
+    /// How many basic elements the message holds when read as `datatype`, unless it ends within one.
+    pub fn elements(&self, datatype: &Datatype) -> Option<usize> {
+        datatype.elements_in(self.bytes)
     }
 }

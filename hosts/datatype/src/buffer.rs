@@ -2,25 +2,29 @@
 
 use std::marker::PhantomData;
 
-use crate::error::error;
+use crate::error;
 use crate::{Datatype, Predefined, Result, raw};
 
 /// A plain value with an equivalent [`Datatype`]. Derive it for a struct of such values:
 ///
 /// ```
+/// # extern crate mica_datatype as mica;
 /// #[derive(Clone, Copy, mica::Equivalence)]
 /// struct Particle {
 ///     position: [f64; 3],
 ///     charge: i8,
 /// }
+/// # fn main() {}
 /// ```
 ///
 /// A peer may send any bytes, so types with forbidden values, such as `bool`, `char`, enums and
-/// references, do not qualify. Send those [as values](crate::Process::send_value).
+/// references, do not qualify. Send those with `Process::send_value`.
 ///
 /// ```compile_fail
+/// # extern crate mica_datatype as mica;
 /// #[derive(Clone, Copy, mica::Equivalence)]
 /// struct Switch(bool);
+/// # fn main() {}
 /// ```
 ///
 /// # Safety
@@ -130,6 +134,7 @@ buffers! {
 /// Part of a slice, picked by a derived datatype: a column of a matrix, say.
 ///
 /// ```
+/// # use mica_datatype as mica;
 /// use mica::{Datatype, Equivalence, View};
 ///
 /// let mut matrix = [0.0; 4 * 5];

@@ -1,6 +1,18 @@
-//! What a completed receive or a probe reports.
+//! Ranks and tags, and what a completed receive or a probe reports.
 
-use crate::{ANY_SOURCE, ANY_TAG, Datatype, PROC_NULL, Rank, Tag};
+/// A process's position in a group or communicator, from 0.
+pub type Rank = i32;
+/// The label by which a receive picks a message, from 0 to `Communicator::tag_upper_bound`.
+pub type Tag = i32;
+
+/// As a source: a message from any rank matches.
+pub const ANY_SOURCE: Rank = -1;
+/// As the tag of a receive or probe: a message with any tag matches.
+pub const ANY_TAG: Tag = -2;
+/// As a source or destination: nobody. The call succeeds at once and moves nothing.
+pub const PROC_NULL: Rank = -3;
+/// As the root of a collective on an intercommunicator: the calling process.
+pub const ROOT: Rank = -4;
 
 /// The envelope and length of a message (MPI 5.0, section 3.2.5).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,23 +41,11 @@ impl Status {
         source: PROC_NULL,
         ..Self::EMPTY
     };
-
-    /// How many items of `datatype` the message holds, if that is a whole number.
-    pub fn count(&self, datatype: &Datatype) -> Option<usize> {
-        match datatype.size() {
-            0 => (self.bytes == 0).then_some(0),
-            size => self.bytes.is_multiple_of(size).then(|| self.bytes / size),
-        }
-    }
-
-    /// How many basic elements the message holds when read as `datatype`, unless it ends within one.
-    pub fn elements(&self, datatype: &Datatype) -> Option<usize> {
-        datatype.elements_in(self.bytes)
-    }
 }
 
 /// Lets an operation that reports nothing stand where a status is expected.
 impl From<()> for Status {
+    #[inline]
     fn from((): ()) -> Self {
         Self::EMPTY
     }

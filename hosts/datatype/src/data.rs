@@ -5,15 +5,14 @@ use std::mem::MaybeUninit;
 use std::ops::{Deref, Range};
 
 use arrayvec::ArrayVec;
-use mica_engine::{Engine, Envelope};
 
 use crate::Result;
-use crate::error::error;
+use crate::error;
 use crate::raw::{Buffer, Region};
 
 /// A buffer that stays valid for `'a`.
 #[derive(Clone, Copy)]
-pub(crate) struct Data<'a>(Buffer<'a>);
+pub struct Data<'a>(Buffer<'a>);
 
 impl<'a> Deref for Data<'a> {
     type Target = Buffer<'a>;
@@ -25,6 +24,8 @@ impl<'a> Deref for Data<'a> {
 }
 
 impl<'a> Data<'a> {
+    /// Vouches for a buffer.
+    ///
     /// # Safety
     /// For `'a` the buffer is valid to read, and to write if it is used as a destination.
     #[inline]
@@ -38,6 +39,7 @@ impl<'a> Data<'a> {
         Self(Buffer::bytes(std::ptr::null(), 0))
     }
 
+    /// Plain bytes.
     #[inline]
     pub fn of(bytes: &'a mut [u8]) -> Self {
         Self(Buffer::bytes(bytes.as_mut_ptr(), bytes.len()))
@@ -73,14 +75,8 @@ impl<'a> Data<'a> {
         unsafe { self.0.copy_to(target.0) }
     }
 
-    /// Sends the data now, if it is contiguous and that needs no request.
-    #[inline(always)]
-    pub fn try_send(self, engine: &Engine, to: Envelope) -> bool {
-        self.as_slice()
-            .is_some_and(|bytes| engine.try_send(to, bytes))
-    }
-
     /// Fills `packed` with the packed bytes from `offset` on.
+    #[inline]
     pub fn read(self, offset: usize, packed: &mut [u8]) {
         assert!(offset + packed.len() <= self.size());
         // SAFETY: the buffer is valid, and the range lies within it.
@@ -88,6 +84,7 @@ impl<'a> Data<'a> {
     }
 
     /// Stores `packed` as the packed bytes from `offset` on.
+    #[inline]
     pub fn write(self, offset: usize, packed: &[u8]) {
         assert!(offset + packed.len() <= self.size());
         // SAFETY: the buffer is valid, and the range lies within it.
@@ -105,33 +102,43 @@ impl mica_framework::mtl::Cursor for Data<'_> {
     }
 }
 
-/// One block of valid data for each member of a team.
+/// One block of valid data for each rank of a collective.
 #[derive(Clone, Copy)]
-pub(crate) enum Parts<'a> {
+pub enum Parts<'a> {
     /// Blocks of `each` items, one after another.
     Even {
+        /// All the blocks.
         all: Data<'a>,
+        /// The items in a block.
         each: usize,
     },
     /// Block `i` is the items from `unit * starts[i]` to `unit * starts[i + 1]`.
     Ranges {
+        /// All the blocks.
         all: Data<'a>,
+        /// The items that one step of `starts` stands for.
         unit: usize,
+        /// Where each block starts, and where the last one ends.
         starts: &'a [usize],
     },
+    /// Blocks anywhere, each with a datatype of its own.
     Listed(ValidRegions<'a>),
 }
 
+/// Regions that stay valid for `'a`.
 #[derive(Clone, Copy)]
-pub(crate) struct ValidRegions<'a>(&'a [Region]);
+pub struct ValidRegions<'a>(&'a [Region]);
 
 impl<'a> Parts<'a> {
+    /// Vouches for some regions.
+    ///
     /// # Safety
     /// As for [`Data::new`], for each region.
     pub unsafe fn listed(regions: &'a [Region]) -> Self {
         Self::Listed(ValidRegions(regions))
     }
 
+    /// One member's block.
     #[inline(always)]
     pub fn get(self, index: usize) -> Data<'a> {
         match self {
@@ -186,20 +193,21 @@ thread_local! {
 }
 
 /// Uninitialised room for intermediate data: inline if it is little, else recycled.
-pub(crate) struct Scratch {
+pub struct Scratch {
     inline: MaybeUninit<[u128; INLINE_BYTES / size_of::<u128>()]>,
     heap: Vec<Line>,
 }
 
 /// Buffers of one shape in a [`Scratch`].
 #[derive(Clone, Copy)]
-pub(crate) struct Slots<'a> {
+pub struct Slots<'a> {
     first: Buffer<'a>,
     stride: usize,
     number: usize,
 }
 
 impl<'a> Slots<'a> {
+    /// One of the buffers.
     #[inline(always)]
     pub fn get(&self, index: usize) -> Data<'a> {
         assert!(index < self.number);
@@ -211,7 +219,15 @@ impl<'a> Slots<'a> {
     }
 }
 
+impl Default for Scratch {
+    #[inline]
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Scratch {
+    /// No room yet, and no allocation.
     #[inline]
     pub fn new() -> Self {
         Self {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::typemap::{Typemap, fits, scale};
 use crate::Result;
-use crate::error::error;
+use crate::error;
 
 /// Which index of a multidimensional array varies fastest in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use super::encoding::placeholder;
 use super::typemap::{Typemap, scale};
 use super::{Datatype, GridDimension, Order, Predefined, SubarrayDimension, array};
 use crate::Result;
-use crate::error::error;
+use crate::error;
 
 /// A number of items, and where the first lies.
 pub type Block = (usize, isize);

@@ -37,7 +37,7 @@ const SHALLOW: u32 = 16;
 
 /// `count` runs of `length` bytes, `stride` bytes apart: the unit that the copying loops take.
 #[derive(Clone, Copy)]
-pub(crate) struct Runs {
+pub struct Runs {
     pub offset: isize,
     pub length: usize,
     pub stride: isize,
@@ -296,7 +296,7 @@ impl Layout {
 /// # Safety
 /// The runs, and as many bytes at `packed`, are valid for that and do not overlap.
 #[inline]
-pub(crate) unsafe fn copy_runs<const UNPACK: bool>(address: *mut u8, runs: Runs, packed: *mut u8) {
+pub unsafe fn copy_runs<const UNPACK: bool>(address: *mut u8, runs: Runs, packed: *mut u8) {
     #[inline(always)]
     unsafe fn copy<const UNPACK: bool>(
         address: *mut u8,

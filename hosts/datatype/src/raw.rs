@@ -1,7 +1,7 @@
 //! Memory described by an address, a count and a datatype.
 
 use crate::datatype::layout::copy_runs;
-use crate::error::error;
+use crate::error;
 use crate::{Datatype, Predefined, Result};
 
 /// `count` items of `datatype` at `address`. Its *packed bytes* are their data without the gaps,

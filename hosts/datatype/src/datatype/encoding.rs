@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Constructor, Datatype, Kind, Predefined};
 use crate::Result;
-use crate::error::error;
+use crate::error;
 
 #[derive(Serialize, Deserialize)]
 enum Encoded<C> {

@@ -1,18 +1,21 @@
 //! An operation applied to buffers of any datatype.
 
 use super::{Function, Kernel, Kind, Op, User};
-use crate::collective::data::{Data, Scratch};
-use crate::error::error;
+use crate::data::{Data, Scratch};
+use crate::error;
 use crate::{Datatype, Result};
 
 /// An operation that is known to be defined on a datatype.
 #[derive(Clone, Copy)]
-pub(crate) enum Combiner<'o> {
+pub enum Combiner<'o> {
+    /// A predefined operation.
     Builtin(Kernel),
+    /// A function of the program's.
     User(&'o User),
 }
 
 impl<'o> Combiner<'o> {
+    /// Checks that `op` is defined on `datatype`.
     #[inline(always)]
     pub fn new(op: &'o Op, datatype: &Datatype) -> Result<Self> {
         match &op.0 {
@@ -27,6 +30,8 @@ impl<'o> Combiner<'o> {
         }
     }
 
+    /// Whether the order of the operands makes no difference.
+    #[inline]
     pub fn is_commutative(self) -> bool {
         match self {
             Self::Builtin(_) => true,
