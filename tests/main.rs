@@ -8,6 +8,7 @@ mod awaiting;
 mod bench;
 mod c_interface;
 mod cc;
+mod circles;
 mod collectives;
 mod communicators;
 mod configuration;
