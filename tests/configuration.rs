@@ -155,7 +155,7 @@ fn a_broken_file_stops_only_the_jobs_that_ask_for_it() {
     };
     let abi = good
         .windows(9)
-        .position(|bytes| bytes == b"\nabi = 1\n")
+        .position(|bytes| bytes == b"\nabi = 2\n")
         .unwrap();
     // Each ELF section header has 64 bytes, with the offset at 24 and the size right after it.
     let word = |at: usize| u64::from_le_bytes(good[at..at + 8].try_into().unwrap()) as usize;

@@ -17,6 +17,7 @@
 
 use abi_stable::StableAbi;
 
+use crate::abi::Growable;
 pub use crate::abi::btl::Module;
 pub use crate::abi::inbox::Inbox;
 use crate::{Counter, Error, Host, Params, Peer, PeerId, Result, Span, UninitSlice, WaitSet};
@@ -52,7 +53,8 @@ impl Header {
 
 /// What a module can do, and how it ranks beside others of equal exclusivity.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, StableAbi)]
+#[derive(Clone, Copy, Debug, StableAbi, Growable)]
+#[growable(bytes = 128)]
 pub struct Caps {
     /// The largest payload of one fragment; at least [`Caps::LEAST_PAYLOAD`].
     pub max_payload: usize,
@@ -121,7 +123,8 @@ pub enum Access {
 
 /// Memory that a module has made ready for put and get.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, StableAbi)]
+#[derive(Clone, Copy, Debug, Default, StableAbi, Growable)]
+#[growable(bytes = 32)]
 pub struct Registration {
     /// Names it to the module that made it.
     pub handle: u64,
@@ -138,7 +141,8 @@ pub struct Registration {
 /// }
 /// ```
 #[repr(C)]
-#[derive(Clone, Copy, Debug, StableAbi)]
+#[derive(Clone, Copy, Debug, StableAbi, Growable)]
+#[growable(bytes = 96)]
 pub struct Transfer {
     /// The memory on this side, and the number of bytes, which may pass 4 GiB.
     pub local: Span,

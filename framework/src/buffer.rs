@@ -5,6 +5,7 @@ use std::{ptr, slice};
 
 use abi_stable::StableAbi;
 
+use crate::abi::Spare;
 use crate::{MemoryKind, Span, memory};
 
 /// Data that is not contiguous, seen as a stream of bytes.
@@ -27,6 +28,7 @@ pub struct Buffer {
     len: usize,
     mover: Option<Mover>,
     kind: MemoryKind,
+    spare: Spare<4>,
 }
 
 /// Packs or unpacks one piece; false if the cursor panicked.
@@ -51,6 +53,7 @@ impl Buffer {
             len,
             mover: None,
             kind: MemoryKind::HOST,
+            spare: Spare::ZERO,
         }
     }
 
@@ -62,6 +65,7 @@ impl Buffer {
             len,
             mover,
             kind: MemoryKind::HOST,
+            spare: Spare::ZERO,
         }
     }
 

@@ -4,6 +4,7 @@ use abi_stable::StableAbi;
 use abi_stable::std_types::RString;
 
 use crate::PeerId;
+use crate::abi::Spare;
 
 /// What one module has sent to one peer by one protocol.
 #[repr(C)]
@@ -19,6 +20,7 @@ pub struct Counter {
     pub messages: u64,
     /// How many bytes of payload.
     pub bytes: u64,
+    spare: Spare<32>,
 }
 
 impl Counter {
@@ -32,6 +34,7 @@ impl Counter {
             peer,
             messages,
             bytes,
+            spare: Spare::ZERO,
         }
     }
 

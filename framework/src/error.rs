@@ -5,6 +5,8 @@ use std::fmt::{self, Display};
 use abi_stable::StableAbi;
 use abi_stable::std_types::{RBox, RString};
 
+use crate::abi::Spare;
+
 /// The result of a call to or from a component.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -48,7 +50,7 @@ const KINDS: [ErrorKind; 9] = {
     ]
 };
 
-/// A kind and a sentence for the user. It is one pointer wide, to keep results in registers.
+/// A kind and a sentence for the user. It is boxed, to keep results small.
 #[repr(transparent)]
 #[derive(Clone, StableAbi)]
 pub struct Error(RBox<Details>);
@@ -56,8 +58,9 @@ pub struct Error(RBox<Details>);
 #[repr(C)]
 #[derive(Clone, StableAbi)]
 pub struct Details {
-    kind: u8,
     message: RString,
+    kind: u8,
+    spare: Spare<23>,
 }
 
 impl Error {
@@ -67,6 +70,7 @@ impl Error {
         Self(RBox::new(Details {
             kind: kind as u8,
             message: message.to_string().into(),
+            spare: Spare::ZERO,
         }))
     }
 

@@ -136,14 +136,10 @@ macro_rules! __component {
         #[unsafe(link_section = ".mica_manifest")]
         static MICA_MANIFEST: [u8; MANIFEST.len()] = $crate::__private::joined(&[MANIFEST]);
 
-        extern "C" fn entry() -> $crate::__private::abi_stable::library::RootModuleResult {
-            $component().into_root_module()
-        }
-
         #[unsafe(no_mangle)]
-        static MICA_PLUGIN: $crate::__private::abi_stable::library::LibHeader =
-            // SAFETY: `into_root_module` returns the root module that `header` describes.
-            unsafe { $crate::abi::header(entry) };
+        extern "C" fn mica_component() -> $crate::Component {
+            $component()
+        }
     };
 }
 

@@ -11,6 +11,7 @@
 use abi_stable::StableAbi;
 
 pub use crate::abi::fifo::{ReaderModule, WriterModule};
+use crate::abi::{Growable, Spare};
 use crate::btl::{Header, Inbox};
 use crate::{Params, PeerId, ReadRegion, Result, SharedMemory, WriteRegion};
 
@@ -43,6 +44,7 @@ pub struct Pairing {
     pub write: WriteRegion,
     /// True in one of the two processes.
     pub is_first: bool,
+    spare: Spare<23>,
 }
 
 impl Pairing {
@@ -53,6 +55,7 @@ impl Pairing {
             read: memory.read_region(0, size)?,
             write: memory.write_region(0, size)?,
             is_first,
+            spare: Spare::ZERO,
         })
     }
 }
@@ -74,7 +77,8 @@ pub enum Pushed {
 
 /// The answer to [`Reader::drain`].
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, StableAbi)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, StableAbi, Growable)]
+#[growable(bytes = 8)]
 #[must_use]
 pub struct Drained {
     /// How many entries were delivered.

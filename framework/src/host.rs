@@ -2,6 +2,7 @@
 
 use abi_stable::StableAbi;
 
+use crate::abi::Growable;
 pub use crate::abi::host::Host;
 use crate::{Peer, PeerId, ReadRegion, Result, WriteRegion, av, btl, fifo};
 
@@ -10,7 +11,8 @@ pub type Mac = [u8; 16];
 
 /// This process's place in its job.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, StableAbi)]
+#[derive(Clone, Copy, Debug, StableAbi, Growable)]
+#[growable(bytes = 128)]
 pub struct JobInfo {
     /// This process, as a peer of itself.
     pub me: PeerId,

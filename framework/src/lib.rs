@@ -58,7 +58,7 @@ pub use wait::{WaitSet, Watch};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::export::{joined, joined_len};
-    pub use {abi_stable, inventory};
+    pub use inventory;
 }
 
 /// What every component needs; each framework's prelude includes it.

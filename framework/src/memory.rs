@@ -10,6 +10,7 @@ use abi_stable::std_types::RArc;
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
+use crate::abi::Spare;
 use crate::descriptors::Need;
 use crate::{Context, Error, Result};
 
@@ -30,6 +31,7 @@ pub struct Span {
     address: usize,
     len: usize,
     kind: MemoryKind,
+    spare: Spare<4>,
 }
 
 impl Span {
@@ -41,6 +43,7 @@ impl Span {
             address: start.expose_provenance(),
             len,
             kind: MemoryKind::HOST,
+            spare: Spare::ZERO,
         }
     }
 
@@ -73,7 +76,7 @@ impl Span {
         Self {
             address: self.address + offset,
             len,
-            kind: self.kind,
+            ..*self
         }
     }
 }
@@ -83,6 +86,7 @@ impl Span {
 pub struct Mapping {
     address: usize,
     len: usize,
+    spare: Spare<16>,
 }
 
 impl Drop for Mapping {
@@ -124,7 +128,11 @@ impl SharedMemory {
         // SAFETY: the kernel picks the address, so no existing mapping is replaced.
         let start = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, fd, offset) };
         let address = start.context("mapping shared memory")?.expose_provenance();
-        Ok(Self(RArc::new(Mapping { address, len })))
+        Ok(Self(RArc::new(Mapping {
+            address,
+            len,
+            spare: Spare::ZERO,
+        })))
     }
 
     /// The number of bytes.

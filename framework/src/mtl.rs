@@ -20,6 +20,7 @@
 
 use abi_stable::StableAbi;
 
+use crate::abi::Growable;
 pub use crate::abi::mtl::Module;
 pub use crate::buffer::{Buffer, Cursor};
 pub use crate::operation::{Incoming, Operation, OperationId, Outgoing};
@@ -39,7 +40,8 @@ pub const ANY_TAG: i32 = -1;
 
 /// A send's destination, or a receive's pattern, in which the peer and the tag may be wildcards.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, StableAbi)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, StableAbi, Growable)]
+#[growable(bytes = 16)]
 pub struct Envelope {
     /// Keeps communicators apart.
     pub context: u32,
@@ -95,7 +97,8 @@ impl Status {
 
 /// A message that has arrived and that no receive has matched.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi, Growable)]
+#[growable(bytes = 48)]
 pub struct Found {
     /// Its context, source and tag.
     pub envelope: Envelope,
@@ -107,7 +110,8 @@ pub struct Found {
 
 /// A message that has matched a receive.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi, Growable)]
+#[growable(bytes = 32)]
 pub struct Arrival {
     /// Its context, source and tag.
     pub envelope: Envelope,
@@ -117,7 +121,8 @@ pub struct Arrival {
 
 /// A send or receive that has not completed.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi, Growable)]
+#[growable(bytes = 48)]
 pub struct Pending {
     /// The destination, or the pattern.
     pub envelope: Envelope,
@@ -129,7 +134,8 @@ pub struct Pending {
 
 /// An mtl's limits.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, StableAbi)]
+#[derive(Clone, Copy, Debug, StableAbi, Growable)]
+#[growable(bytes = 64)]
 pub struct Caps {
     /// The largest tag; at least 32,767.
     pub max_tag: i32,

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use abi_stable::StableAbi;
 use abi_stable::std_types::ROption::{self, RNone, RSome};
 
+use crate::abi::{OpenEnd, Spare};
 use crate::buffer::Buffer;
 use crate::mtl::{Envelope, Pending, SendMode, Status};
 use crate::{Error, ErrorKind, PeerId, Result, Span, UninitSlice, abi};
@@ -23,7 +24,9 @@ use crate::{Error, ErrorKind, PeerId, Result, Span, UninitSlice, abi};
 pub struct Operation {
     /// While this is false, `state` belongs to the handle.
     done: AtomicBool,
+    spare: Spare<7>,
     state: UnsafeCell<State>,
+    end: OpenEnd,
 }
 
 #[repr(C)]
@@ -31,9 +34,11 @@ pub struct Operation {
 struct State {
     buffer: Buffer,
     envelope: Envelope,
-    mode: SendMode,
+    /// The rest of the envelope's room.
+    spare: Spare<4>,
     status: Status,
     error: ROption<Error>,
+    mode: SendMode,
 }
 
 // SAFETY: `done` hands `state` back and forth; only the unsafe `start_*` write it when done.
@@ -62,13 +67,16 @@ impl Operation {
                 peer: PeerId::ANY,
                 tag: 0,
             },
+            spare: Spare::ZERO,
             mode: SendMode::Standard,
             status: Status::EMPTY,
             error: RNone,
         };
         Self {
             done: AtomicBool::new(true),
+            spare: Spare::ZERO,
             state: UnsafeCell::new(state),
+            end: OpenEnd,
         }
     }
 
@@ -180,7 +188,7 @@ impl Handle {
     #[inline]
     fn state(&self) -> &State {
         // SAFETY: the operation stays in place until this handle completes it.
-        unsafe { &*self.0.as_ref().state.get() }
+        unsafe { &*(*self.0.as_ptr()).state.get() }
     }
 
     /// # Safety

@@ -5,6 +5,8 @@ use std::fmt;
 use abi_stable::StableAbi;
 use abi_stable::std_types::{RString, RVec};
 
+use crate::abi::Spare;
+
 /// A peer's index in this process's table. Under a launcher it is the rank.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, StableAbi)]
@@ -27,6 +29,7 @@ pub struct Peer {
     pub is_local: bool,
     description: RString,
     address: RVec<u8>,
+    spare: Spare<32>,
 }
 
 impl Peer {
@@ -38,6 +41,7 @@ impl Peer {
             is_local,
             description: description.into(),
             address: address.into(),
+            spare: Spare::ZERO,
         }
     }
 

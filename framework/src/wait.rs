@@ -6,6 +6,8 @@ use std::time::Duration;
 use abi_stable::StableAbi;
 use abi_stable::std_types::RVec;
 
+use crate::abi::Spare;
+
 /// Filled by every module before the host sleeps. The first of its events ends the sleep.
 #[repr(C)]
 #[derive(Debug, StableAbi)]
@@ -13,6 +15,7 @@ pub struct WaitSet {
     watches: RVec<Watch>,
     timeout_nanos: u64,
     polled: bool,
+    spare: Spare<23>,
 }
 
 /// One descriptor in a [`WaitSet`].
@@ -23,6 +26,7 @@ pub struct Watch {
     pub fd: RawFd,
     /// Whether to wait for room to write, not for something to read.
     pub writable: bool,
+    spare: Spare<3>,
 }
 
 impl Default for WaitSet {
@@ -31,6 +35,7 @@ impl Default for WaitSet {
             watches: RVec::new(),
             timeout_nanos: u64::MAX,
             polled: false,
+            spare: Spare::ZERO,
         }
     }
 }
@@ -41,6 +46,7 @@ impl WaitSet {
         self.watches.push(Watch {
             fd: fd.as_fd().as_raw_fd(),
             writable: false,
+            spare: Spare::ZERO,
         });
     }
 
@@ -49,6 +55,7 @@ impl WaitSet {
         self.watches.push(Watch {
             fd: fd.as_fd().as_raw_fd(),
             writable: true,
+            spare: Spare::ZERO,
         });
     }
 
@@ -86,6 +93,6 @@ impl WaitSet {
     /// Empties the set for the next sleep.
     pub fn clear(&mut self) {
         self.watches.clear();
-        (self.timeout_nanos, self.polled) = (u64::MAX, false);
+        (self.timeout_nanos, self.polled, self.spare) = (u64::MAX, false, Spare::ZERO);
     }
 }

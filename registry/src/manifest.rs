@@ -104,7 +104,7 @@ pub fn is_component_name(name: &str) -> bool {
 mod tests {
     use super::*;
 
-    const GOOD: &str = "abi = 1\nframework = 'btl'\nname = 'acme'\nversion = '1.0.0'\npriority = 5\n\
+    const GOOD: &str = "abi = 2\nframework = 'btl'\nname = 'acme'\nversion = '1.0.0'\npriority = 5\n\
         [[param]]\nname = 'depth'\ntype = 'integer'\ndefault = '4'\nhelp = ''\nmax = 8\n";
 
     #[test]
@@ -117,11 +117,11 @@ mod tests {
     fn a_faulty_manifest_is_refused_in_one_line() {
         for (good, bad, cause) in [
             (
-                "abi = 1\nframework",
+                "abi = 2\nframework",
                 "abi = 7\nkind",
                 "built for plugin ABI 7",
             ),
-            ("abi = 1", "", "no ABI version"),
+            ("abi = 2", "", "no ABI version"),
             ("'acme'", "'../acme'", "cannot be a component's name"),
             ("'4'", "'9'", "the default of depth"),
             ("priority = 5", "priority", "damaged"),

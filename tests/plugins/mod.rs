@@ -195,28 +195,6 @@ fn a_plugins_panic_is_an_error_for_the_jobs_that_ask_for_it() {
 const BTL_ABI: &str = "framework/src/abi/btl.rs";
 
 #[test]
-fn a_plugin_from_before_the_optional_methods_still_works() {
-    let plugin = Draft::new("btl", "older")
-        .with_own_framework()
-        .cut_block_after(BTL_ABI, "fn describe(&self) -> RString;")
-        .cut_block_after(
-            BTL_ABI,
-            "self.ask(T::describe).unwrap_or_default().into()\n    }",
-        )
-        .cut_block_after(BTL_ABI, "self.exclusivity\n    }")
-        .build();
-    let bytes = std::fs::read(&plugin).unwrap();
-    let has_register = String::from_utf8_lossy(&bytes).contains("registering memory");
-    assert!(!has_register, "it was built with the present framework");
-    // This check calls `counters`, which is one of the methods that it lacks.
-    check(&plugin).args(["--only", "first"]).succeeds();
-    job_with(&plugin, 2)
-        .mca("btl", "older")
-        .c("exchange")
-        .succeeds();
-}
-
-#[test]
 fn a_plugin_from_after_a_further_optional_method_works() {
     let plugin = Draft::new("btl", "newer")
         .with_own_framework()

@@ -55,15 +55,6 @@ impl Draft {
         self.edit(file, |text| *text = text.replacen(old, new, 1))
     }
 
-    /// Removes the rest of a trait or impl block, from the line after that which has `marker`.
-    pub fn cut_block_after(self, file: &str, marker: &str) -> Self {
-        self.edit(file, |text| {
-            let start = text.find(marker).expect(marker) + marker.len();
-            let end = start + text[start..].find("\n}\n").unwrap();
-            text.replace_range(start..end, "");
-        })
-    }
-
     pub fn code(&self) -> &str {
         &self.files[Path::new("src/lib.rs")]
     }

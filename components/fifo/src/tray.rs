@@ -81,6 +81,7 @@ impl<In: Inbound, Out: Outbound> Trays<In, Out> {
             read,
             write,
             is_first,
+            ..
         }: Pairing,
     ) -> Option<Self> {
         Some(Self::new(In::adopt(read)?, Out::adopt(write)?, is_first))

@@ -1,4 +1,6 @@
-//! The derive behind `mica_framework::Params`, which documents it.
+//! The derives behind `mica_framework::Params` and `Growable`, which document them.
+
+mod growable;
 
 use proc_macro2::TokenStream;
 use quote::quote;
@@ -9,6 +11,16 @@ use syn::{Data, DeriveInput, Error, Expr, ExprLit, Field, Lit, RangeLimits, Resu
 pub fn derive_params(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     let input = syn::parse_macro_input!(input as DeriveInput);
     expand(&input)
+        .unwrap_or_else(Error::into_compile_error)
+        .into()
+}
+
+/// Implements `Growable`, inside `mica-framework`.
+#[doc(hidden)]
+#[proc_macro_derive(Growable, attributes(growable))]
+pub fn derive_growable(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    let input = syn::parse_macro_input!(input as DeriveInput);
+    growable::expand(&input)
         .unwrap_or_else(Error::into_compile_error)
         .into()
 }

@@ -5,8 +5,9 @@ use abi_stable::std_types::{RBox, ROption, RResult, RSlice, RStr, RVec};
 use abi_stable::{StableAbi, sabi_trait};
 
 use super::edge::Edge;
+use super::{Component, Interface, Spare, Values};
 use crate::av::{Av, Handle, Options};
-use crate::{Error, Result};
+use crate::{Error, Host, Result, Value};
 
 #[repr(C)]
 #[derive(StableAbi)]
@@ -16,6 +17,7 @@ pub struct RawOptions<'a> {
     capacity: usize,
     reverse: bool,
     read_only: bool,
+    spare: Spare<30>,
 }
 
 impl<'a> From<&'a Options> for RawOptions<'a> {
@@ -33,6 +35,7 @@ impl<'a> From<&'a Options> for RawOptions<'a> {
             capacity,
             reverse,
             read_only,
+            spare: Spare::ZERO,
         }
     }
 }
@@ -45,6 +48,7 @@ impl From<RawOptions<'_>> for Options {
             capacity,
             reverse,
             read_only,
+            spare: _,
         } = options;
         Self {
             name: name.into(),
@@ -134,5 +138,41 @@ impl Module {
     #[inline]
     pub fn find(&mut self, address: &[u8]) -> Option<Handle> {
         self.0.find(address.into()).into()
+    }
+}
+
+/// An av component's entry points.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct Entry {
+    open: extern "C" fn(Values<'_>, &Host, RawOptions<'_>) -> RResult<Module, Error>,
+    spare: Spare<32>,
+}
+
+impl Interface for Entry {
+    const FRAMEWORK: &str = "av";
+}
+
+extern "C" fn open<T: Av>(
+    values: Values<'_>,
+    host: &Host,
+    options: RawOptions<'_>,
+) -> RResult<Module, Error> {
+    values.open(|params| T::open(params, host, &options.into()).map(Module::new))
+}
+
+impl Component {
+    /// The component for an av's type.
+    pub fn av<T: Av>() -> Self {
+        Self::new(Entry {
+            open: open::<T>,
+            spare: Spare::ZERO,
+        })
+    }
+
+    /// Opens an address vector.
+    pub fn open_av(&self, values: &[Value], host: &Host, options: &Options) -> Result<Module> {
+        let open = self.entry::<Entry>()?.open;
+        Values::with(values, |values| open(values, host, options.into())).into()
     }
 }

@@ -1,18 +1,19 @@
 //! The btl interface across the ABI.
 
 use abi_stable::sabi_trait::TD_Opaque;
-use abi_stable::std_types::{RBox, RErr, ROption, RResult, RSlice, RString, RVec};
+use abi_stable::std_types::{RBox, ROption, RResult, RSlice, RString, RVec};
 use abi_stable::{StableAbi, sabi_trait};
 
 use super::edge::Edge;
+use super::{Component, Interface, Padded, Spare, Values};
 use crate::btl::{
     Access, Btl, Caps, Header, Inbox, Receiver, Registration, Sent, Started, Transfer,
 };
-use crate::{Counter, Error, Peer, PeerId, Result, Span, WaitSet};
+use crate::{Counter, Error, Host, Peer, PeerId, Result, Span, Value, WaitSet};
 
 #[sabi_trait]
 pub trait RawBtl: Send {
-    fn caps(&self) -> ROption<Caps>;
+    fn caps(&self) -> ROption<Padded<Caps>>;
     fn address(&self) -> RVec<u8>;
     fn connect(&mut self, peer: &Peer, addresses: RSlice<'_, RSlice<'_, u8>>)
     -> RResult<(), Error>;
@@ -20,30 +21,19 @@ pub trait RawBtl: Send {
     fn progress(&mut self, inbox: &mut Inbox<'_>) -> RResult<usize, Error>;
     fn before_sleep(&mut self, wait: &mut WaitSet);
     fn after_sleep(&mut self);
-    #[sabi(last_prefix_field)]
     fn describe(&self) -> RString;
-
-    fn register(&mut self, _memory: Span, _access: Access) -> RResult<Registration, Error> {
-        RErr(Error::unsupported("registering memory"))
-    }
-    fn deregister(&mut self, _handle: u64) {}
-    fn put(&mut self, _to: PeerId, _transfer: &Transfer) -> RResult<Started, Error> {
-        RErr(Error::unsupported("put"))
-    }
-    fn get(&mut self, _from: PeerId, _transfer: &Transfer) -> RResult<Started, Error> {
-        RErr(Error::unsupported("get"))
-    }
-    fn counters(&self) -> RVec<Counter> {
-        RVec::new()
-    }
-    fn lend(&mut self, to: PeerId, header: Header, payload: RSlice<'_, u8>) -> Sent {
-        self.send(to, header, payload)
-    }
+    fn register(&mut self, memory: Span, access: Access) -> RResult<Padded<Registration>, Error>;
+    fn deregister(&mut self, handle: u64);
+    fn put(&mut self, to: PeerId, transfer: &Padded<Transfer>) -> RResult<Started, Error>;
+    fn get(&mut self, from: PeerId, transfer: &Padded<Transfer>) -> RResult<Started, Error>;
+    fn counters(&self) -> RVec<Counter>;
+    #[sabi(last_prefix_field)]
+    fn lend(&mut self, to: PeerId, header: Header, payload: RSlice<'_, u8>) -> Sent;
 }
 
 impl<T: Btl> RawBtl for Edge<T> {
-    fn caps(&self) -> ROption<Caps> {
-        self.ask(T::caps).into()
+    fn caps(&self) -> ROption<Padded<Caps>> {
+        self.ask(T::caps).map(Into::into).into()
     }
 
     fn address(&self) -> RVec<u8> {
@@ -84,19 +74,19 @@ impl<T: Btl> RawBtl for Edge<T> {
         self.ask(T::describe).unwrap_or_default().into()
     }
 
-    fn register(&mut self, memory: Span, access: Access) -> RResult<Registration, Error> {
-        self.try_call(|btl| btl.register(memory, access))
+    fn register(&mut self, memory: Span, access: Access) -> RResult<Padded<Registration>, Error> {
+        self.try_call(|btl| btl.register(memory, access).map(Into::into))
     }
 
     fn deregister(&mut self, handle: u64) {
         self.call(|btl| btl.deregister(handle));
     }
 
-    fn put(&mut self, to: PeerId, transfer: &Transfer) -> RResult<Started, Error> {
+    fn put(&mut self, to: PeerId, transfer: &Padded<Transfer>) -> RResult<Started, Error> {
         self.try_call(|btl| btl.put(to, transfer))
     }
 
-    fn get(&mut self, from: PeerId, transfer: &Transfer) -> RResult<Started, Error> {
+    fn get(&mut self, from: PeerId, transfer: &Padded<Transfer>) -> RResult<Started, Error> {
         self.try_call(|btl| btl.get(from, transfer))
     }
 
@@ -112,7 +102,7 @@ impl<T: Btl> RawBtl for Edge<T> {
 
 pub type Object = RawBtl_TO<'static, RBox<()>>;
 
-pub(super) fn erase<T: Btl>(btl: T) -> Object {
+fn erase<T: Btl>(btl: T) -> Object {
     RawBtl_TO::from_value(Edge::new(btl), TD_Opaque)
 }
 
@@ -121,9 +111,10 @@ pub(super) fn erase<T: Btl>(btl: T) -> Object {
 #[derive(StableAbi)]
 pub struct Module {
     object: Object,
-    caps: Caps,
+    caps: Padded<Caps>,
     exclusivity: i64,
     name: RString,
+    spare: Spare<32>,
 }
 
 #[allow(missing_docs)]
@@ -133,7 +124,7 @@ impl Module {
         Self::from_object(name, exclusivity, erase(btl))
     }
 
-    pub(super) fn from_object(name: &str, exclusivity: i64, object: Object) -> Result<Self> {
+    fn from_object(name: &str, exclusivity: i64, object: Object) -> Result<Self> {
         let caps = object
             .caps()
             .into_option()
@@ -150,6 +141,7 @@ impl Module {
             caps,
             exclusivity,
             name: name.into(),
+            spare: Spare::ZERO,
         })
     }
 
@@ -208,7 +200,7 @@ impl Module {
     /// # Safety
     /// The memory stays valid for that access until it is deregistered, or the module is dropped.
     pub unsafe fn register(&mut self, memory: Span, access: Access) -> Result<Registration> {
-        self.object.register(memory, access).into()
+        self.object.register(memory, access).map(|it| *it).into()
     }
 
     pub fn deregister(&mut self, handle: u64) {
@@ -219,16 +211,56 @@ impl Module {
     /// The local memory stays valid until the transfer has ended, and the peer has registered the
     /// remote memory for writing.
     pub unsafe fn put(&mut self, to: PeerId, transfer: &Transfer) -> Result<Started> {
-        self.object.put(to, transfer).into()
+        self.object.put(to, &(*transfer).into()).into()
     }
 
     /// # Safety
     /// The local memory stays valid, and otherwise unused, until the transfer has ended.
     pub unsafe fn get(&mut self, from: PeerId, transfer: &Transfer) -> Result<Started> {
-        self.object.get(from, transfer).into()
+        self.object.get(from, &(*transfer).into()).into()
     }
 
     pub fn counters(&self) -> Vec<Counter> {
         self.object.counters().into()
+    }
+}
+
+/// A btl component's entry points.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct Entry {
+    open: extern "C" fn(Values<'_>, &Host) -> RResult<RVec<Object>, Error>,
+    spare: Spare<32>,
+}
+
+impl Interface for Entry {
+    const FRAMEWORK: &str = "btl";
+}
+
+extern "C" fn open<T: Btl>(values: Values<'_>, host: &Host) -> RResult<RVec<Object>, Error> {
+    values.open(|params| Ok(T::open(params, host)?.into_iter().map(erase).collect()))
+}
+
+impl Component {
+    /// The component for a btl's type.
+    pub fn btl<T: Btl>() -> Self {
+        Self::new(Entry {
+            open: open::<T>,
+            spare: Spare::ZERO,
+        })
+    }
+
+    /// Opens a btl's modules, which carry the given name and exclusivity.
+    pub fn open_btl(
+        &self,
+        name: &str,
+        exclusivity: i64,
+        values: &[Value],
+        host: &Host,
+    ) -> Result<Vec<Module>> {
+        let open = self.entry::<Entry>()?.open;
+        let objects = Values::with(values, |values| open(values, host)).into_result()?;
+        let module = |object| Module::from_object(name, exclusivity, object);
+        objects.into_iter().map(module).collect()
     }
 }

@@ -1,13 +1,14 @@
 //! The fifo interface across the ABI.
 
 use abi_stable::sabi_trait::TD_Opaque;
-use abi_stable::std_types::{RBox, RSlice};
+use abi_stable::std_types::{RBox, RResult, RSlice};
 use abi_stable::{StableAbi, sabi_trait};
 
 use super::edge::Edge;
-use crate::PeerId;
+use super::{Component, Interface, Padded, Spare, Values};
 use crate::btl::{Header, Inbox};
-use crate::fifo::{Armed, Drained, Pairing, Pushed, Reader, Writer};
+use crate::fifo::{Armed, Drained, Fifo, Pairing, Pushed, Reader, Writer};
+use crate::{Error, PeerId, ReadRegion, Result, Value, WriteRegion};
 
 #[sabi_trait]
 pub trait RawWriter: Send {
@@ -15,10 +16,9 @@ pub trait RawWriter: Send {
     fn push(&mut self, header: Header, payload: RSlice<'_, u8>) -> Pushed;
     fn arm(&mut self) -> Armed;
     fn disarm(&mut self);
-    #[sabi(last_prefix_field)]
     fn close(&mut self) -> bool;
-
-    fn pair(&mut self, _pairing: Pairing) {}
+    #[sabi(last_prefix_field)]
+    fn pair(&mut self, pairing: Pairing);
 }
 
 impl<T: Writer> RawWriter for Edge<T> {
@@ -51,13 +51,12 @@ impl<T: Writer> RawWriter for Edge<T> {
 
 #[sabi_trait]
 pub trait RawReader: Send {
-    fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Drained;
+    fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Padded<Drained>;
     fn arm(&mut self) -> Armed;
     fn disarm(&mut self);
-    #[sabi(last_prefix_field)]
     fn close(&mut self) -> bool;
-
-    fn pair(&mut self, _pairing: Pairing) {}
+    #[sabi(last_prefix_field)]
+    fn pair(&mut self, pairing: Pairing);
 }
 
 impl<T: Reader> RawReader for Edge<T> {
@@ -66,7 +65,7 @@ impl<T: Reader> RawReader for Edge<T> {
     }
 
     #[inline]
-    fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
+    fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Padded<Drained> {
         let broken = Drained {
             entries: 0,
             wake_peer: false,
@@ -74,6 +73,7 @@ impl<T: Reader> RawReader for Edge<T> {
         };
         self.call(|reader| reader.drain(from, inbox))
             .unwrap_or(broken)
+            .into()
     }
 
     fn arm(&mut self) -> Armed {
@@ -141,7 +141,7 @@ impl ReaderModule {
 
     #[inline]
     pub fn drain(&mut self, from: PeerId, inbox: &mut Inbox<'_>) -> Drained {
-        self.0.drain(from, inbox)
+        *self.0.drain(from, inbox)
     }
 
     /// # Safety
@@ -160,5 +160,67 @@ impl ReaderModule {
 
     pub fn close(&mut self) -> bool {
         self.0.close()
+    }
+}
+
+/// A fifo component's entry points.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct Entry {
+    writer: extern "C" fn(Values<'_>, WriteRegion, ReadRegion) -> RResult<WriterModule, Error>,
+    reader: extern "C" fn(Values<'_>, ReadRegion, WriteRegion) -> RResult<ReaderModule, Error>,
+    spare: Spare<32>,
+}
+
+impl Interface for Entry {
+    const FRAMEWORK: &str = "fifo";
+}
+
+extern "C" fn writer<T: Fifo>(
+    values: Values<'_>,
+    entries: WriteRegion,
+    credits: ReadRegion,
+) -> RResult<WriterModule, Error> {
+    values.open(|params| T::writer(params, entries, credits).map(WriterModule::new))
+}
+
+extern "C" fn reader<T: Fifo>(
+    values: Values<'_>,
+    entries: ReadRegion,
+    credits: WriteRegion,
+) -> RResult<ReaderModule, Error> {
+    values.open(|params| T::reader(params, entries, credits).map(ReaderModule::new))
+}
+
+impl Component {
+    /// The component for a fifo's type.
+    pub fn fifo<T: Fifo>() -> Self {
+        Self::new(Entry {
+            writer: writer::<T>,
+            reader: reader::<T>,
+            spare: Spare::ZERO,
+        })
+    }
+
+    /// Opens a fifo's writing end.
+    pub fn open_fifo_writer(
+        &self,
+        values: &[Value],
+        entries: WriteRegion,
+        credits: ReadRegion,
+    ) -> Result<WriterModule> {
+        let open = self.entry::<Entry>()?.writer;
+        Values::with(values, |values| open(values, entries, credits)).into()
+    }
+
+    /// Opens a fifo's reading end.
+    pub fn open_fifo_reader(
+        &self,
+        values: &[Value],
+        entries: ReadRegion,
+        credits: WriteRegion,
+    ) -> Result<ReaderModule> {
+        let open = self.entry::<Entry>()?.reader;
+        Values::with(values, |values| open(values, entries, credits)).into()
     }
 }

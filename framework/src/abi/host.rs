@@ -8,6 +8,7 @@ use abi_stable::{StableAbi, sabi_trait};
 
 use super::av::RawOptions;
 use super::edge::caught;
+use super::{Padded, Spare};
 use crate::fifo::{ReaderModule, WriterModule};
 use crate::{
     Btls, Components, Error, Job, JobInfo, Mac, Peer, PeerId, ReadRegion, Result, WriteRegion, av,
@@ -26,14 +27,13 @@ pub trait RawHost: Send + Sync + Clone {
         entries: WriteRegion,
         credits: ReadRegion,
     ) -> RResult<WriterModule, Error>;
-    #[sabi(last_prefix_field)]
     fn open_fifo_reader(
         &self,
         entries: ReadRegion,
         credits: WriteRegion,
     ) -> RResult<ReaderModule, Error>;
-
-    fn warn(&self, _message: RStr<'_>) {}
+    #[sabi(last_prefix_field)]
+    fn warn(&self, message: RStr<'_>);
 }
 
 #[derive(Clone)]
@@ -103,7 +103,8 @@ impl RawHost for Services {
 #[derive(Clone, StableAbi)]
 pub struct Host {
     services: RawHost_TO<'static, RArc<()>>,
-    job: JobInfo,
+    job: Padded<JobInfo>,
+    spare: Spare<32>,
 }
 
 impl Host {
@@ -113,7 +114,8 @@ impl Host {
         let services = RawHost_TO::from_ptr(RArc::new(Services { job, components }), TD_Opaque);
         Self {
             services,
-            job: info,
+            job: info.into(),
+            spare: Spare::ZERO,
         }
     }
 

@@ -3,58 +3,60 @@
 use std::mem::ManuallyDrop;
 use std::path::Path;
 
-use abi_stable::StableAbi;
-use abi_stable::abi_stability::abi_checking::check_layout_compatibility;
-use abi_stable::library::{AbiHeaderRef, CheckTypeLayout, LibHeader, RootModuleResult};
+use abi_stable::type_layout::TypeLayout;
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use tracing::level_filters::LevelFilter;
 
-use super::component::{Component, ExportsRef};
+use super::component::{Component, Interface};
+use super::layout::Layout;
 use super::log::Forwarder;
 use crate::{Error, Result};
 
-/// What a plugin exports as `MICA_PLUGIN`.
-///
-/// # Safety
-/// `entry` must return [`Component::into_root_module`].
-pub const unsafe fn header(entry: extern "C" fn() -> RootModuleResult) -> LibHeader {
-    // SAFETY: passed on to the caller.
-    unsafe { LibHeader::from_constructor::<ExportsRef>(entry, CheckTypeLayout::Yes) }
+/// The frameworks that a plugin may belong to, each with the types that cross for it.
+pub(super) const INTERFACES: &[(&str, &TypeLayout)] = &[
+    // One to a line.
+    interface::<super::av::Entry>(),
+    interface::<super::btl::Entry>(),
+    interface::<super::fifo::Entry>(),
+    interface::<super::mtl::Entry>(),
+];
+
+const fn interface<E: Interface>() -> (&'static str, &'static TypeLayout) {
+    (E::FRAMEWORK, E::EXPORTS)
 }
 
 /// Loads a plugin, for good, and forwards its events up to `verbosity` to this process's `tracing`.
 ///
 /// # Safety
-/// This runs the file's code, and a truncated file raises SIGBUS: check the ELF's extents first.
+/// This runs the file's code. Check first that its manifest has this [`VERSION`](super::VERSION),
+/// and that it is whole, as a truncated file raises SIGBUS.
 pub unsafe fn load(path: &Path, verbosity: LevelFilter) -> Result<Component> {
-    // SAFETY: the caller trusts the file. It is never unloaded, as its vtables are `'static`.
-    let library =
-        ManuallyDrop::new(unsafe { libloading::Library::new(path) }.map_err(Error::failed)?);
-    // SAFETY: the symbol is a `LibHeader`, which starts with an `AbiHeader` that `upgrade` checks.
-    let header = *unsafe { library.get::<AbiHeaderRef>(b"MICA_PLUGIN\0") }
-        .map_err(|_| Error::failed("it exports no Mica component"))?;
-    let header = header.upgrade().map_err(|_| incompatible())?;
+    // Bound now, a missing symbol is an error here. Bound lazily, it would end the job later.
+    // SAFETY: the file's initialisers are trusted, as the rest of its code is.
+    let library = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) };
+    // Its vtables are `'static`.
+    let library = ManuallyDrop::new(library.map_err(|cause| unloadable(path, &cause))?);
+    // SAFETY: in a plugin of this ABI, the export macro has given the symbol this type.
+    let component = unsafe { library.get::<extern "C" fn() -> Component>(b"mica_component\0") }
+        .map_err(|_| Error::failed("it exports no Mica component"))?();
 
-    // The check admits only an implementation that has at least the methods of the interface.
-    // So it passes one way for a newer plugin, and the other way for an older one.
-    let (ours, theirs) = (
-        ExportsRef::LAYOUT,
-        header.layout().ok_or_else(incompatible)?,
-    );
-    check_layout_compatibility(ours, theirs)
-        .or_else(|_| check_layout_compatibility(theirs, ours))
-        .map_err(|_| incompatible())?;
-
-    // SAFETY: the layouts were checked just above.
-    let exports = unsafe { header.unchecked_layout::<ExportsRef>() }.map_err(Error::failed)?;
-    exports.forward_events()(Forwarder::new(path, verbosity));
-    Ok(Component(exports))
+    let framework = component.framework.as_str();
+    let (_, ours) = (INTERFACES.iter().find(|(name, _)| *name == framework))
+        .ok_or_else(|| Error::failed(format_args!("this Mica has no framework {framework}")))?;
+    if let Some(place) = Layout::of(ours).conflict_with(&Layout::of(component.layout)) {
+        return Err(Error::failed(format_args!(
+            "its interfaces do not match those of Mica {} at {place}, so rebuild it against this \
+             version",
+            env!("CARGO_PKG_VERSION"),
+        )));
+    }
+    component.forward_events(Forwarder::new(path, verbosity));
+    Ok(component)
 }
 
-/// `abi_stable`'s own report is pages long.
-fn incompatible() -> Error {
-    Error::failed(concat!(
-        "its interfaces do not match those of Mica ",
-        env!("CARGO_PKG_VERSION"),
-        ", so rebuild it against this version"
-    ))
+/// The dynamic linker's complaint, without the plugin's path, which the caller names.
+fn unloadable(path: &Path, cause: &libloading::Error) -> Error {
+    let (cause, own) = (cause.to_string(), format!("{}: ", path.display()));
+    let cause = cause.strip_prefix(&own).unwrap_or(&cause);
+    Error::failed(format_args!("it cannot be loaded: {cause}"))
 }

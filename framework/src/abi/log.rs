@@ -10,6 +10,8 @@ use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
+use super::growth::Spare;
+
 /// From least to most verbose. Across the ABI a level is its place here, from 1.
 const LEVELS: [Level; 5] = [
     Level::ERROR,
@@ -31,6 +33,7 @@ pub struct Forwarder {
     /// The plugin's `<framework>_<name>`. An event's own target may be any crate that it uses.
     origin: RStr<'static>,
     emit: extern "C" fn(u8, RStr<'_>, RStr<'_>),
+    spare: Spare<32>,
 }
 
 impl Forwarder {
@@ -43,6 +46,7 @@ impl Forwarder {
             origin: origin.into(),
             most_verbose: place(filter),
             emit,
+            spare: Spare::ZERO,
         }
     }
 

@@ -7,8 +7,16 @@
 //!
 //! # Growing
 //!
-//! Append a method, with a default body, to a `Raw` trait. Older plugins lack it and get the
-//! default. Any other change to a type that crosses needs a new [`VERSION`].
+//! Within one [`VERSION`], plugins and hosts of any age work together, so long as:
+//!
+//! - A new method is appended to its `Raw` trait, below the `last_prefix_field`, with a default
+//!   body. A side that lacks the method gets the default. A vtable holds 62 methods at most.
+//! - A new field goes into the room that `growth.rs` describes.
+//! - A new framework declares an `Entry` of its own, and is listed in `load.rs`.
+//! - Nothing else changes. In particular an enum never gains a variant, so a value that will grow
+//!   crosses as an integer, as [`MemoryKind`](crate::MemoryKind) does.
+//!
+//! `layout` holds each plugin to that as it is loaded, and its tests hold this crate to `abi.txt`.
 
 // `sabi_trait` expands to code that these lints object to.
 #![allow(
@@ -22,18 +30,23 @@ pub(crate) mod btl;
 mod component;
 mod edge;
 pub(crate) mod fifo;
+mod growth;
 pub(crate) mod host;
 pub(crate) mod inbox;
+mod layout;
 mod load;
 mod log;
 pub(crate) mod mtl;
+mod values;
 
 pub use component::Component;
+pub(crate) use component::Interface;
 pub(crate) use edge::closing_cause;
-#[doc(hidden)]
-pub use load::header;
+pub(crate) use growth::{Growable, OpenEnd, Padded, Spare};
 pub use load::load;
 pub use log::text_of;
+pub(crate) use mica_framework_derive::Growable;
+pub(crate) use values::Values;
 
 /// The manifest's `abi`. A plugin with another one is refused without being loaded.
-pub const VERSION: &str = "1";
+pub const VERSION: &str = "2";

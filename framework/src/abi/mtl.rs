@@ -1,72 +1,50 @@
 //! The mtl interface across the ABI.
 
 use abi_stable::sabi_trait::TD_Opaque;
-use abi_stable::std_types::{RBox, RErr, ROk, ROption, RResult, RSlice, RString, RVec};
+use abi_stable::std_types::{RBox, ROption, RResult, RSlice, RString, RVec};
 use abi_stable::{StableAbi, sabi_trait};
 
 use super::edge::Edge;
+use super::{Component, Interface, Padded, Spare, Values};
 use crate::mtl::{Arrival, Caps, Envelope, Found, Incoming, Mtl, OperationId, Outgoing, Pending};
-use crate::{Counter, Error, PeerId, Result, Span, WaitSet};
+use crate::{Counter, Error, Host, PeerId, Result, Span, Value, WaitSet};
 
 #[sabi_trait]
 pub trait RawMtl: Send {
-    fn caps(&self) -> Caps;
+    fn caps(&self) -> Padded<Caps>;
     fn address(&self) -> RVec<u8>;
-    fn try_send(&mut self, to: &Envelope, message: RSlice<'_, u8>) -> bool;
+    fn try_send(&mut self, to: Padded<Envelope>, message: RSlice<'_, u8>) -> bool;
     fn send(&mut self, send: Outgoing);
     fn receive(&mut self, receive: Incoming);
-    fn probe(&mut self, pattern: &Envelope, claim: bool) -> RResult<ROption<Found>, Error>;
+    fn probe(
+        &mut self,
+        pattern: Padded<Envelope>,
+        claim: bool,
+    ) -> RResult<ROption<Padded<Found>>, Error>;
     fn receive_claimed(&mut self, claim: u64, receive: Incoming);
-    fn cancel(&mut self, operation: OperationId, envelope: &Envelope);
+    fn cancel(&mut self, operation: OperationId, envelope: Padded<Envelope>);
     fn progress(&mut self) -> RResult<usize, Error>;
     fn before_sleep(&mut self, wait: &mut WaitSet);
     fn after_sleep(&mut self);
     fn is_busy(&self) -> bool;
-    #[sabi(last_prefix_field)]
     fn describe(&self) -> RString;
-
-    fn flush(&mut self) -> bool {
-        true
-    }
-    fn add_peer(&mut self, _peer: PeerId) -> RResult<(), Error> {
-        ROk(())
-    }
-    fn remove_peer(&mut self, _peer: PeerId) {}
-    fn expose(&mut self, _memory: Span) -> RResult<RVec<u8>, Error> {
-        RErr(Error::unsupported("exposing memory"))
-    }
-    fn conceal(&mut self, _key: RSlice<'_, u8>) {}
-    fn put(&mut self, send: Outgoing, _key: RSlice<'_, u8>, _offset: u64) {
-        send.fail(Error::unsupported("put"));
-    }
-    fn get(&mut self, receive: Incoming, _key: RSlice<'_, u8>, _offset: u64) {
-        receive.fail(Error::unsupported("get"));
-    }
-    fn unmatched(&self, _most: usize) -> RVec<Found> {
-        RVec::new()
-    }
-    fn counters(&self) -> RVec<Counter> {
-        RVec::new()
-    }
-    fn pending(&self, _most: usize) -> RVec<Pending> {
-        RVec::new()
-    }
-    fn start(&mut self) -> RResult<(), Error> {
-        ROk(())
-    }
-    fn lists_queues(&self) -> bool {
-        false
-    }
-    fn take_posted(&mut self, _message: &Envelope) -> ROption<Incoming> {
-        ROption::RNone
-    }
-    fn track(&mut self, _receive: OperationId, _is_tracked: bool) {}
-    fn match_of(&self, _receive: OperationId) -> ROption<Arrival> {
-        ROption::RNone
-    }
-    fn order_of(&self, _message: &Found) -> ROption<u64> {
-        ROption::RNone
-    }
+    fn flush(&mut self) -> bool;
+    fn add_peer(&mut self, peer: PeerId) -> RResult<(), Error>;
+    fn remove_peer(&mut self, peer: PeerId);
+    fn expose(&mut self, memory: Span) -> RResult<RVec<u8>, Error>;
+    fn conceal(&mut self, key: RSlice<'_, u8>);
+    fn put(&mut self, send: Outgoing, key: RSlice<'_, u8>, offset: u64);
+    fn get(&mut self, receive: Incoming, key: RSlice<'_, u8>, offset: u64);
+    fn unmatched(&self, most: usize) -> RVec<Padded<Found>>;
+    fn counters(&self) -> RVec<Counter>;
+    fn pending(&self, most: usize) -> RVec<Padded<Pending>>;
+    fn start(&mut self) -> RResult<(), Error>;
+    fn lists_queues(&self) -> bool;
+    fn take_posted(&mut self, message: Padded<Envelope>) -> ROption<Incoming>;
+    fn track(&mut self, receive: OperationId, is_tracked: bool);
+    fn match_of(&self, receive: OperationId) -> ROption<Padded<Arrival>>;
+    #[sabi(last_prefix_field)]
+    fn order_of(&self, message: Padded<Found>) -> ROption<u64>;
 }
 
 impl<T: Mtl> RawMtl for Edge<T> {
@@ -78,24 +56,26 @@ impl<T: Mtl> RawMtl for Edge<T> {
         self.ask(T::lists_queues).unwrap_or(false)
     }
 
-    fn take_posted(&mut self, message: &Envelope) -> ROption<Incoming> {
-        self.call(|mtl| mtl.take_posted(message)).flatten().into()
+    fn take_posted(&mut self, message: Padded<Envelope>) -> ROption<Incoming> {
+        self.call(|mtl| mtl.take_posted(&message)).flatten().into()
     }
 
     fn track(&mut self, receive: OperationId, is_tracked: bool) {
         self.call(|mtl| mtl.track(receive, is_tracked));
     }
 
-    fn match_of(&self, receive: OperationId) -> ROption<Arrival> {
-        self.ask(|mtl| mtl.match_of(receive)).flatten().into()
+    fn match_of(&self, receive: OperationId) -> ROption<Padded<Arrival>> {
+        self.ask(|mtl| mtl.match_of(receive).map(Into::into))
+            .flatten()
+            .into()
     }
 
-    fn order_of(&self, message: &Found) -> ROption<u64> {
-        self.ask(|mtl| mtl.order_of(message)).flatten().into()
+    fn order_of(&self, message: Padded<Found>) -> ROption<u64> {
+        self.ask(|mtl| mtl.order_of(&message)).flatten().into()
     }
 
-    fn caps(&self) -> Caps {
-        self.ask(T::caps).unwrap_or_default()
+    fn caps(&self) -> Padded<Caps> {
+        self.ask(T::caps).unwrap_or_default().into()
     }
 
     fn address(&self) -> RVec<u8> {
@@ -103,8 +83,8 @@ impl<T: Mtl> RawMtl for Edge<T> {
     }
 
     #[inline]
-    fn try_send(&mut self, to: &Envelope, message: RSlice<'_, u8>) -> bool {
-        self.call(|mtl| mtl.try_send(to, message.as_slice()))
+    fn try_send(&mut self, to: Padded<Envelope>, message: RSlice<'_, u8>) -> bool {
+        self.call(|mtl| mtl.try_send(&to, message.as_slice()))
             .unwrap_or(false)
     }
 
@@ -118,8 +98,12 @@ impl<T: Mtl> RawMtl for Edge<T> {
         self.hand_over(receive, T::receive, Incoming::fail);
     }
 
-    fn probe(&mut self, pattern: &Envelope, claim: bool) -> RResult<ROption<Found>, Error> {
-        self.try_call(|mtl| mtl.probe(pattern, claim).map(Into::into))
+    fn probe(
+        &mut self,
+        pattern: Padded<Envelope>,
+        claim: bool,
+    ) -> RResult<ROption<Padded<Found>>, Error> {
+        self.try_call(|mtl| Ok(mtl.probe(&pattern, claim)?.map(Into::into).into()))
     }
 
     fn receive_claimed(&mut self, claim: u64, receive: Incoming) {
@@ -130,8 +114,8 @@ impl<T: Mtl> RawMtl for Edge<T> {
         );
     }
 
-    fn cancel(&mut self, operation: OperationId, envelope: &Envelope) {
-        self.call(|mtl| mtl.cancel(operation, envelope));
+    fn cancel(&mut self, operation: OperationId, envelope: Padded<Envelope>) {
+        self.call(|mtl| mtl.cancel(operation, &envelope));
     }
 
     #[inline]
@@ -194,14 +178,14 @@ impl<T: Mtl> RawMtl for Edge<T> {
         );
     }
 
-    fn unmatched(&self, most: usize) -> RVec<Found> {
-        self.ask(|mtl| mtl.unmatched(most))
-            .unwrap_or_default()
-            .into()
+    fn unmatched(&self, most: usize) -> RVec<Padded<Found>> {
+        let found = self.ask(|mtl| mtl.unmatched(most));
+        found.into_iter().flatten().map(Into::into).collect()
     }
 
-    fn pending(&self, most: usize) -> RVec<Pending> {
-        self.ask(|mtl| mtl.pending(most)).unwrap_or_default().into()
+    fn pending(&self, most: usize) -> RVec<Padded<Pending>> {
+        let pending = self.ask(|mtl| mtl.pending(most));
+        pending.into_iter().flatten().map(Into::into).collect()
     }
 
     fn counters(&self) -> RVec<Counter> {
@@ -222,7 +206,7 @@ impl Module {
     }
 
     pub fn caps(&self) -> Caps {
-        self.0.caps()
+        *self.0.caps()
     }
 
     pub fn address(&self) -> Vec<u8> {
@@ -235,7 +219,7 @@ impl Module {
 
     #[inline]
     pub fn try_send(&mut self, to: &Envelope, message: &[u8]) -> bool {
-        self.0.try_send(to, message.into())
+        self.0.try_send((*to).into(), message.into())
     }
 
     #[inline]
@@ -249,7 +233,8 @@ impl Module {
     }
 
     pub fn probe(&mut self, pattern: &Envelope, claim: bool) -> Result<Option<Found>> {
-        self.0.probe(pattern, claim).map(Into::into).into()
+        let found = self.0.probe((*pattern).into(), claim).into_result()?;
+        Ok(found.map(|it| *it).into())
     }
 
     pub fn receive_claimed(&mut self, claim: u64, receive: Incoming) {
@@ -257,7 +242,7 @@ impl Module {
     }
 
     pub fn cancel(&mut self, operation: OperationId, envelope: &Envelope) {
-        self.0.cancel(operation, envelope);
+        self.0.cancel(operation, (*envelope).into());
     }
 
     #[inline]
@@ -315,11 +300,11 @@ impl Module {
     }
 
     pub fn unmatched(&self, most: usize) -> Vec<Found> {
-        self.0.unmatched(most).into()
+        self.0.unmatched(most).iter().map(|it| **it).collect()
     }
 
     pub fn pending(&self, most: usize) -> Vec<Pending> {
-        self.0.pending(most).into()
+        self.0.pending(most).iter().map(|it| **it).collect()
     }
 
     pub fn lists_queues(&self) -> bool {
@@ -327,7 +312,7 @@ impl Module {
     }
 
     pub fn take_posted(&mut self, message: &Envelope) -> Option<Incoming> {
-        self.0.take_posted(message).into()
+        self.0.take_posted((*message).into()).into()
     }
 
     pub fn track(&mut self, receive: OperationId, is_tracked: bool) {
@@ -335,14 +320,46 @@ impl Module {
     }
 
     pub fn match_of(&self, receive: OperationId) -> Option<Arrival> {
-        self.0.match_of(receive).into()
+        self.0.match_of(receive).map(|it| *it).into()
     }
 
     pub fn order_of(&self, message: &Found) -> Option<u64> {
-        self.0.order_of(message).into()
+        self.0.order_of((*message).into()).into()
     }
 
     pub fn counters(&self) -> Vec<Counter> {
         self.0.counters().into()
+    }
+}
+
+/// An mtl component's entry points.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct Entry {
+    open: extern "C" fn(Values<'_>, &Host) -> RResult<Module, Error>,
+    spare: Spare<32>,
+}
+
+impl Interface for Entry {
+    const FRAMEWORK: &str = "mtl";
+}
+
+extern "C" fn open<T: Mtl>(values: Values<'_>, host: &Host) -> RResult<Module, Error> {
+    values.open(|params| T::open(params, host).map(Module::new))
+}
+
+impl Component {
+    /// The component for an mtl's type.
+    pub fn mtl<T: Mtl>() -> Self {
+        Self::new(Entry {
+            open: open::<T>,
+            spare: Spare::ZERO,
+        })
+    }
+
+    /// Opens an mtl.
+    pub fn open_mtl(&self, values: &[Value], host: &Host) -> Result<Module> {
+        let open = self.entry::<Entry>()?.open;
+        Values::with(values, |values| open(values, host)).into()
     }
 }
