@@ -1,6 +1,7 @@
 //! The address vector: peers' addresses to compact handles, and back.
 //!
-//! A btl opens one with [`Host::open_av`] and keeps handles where it would keep addresses. All
+//! The engine keeps every peer's modex record in one. A btl that has addresses of its own to keep
+//! opens another with [`Host::open_av`], and keeps handles in their place. All
 //! addresses in a vector have the same length. A vector can be layered on another by storing the
 //! lower one's handles, as bytes, in its addresses.
 
@@ -65,6 +66,12 @@ pub trait Av: Send + Sized + 'static {
 
     /// The handle of an address.
     fn find(&mut self, address: &[u8]) -> Option<Handle>;
+
+    /// Whether other processes on this host can attach to a vector, with [`Options::read_only`].
+    /// The ranks of a host then keep one copy of the modex.
+    fn is_shared(&self) -> bool {
+        false
+    }
 
     /// Adds every address, or after an error none of them.
     fn insert_many(&mut self, addresses: &[&[u8]]) -> Result<Vec<Handle>> {

@@ -201,6 +201,10 @@ pub trait Btl: Send + Sized + 'static {
     /// The sleep has ended, so descriptors are worth a look at the next `progress`.
     fn after_sleep(&mut self) {}
 
+    /// Drops all that is left of a lost peer. Its id is never named again, and
+    /// [`Host::identify`] no longer knows it.
+    fn forget(&mut self, _peer: PeerId) {}
+
     /// What the module runs on, in a few words for `mica info`.
     fn describe(&self) -> String {
         String::new()

@@ -22,7 +22,7 @@ pub enum ErrorKind {
     Unreachable,
     /// The peer has ended, or no longer answers.
     PeerLost,
-    /// The peer's address is not known yet; it may be later.
+    /// The peer's modex record is on its way. See [`Host::peer`](crate::Host::peer).
     PeerUnknown,
     /// The message is longer than the receive buffer.
     Truncated,
@@ -32,10 +32,14 @@ pub enum ErrorKind {
     Invalid,
     /// The component panicked, and refuses further calls.
     Panicked,
+    /// The failure detector has found the peer's host, or the way there, silent for too long.
+    TimedOut,
+    /// No peer has this id yet.
+    NoSuchPeer,
 }
 
 /// In declaration order. A kind crosses the ABI as its index, so that the list can grow.
-const KINDS: [ErrorKind; 9] = {
+const KINDS: [ErrorKind; 11] = {
     use ErrorKind::*;
     [
         Failed,
@@ -47,6 +51,8 @@ const KINDS: [ErrorKind; 9] = {
         Unsupported,
         Invalid,
         Panicked,
+        TimedOut,
+        NoSuchPeer,
     ]
 };
 

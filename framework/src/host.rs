@@ -4,7 +4,7 @@ use abi_stable::StableAbi;
 
 use crate::abi::Growable;
 pub use crate::abi::host::Host;
-use crate::{Peer, PeerId, ReadRegion, Result, WriteRegion, av, btl, fifo};
+use crate::{Error, Peer, PeerId, ReadRegion, Result, WriteRegion, av, btl, fifo};
 
 /// A message authentication code under the job's secret.
 pub type Mac = [u8; 16];
@@ -16,7 +16,8 @@ pub type Mac = [u8; 16];
 pub struct JobInfo {
     /// This process, as a peer of itself.
     pub me: PeerId,
-    /// What this process calls itself on the wire. Under a launcher it is the rank.
+    /// What this process calls itself on the wire: its job in the high half, and its rank in the low.
+    /// An endpoint's is random. [`Host::identify`] turns a name into a peer.
     pub name: u64,
     /// The number of ranks.
     pub size: u32,
@@ -28,7 +29,8 @@ pub struct JobInfo {
     pub local_size: u32,
     /// This rank's index among them.
     pub local_rank: u32,
-    /// True without a launcher: peers come and go, on any host, and the counts above are all 1.
+    /// Peers come and go, on any host, and the counts above are all 1. It is true for an endpoint,
+    /// and for the btls that a job [opens late](crate::mtl::Mtl::extend).
     pub is_open: bool,
 }
 
@@ -61,6 +63,13 @@ pub trait Job: Send + Sync {
     fn peer(&self, peer: PeerId) -> Result<Peer>;
     fn identify(&self, name: u64) -> Option<PeerId>;
     fn mac(&self, message: &[u8]) -> Mac;
+    fn mac_for(&self, _name: u64, message: &[u8]) -> Mac {
+        self.mac(message)
+    }
+    fn report_lost(&self, _peer: PeerId, _cause: Error) {}
+    fn loss_of(&self, _peer: PeerId) -> Option<Error> {
+        None
+    }
     fn warn(&self, message: &str) {
         tracing::warn!("{message}");
     }

@@ -146,6 +146,9 @@ pub struct Caps {
     /// No message may reach it before its [`start`](Mtl::start) has returned. That costs the job a
     /// barrier of the launcher's.
     pub starts_together: bool,
+    /// It parks what is for a peer whose modex record is [on its way](Host::peer), in order. If not,
+    /// the host fetches every rank's record before [`start`](Mtl::start), which slows a large job.
+    pub parks_sends: bool,
 }
 
 impl Default for Caps {
@@ -155,6 +158,7 @@ impl Default for Caps {
             max_context: u32::MAX,
             shares_memory: false,
             starts_together: false,
+            parks_sends: false,
         }
     }
 }
@@ -271,12 +275,25 @@ pub trait Mtl: Send + Sized + 'static {
         true
     }
 
-    /// Without a launcher: `peer`'s address is known now. Connect, so that its loss is noticed.
+    /// [`Host::peer`] has its final answer for `peer` now, so what was parked can go, or fail.
+    fn resolved(&mut self, _peer: PeerId) {}
+
+    /// Drops all state of a peer that was [reported lost](Host::report_lost) some time ago, but for
+    /// its whole messages. It is never one of the job's ranks. [`Host::loss_of`] still knows it.
+    fn forget(&mut self, _peer: PeerId) {}
+
+    /// Opens the way to peers outside a launched job, once. `host` is for opening btls that serve
+    /// them. From then on, [`address`](Self::address) is for those peers.
+    fn extend(&mut self, _host: &Host) -> Result<()> {
+        Err(Error::unsupported("reaching other jobs"))
+    }
+
+    /// Connects to `peer`, whose address is known, so that its loss is noticed.
     fn add_peer(&mut self, _peer: PeerId) -> Result<()> {
         Ok(())
     }
 
-    /// Without a launcher: fail what involves `peer`, and refuse its messages until it is added
+    /// Fails what involves `peer`, and refuses its messages until it is added
     /// again.
     fn remove_peer(&mut self, _peer: PeerId) {}
 

@@ -110,8 +110,8 @@ fn datagram() -> Vec<u8> {
 }
 
 fn rxd_datagrams(mut bytes: &[u8]) -> bool {
-    rxd::Head::open_quoted(bytes, forged_mac);
-    while let Some((head, body)) = rxd::Head::open(&mut bytes, forged_mac) {
+    rxd::Head::open_quoted(bytes, |_, bytes| forged_mac(bytes));
+    while let Some((head, body)) = rxd::Head::open(&mut bytes, |_, bytes| forged_mac(bytes)) {
         assert!(head.control.has(rxd::DATA) || body.len() <= rxd::BITMAP);
         assert!(rxd::Start::parse(body).is_none_or(|(_, len, part)| part.len() <= len));
         if bytes.is_empty() {

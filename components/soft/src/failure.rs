@@ -51,7 +51,7 @@ impl State {
         if has_others && !is_gone {
             return self.send_again(peer, &cause);
         }
-        let is_silent = cause.kind() == ErrorKind::Unreachable;
+        let is_silent = matches!(cause.kind(), ErrorKind::Unreachable | ErrorKind::TimedOut);
         let cause = Error::peer_lost(format_args!("lost {}: {cause}", self.name_of(peer)));
         // A launcher ends the job for a rank that has died, but waits for a silent host for ever.
         if is_silent && !self.host.job().is_open {

@@ -69,11 +69,16 @@ pub trait RawAv: Send {
     ) -> RResult<RVec<Handle>, Error>;
     fn remove(&mut self, handle: Handle) -> RResult<(), Error>;
     fn address(&self, handle: Handle) -> ROption<RSlice<'_, u8>>;
+    fn is_shared(&self) -> bool;
     #[sabi(last_prefix_field)]
     fn find(&mut self, address: RSlice<'_, u8>) -> ROption<Handle>;
 }
 
 impl<T: Av> RawAv for Edge<T> {
+    fn is_shared(&self) -> bool {
+        self.ask(T::is_shared).unwrap_or(false)
+    }
+
     fn insert(&mut self, address: RSlice<'_, u8>) -> RResult<Handle, Error> {
         self.try_call(|av| av.insert(&address))
     }
@@ -112,6 +117,10 @@ impl Module {
     /// Wraps an open vector.
     pub fn new(av: impl Av) -> Self {
         Self(RawAv_TO::from_value(Edge::new(av), TD_Opaque))
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.0.is_shared()
     }
 
     pub fn insert(&mut self, address: &[u8]) -> Result<Handle> {

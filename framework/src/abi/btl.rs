@@ -21,6 +21,7 @@ pub trait RawBtl: Send {
     fn progress(&mut self, inbox: &mut Inbox<'_>) -> RResult<usize, Error>;
     fn before_sleep(&mut self, wait: &mut WaitSet);
     fn after_sleep(&mut self);
+    fn forget(&mut self, peer: PeerId);
     fn describe(&self) -> RString;
     fn register(&mut self, memory: Span, access: Access) -> RResult<Padded<Registration>, Error>;
     fn deregister(&mut self, handle: u64);
@@ -68,6 +69,10 @@ impl<T: Btl> RawBtl for Edge<T> {
 
     fn after_sleep(&mut self) {
         self.call(T::after_sleep);
+    }
+
+    fn forget(&mut self, peer: PeerId) {
+        self.call(|btl| btl.forget(peer));
     }
 
     fn describe(&self) -> RString {
@@ -191,6 +196,10 @@ impl Module {
 
     pub fn after_sleep(&mut self) {
         self.object.after_sleep();
+    }
+
+    pub fn forget(&mut self, peer: PeerId) {
+        self.object.forget(peer);
     }
 
     pub fn describe(&self) -> String {

@@ -20,7 +20,11 @@ pub trait RawHost: Send + Sync + Clone {
     fn peer(&self, peer: PeerId) -> RResult<Peer, Error>;
     fn identify(&self, name: u64) -> ROption<PeerId>;
     fn mac(&self, message: RSlice<'_, u8>, mac: &mut Mac);
-    fn open_btls(&self) -> RResult<Tuple2<RVec<btl::Module>, RString>, Error>;
+    fn mac_for(&self, name: u64, message: RSlice<'_, u8>, mac: &mut Mac);
+    fn report_lost(&self, peer: PeerId, cause: Error);
+    fn loss_of(&self, peer: PeerId) -> ROption<Error>;
+    fn open_btls(&self, job: Padded<JobInfo>)
+    -> RResult<Tuple2<RVec<btl::Module>, RString>, Error>;
     fn open_av(&self, options: RawOptions<'_>) -> RResult<av::Module, Error>;
     fn open_fifo_writer(
         &self,
@@ -48,6 +52,13 @@ impl Services {
     }
 }
 
+/// A code that matches no other is the safe answer to a panic.
+fn mac_or_noise(mac: impl FnOnce() -> Mac) -> Mac {
+    caught(|| Ok(mac()))
+        .or_else(|_| crate::random())
+        .unwrap_or([0xff; 16])
+}
+
 impl RawHost for Services {
     fn warn(&self, message: RStr<'_>) {
         let _ = caught(|| {
@@ -65,14 +76,29 @@ impl RawHost for Services {
     }
 
     fn mac(&self, message: RSlice<'_, u8>, mac: &mut Mac) {
-        // A code that matches no other is the safe answer to a panic.
-        *mac = caught(|| Ok(self.job.mac(&message)))
-            .or_else(|_| crate::random())
-            .unwrap_or([0xff; 16]);
+        *mac = mac_or_noise(|| self.job.mac(&message));
     }
 
-    fn open_btls(&self) -> RResult<Tuple2<RVec<btl::Module>, RString>, Error> {
-        let btls = caught(|| self.components.open_btls(&self.host()));
+    fn mac_for(&self, name: u64, message: RSlice<'_, u8>, mac: &mut Mac) {
+        *mac = mac_or_noise(|| self.job.mac_for(name, &message));
+    }
+
+    fn report_lost(&self, peer: PeerId, cause: Error) {
+        let _ = caught(|| {
+            self.job.report_lost(peer, cause);
+            Ok(())
+        });
+    }
+
+    fn loss_of(&self, peer: PeerId) -> ROption<Error> {
+        caught(|| Ok(self.job.loss_of(peer))).ok().flatten().into()
+    }
+
+    fn open_btls(
+        &self,
+        job: Padded<JobInfo>,
+    ) -> RResult<Tuple2<RVec<btl::Module>, RString>, Error> {
+        let btls = caught(|| self.components.open_btls(&Host { job, ..self.host() }));
         btls.map(|btls| Tuple2(btls.modules.into(), btls.passed_over.into()))
             .into()
     }
@@ -119,13 +145,30 @@ impl Host {
         }
     }
 
+    /// The host for modules that serve peers outside the job, on any host.
+    pub fn for_other_jobs(&self) -> Self {
+        let job = JobInfo {
+            me: self.job.me,
+            name: self.job.name,
+            is_open: true,
+            ..JobInfo::on_one_host(0, 1)
+        };
+        Self {
+            job: job.into(),
+            ..self.clone()
+        }
+    }
+
     /// This process's place in its job.
     pub fn job(&self) -> &JobInfo {
         &self.job
     }
 
-    /// What is known of a peer. This may ask the launcher, so call it once for a peer, and not in
-    /// `open`.
+    /// What a peer's modex record says. Call it once for a peer, and not in `open`.
+    ///
+    /// Until [`Mtl::start`](crate::mtl::Mtl::start) has returned, this waits for the launcher. Later
+    /// it never waits: an error of the kind `PeerUnknown` says that the record is on its way, and
+    /// that [`Mtl::resolved`](crate::mtl::Mtl::resolved) will follow.
     pub fn peer(&self, peer: PeerId) -> Result<Peer> {
         self.services.peer(peer).into()
     }
@@ -133,6 +176,23 @@ impl Host {
     /// The peer that calls itself `name`, if the job can have one. Check its proof first.
     pub fn identify(&self, name: u64) -> Option<PeerId> {
         self.services.identify(name).into()
+    }
+
+    /// Tells the engine that an mtl has lost a peer for good. Keep the kind of a btl's cause.
+    pub fn report_lost(&self, peer: PeerId, cause: Error) {
+        self.services.report_lost(peer, cause);
+    }
+
+    /// Why a peer is lost, even one that the mtl has been told to [forget](crate::mtl::Mtl::forget).
+    pub fn loss_of(&self, peer: PeerId) -> Option<Error> {
+        self.services.loss_of(peer).into()
+    }
+
+    /// Like [`mac`](Self::mac), under the key that this job shares with that of the peer `name`.
+    pub fn mac_for(&self, name: u64, message: &[u8]) -> Mac {
+        let mut mac = Mac::default();
+        self.services.mac_for(name, message.into(), &mut mac);
+        mac
     }
 
     /// A code that only the job's members can compute. The secret is not known yet in `open`.
@@ -156,7 +216,9 @@ impl Host {
     }
 
     fn mac_over(&self, purpose: [u8; 8], from: u64, to: u64, counter: u64) -> Mac {
-        self.mac(
+        let other = if from == self.job.name { to } else { from };
+        self.mac_for(
+            other,
             [
                 purpose,
                 from.to_le_bytes(),
@@ -174,7 +236,7 @@ impl Host {
 
     /// Opens the selected btls, for an mtl that runs over them.
     pub fn open_btls(&self) -> Result<Btls> {
-        let Tuple2(modules, passed_over) = self.services.open_btls().into_result()?;
+        let Tuple2(modules, passed_over) = self.services.open_btls(self.job).into_result()?;
         Ok(Btls {
             modules: modules.into(),
             passed_over: passed_over.into(),

@@ -31,6 +31,9 @@ pub trait RawMtl: Send {
     fn flush(&mut self) -> bool;
     fn add_peer(&mut self, peer: PeerId) -> RResult<(), Error>;
     fn remove_peer(&mut self, peer: PeerId);
+    fn resolved(&mut self, peer: PeerId);
+    fn forget(&mut self, peer: PeerId);
+    fn extend(&mut self, host: &Host) -> RResult<(), Error>;
     fn expose(&mut self, memory: Span) -> RResult<RVec<u8>, Error>;
     fn conceal(&mut self, key: RSlice<'_, u8>);
     fn put(&mut self, send: Outgoing, key: RSlice<'_, u8>, offset: u64);
@@ -148,6 +151,18 @@ impl<T: Mtl> RawMtl for Edge<T> {
 
     fn add_peer(&mut self, peer: PeerId) -> RResult<(), Error> {
         self.try_call(|mtl| mtl.add_peer(peer))
+    }
+
+    fn resolved(&mut self, peer: PeerId) {
+        self.call(|mtl| mtl.resolved(peer));
+    }
+
+    fn forget(&mut self, peer: PeerId) {
+        self.call(|mtl| mtl.forget(peer));
+    }
+
+    fn extend(&mut self, host: &Host) -> RResult<(), Error> {
+        self.try_call(|mtl| mtl.extend(host))
     }
 
     fn remove_peer(&mut self, peer: PeerId) {
@@ -273,6 +288,18 @@ impl Module {
 
     pub fn add_peer(&mut self, peer: PeerId) -> Result<()> {
         self.0.add_peer(peer).into()
+    }
+
+    pub fn resolved(&mut self, peer: PeerId) {
+        self.0.resolved(peer);
+    }
+
+    pub fn forget(&mut self, peer: PeerId) {
+        self.0.forget(peer);
+    }
+
+    pub fn extend(&mut self, host: &Host) -> Result<()> {
+        self.0.extend(host).into()
     }
 
     pub fn remove_peer(&mut self, peer: PeerId) {

@@ -4,6 +4,7 @@
 //! nothing of the others.
 
 mod counts;
+mod detector;
 mod discard;
 mod flat;
 pub mod ip;
@@ -15,6 +16,7 @@ mod stash;
 mod ticker;
 
 pub use counts::{PathCounts, PeerCounts};
+pub use detector::{Detector, Observation, Suspicion};
 pub use discard::discarding;
 pub use flat::{FlatReceive, FlatSend, Remains};
 pub use library::{Library, has_device};

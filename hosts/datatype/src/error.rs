@@ -85,7 +85,7 @@ impl From<mica_framework::Error> for Error {
         let class = match error.kind() {
             ErrorKind::Truncated => ErrorClass::Truncate,
             ErrorKind::PeerLost => ErrorClass::ProcAborted,
-            ErrorKind::PeerUnknown => ErrorClass::Rank,
+            ErrorKind::PeerUnknown | ErrorKind::NoSuchPeer => ErrorClass::Rank,
             ErrorKind::Unsupported => ErrorClass::UnsupportedOperation,
             ErrorKind::Invalid => ErrorClass::Arg,
             ErrorKind::Panicked => ErrorClass::Intern,

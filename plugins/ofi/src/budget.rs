@@ -11,7 +11,7 @@ use crate::endpoint::Token;
 /// A packet holds at least this many bytes.
 const PACKET_BYTES: usize = 1024;
 /// The provider has at most this many under way to one peer. Giving it more gains nothing.
-const WINDOW: usize = 128;
+const MOST_PER_PEER: usize = 128;
 
 /// Peers go by the provider's handles for them.
 pub struct Budget {
@@ -29,7 +29,7 @@ impl Budget {
             )));
         }
         Ok(Self {
-            share: (most / 2 / ranks).clamp(1, WINDOW),
+            share: (most / 2 / ranks).clamp(1, MOST_PER_PEER),
             by_peer: HashMap::new(),
             by_send: HashMap::new(),
         })

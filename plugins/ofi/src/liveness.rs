@@ -3,12 +3,12 @@
 //! A reliable endpoint says nothing of a peer unless something is sent to it, and some providers
 //! not even then. So a peer on this host is watched through a lifeline. One on another host is
 //! pinged while an operation waits for it, and is lost when a send fails, or when sends are refused
-//! and its host is silent for too long.
+//! and the failure detector finds its host silent.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use mica_framework::kit::Remains;
+use mica_framework::kit::{Detector, Observation, Remains, Suspicion};
 use mica_framework::mtl::prelude::*;
 
 use crate::endpoint::Token;
@@ -23,16 +23,17 @@ const HOLD_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Remote {
-    /// The provider's handle.
-    pub address: u64,
+    /// The provider's handle. Until the peer's modex record is here there is none, and what is sent
+    /// to it is parked in the backlog.
+    pub address: Option<u64>,
     is_local: bool,
     /// Sends and signals that the provider has had no room for, oldest first.
     pub backlog: VecDeque<Token>,
     /// Something has been sent since the last ping, and may still lie in the provider's buffers.
     pub is_unconfirmed: bool,
     pub is_pinged: bool,
-    /// Ticks since the provider took a send, or the peer's host answered.
-    pub refused_ticks: u32,
+    /// Runs from when the provider last took a send, or the peer's host answered.
+    pub suspicion: Suspicion,
     /// For a peer on another host that has an IP address. Devices report the others' loss.
     keepalive: Option<Box<Keepalive>>,
     pub loss: Option<Error>,
@@ -48,32 +49,44 @@ impl Ofi {
     pub fn reach(&mut self, peer: PeerId) -> Result<()> {
         match self.peers.get(peer) {
             Some(remote) => remote.loss.clone().map_or(Ok(()), Err),
-            None => self.introduce(peer),
+            None => self.connect(peer),
         }
     }
 
+    /// Enters the peer in the provider's address vector, or parks it until its record is here.
     #[cold]
-    fn introduce(&mut self, id: PeerId) -> Result<()> {
-        let peer = self.host.peer(id)?;
+    fn connect(&mut self, id: PeerId) -> Result<()> {
+        let _span = tracing::debug_span!("connect", peer = id.0).entered();
+        let peer = match self.host.peer(id) {
+            Err(cause) if cause.kind() == ErrorKind::PeerUnknown => {
+                self.peers.get_or_insert_with(id, Remote::default);
+                return Ok(());
+            }
+            peer => peer?,
+        };
         let inserted = self.insert(&peer);
         let inserted =
             inserted.map_err(|cause| cause.within(format_args!("mtl ofi cannot reach {peer}")));
-        let (address, loss) = (*inserted.as_ref().unwrap_or(&0), inserted.clone().err());
         let socket = Address::parse(peer.address())
             .filter(|_| self.provider.has_sockets && !peer.is_local)
             .and_then(|it| socket_address(it.endpoint));
-        let keepalive = socket.map(|it| Box::new(Keepalive::new(it, self.provider.listens())));
-        self.peers.insert(
-            id,
-            Remote {
-                address,
-                is_local: peer.is_local,
-                keepalive,
-                loss,
-                ..Remote::default()
-            },
-        );
-        inserted.map(drop)
+        let remote = self.peers.get_or_insert_with(id, Remote::default);
+        remote.keepalive = socket.map(|it| Box::new(Keepalive::new(it, self.provider.listens())));
+        remote.is_local = peer.is_local;
+        (remote.address, remote.loss) = (inserted.clone().ok(), inserted.clone().err());
+        inserted.map(|_| tracing::debug!("{peer} is reached by {}", self.provider.name))
+    }
+
+    /// Sends what was parked for the peer, or fails it if the peer cannot be reached.
+    pub fn unpark(&mut self, peer: PeerId) {
+        let is_parked = |it: &Remote| it.address.is_none() && it.loss.is_none();
+        if !self.peers.get(peer).is_some_and(is_parked) {
+            return;
+        }
+        match self.connect(peer) {
+            Ok(()) => self.unreported += self.retry_sends(),
+            Err(cause) => self.fail_sends(peer, cause),
+        }
     }
 
     /// Starts to watch the peer, and returns the provider's handle for it.
@@ -100,19 +113,17 @@ impl Ofi {
                 lost.push((peer, Error::peer_lost("it has ended")));
             }
         }
-        let limit = self.peer_timeout;
-        for &peer in self.stalled.iter().filter(|_| limit > 0) {
-            if self
+        for &peer in &self.stalled {
+            let verdict = self
                 .peers
                 .get_mut(peer)
-                .is_some_and(|it| it.is_silent(limit))
-            {
-                let cause = format!(
-                    "sends were refused and its host was silent for {limit} s (mtl_ofi_peer_timeout)"
-                );
-                lost.push((peer, Error::peer_lost(cause)));
-            }
+                .and_then(|it| it.observe_refusal(&self.detector));
+            lost.extend(verdict.map(|cause| (peer, cause)));
         }
+        self.watched
+            .clone()
+            .into_iter()
+            .for_each(|peer| self.ping(peer));
         let mut events = lost.len();
         lost.into_iter()
             .for_each(|(peer, cause)| self.lose(peer, cause));
@@ -164,13 +175,21 @@ impl Ofi {
     /// end at the ticks.
     #[cold]
     pub fn lose(&mut self, peer: PeerId, cause: Error) {
+        if self.peers.get(peer).is_some_and(|it| it.loss.is_none()) {
+            let cause = cause.within(format_args!("rank {} is lost", peer.0));
+            self.host.report_lost(peer, cause.clone());
+            self.fail_sends(peer, Error::peer_lost(cause));
+        } else {
+            self.fail_sends(peer, cause);
+        }
+    }
+
+    /// `cause` becomes the peer's loss, unless it has one.
+    fn fail_sends(&mut self, peer: PeerId, cause: Error) {
         let Some(remote) = self.peers.get_mut(peer) else {
             return;
         };
-        let loss = remote.loss.get_or_insert_with(|| {
-            Error::peer_lost(format_args!("rank {} is lost: {cause}", peer.0))
-        });
-        let loss = loss.clone();
+        let loss = remote.loss.get_or_insert(cause).clone();
         for token in std::mem::take(&mut remote.backlog) {
             if let Some(handle) = self.take_send(token) {
                 handle.fail(loss.clone());
@@ -227,18 +246,15 @@ impl Ofi {
 }
 
 impl Remote {
-    /// Counts a tick of refused sends, and says whether they and its host's silence have lasted
-    /// for `limit` seconds.
-    fn is_silent(&mut self, limit: u32) -> bool {
-        let Some(keepalive) = &mut self.keepalive else {
-            return false;
+    /// Tells the detector that sends are still refused, or that the peer's host answers all the
+    /// same. Gives its verdict.
+    fn observe_refusal(&mut self, detector: &Detector) -> Option<Error> {
+        let keepalive = self.keepalive.as_mut()?;
+        let observation = match detector.is_suspect(&self.suspicion) && keepalive.is_answered() {
+            true => Observation::Answered,
+            false => Observation::Unanswered(&"the provider refuses sends to it"),
         };
-        self.refused_ticks += 1;
-        let (waited, limit) = (TICK * self.refused_ticks, Duration::from_secs(limit.into()));
-        if waited >= limit / 2 && keepalive.is_answered() {
-            self.refused_ticks = 0;
-        }
-        waited > limit && self.refused_ticks > 0
+        detector.observe(&mut self.suspicion, observation, Instant::now())
     }
 
     /// The provider has taken all its sends.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use mica_framework::kit::{Lifelines, PeerCounts, Remains, Ticker, has_device};
+use mica_framework::kit::{Detector, Lifelines, PeerCounts, Remains, Ticker, has_device};
 use mica_framework::mtl::prelude::*;
 use slab::Slab;
 
@@ -75,7 +75,9 @@ pub struct Ofi {
     rounds: u32,
     /// Readings of the clock since the last event.
     idle_readings: u32,
-    pub peer_timeout: u32,
+    pub detector: Detector,
+    /// The peers that are pinged though no operation waits for them.
+    pub watched: Vec<PeerId>,
     pub traffic: PeerCounts<3>,
     address: Vec<u8>,
     pub host: Host,
@@ -102,6 +104,13 @@ impl Mtl for Ofi {
             return Err(Error::unavailable("there is no fabric device"));
         }
         let (offer, provider) = Offer::choose(config, job)?;
+        tracing::info!(
+            provider.can_match,
+            provider.tag_bits,
+            "provider {} on {}",
+            provider.name,
+            provider.domain
+        );
         let tags = Tags::new(provider.tag_bits, job.size)?;
         let (ranks, mut longest_send) = (job.size as usize, config.max_send_size.0);
         let budget = (provider.needs_budget).then(|| Budget::new(provider.send_queue, ranks));
@@ -154,7 +163,8 @@ impl Mtl for Ofi {
             ticker: Ticker::new(TICK),
             rounds: 0,
             idle_readings: 0,
-            peer_timeout: config.peer_timeout,
+            detector: Detector::after(config.peer_timeout, "mtl_ofi_peer_timeout"),
+            watched: Vec::new(),
             traffic: PeerCounts::new("ofi", ["inject", "tagged", "rendezvous"]),
             address,
             host: host.clone(),
@@ -172,7 +182,10 @@ impl Mtl for Ofi {
     }
 
     fn caps(&self) -> Caps {
-        self.tags.caps()
+        Caps {
+            parks_sends: true,
+            ..self.tags.caps()
+        }
     }
 
     fn address(&self) -> Vec<u8> {
@@ -283,6 +296,14 @@ impl Mtl for Ofi {
 
     fn flush(&mut self) -> bool {
         self.confirm_sends()
+    }
+
+    fn resolved(&mut self, peer: PeerId) {
+        self.unpark(peer);
+    }
+
+    fn add_peer(&mut self, peer: PeerId) -> Result<()> {
+        self.reach(peer).map(|()| self.watched.push(peer))
     }
 }
 

@@ -50,10 +50,13 @@ impl Ofi {
         let Some(remote) = self.peers.get_mut(to.peer).filter(is_ready) else {
             return false;
         };
+        let Some(address) = remote.address else {
+            return false;
+        };
         let tag = self.tags.encode(self.host.job().me, to);
         let is_sent = message.len() <= self.provider.inject_size
             && !self.provider.needs_budget
-            && matches!(self.endpoint.inject(remote.address, tag, message), Ok(true));
+            && matches!(self.endpoint.inject(address, tag, message), Ok(true));
         if is_sent {
             remote.is_unconfirmed = true;
             self.traffic.count(to.peer, INJECT, message.len());
@@ -156,14 +159,16 @@ impl Ofi {
         while let Some(remote) = self.peers.get_mut(peer)
             && let Some(&token) = remote.backlog.front()
         {
-            let address = remote.address;
+            let Some(address) = remote.address else {
+                return (count, false);
+            };
             remote.is_unconfirmed |= !matches!(self.requests[token], Request::Signal(_));
             match self.post_send(address, token) {
                 Ok(false) => return (count, false),
                 Ok(true) => {
                     if let Some(remote) = self.peers.get_mut(peer) {
                         remote.backlog.pop_front();
-                        remote.refused_ticks = 0;
+                        remote.suspicion = Default::default();
                     }
                 }
                 // Later messages must not overtake this one.

@@ -1,4 +1,4 @@
-//! How a window is split among pairs of ranks. Both hosts work it out alike, from the job alone.
+//! How an aperture is split among pairs of ranks. Both hosts work it out alike, from the job alone.
 
 use std::ops::Range;
 

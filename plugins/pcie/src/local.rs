@@ -3,23 +3,23 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
+use mica_framework::SharedMemory;
 use mica_framework::btl::prelude::*;
 use mica_framework::fifo::{CREDITS_SIZE, ReaderModule, WriterModule};
 use mica_framework::handover::{ADDRESS_LEN, Link, Listener, Notice};
 use mica_framework::kit::Poller;
-use mica_framework::{SharedMemory, av};
 use rustix::event::epoll::EventFlags;
 use slab::Slab;
 
-use crate::module::News;
+use crate::news::News;
 
 const LISTENER: u64 = u64::MAX;
 
 /// A fifo that its reader does not have yet.
-struct Handover {
+struct Offer {
     peer: PeerId,
     name: u64,
-    listener: av::Handle,
+    listener: Vec<u8>,
     memory: OwnedFd,
     link: Option<Link>,
 }
@@ -28,8 +28,7 @@ pub struct Local {
     listener: Listener,
     /// With the peer, once it is known.
     links: Slab<(Link, Option<PeerId>)>,
-    unfinished: Vec<Handover>,
-    addresses: av::Module,
+    unfinished: Vec<Offer>,
     /// By key in `links`.
     events: Poller<u64>,
     host: Host,
@@ -51,7 +50,6 @@ impl Local {
             listener: Listener::open(host)?,
             links: Slab::new(),
             unfinished: Vec::new(),
-            addresses: host.open_av(&av::Options::new("pcie", ADDRESS_LEN))?,
             events: Poller::new().context("epoll_create")?,
             host: host.clone(),
         };
@@ -70,32 +68,26 @@ impl Local {
         ring_size: usize,
     ) -> Result<WriterModule> {
         let (writer, memory) = new_fifo(&self.host, ring_size)?;
-        let listener = self.addresses.insert(listener)?;
-        self.hand_over(Handover {
+        self.offer(Offer {
             peer: peer.id,
             name: peer.name,
-            listener,
+            listener: listener.to_vec(),
             memory,
             link: None,
         })?;
         Ok(writer)
     }
 
-    fn hand_over(&mut self, mut handover: Handover) -> Result<()> {
-        if handover.link.is_none() {
-            let address = self
-                .addresses
-                .address(handover.listener)
-                .unwrap_or_default();
-            handover.link = Link::dial(&self.listener, address)?;
+    fn offer(&mut self, mut offer: Offer) -> Result<()> {
+        if offer.link.is_none() {
+            offer.link = Link::dial(&self.listener, &offer.listener)?;
         }
-        match handover.link {
-            Some(link) if link.offer(&self.host, handover.name, 0, handover.memory.as_fd())? => {
-                self.addresses.remove(handover.listener)?;
-                self.keep(link, Some(handover.peer))
+        match offer.link {
+            Some(link) if link.offer(&self.host, offer.name, 0, offer.memory.as_fd())? => {
+                self.keep(link, Some(offer.peer))
             }
             _ => {
-                self.unfinished.push(handover);
+                self.unfinished.push(offer);
                 Ok(())
             }
         }
@@ -103,10 +95,10 @@ impl Local {
 
     /// Looks for ranks that have connected or ended.
     pub fn look(&mut self, news: &mut Vec<News>) -> Result<()> {
-        for handover in std::mem::take(&mut self.unfinished) {
-            let peer = handover.peer;
+        for offer in std::mem::take(&mut self.unfinished) {
+            let peer = offer.peer;
             news.extend(
-                self.hand_over(handover)
+                self.offer(offer)
                     .err()
                     .map(|cause| News::Ended(peer, cause)),
             );
@@ -166,6 +158,17 @@ impl Local {
         self.events
             .add(socket, key, EventFlags::IN)
             .context("epoll_ctl")
+    }
+
+    pub fn forget(&mut self, peer: PeerId) {
+        self.unfinished.retain(|offer| offer.peer != peer);
+        self.links.retain(|_, (link, from)| {
+            let is_kept = *from != Some(peer);
+            if !is_kept {
+                self.events.remove(&*link);
+            }
+            is_kept
+        });
     }
 
     pub fn before_sleep(&self, wait: &mut WaitSet) {

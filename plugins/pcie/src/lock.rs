@@ -1,6 +1,6 @@
-//! Keeps a second job on this host out of the window.
+//! Keeps a second job on this host out of the aperture.
 //!
-//! A job's ranks share no secret yet when they first write to the window, so they cannot share a
+//! A job's ranks share no secret yet when they first write to the aperture, so they cannot share a
 //! lock. Instead each locks a part of one range, and together they cover it: then every rank of
 //! another job, whatever its size, meets a lock before it has written anything. The kernel drops
 //! the locks with the process, so a job that was killed leaves none.
@@ -14,8 +14,8 @@ use mica_framework::prelude::*;
 
 const RANGE_BITS: u32 = 24;
 
-/// Locks part `index` of `count` for as long as `window` is open.
-pub fn claim(window: &File, index: usize, count: usize) -> Result<()> {
+/// Locks part `index` of `count` for as long as `aperture` is open.
+pub fn claim(aperture: &File, index: usize, count: usize) -> Result<()> {
     // The range depends on the host's name, as two hosts may be namespaces that map one file.
     let mut hasher = DefaultHasher::new();
     hasher.write(rustix::system::uname().nodename().to_bytes());
@@ -29,7 +29,7 @@ pub fn claim(window: &File, index: usize, count: usize) -> Result<()> {
         l_pid: 0,
     };
     // SAFETY: the descriptor is open, and this command only reads a `flock`.
-    if unsafe { libc::fcntl(window.as_raw_fd(), libc::F_OFD_SETLK, &raw const lock) } == 0 {
+    if unsafe { libc::fcntl(aperture.as_raw_fd(), libc::F_OFD_SETLK, &raw const lock) } == 0 {
         return Ok(());
     }
     let cause = io::Error::last_os_error();
@@ -43,9 +43,9 @@ pub fn claim(window: &File, index: usize, count: usize) -> Result<()> {
 
 #[test]
 fn every_rank_of_a_second_job_is_kept_out_until_the_first_ends() {
-    let window = tempfile::NamedTempFile::new().unwrap();
+    let aperture = tempfile::NamedTempFile::new().unwrap();
     let rank = |index, count| {
-        let file = window.reopen().unwrap();
+        let file = aperture.reopen().unwrap();
         claim(&file, index, count).map(|()| file)
     };
     for (first, second) in [(1, 5), (3, 1), (3, 7), (4, 4)] {

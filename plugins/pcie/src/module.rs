@@ -8,25 +8,19 @@ use mica_framework::fifo::{Pushed, ReaderModule, WriterModule};
 use mica_framework::kit::{PathCounts, Ticker};
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::aperture::Aperture;
 use crate::local::{self, Local};
+use crate::news::News;
 use crate::params::Config;
-use crate::window::Window;
 use crate::wire::Address;
 
 /// How often a rank that never sleeps looks for [`News`].
 const LOOK_PERIOD: Duration = Duration::from_millis(1);
 
-/// What has become of a peer.
-pub enum News {
-    /// It has connected, and this is its fifo.
-    Sender(PeerId, ReaderModule),
-    Ended(PeerId, Error),
-}
-
 /// The ways that are counted, as indices of [`WAY_NAMES`].
 #[derive(Clone, Copy)]
 enum Way {
-    Window,
+    Aperture,
     HostMemory,
 }
 
@@ -36,7 +30,7 @@ pub struct Pcie {
     writers: PeerMap<(WriterModule, Way)>,
     readers: Vec<(PeerId, ReaderModule)>,
     lost: HashSet<PeerId>,
-    window: Option<Window>,
+    aperture: Option<Aperture>,
     local: Local,
     ring_size: usize,
     caps: Caps,
@@ -55,14 +49,14 @@ impl Btl for Pcie {
                 "btl_pcie_inbound is set, and btl_pcie_window is not",
             ));
         }
-        let window = match host.job().hosts > 1 && !config.window.is_empty() {
-            true => Window::open(config, host)?,
+        let aperture = match host.job().hosts > 1 && !config.window.is_empty() {
+            true => Aperture::open(config, host)?,
             false => None,
         };
-        let ring_size = window
+        let ring_size = aperture
             .as_ref()
-            .map_or(1 << config.ring_size.0.ilog2(), |window| {
-                window.layout.ring_size
+            .map_or(1 << config.ring_size.0.ilog2(), |aperture| {
+                aperture.layout.ring_size
             });
         // Only a fifo can tell how much fits it.
         let max_payload = local::new_fifo(host, ring_size)?.0.max_payload();
@@ -70,14 +64,14 @@ impl Btl for Pcie {
             eager_limit: config.eager_limit.0,
             latency: 2,
             bandwidth: 32_000,
-            background: window.is_some(),
+            background: aperture.is_some(),
             ..Caps::send_up_to(max_payload.min(config.max_send_size.0))
         };
         Ok(vec![Self {
             writers: PeerMap::default(),
             readers: Vec::new(),
             lost: HashSet::new(),
-            window,
+            aperture,
             local: Local::open(host)?,
             ring_size,
             caps,
@@ -95,7 +89,7 @@ impl Btl for Pcie {
     fn address(&self) -> Vec<u8> {
         let address = Address {
             listener: self.local.address(),
-            epoch: self.window.as_ref().map_or(0, |window| window.epoch),
+            epoch: self.aperture.as_ref().map_or(0, |aperture| aperture.epoch),
             local_rank: self.host.job().local_rank,
             ring_size: self.ring_size as u32,
         };
@@ -103,6 +97,7 @@ impl Btl for Pcie {
     }
 
     fn connect(&mut self, peer: &Peer, addresses: &[&[u8]]) -> Result<()> {
+        let _span = tracing::debug_span!("connect", peer = peer.id.0).entered();
         let address = addresses
             .first()
             .and_then(|bytes| Address::read_from_bytes(bytes).ok());
@@ -110,19 +105,20 @@ impl Btl for Pcie {
         if self.lost.contains(&peer.id) {
             return Err(Error::peer_lost("it has ended"));
         }
-        let writer = match &mut self.window {
+        let writer = match &mut self.aperture {
             _ if peer.is_local => (
                 self.local
                     .connect(peer, &address.listener, self.ring_size)?,
                 Way::HostMemory,
             ),
-            Some(window) => (window.connect(peer, &address)?, Way::Window),
+            Some(aperture) => (aperture.connect(peer, &address)?, Way::Aperture),
             None => {
                 return Err(Error::unreachable(
                     "it is on another host, and this rank has no part of a window (btl_pcie_window)",
                 ));
             }
         };
+        tracing::debug!("{peer} is reached by {}", WAY_NAMES[writer.1 as usize]);
         self.writers.insert(peer.id, writer);
         Ok(())
     }
@@ -152,8 +148,8 @@ impl Btl for Pcie {
         }
         if std::mem::take(&mut self.has_slept) || self.looks.is_due() {
             self.local.look(&mut news)?;
-            if let Some(window) = &mut self.window {
-                window.look(&mut news)?;
+            if let Some(aperture) = &mut self.aperture {
+                aperture.look(&mut news)?;
             }
         }
         if !news.is_empty() {
@@ -172,9 +168,16 @@ impl Btl for Pcie {
         self.has_slept = true;
     }
 
+    fn forget(&mut self, peer: PeerId) {
+        self.lost.remove(&peer);
+        self.writers.remove(peer);
+        self.readers.retain(|(from, _)| *from != peer);
+        self.local.forget(peer);
+    }
+
     fn describe(&self) -> String {
-        match &self.window {
-            Some(window) => format!("{}, and host memory within this host", window.description),
+        match &self.aperture {
+            Some(aperture) => format!("{}, and host memory within this host", aperture.description),
             None => "host memory, as no window is in use".to_owned(),
         }
     }
@@ -192,13 +195,17 @@ impl Pcie {
         for item in news {
             match item {
                 News::Sender(peer, _) | News::Ended(peer, _) if self.lost.contains(&peer) => {}
-                News::Sender(peer, reader) => self.readers.push((peer, reader)),
+                News::Sender(peer, reader) => {
+                    tracing::debug!(peer = peer.0, "accepted a fifo");
+                    self.readers.push((peer, reader));
+                }
                 News::Ended(peer, cause) => {
                     for (_, mut reader) in self.readers.extract_if(.., |(from, _)| *from == peer) {
                         while reader.drain(peer, inbox).entries > 0 {}
                     }
                     self.writers.remove(peer);
                     self.lost.insert(peer);
+                    tracing::info!(peer = peer.0, "giving up: {cause}");
                     inbox.lost(peer, cause);
                 }
             }

@@ -1,4 +1,4 @@
-//! A module's address, and the parts of a slot in the window.
+//! A module's address, and the parts of a slot in the aperture.
 
 use mica_framework::fifo::CREDITS_SIZE;
 use mica_framework::handover::ADDRESS_LEN;
@@ -9,16 +9,16 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub struct Address {
     /// For ranks on the same host.
     pub listener: [u8; ADDRESS_LEN],
-    /// Drawn afresh for each job, and written into the window; 0 without a window.
+    /// Drawn afresh for each job, and written into the aperture; 0 without an aperture.
     pub epoch: u64,
     pub local_rank: u32,
-    /// The size of a fifo's entries in the window.
+    /// The size of a fifo's entries in the aperture.
     pub ring_size: u32,
 }
 
-// A slot holds all that one rank writes for one rank across the window. These are its offsets.
+// A slot holds all that one rank writes for one rank across the aperture. These are its offsets.
 
-/// The writer's [`Address::epoch`]. Finding it there shows that the window leads to the writer.
+/// The writer's [`Address::epoch`]. Finding it there shows that the aperture leads to the writer.
 pub const EPOCH: usize = 0;
 /// The writer's name, once it has connected.
 pub const NAME: usize = 8;
@@ -27,7 +27,7 @@ pub const PROOF: usize = 16;
 /// Counts the writer's seconds, and ends as [`CLOSED`].
 pub const PULSE: usize = 32;
 /// The size of the words above.
-pub const GREETING_SIZE: usize = 64;
+pub const HELLO_SIZE: usize = 64;
 /// Credits for the fifo that runs the other way.
 pub const CREDITS: usize = 256;
 /// The entries of the fifo from writer to reader, which fill the rest.

@@ -48,7 +48,9 @@ impl Btl for Rxd {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(Error::invalid(error)),
             outcome => outcome.context("opening the UDP socket"),
         }?;
-        let mut keep_alive_interval = Duration::from_secs(config.timeout.into()) / 6;
+        let (port, traffic) = (socket.port()?, Traffic::new(host, config, socket)?);
+        tracing::debug!(port, "listening");
+        let mut keep_alive_interval = traffic.detector.interval();
         if host.job().is_open {
             // No launcher is there to notice that a peer has died.
             keep_alive_interval = keep_alive_interval.min(Duration::from_secs(1));
@@ -60,8 +62,8 @@ impl Btl for Rxd {
             ..Caps::send_up_to(config.max_send_size.0)
         };
         Ok(vec![Self {
-            port: socket.port()?,
-            traffic: Traffic::new(host, config, socket)?,
+            port,
+            traffic,
             packets: Packets::new(),
             network,
             caps,
@@ -145,6 +147,10 @@ impl Btl for Rxd {
 
     fn after_sleep(&mut self) {
         self.tick = Timespec::default();
+    }
+
+    fn forget(&mut self, peer: PeerId) {
+        self.traffic.forget(peer);
     }
 
     fn describe(&self) -> String {

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use mica_framework::Result;
 use mica_framework::av::Handle;
+use mica_framework::kit::Observation;
 
 use crate::addresses::Addresses;
 
@@ -15,15 +16,6 @@ struct Path {
     /// The peer is known to have had this address, so a refusal means that it has ended.
     is_proven: bool,
     has_refused: bool,
-}
-
-/// What a closed port says of a peer.
-pub enum Refusal {
-    /// Another address may still lead to it.
-    Inconclusive,
-    Ended,
-    /// It has ended, or every address is behind a firewall.
-    Everywhere,
 }
 
 /// The ways to one peer, best first.
@@ -76,21 +68,22 @@ impl Paths {
         addresses.address(self.all.get(self.current)?.handle)
     }
 
-    pub fn refused(&mut self, addresses: &mut Addresses, address: SocketAddr) -> Refusal {
-        let Some(index) = self.position(addresses, address) else {
-            return Refusal::Inconclusive;
-        };
+    /// Notes that `address` is closed. Gives what that is to the detector, if it is one of these.
+    pub fn refused<'a>(
+        &mut self,
+        addresses: &mut Addresses,
+        address: &'a SocketAddr,
+    ) -> Option<Observation<'a>> {
+        let index = self.position(addresses, *address)?;
         self.all[index].has_refused = true;
         if index == self.current {
             self.try_next();
         }
-        if self.all[index].is_proven {
-            Refusal::Ended
-        } else if self.all.iter().all(|path| path.has_refused) {
-            Refusal::Everywhere
-        } else {
-            Refusal::Inconclusive
-        }
+        Some(Observation::Refused {
+            address,
+            has_listened: self.all[index].is_proven,
+            is_last: self.all.iter().all(|path| path.has_refused),
+        })
     }
 
     pub fn release(self, addresses: &mut Addresses) -> Result<()> {

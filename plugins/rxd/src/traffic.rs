@@ -1,15 +1,17 @@
 //! Datagrams between the socket and the peers' channels, and the channels' timers.
 
+use std::fmt;
 use std::io::IoSlice;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use arrayvec::ArrayVec;
 use mica_framework::btl::prelude::*;
+use mica_framework::kit::{Detector, Observation, Suspicion};
 
 use crate::addresses::Addresses;
 use crate::params::Config;
-use crate::paths::{Paths, Refusal};
+use crate::paths::Paths;
 use crate::protocol::{BATCH, Channel, Limits, Stores};
 use crate::socket::{self, Datagram, Packets, Socket};
 use crate::wire::{Head, OVERHEAD, PROBE, Start};
@@ -24,6 +26,7 @@ const PATH_PATIENCE: Duration = Duration::from_millis(100);
 struct Remote {
     channel: Channel,
     paths: Paths,
+    suspicion: Suspicion,
     /// It is in `Traffic::active`.
     is_active: bool,
     /// A datagram has come from it.
@@ -47,8 +50,8 @@ pub struct Traffic {
     /// Peers to report, once the socket is empty.
     pub leaving: Vec<(PeerId, Error)>,
     max_datagram: usize,
-    window: usize,
-    silence_limit: Duration,
+    credit: usize,
+    pub detector: Detector,
     /// How many segments were sent again to peers that are gone, and their bytes.
     past_repeats: (u64, u64),
 }
@@ -56,7 +59,7 @@ pub struct Traffic {
 impl Traffic {
     pub fn new(host: &Host, config: &Config, socket: Socket) -> Result<Self> {
         let fragment = config.max_send_size.0 + size_of::<Start>();
-        // A first window of datagrams should fit the peer's buffer, which is likely as ours.
+        // A first flight of datagrams should fit the peer's buffer, which is likely as ours.
         let fitting = (socket.capacity()? / 32).max(SMALLEST_DATAGRAM);
         Ok(Self {
             host: host.clone(),
@@ -70,9 +73,8 @@ impl Traffic {
             gone: PeerMap::default(),
             leaving: Vec::new(),
             max_datagram: config.max_datagram.0.min(fitting),
-            window: config.window.0,
-            // An idle peer's first probe takes up to a third of the timeout.
-            silence_limit: Duration::from_secs(config.timeout.into()) / 2,
+            credit: config.window.0,
+            detector: Detector::within(config.timeout, "btl_rxd_timeout"),
             past_repeats: (0, 0),
         })
     }
@@ -87,15 +89,17 @@ impl Traffic {
         if self.gone.get(peer).is_some() {
             return Err(Error::peer_lost("it has ended"));
         }
+        let _span = tracing::debug_span!("connect", peer = peer.0).entered();
         let remote = self.remotes.get_or_insert_with(peer, || {
             self.known.push(peer);
             let limits = Limits {
                 segment: self.max_datagram - OVERHEAD,
-                window: self.window,
+                credit: self.credit,
             };
             Remote {
                 channel: Channel::new(peer, limits, Instant::now()),
                 paths: Paths::new(name),
+                suspicion: Suspicion::default(),
                 is_active: false,
                 is_heard: false,
             }
@@ -105,6 +109,7 @@ impl Traffic {
             let largest = socket::largest_datagram(target).unwrap_or(SAFE_DATAGRAM);
             let segment = &mut remote.channel.limits.segment;
             *segment = (largest.max(SMALLEST_DATAGRAM) - OVERHEAD).min(*segment);
+            tracing::debug!(peer = peer.0, segment, "a path leads to {target}");
         }
         Ok(())
     }
@@ -126,7 +131,8 @@ impl Traffic {
         let Some(remote) = self.remotes.get_mut(peer) else {
             return;
         };
-        let (me, mac) = (self.host.job().name, |bytes: &[u8]| self.host.mac(bytes));
+        let (me, name) = (self.host.job().name, remote.paths.name);
+        let mac = |bytes: &[u8]| self.host.mac_for(name, bytes);
         loop {
             let is_silent = remote.channel.silence() >= PATH_PATIENCE;
             let batch = remote.channel.transmit(&self.stores, now);
@@ -134,11 +140,12 @@ impl Traffic {
                 break;
             };
             if is_silent && first.has(PROBE) {
+                tracing::trace!(peer = peer.0, "no answer, so the probe takes the next path");
                 remote.paths.try_next();
             }
             let mut heads = ArrayVec::<_, { BATCH + 1 }>::new();
             for &(control, body) in &batch {
-                heads.push(Head::new(me, remote.paths.name, control, body).seal(body, mac));
+                heads.push(Head::new(me, name, control, body).seal(body, mac));
             }
             let mut datagrams = ArrayVec::<Datagram<'_>, { BATCH + 1 }>::new();
             for (head, (_, body)) in heads.iter().zip(&batch) {
@@ -174,7 +181,9 @@ impl Traffic {
         let (now, mut latest) = (Instant::now(), None);
         for index in 0..packets.count() {
             let mut rest = packets.bytes(index);
-            while let Some((head, body)) = Head::open(&mut rest, |bytes| self.host.mac(bytes)) {
+            while let Some((head, body)) =
+                Head::open(&mut rest, |name, bytes| self.host.mac_for(name, bytes))
+            {
                 let is_mine = head.to.get() == self.host.job().name;
                 let Some(peer) = is_mine
                     .then(|| self.host.identify(head.from.get()))
@@ -214,6 +223,10 @@ impl Traffic {
         let is_newest = remote
             .channel
             .receive(&mut self.stores, (head.control, body), now, inbox);
+        if remote.channel.silence().is_zero() {
+            self.detector
+                .observe(&mut remote.suspicion, Observation::Answered, now);
+        }
         let is_first = !std::mem::replace(&mut remote.is_heard, true);
         if (is_first || (is_newest && head.control.has(PROBE)))
             && let Some(source) = source()
@@ -236,21 +249,18 @@ impl Traffic {
                 continue;
             }
             // Anyone can send an ICMP error, but only on the path can they quote a genuine head.
-            let head = Head::open_quoted(packets.bytes(0), |bytes| self.host.mac(bytes));
+            let head = Head::open_quoted(packets.bytes(0), |name, bytes| {
+                self.host.mac_for(name, bytes)
+            });
             let peer = head.and_then(|head| self.host.identify(head.to.get()));
             if let Some((peer, address)) = peer.zip(packets.address(0))
                 && let Some(remote) = self.remotes.get_mut(peer)
+                && let Some(refused) = remote.paths.refused(&mut self.addresses, &address)
             {
-                let cause = match remote.paths.refused(&mut self.addresses, address) {
-                    Refusal::Inconclusive => continue,
-                    Refusal::Ended => {
-                        Error::peer_lost(format_args!("it has ended: {address} is closed"))
-                    }
-                    Refusal::Everywhere => Error::unreachable(format_args!(
-                        "{address} is closed; it has ended, or a firewall is in the way"
-                    )),
-                };
-                self.leaving.push((peer, cause));
+                let verdict = self
+                    .detector
+                    .observe(&mut remote.suspicion, refused, Instant::now());
+                self.leaving.extend(verdict.map(|cause| (peer, cause)));
             }
         }
     }
@@ -274,9 +284,13 @@ impl Traffic {
             let Some(remote) = self.remotes.get_mut(peer) else {
                 return false;
             };
-            if remote.channel.silence() >= self.silence_limit {
-                self.leaving
-                    .push((peer, silence(remote.paths.current(&self.addresses))));
+            if !remote.channel.silence().is_zero() {
+                let probes = Probes(remote.paths.current(&self.addresses));
+                let unanswered = Observation::Unanswered(&probes);
+                let verdict = self
+                    .detector
+                    .observe(&mut remote.suspicion, unanswered, now);
+                self.leaving.extend(verdict.map(|cause| (peer, cause)));
             }
             remote.is_active = remote.channel.deadline().is_some();
             remote.is_active
@@ -307,17 +321,33 @@ impl Traffic {
     #[cold]
     pub fn report_losses(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
         let count = self.leaving.len();
-        for (peer, cause) in self.leaving.drain(..) {
-            if let Some(Remote { channel, paths, .. }) = self.remotes.remove(peer) {
-                self.past_repeats = add(self.past_repeats, channel.repeats());
-                channel.release(&mut self.stores);
-                paths.release(&mut self.addresses)?;
-                self.known.retain(|&other| other != peer);
+        for (peer, cause) in std::mem::take(&mut self.leaving) {
+            if self.release(peer)? {
+                tracing::info!(peer = peer.0, "giving up: {cause}");
                 self.gone.insert(peer, ());
                 inbox.lost(peer, cause);
             }
         }
         Ok(count)
+    }
+
+    /// Frees a peer's channel and paths, and says whether it had any.
+    fn release(&mut self, peer: PeerId) -> Result<bool> {
+        let Some(Remote { channel, paths, .. }) = self.remotes.remove(peer) else {
+            return Ok(false);
+        };
+        self.past_repeats = add(self.past_repeats, channel.repeats());
+        channel.release(&mut self.stores);
+        self.known.retain(|&other| other != peer);
+        paths.release(&mut self.addresses).map(|()| true)
+    }
+
+    /// Drops all that is known of a peer. The host no longer identifies its datagrams.
+    pub fn forget(&mut self, peer: PeerId) {
+        self.gone.remove(peer);
+        if let Err(cause) = self.release(peer) {
+            tracing::warn!(peer = peer.0, "its paths stay in the av: {cause}");
+        }
     }
 
     pub fn has_peers(&self) -> bool {
@@ -346,10 +376,16 @@ fn add(left: (u64, u64), right: (u64, u64)) -> (u64, u64) {
     (left.0 + right.0, left.1 + right.1)
 }
 
-fn silence(address: Option<SocketAddr>) -> Error {
-    let address = address.map_or_else(String::new, |address| format!(" at {address}"));
-    Error::unreachable(format_args!(
-        "it does not answer{address}; it is stopped, its host or the network is down, or a \
-         firewall drops the traffic. btl_rxd_timeout sets how long to wait"
-    ))
+/// The unanswered probes to an address, as an error names them.
+struct Probes(Option<SocketAddr>);
+
+impl fmt::Display for Probes {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let to = self.0.map(|address| format!(" to {address}"));
+        let to = to.unwrap_or_default();
+        write!(
+            formatter,
+            "probes{to}, which a stopped process leaves unanswered too"
+        )
+    }
 }

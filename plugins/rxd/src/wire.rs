@@ -89,17 +89,23 @@ impl Head {
     }
 
     /// Takes a genuine datagram from the front of `bytes`, where the kernel may have joined several.
+    /// `mac` gets the sender's name, which chooses the key.
     #[inline]
-    pub fn open<'a>(bytes: &mut &'a [u8], mac: impl Fn(&[u8]) -> Mac) -> Option<(Self, &'a [u8])> {
+    pub fn open<'a>(
+        bytes: &mut &'a [u8],
+        mac: impl Fn(u64, &[u8]) -> Mac,
+    ) -> Option<(Self, &'a [u8])> {
         let (head, code) = Self::split(bytes)?;
         let body = bytes.split_off(..head.len.get().into())?;
-        head.is_genuine(code, body, mac).then_some((head, body))
+        head.is_genuine(code, body, |bytes| mac(head.from.get(), bytes))
+            .then_some((head, body))
     }
 
-    /// Reads the start of a datagram, as an ICMP error quotes it.
-    pub fn open_quoted(mut bytes: &[u8], mac: impl Fn(&[u8]) -> Mac) -> Option<Self> {
+    /// Reads the start of a datagram, as an ICMP error quotes it. `mac` gets the addressee's name.
+    pub fn open_quoted(mut bytes: &[u8], mac: impl Fn(u64, &[u8]) -> Mac) -> Option<Self> {
         let (head, code) = Self::split(&mut bytes)?;
-        head.is_genuine(code, bytes, mac).then_some(head)
+        head.is_genuine(code, bytes, |bytes| mac(head.to.get(), bytes))
+            .then_some(head)
     }
 
     #[inline]
@@ -199,7 +205,7 @@ mod tests {
         let datagram = |body: &[u8]| [&head(DATA, body).seal(body, mac), body].concat();
         let joined = [datagram(b"first"), datagram(b"second")].concat();
         let mut rest = &joined[..];
-        let bodies = std::iter::from_fn(|| Some(Head::open(&mut rest, mac)?.1));
+        let bodies = std::iter::from_fn(|| Some(Head::open(&mut rest, |_, it| mac(it))?.1));
         assert!(bodies.eq([&b"first"[..], b"second"]));
     }
 
@@ -207,12 +213,12 @@ mod tests {
     fn any_change_to_an_acknowledgement_is_refused() {
         let mut random = fastrand::Rng::with_seed(1);
         let genuine = [&head(0, b"bitmap").seal(b"bitmap", mac)[..], b"bitmap"].concat();
-        assert!(Head::open(&mut &genuine[..], mac).is_some());
+        assert!(Head::open(&mut &genuine[..], |_, it| mac(it)).is_some());
         for _ in 0..10_000 {
             let mut bytes = genuine.clone();
             bytes.resize(400, 0);
             bytes[random.usize(..genuine.len())] ^= random.u8(1..);
-            assert!(Head::open(&mut &bytes[..random.usize(..400)], mac).is_none());
+            assert!(Head::open(&mut &bytes[..random.usize(..400)], |_, it| mac(it)).is_none());
         }
     }
 }

@@ -87,6 +87,7 @@ impl Tcp {
 
     /// Lets a caller in, if its hello is genuine and new.
     pub fn admit(&mut self, socket: Socket, hello: Hello, inbox: &mut Inbox<'_>) -> Result<()> {
+        let _span = tracing::debug_span!("accept", module = self.index).entered();
         let (name, module, serial) = (hello.name.get(), hello.module.get(), hello.serial.get());
         let me = Callee {
             name: self.host.job().name,
@@ -163,6 +164,13 @@ impl Tcp {
             Origin::Dialed { welcome, .. } => Some(welcome),
             Origin::Accepted => None,
         };
+        let is_dialed = awaited.is_some();
+        tracing::debug!(
+            peer = peer.0,
+            is_dialed,
+            "connected on {}",
+            self.interface().name
+        );
         self.connections.insert(Connection {
             socket,
             reader: Reader::new(peer, awaited),
@@ -377,10 +385,22 @@ impl Tcp {
         self.stop_dialing(peer);
         let remote = self.remote(peer);
         if matches!(remote.standing, Standing::Present) {
+            tracing::info!(peer = peer.0, "giving up: {cause}");
             remote.standing = Standing::Leaving(cause);
             self.leaving.push(peer);
             self.pace.hurry();
         }
+    }
+
+    /// Drops all that is known of a peer.
+    pub fn forget_peer(&mut self, peer: PeerId) -> Result<()> {
+        while let Some(key) = self.find(peer, |_| true) {
+            self.remove(key);
+        }
+        let released = self.set_paths(peer, Vec::new());
+        self.leaving.retain(|&other| other != peer);
+        self.remotes.remove(peer);
+        released
     }
 
     /// Reports the peers that were given up and have no connection left, and counts them.

@@ -5,7 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use mica_framework::av::Handle;
-use mica_framework::{Error, PeerId, Result, tracing};
+use mica_framework::kit::{Observation, Suspicion};
+use mica_framework::{ErrorKind, PeerId, Result, tracing};
 use rustix::event::epoll::EventFlags;
 use socket2::Socket;
 use zerocopy::IntoBytes;
@@ -43,34 +44,34 @@ pub struct Dialer {
     attempt: Option<Socket>,
     /// When to give up the attempt, or to make the next.
     due: Option<Instant>,
-    /// When the present run of failures began, and how many and how many refusals it has had.
-    trouble: Option<Trouble>,
+    failures: Failures,
     /// Set from the report of a loss until the next connection. Each path then gets one try, and
     /// not before this time.
     pub rests_until: Option<Instant>,
 }
 
-struct Trouble {
-    since: Instant,
-    failures: usize,
+/// The present run of failed attempts.
+#[derive(Default)]
+struct Failures {
+    suspicion: Suspicion,
+    count: usize,
     refusals_in_a_row: usize,
 }
 
 impl Dialer {
     /// Forgets past failures: the peer's host has answered.
     pub fn succeeded(&mut self) {
-        self.trouble = None;
+        self.failures = Failures::default();
     }
 
     /// Ends a search that has failed. The next may begin after `pause`.
     pub fn rest(&mut self, pause: Duration) {
-        (self.trouble, self.rests_until) = (None, Some(Instant::now() + pause));
+        (self.failures, self.rests_until) = (Failures::default(), Some(Instant::now() + pause));
     }
 
     /// How often every path has failed.
     fn rounds(&self) -> u32 {
-        let failures = self.trouble.as_ref().map_or(0, |trouble| trouble.failures);
-        (failures / self.paths.len()).min(7) as u32
+        (self.failures.count / self.paths.len()).min(7) as u32
     }
 }
 
@@ -94,10 +95,11 @@ impl Tcp {
     }
 
     fn attempt(&mut self, peer: PeerId) -> Result<()> {
+        let _span = tracing::debug_span!("dial", peer = peer.0).entered();
         let socket = match self.start_connecting(peer) {
             Ok(socket) => socket,
             Err(error) if socket::is_out_of_descriptors(&error) => {
-                return match self.door.drop_oldest(&self.poller) {
+                return match self.acceptor.drop_oldest(&self.poller) {
                     true => self.attempt(peer),
                     false => Err(self.shortage("socket", error)),
                 };
@@ -115,7 +117,7 @@ impl Tcp {
         let patience = (FIRST_PATIENCE * (1 << dialer.rounds())).min(most);
         self.set_due(peer, patience);
         // Over loopback the connection is up already.
-        self.greet(peer)
+        self.send_hello(peer)
     }
 
     fn start_connecting(&mut self, peer: PeerId) -> io::Result<Socket> {
@@ -137,7 +139,7 @@ impl Tcp {
     }
 
     /// Writes the hello, if the attempt has got that far.
-    pub fn greet(&mut self, peer: PeerId) -> Result<()> {
+    pub fn send_hello(&mut self, peer: PeerId) -> Result<()> {
         let Some(remote) = self.remotes.get(peer) else {
             return Ok(());
         };
@@ -171,7 +173,7 @@ impl Tcp {
     fn port_for(&self, socket: &Socket) -> u16 {
         let source = socket.local_addr().ok().and_then(|at| at.as_socket());
         let is_source = |at: &SocketAddr| source.is_some_and(|source| source.ip() == at.ip());
-        self.door
+        self.acceptor
             .addresses()
             .find(is_source)
             .map_or(0, |at| at.port())
@@ -187,61 +189,58 @@ impl Tcp {
         Some(socket)
     }
 
-    /// Moves on to the next path, after a pause if all have failed, or gives up.
+    /// Tells the detector of a failed attempt. Unless that gives the peer up, moves on to the next
+    /// path, after a pause if all have failed.
     pub fn dial_failed(&mut self, peer: PeerId, error: &io::Error) {
         self.stop_dialing(peer);
-        let (target, limit) = (self.target(peer), self.config.dial_limit());
-        let (interface, rest) = (self.interface().name.clone(), self.config.stall_limit());
-        let cause = format!("connecting from {interface} to {target}: {error}");
-        tracing::debug!("{cause}");
+        let (target, detector) = (self.target(peer), self.config.detector());
+        let attempt = format!(
+            "connecting from {} to {target}: {error}",
+            self.interface().name
+        );
+        tracing::debug!(peer = peer.0, "{attempt}");
         let dialer = &mut self.remote(peer).dialer;
+        let (failures, paths) = (&mut dialer.failures, dialer.paths.len());
         let is_refusal = error.kind() == io::ErrorKind::ConnectionRefused;
-        if is_refusal && dialer.paths[dialer.current].is_proven {
-            let cause = format_args!("it has ended: {target} refuses connections");
-            return self.give_up(peer, Error::peer_lost(cause));
-        }
-        let trouble = dialer.trouble.get_or_insert_with(|| Trouble {
-            since: Instant::now(),
-            failures: 0,
-            refusals_in_a_row: 0,
-        });
-        trouble.failures += 1;
-        trouble.refusals_in_a_row = if is_refusal {
-            trouble.refusals_in_a_row + 1
+        failures.count += 1;
+        failures.refusals_in_a_row = if is_refusal {
+            failures.refusals_in_a_row + 1
         } else {
             0
         };
-        if dialer.rests_until.is_some() {
-            let is_over =
-                trouble.failures >= dialer.paths.len() || trouble.since.elapsed() >= limit;
-            dialer.current = (dialer.current + 1) % dialer.paths.len();
-            return match is_over {
-                true => dialer.rest(rest),
-                false => self.set_due(peer, Duration::ZERO),
-            };
+        let refused = is_refusal.then_some(Observation::Refused {
+            address: &target,
+            has_listened: dialer.paths[dialer.current].is_proven,
+            is_last: failures.refusals_in_a_row >= paths,
+        });
+        let mut observations = refused
+            .into_iter()
+            .chain([Observation::Unanswered(&attempt)]);
+        let now = Instant::now();
+        let verdict =
+            observations.find_map(|it| detector.observe(&mut failures.suspicion, it, now));
+        let (count, is_resting) = (failures.count, dialer.rests_until.is_some());
+        dialer.current = (dialer.current + 1) % paths;
+        match verdict {
+            // The loss of a peer that is resting has been reported, so only its end is news.
+            Some(cause) if !is_resting || cause.kind() == ErrorKind::PeerLost => {
+                self.give_up(peer, cause)
+            }
+            _ if is_resting && (verdict.is_some() || count >= paths) => {
+                dialer.rest(detector.interval())
+            }
+            _ if is_resting || count % paths != 0 => self.set_due(peer, Duration::ZERO),
+            _ => {
+                let pause = FIRST_PAUSE * (1 << dialer.rounds());
+                self.set_due(peer, pause);
+            }
         }
-        if trouble.refusals_in_a_row >= dialer.paths.len() {
-            let cause = format_args!("{cause}; it has ended, or a firewall is in the way");
-            return self.give_up(peer, Error::unreachable(cause));
-        }
-        if trouble.since.elapsed() >= limit {
-            return self.give_up(peer, silence(&cause));
-        }
-        dialer.current = (dialer.current + 1) % dialer.paths.len();
-        let pause = match trouble.failures % dialer.paths.len() {
-            0 => FIRST_PAUSE * (1 << dialer.rounds()),
-            _ => Duration::ZERO,
-        };
-        self.set_due(peer, pause);
     }
 
     fn set_due(&mut self, peer: PeerId, delay: Duration) {
-        let limit = self.config.dial_limit();
+        let detector = self.config.detector();
         let dialer = &mut self.remote(peer).dialer;
-        let mut due = Instant::now() + delay;
-        if let Some(trouble) = &dialer.trouble {
-            due = due.min(trouble.since + limit);
-        }
+        let due = Instant::now() + delay.min(detector.time_left(&dialer.failures.suspicion));
         if dialer.due.replace(due).is_none() {
             self.dialing.push(peer);
         }
@@ -256,18 +255,11 @@ impl Tcp {
 
     /// The time that [`next_dial`](Self::next_dial) gave has come.
     pub fn dial_is_due(&mut self, peer: PeerId) -> Result<()> {
-        let dialer = &mut self.remote(peer).dialer;
-        // Time in which this process was stopped is not time in which the peer failed to answer.
-        if let Some((trouble, due)) = dialer.trouble.as_mut().zip(dialer.due)
-            && due.elapsed() > FIRST_PATIENCE
-        {
-            trouble.since += due.elapsed();
-        }
-        if dialer.attempt.is_none() {
+        if self.remote(peer).dialer.attempt.is_none() {
             return self.attempt(peer);
         }
         // This process may have been stopped while the connection came up.
-        self.greet(peer)?;
+        self.send_hello(peer)?;
         if self.remote(peer).dialer.attempt.is_some() {
             self.dial_failed(peer, &io::ErrorKind::TimedOut.into());
         }
@@ -299,11 +291,4 @@ impl Tcp {
         let old = std::mem::replace(&mut self.remote(peer).dialer, dialer).paths;
         old.iter().try_for_each(|path| self.av.remove(path.target))
     }
-}
-
-fn silence(cause: &str) -> Error {
-    Error::unreachable(format_args!(
-        "it does not answer ({cause}); its host or the network is down, or a firewall drops the \
-         traffic. btl_tcp_timeout sets how long to wait"
-    ))
 }

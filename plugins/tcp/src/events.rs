@@ -54,8 +54,8 @@ impl Tcp {
             events += 1;
             match token {
                 Token::Listener => self.accept(inbox)?,
-                Token::Stranger(key) => self.hear(key, inbox)?,
-                Token::Dial(peer) => self.greet(peer)?,
+                Token::Unauthenticated(key) => self.read_hello(key, inbox)?,
+                Token::Dial(peer) => self.send_hello(peer)?,
                 Token::Connection(key) => {
                     if flags.contains(EventFlags::OUT) {
                         self.flush(key);
@@ -66,8 +66,8 @@ impl Tcp {
                 }
             }
         }
-        while self.door.deadline().is_some_and(has_come) {
-            self.door.drop_oldest(&self.poller);
+        while self.acceptor.deadline().is_some_and(has_come) {
+            self.acceptor.drop_oldest(&self.poller);
         }
         while let Some((_, peer)) = self.next_dial().filter(|&(due, _)| has_come(due)) {
             events += 1;
@@ -80,7 +80,7 @@ impl Tcp {
             self.continue_moves();
         }
         if self.has_losses() {
-            // The peer's last words may be on a connection that is still at the door.
+            // The peer's last words may be on a connection that is not authenticated yet.
             self.accept(inbox)?;
             events += self.report_losses(inbox);
         }
@@ -88,15 +88,15 @@ impl Tcp {
     }
 
     fn accept(&mut self, inbox: &mut Inbox<'_>) -> Result<()> {
-        let callers = self.door.accept(&self.poller);
+        let callers = self.acceptor.accept(&self.poller);
         let callers = callers.map_err(|error| self.shortage("accept", error))?;
         callers
             .into_iter()
-            .try_for_each(|key| self.hear(key, inbox))
+            .try_for_each(|key| self.read_hello(key, inbox))
     }
 
-    fn hear(&mut self, stranger: usize, inbox: &mut Inbox<'_>) -> Result<()> {
-        match self.door.hear(stranger, &self.poller) {
+    fn read_hello(&mut self, key: usize, inbox: &mut Inbox<'_>) -> Result<()> {
+        match self.acceptor.read_hello(key, &self.poller) {
             Some((socket, hello)) => self.admit(socket, hello, inbox),
             None => Ok(()),
         }

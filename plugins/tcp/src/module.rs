@@ -10,10 +10,10 @@ use mica_framework::descriptors::Need;
 use mica_framework::kit::ip::{Interface, Network};
 use slab::Slab;
 
+use crate::acceptor::Acceptor;
 use crate::burst::{self, ACK_DELAY};
 use crate::connections::{Connection, Remote, Stage, Standing};
 use crate::dial::Path;
-use crate::door::Door;
 use crate::pace::Pace;
 use crate::params::Config;
 use crate::poller::Poller;
@@ -37,7 +37,7 @@ pub struct Tcp {
 
     descriptors: Need,
     pub av: av::Module,
-    pub door: Door,
+    pub acceptor: Acceptor,
     pub poller: Poller,
     pub pace: Pace,
     pub remotes: PeerMap<Remote>,
@@ -87,7 +87,7 @@ impl Btl for Tcp {
                     descriptors,
                     (index, interface, link),
                 )?;
-                if module.door.addresses().next().is_some() {
+                if module.acceptor.addresses().next().is_some() {
                     modules.push(module);
                 }
             }
@@ -117,7 +117,7 @@ impl Btl for Tcp {
     fn address(&self) -> Vec<u8> {
         [
             vec![self.link],
-            mica_framework::kit::ip::wire::publish(self.door.addresses()),
+            mica_framework::kit::ip::wire::publish(self.acceptor.addresses()),
         ]
         .concat()
     }
@@ -237,7 +237,7 @@ impl Btl for Tcp {
             wait.ready();
         }
         let deadlines = [
-            self.door.deadline(),
+            self.acceptor.deadline(),
             self.next_dial().map(|(due, _)| due),
             self.check_at,
         ];
@@ -248,6 +248,12 @@ impl Btl for Tcp {
 
     fn after_sleep(&mut self) {
         self.pace.hurry();
+    }
+
+    fn forget(&mut self, peer: PeerId) {
+        if let Err(error) = self.forget_peer(peer) {
+            self.failure = Some(error);
+        }
     }
 
     fn describe(&self) -> String {
@@ -277,7 +283,7 @@ impl Tcp {
                 "tcp",
                 mica_framework::kit::ip::wire::STORED,
             ))?,
-            door: Door::open(&network.interfaces[interface], config, offset, &poller)?,
+            acceptor: Acceptor::open(&network.interfaces[interface], config, offset, &poller)?,
             poller,
             pace: Pace::default(),
             remotes: PeerMap::default(),

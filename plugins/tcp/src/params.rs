@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use mica_framework::kit::Detector;
 use mica_framework::{Params, Size, pool};
 
 #[derive(Clone, Params)]
@@ -43,20 +44,18 @@ pub struct Config {
     pub pool: pool::Limits,
 }
 
-/// How `timeout` is spent. The shares leave a margin for the kernel's coarse timers.
 impl Config {
+    pub fn detector(&self) -> Detector {
+        Detector::within(self.timeout, "btl_tcp_timeout")
+    }
+
     /// How long a connection may go unacknowledged before it counts as broken.
     pub fn stall_limit(&self) -> Duration {
-        Duration::from_secs(self.timeout.into()) / 6
+        self.detector().interval()
     }
 
     /// How often connections with unsent bytes are looked at.
     pub fn check_interval(&self) -> Duration {
         self.stall_limit() / 4
-    }
-
-    /// How long dialing may fail before the peer counts as lost.
-    pub fn dial_limit(&self) -> Duration {
-        Duration::from_secs(self.timeout.into()) * 3 / 5
     }
 }

@@ -8,7 +8,7 @@ pub type Poller = mica_framework::kit::Poller<Token>;
 #[derive(Clone, Copy, Debug)]
 pub enum Token {
     Listener,
-    Stranger(usize),
+    Unauthenticated(usize),
     Dial(PeerId),
     Connection(usize),
 }
@@ -17,7 +17,7 @@ impl From<Token> for u64 {
     fn from(token: Token) -> Self {
         match token {
             Token::Listener => 0,
-            Token::Stranger(key) => (key as u64) << 2 | 1,
+            Token::Unauthenticated(key) => (key as u64) << 2 | 1,
             Token::Dial(peer) => u64::from(peer.0) << 2 | 2,
             Token::Connection(key) => (key as u64) << 2 | 3,
         }
@@ -29,7 +29,7 @@ impl From<u64> for Token {
         let key = word >> 2;
         match word & 3 {
             0 => Self::Listener,
-            1 => Self::Stranger(key as usize),
+            1 => Self::Unauthenticated(key as usize),
             2 => Self::Dial(PeerId(key as u32)),
             _ => Self::Connection(key as usize),
         }

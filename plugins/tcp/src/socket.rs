@@ -44,9 +44,9 @@ pub enum Queue {
     Empty,
     /// Some are on their way.
     Moving,
-    /// None can leave, and the peer's kernel has answered the last window probe.
+    /// None can leave, and the peer's kernel has answered the last zero-window probe.
     Answered,
-    /// None can leave, and a window probe has had no answer yet.
+    /// None can leave, and a zero-window probe has had no answer yet.
     Probing,
 }
 

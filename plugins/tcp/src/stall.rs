@@ -1,9 +1,9 @@
 //! Telling a peer that does not read from a link that does not carry.
 //!
-//! `TCP_USER_TIMEOUT` breaks a connection whose bytes go unacknowledged, but also one whose window
-//! stays closed, though the peer's kernel answers every probe. That is what a stopped rank looks
+//! `TCP_USER_TIMEOUT` breaks a connection whose bytes go unacknowledged, but also one whose
+//! peer advertises no room, though its kernel answers every zero-window probe. That is what a stopped rank looks
 //! like, and each new dial would leave a connection in its listener's queue until that is full. So
-//! connections with unsent bytes are looked at in time, and while the window is closed this module
+//! connections with unsent bytes are looked at in time, and while the peer has no room this module
 //! watches the probes in place of the kernel.
 
 use std::io;
@@ -26,7 +26,8 @@ pub enum Stall {
     Drained,
     /// It has not, or that has not been checked since the last write.
     Sending,
-    /// The window is closed, and the socket has no timeout. A probe has been unanswered since then.
+    /// The peer has no room, and the socket has no timeout. With the time from which a probe has
+    /// gone unanswered, if one has.
     Closed(Option<Instant>),
 }
 

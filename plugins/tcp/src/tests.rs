@@ -186,7 +186,7 @@ impl Rank {
     }
 
     fn call(&self) -> TcpStream {
-        let stream = TcpStream::connect(self.tcp.door.addresses().next().unwrap()).unwrap();
+        let stream = TcpStream::connect(self.tcp.acceptor.addresses().next().unwrap()).unwrap();
         stream.set_nonblocking(true).unwrap();
         stream
     }
@@ -358,11 +358,11 @@ fn garbage_another_jobs_hello_and_a_replay_are_dropped() {
         opening(1, 5, 1),
         opening(1, 4, 1),
     ] {
-        let mut stranger = rank.call();
-        stranger.write_all(&bytes).unwrap();
+        let mut caller = rank.call();
+        caller.write_all(&bytes).unwrap();
         until(|| {
             rank.progress();
-            is_closed(&mut stranger)
+            is_closed(&mut caller)
         });
     }
     assert!(rank.has_all(1) && rank.mailbox.interruptions == 0 && !is_closed(&mut member));

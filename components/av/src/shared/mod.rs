@@ -126,6 +126,10 @@ impl Av for Shared {
         let (slot, count) = self.search(address)?;
         (count > 0).then_some(Handle(slot as u64))
     }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
 }
 
 mica_framework::builtin_av!(

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use crate::wire::MOST_SEGMENTS;
 
-const FIRST_WINDOW: usize = 16;
+const FIRST_LIMIT: usize = 16;
 /// Enough for later datagrams to reveal a loss, with no wait for the timer.
-const LEAST_WINDOW: usize = 4;
+const LEAST_LIMIT: usize = 4;
 
-/// The congestion window, in segments. It doubles each round trip until the first loss; from then
+/// The congestion limit (TCP's cwnd), in segments. It doubles each round trip until the first loss; from then
 /// on it grows by one each round trip, and a round trip with losses takes 30% off.
-pub struct Window {
+pub struct Congestion {
     size: usize,
     /// The size up to which it doubles.
     threshold: usize,
@@ -20,10 +20,10 @@ pub struct Window {
     recovered: u64,
 }
 
-impl Default for Window {
+impl Default for Congestion {
     fn default() -> Self {
         Self {
-            size: FIRST_WINDOW,
+            size: FIRST_LIMIT,
             threshold: MOST_SEGMENTS,
             credit: 0,
             recovered: 0,
@@ -31,12 +31,12 @@ impl Default for Window {
     }
 }
 
-impl Window {
+impl Congestion {
     pub fn size(&self) -> usize {
         self.size
     }
 
-    /// `count` segments have arrived, of `flying`. A window that is hardly used proves nothing.
+    /// `count` segments have arrived, of `flying`. A limit that is hardly used proves nothing.
     pub fn arrived(&mut self, count: usize, flying: usize) {
         if flying * 2 < self.size {
             return;
@@ -54,14 +54,14 @@ impl Window {
     /// Datagram `number` was lost, and `latest` is the last that was sent.
     pub fn lost(&mut self, number: u64, latest: u64) {
         if number > self.recovered {
-            self.size = LEAST_WINDOW.max(self.size * 7 / 10);
+            self.size = LEAST_LIMIT.max(self.size * 7 / 10);
             (self.threshold, self.credit, self.recovered) = (self.size, 0, latest);
         }
     }
 
     /// Nothing has got through for long, so what is known of the path is out of date.
     pub fn restart(&mut self) {
-        self.size = self.size.min(FIRST_WINDOW);
+        self.size = self.size.min(FIRST_LIMIT);
     }
 }
 

@@ -6,7 +6,7 @@
 //!   is sent again.
 //! - A segment is lost when later datagrams have arrived without it. Where there are none, a timer
 //!   from the measured round trip sends a probe.
-//! - Losses narrow the `congestion` window, and acknowledgements widen it.
+//! - Losses lower the `congestion` limit, and acknowledgements raise it.
 
 mod assembly;
 mod congestion;
@@ -40,7 +40,7 @@ pub struct Limits {
     /// The longest segment.
     pub segment: usize,
     /// The bytes that may be unacknowledged before sends are refused.
-    pub window: usize,
+    pub credit: usize,
 }
 
 /// Both directions between this process and one peer.

@@ -7,7 +7,7 @@ use mica_framework::btl::Header;
 use zerocopy::IntoBytes;
 
 use super::Limits;
-use super::congestion::{RoundTrip, Window};
+use super::congestion::{Congestion, RoundTrip};
 use super::receiver::ACK_DELAY;
 use super::store::{Store, Stored};
 use crate::wire::{Control, MOST_SEGMENTS, Start, UNLISTED};
@@ -45,7 +45,7 @@ pub struct Sender {
     launched: usize,
     flying: usize,
     lost: usize,
-    window: Window,
+    congestion: Congestion,
     round_trip: RoundTrip,
     /// The number of the last segment's datagram, of the last probe, and the peer's last echo.
     latest: u64,
@@ -56,7 +56,7 @@ pub struct Sender {
     /// The sum of the waits that have run out since the peer last heard this side.
     silence: Duration,
     is_pinging: bool,
-    /// The next segment goes out whatever the window says.
+    /// The next segment goes out whatever the congestion limit says.
     is_probing: bool,
     /// How many segments were sent again, and their bytes.
     pub repeats: (u64, u64),
@@ -71,7 +71,7 @@ impl Sender {
             launched: 0,
             flying: 0,
             lost: 0,
-            window: Window::default(),
+            congestion: Congestion::default(),
             round_trip: RoundTrip::default(),
             latest: 0,
             probe: 0,
@@ -94,7 +94,7 @@ impl Sender {
         payload: &[u8],
     ) -> bool {
         let before = self.segments.len();
-        if self.bytes >= limits.window || before >= MOST_SEGMENTS {
+        if self.bytes >= limits.credit || before >= MOST_SEGMENTS {
             return false;
         }
         let start = Start::new(header, payload.len());
@@ -132,10 +132,10 @@ impl Sender {
         });
     }
 
-    /// Chooses the segment for datagram `number`, if the window has room: a lost one, or a new one.
+    /// Chooses the segment for datagram `number`, if congestion allows: a lost one, or a new one.
     #[inline]
     pub fn next_segment(&mut self, number: u64, now: Instant) -> Option<u64> {
-        if !std::mem::take(&mut self.is_probing) && self.flying >= self.window.size() {
+        if !std::mem::take(&mut self.is_probing) && self.flying >= self.congestion.size() {
             return None;
         }
         let index = match self.lost {
@@ -169,7 +169,7 @@ impl Sender {
 
     /// Whether a delayed acknowledgement would hold this side up.
     pub fn wants_prompt_answer(&self) -> bool {
-        self.flying >= self.window.size()
+        self.flying >= self.congestion.size()
     }
 
     /// Takes in what the peer's newest datagram says.
@@ -192,7 +192,7 @@ impl Sender {
                 self.arrived(index, echo, now);
             }
         }
-        self.window.arrived(flying - self.flying, flying);
+        self.congestion.arrived(flying - self.flying, flying);
         for segment in self.segments.drain(..in_order) {
             self.bytes -= segment.body.len();
             store.release(segment.body);
@@ -234,7 +234,7 @@ impl Sender {
             if number < bound && segment.state == State::Flying {
                 segment.state = State::Lost;
                 (self.flying, self.lost) = (self.flying - 1, self.lost + 1);
-                self.window.lost(number, self.latest);
+                self.congestion.lost(number, self.latest);
             }
         }
     }
@@ -257,7 +257,7 @@ impl Sender {
     }
 
     /// Whether the timer has run out, so that datagram `number` is a probe. The probe repeats the
-    /// oldest segment. It leaves the window alone, as the peer may only be computing.
+    /// oldest segment. It leaves the limit alone, as the peer may only be computing.
     #[inline]
     pub fn take_probe(&mut self, now: Instant, number: u64) -> bool {
         if self.deadline().is_none_or(|due| now < due) {
@@ -272,7 +272,7 @@ impl Sender {
         (self.silence, self.probe) = (self.silence + waited, number);
         self.timer = (now, (waited * 2).clamp(least, LONGEST_WAIT));
         if waited == LONGEST_WAIT {
-            self.window.restart();
+            self.congestion.restart();
         }
         if let Some(oldest) = self
             .segments

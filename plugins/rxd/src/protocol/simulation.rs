@@ -89,7 +89,7 @@ impl World {
         let now = Instant::now();
         let limits = Limits {
             segment: 1000,
-            window: 1 << 20,
+            credit: 1 << 20,
         };
         let pool = pool::Limits {
             free_list_num: 4,

@@ -1,4 +1,4 @@
-//! The listeners, and the callers that have not yet proved that they are in the job.
+//! The acceptor: the listeners, and the connections that have not yet proved the job's secret.
 
 use std::io::{self, Read};
 use std::net::SocketAddr;
@@ -18,28 +18,29 @@ use crate::poller::{Poller, Token};
 use crate::socket;
 use crate::wire::Hello;
 
-/// Past this many strangers, the oldest makes way. A member that is dropped dials again.
-const MOST_STRANGERS: usize = 128;
-/// How long a stranger may take over its hello.
+/// Past this many unauthenticated connections the oldest is dropped. A member then dials again.
+const MOST_UNAUTHENTICATED: usize = 128;
+/// How long a connection may take over its hello.
 const GRACE: Duration = Duration::from_secs(10);
 /// Callers taken from a listener in one turn, so that a flood cannot stall the job.
 const ACCEPTS_A_TURN: usize = 32;
 
-struct Stranger {
+/// An accepted connection whose hello is not whole yet.
+struct Unauthenticated {
     socket: Socket,
     deadline: Instant,
     hello: [u8; Hello::SIZE],
     filled: usize,
 }
 
-/// A module's way in.
-pub struct Door {
+/// A module's listeners, and its unauthenticated connections.
+pub struct Acceptor {
     listeners: Vec<(Socket, SocketAddr)>,
-    strangers: Slab<Stranger>,
+    unauthenticated: Slab<Unauthenticated>,
     shortage: Shortage,
 }
 
-impl Door {
+impl Acceptor {
     /// Listens on each address of `interface`. `offset` is as for [`mica_framework::kit::ip::Config::bind`].
     pub fn open(
         interface: &Interface,
@@ -67,7 +68,7 @@ impl Door {
         }
         Ok(Self {
             listeners,
-            strangers: Slab::new(),
+            unauthenticated: Slab::new(),
             shortage: Shortage::default(),
         })
     }
@@ -104,12 +105,12 @@ impl Door {
     }
 
     fn hold(&mut self, socket: Socket, poller: &Poller) -> io::Result<usize> {
-        if self.strangers.len() >= MOST_STRANGERS {
+        if self.unauthenticated.len() >= MOST_UNAUTHENTICATED {
             self.drop_oldest(poller);
         }
-        let token = Token::Stranger(self.strangers.vacant_key());
+        let token = Token::Unauthenticated(self.unauthenticated.vacant_key());
         poller.add(&socket, token, EventFlags::IN)?;
-        Ok(self.strangers.insert(Stranger {
+        Ok(self.unauthenticated.insert(Unauthenticated {
             socket,
             deadline: Instant::now() + GRACE,
             hello: [0; _],
@@ -117,44 +118,53 @@ impl Door {
         }))
     }
 
-    /// Reads more of a stranger's hello, and hands the caller over once that is whole.
-    pub fn hear(&mut self, key: usize, poller: &Poller) -> Option<(Socket, Hello)> {
-        let stranger = self.strangers.get_mut(key)?;
-        match (&stranger.socket).read(&mut stranger.hello[stranger.filled..]) {
+    /// Reads more of a connection's hello, and hands the connection over once that is whole.
+    pub fn read_hello(&mut self, key: usize, poller: &Poller) -> Option<(Socket, Hello)> {
+        let caller = self.unauthenticated.get_mut(key)?;
+        match (&caller.socket).read(&mut caller.hello[caller.filled..]) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
             Ok(0) | Err(_) => {
                 self.release(key, poller);
                 None
             }
             Ok(count) => {
-                stranger.filled += count;
-                (stranger.filled == Hello::SIZE).then(|| {
-                    let stranger = self.release(key, poller);
-                    (stranger.socket, zerocopy::transmute!(stranger.hello))
+                caller.filled += count;
+                (caller.filled == Hello::SIZE).then(|| {
+                    let caller = self.release(key, poller);
+                    (caller.socket, zerocopy::transmute!(caller.hello))
                 })
             }
         }
     }
 
-    /// When the oldest stranger's time is up.
+    /// When the oldest unauthenticated connection's time is up.
     pub fn deadline(&self) -> Option<Instant> {
-        self.strangers.iter().map(|(_, held)| held.deadline).min()
+        self.unauthenticated
+            .iter()
+            .map(|(_, held)| held.deadline)
+            .min()
     }
 
-    /// Drops the stranger that has waited longest, if there is one.
+    /// Drops the unauthenticated connection that has waited longest, if there is one.
     pub fn drop_oldest(&mut self, poller: &Poller) -> bool {
-        let oldest = self.strangers.iter().min_by_key(|(_, held)| held.deadline);
+        let oldest = self
+            .unauthenticated
+            .iter()
+            .min_by_key(|(_, held)| held.deadline);
         let oldest = oldest.map(|(key, _)| key);
-        oldest.map(|key| self.release(key, poller)).is_some()
+        let dropped = oldest.map(|key| self.release(key, poller));
+        dropped
+            .inspect(|_| tracing::debug!("dropped a connection that sent no hello"))
+            .is_some()
     }
 
-    fn release(&mut self, key: usize, poller: &Poller) -> Stranger {
-        let stranger = self.strangers.remove(key);
-        poller.remove(&stranger.socket);
-        if self.strangers.is_empty() {
-            self.strangers.clear(); // so that `deadline` has no empty slots to pass over
+    fn release(&mut self, key: usize, poller: &Poller) -> Unauthenticated {
+        let caller = self.unauthenticated.remove(key);
+        poller.remove(&caller.socket);
+        if self.unauthenticated.is_empty() {
+            self.unauthenticated.clear(); // so that `deadline` has no empty slots to pass over
         }
-        stranger
+        caller
     }
 }
 

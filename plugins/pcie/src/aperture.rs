@@ -1,26 +1,26 @@
-//! This rank's part of the window.
+//! This rank's part of the aperture.
 //!
-//! The window outlives jobs, so nothing in it is believed at first. Before the job exchanges
+//! The aperture outlives jobs, so nothing in it is believed at first. Before the job exchanges
 //! addresses, each rank clears the slots that it writes and puts its epoch in them. A slot is read
 //! as a fifo only once it holds a proof over the reader's epoch, which its writer can make only
 //! after that exchange.
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::time::Duration;
+use std::time::Instant;
 
 use mica_framework::btl::prelude::*;
 use mica_framework::fifo::{CREDITS_SIZE, WriterModule};
-use mica_framework::kit::Ticker;
+use mica_framework::kit::{Detector, Observation, Suspicion, Ticker};
 use mica_framework::{ReadRegion, SharedMemory, WriteRegion};
 
 use crate::layout::{Layout, Memory};
 use crate::lock;
-use crate::module::News;
+use crate::news::News;
 use crate::params::Config;
 use crate::wire::{self, Address};
 
-pub struct Window {
+pub struct Aperture {
     outbound: SharedMemory,
     inbound: SharedMemory,
     pub layout: Layout,
@@ -31,27 +31,28 @@ pub struct Window {
     others: Vec<Other>,
     pulse: u64,
     seconds: Ticker,
-    /// For how long no rank across the window has shown that it lives.
-    silent_seconds: u32,
+    detector: Detector,
+    /// Of the other host as a whole.
+    suspicion: Suspicion,
     peer_timeout: u32,
     pub description: String,
     host: Host,
     _locked: File,
 }
 
-/// A rank across the window.
+/// A rank across the aperture.
 struct Other {
-    greeting_out: WriteRegion,
-    greeting_in: ReadRegion,
+    hello_out: WriteRegion,
+    hello_in: ReadRegion,
     /// Known once either side has connected, and until the peer is lost.
     peer: Option<PeerId>,
-    has_greeted: bool,
+    has_connected: bool,
     /// The last words that failed as a proof, so that noise is checked only once.
     refused: [u64; 3],
     pulse: u64,
 }
 
-impl Window {
+impl Aperture {
     /// `None` for a rank that has no row, on a host with more ranks than the average.
     pub fn open(config: &Config, host: &Host) -> Result<Option<Self>> {
         let (file, outbound) = map("btl_pcie_window", &config.window)?;
@@ -93,18 +94,20 @@ impl Window {
             .write_region(layout.row(me).start, layout.row(me).len())?
             .clear();
         let other = |index| {
-            let mut greeting_out =
-                outbound.write_region(layout.outbound(me, index), wire::GREETING_SIZE)?;
-            greeting_out.store(wire::EPOCH, epoch);
+            let mut hello_out =
+                outbound.write_region(layout.outbound(me, index), wire::HELLO_SIZE)?;
+            hello_out.store(wire::EPOCH, epoch);
             Ok(Other {
-                greeting_out,
-                greeting_in: inbound.read_region(layout.inbound(me, index), wire::GREETING_SIZE)?,
+                hello_out,
+                hello_in: inbound.read_region(layout.inbound(me, index), wire::HELLO_SIZE)?,
                 peer: None,
-                has_greeted: false,
+                has_connected: false,
                 refused: [0; 3],
                 pulse: 0,
             })
         };
+        let detector = Detector::after(config.peer_timeout, "btl_pcie_peer_timeout");
+        tracing::debug!(row = me, layout.ring_size, "mapped {description}");
         Ok(Some(Self {
             others: (0..layout.far).map(other).collect::<Result<_>>()?,
             outbound,
@@ -113,8 +116,9 @@ impl Window {
             me,
             epoch,
             pulse: 0,
-            seconds: Ticker::new(Duration::from_secs(1)),
-            silent_seconds: 0,
+            seconds: Ticker::new(detector.interval()),
+            detector,
+            suspicion: Suspicion::default(),
             peer_timeout: config.peer_timeout,
             description,
             host: host.clone(),
@@ -122,7 +126,7 @@ impl Window {
         }))
     }
 
-    /// Greets a rank on another host, if the window leads there, and returns the fifo to it.
+    /// Connects to a rank on another host, if the aperture leads there, and returns the fifo to it.
     pub fn connect(&mut self, peer: &Peer, address: &Address) -> Result<WriterModule> {
         let (index, ring_size) = (address.local_rank as usize, self.layout.ring_size);
         if address.epoch == 0 {
@@ -134,8 +138,7 @@ impl Window {
             ));
         }
         let other = self.others.get_mut(index);
-        let Some(other) =
-            other.filter(|other| other.greeting_in.load(wire::EPOCH) == address.epoch)
+        let Some(other) = other.filter(|other| other.hello_in.load(wire::EPOCH) == address.epoch)
         else {
             return Err(Error::unreachable(format_args!(
                 "what it wrote to its window is not in {}, so that does not lead to its host",
@@ -149,38 +152,24 @@ impl Window {
             self.inbound.read_region(credits, CREDITS_SIZE)?,
         )?;
         let proof = u128::from_le_bytes(self.host.proof(wire::PURPOSE, peer.name, address.epoch));
-        other.greeting_out.store(wire::NAME, self.host.job().name);
-        other.greeting_out.store(wire::PROOF, proof as u64);
-        other
-            .greeting_out
-            .store(wire::PROOF + 8, (proof >> 64) as u64);
+        other.hello_out.store(wire::NAME, self.host.job().name);
+        other.hello_out.store(wire::PROOF, proof as u64);
+        other.hello_out.store(wire::PROOF + 8, (proof >> 64) as u64);
         other.peer = Some(peer.id);
         Ok(writer)
     }
 
     /// Looks for ranks that have connected or ended, and shows that this one lives.
     pub fn look(&mut self, news: &mut Vec<News>) -> Result<()> {
-        let is_new_second = self.seconds.is_due();
-        self.pulse += u64::from(is_new_second);
-        if is_new_second {
-            // While any rank of the other host lives, a silent one there is only stopped. If it has
-            // died, the launcher there ends the job.
-            let mut is_alive = false;
-            for other in &mut self.others {
-                other.greeting_out.store(wire::PULSE, self.pulse);
-                let pulse = other.greeting_in.load(wire::PULSE);
-                is_alive |= std::mem::replace(&mut other.pulse, pulse) != pulse;
-            }
-            let has_peers = self.others.iter().any(|other| other.peer.is_some());
-            self.silent_seconds = match has_peers && !is_alive {
-                true => self.silent_seconds.saturating_add(1),
-                false => 0,
-            };
-        }
+        let silence = self
+            .seconds
+            .is_due()
+            .then(|| self.exchange_pulses())
+            .flatten();
         for (index, other) in self.others.iter_mut().enumerate() {
-            // The end is read first, so that a rank which greets and ends at once is not missed.
-            let end = other.end(self.silent_seconds, self.peer_timeout);
-            if let Some(peer) = other.new_greeting(&self.host, self.epoch) {
+            // The end is read first, so that a rank which connects and ends at once is not missed.
+            let end = other.end(silence.as_ref());
+            if let Some(peer) = other.new_hello(&self.host, self.epoch) {
                 let entries = self.layout.inbound(self.me, index) + wire::ENTRIES;
                 let credits = self.layout.outbound(self.me, index) + wire::CREDITS;
                 let entries = self.inbound.read_region(entries, self.layout.ring_size)?;
@@ -190,21 +179,46 @@ impl Window {
                 news.push(News::Sender(peer, reader));
             }
             if let Some(cause) = end {
-                other.has_greeted = true;
+                other.has_connected = true;
                 news.extend(other.peer.take().map(|peer| News::Ended(peer, cause)));
             }
         }
         Ok(())
     }
+
+    /// Writes this rank's pulse and reads the others'. Gives the cause if their host is lost.
+    ///
+    /// While any rank of the other host lives, a silent one there is only stopped. If it has died,
+    /// the launcher there ends the job.
+    fn exchange_pulses(&mut self) -> Option<Error> {
+        self.pulse += 1;
+        let mut is_alive = false;
+        for other in &mut self.others {
+            other.hello_out.store(wire::PULSE, self.pulse);
+            let pulse = other.hello_in.load(wire::PULSE);
+            is_alive |= std::mem::replace(&mut other.pulse, pulse) != pulse;
+        }
+        let has_peers = self.others.iter().any(|other| other.peer.is_some());
+        let missed = format_args!(
+            "no sign of life through the window for {} s",
+            self.peer_timeout
+        );
+        let observation = match has_peers && !is_alive {
+            true => Observation::Unanswered(&missed),
+            false => Observation::Answered,
+        };
+        self.detector
+            .observe(&mut self.suspicion, observation, Instant::now())
+    }
 }
 
 impl Other {
-    fn new_greeting(&mut self, host: &Host, epoch: u64) -> Option<PeerId> {
-        if self.has_greeted {
+    fn new_hello(&mut self, host: &Host, epoch: u64) -> Option<PeerId> {
+        if self.has_connected {
             return None;
         }
         let words =
-            [wire::NAME, wire::PROOF, wire::PROOF + 8].map(|offset| self.greeting_in.load(offset));
+            [wire::NAME, wire::PROOF, wire::PROOF + 8].map(|offset| self.hello_in.load(offset));
         if std::mem::replace(&mut self.refused, words) == words {
             return None;
         }
@@ -213,29 +227,25 @@ impl Other {
         let peer = host
             .verify(wire::PURPOSE, name, epoch, proof)
             .then(|| host.identify(name))??;
-        (self.peer, self.has_greeted) = (Some(peer), true);
+        (self.peer, self.has_connected) = (Some(peer), true);
         Some(peer)
     }
 
     /// Why the peer is lost, if it is.
-    fn end(&self, silent_seconds: u32, timeout: u32) -> Option<Error> {
+    fn end(&self, silence: Option<&Error>) -> Option<Error> {
         self.peer?;
-        let pulse = self.greeting_in.load(wire::PULSE);
+        let pulse = self.hello_in.load(wire::PULSE);
         if pulse == wire::CLOSED {
             return Some(Error::peer_lost("it has closed its side of the window"));
         }
-        (timeout > 0 && silent_seconds > timeout).then(|| {
-            Error::peer_lost(format_args!(
-                "its host has given no sign of life through the window for {timeout} s (btl_pcie_peer_timeout)"
-            ))
-        })
+        silence.cloned()
     }
 }
 
-impl Drop for Window {
+impl Drop for Aperture {
     fn drop(&mut self) {
         for other in &mut self.others {
-            other.greeting_out.store(wire::PULSE, wire::CLOSED);
+            other.hello_out.store(wire::PULSE, wire::CLOSED);
         }
     }
 }
