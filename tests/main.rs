@@ -19,6 +19,8 @@ mod files;
 mod fortran;
 mod handover;
 mod host_files;
+mod host_memory;
+mod idle;
 mod info;
 mod install;
 mod launchers;

@@ -74,8 +74,6 @@ pub struct Caps {
     pub direct_from: usize,
     /// Put and get use the caller's CPU, so fragments may be faster, and the mtl measures both.
     pub direct_uses_cpu: bool,
-    /// The module works through this host's own memory, so collectives may share some of that too.
-    pub shares_memory: bool,
 }
 
 impl Caps {
@@ -93,7 +91,6 @@ impl Caps {
             background: false,
             direct_from: 0,
             direct_uses_cpu: false,
-            shares_memory: false,
         }
     }
 }

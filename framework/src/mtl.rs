@@ -23,7 +23,7 @@ use abi_stable::StableAbi;
 use crate::abi::Growable;
 pub use crate::abi::mtl::Module;
 pub use crate::buffer::{Buffer, Cursor};
-pub use crate::operation::{Incoming, Operation, OperationId, Outgoing};
+pub use crate::operation::{Incoming, Operation, OperationId, Outgoing, Token};
 use crate::{Counter, Error, Host, Params, PeerId, Result, Span, WaitSet};
 
 /// Everything that an mtl's author needs.
@@ -141,8 +141,6 @@ pub struct Caps {
     pub max_tag: i32,
     /// The largest context; at least 4,095.
     pub max_context: u32,
-    /// Whether a btl that [shares memory](crate::btl::Caps::shares_memory) is in use.
-    pub shares_memory: bool,
     /// No message may reach it before its [`start`](Mtl::start) has returned. That costs the job a
     /// barrier of the launcher's.
     pub starts_together: bool,
@@ -156,7 +154,6 @@ impl Default for Caps {
         Self {
             max_tag: i32::MAX,
             max_context: u32::MAX,
-            shares_memory: false,
             starts_together: false,
             parks_sends: false,
         }

@@ -8,7 +8,7 @@ use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::slice;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
 use abi_stable::StableAbi;
 use abi_stable::std_types::ROption::{self, RNone, RSome};
@@ -25,8 +25,18 @@ pub struct Operation {
     /// While this is false, `state` belongs to the handle.
     done: AtomicBool,
     spare: Spare<7>,
+    /// Null unless a future awaits the operation.
+    token: AtomicPtr<Token>,
     state: UnsafeCell<State>,
     end: OpenEnd,
+}
+
+/// A completion token: the head of the host's record of who awaits an operation.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct Token {
+    /// Called once, with the token, just after the operation is done. It runs inside the mtl.
+    pub notify: unsafe extern "C" fn(NonNull<Token>),
 }
 
 #[repr(C)]
@@ -75,6 +85,7 @@ impl Operation {
         Self {
             done: AtomicBool::new(true),
             spare: Spare::ZERO,
+            token: AtomicPtr::new(std::ptr::null_mut()),
             state: UnsafeCell::new(state),
             end: OpenEnd,
         }
@@ -115,6 +126,17 @@ impl Operation {
     #[inline]
     pub fn is_done(&self) -> bool {
         self.done.load(Ordering::Acquire)
+    }
+
+    /// Sets or removes the completion token, and gives back the one that was there. A token that
+    /// is set while the mtl is being called may be missed.
+    ///
+    /// # Safety
+    /// The token is valid, on any thread, until it is notified or given back.
+    #[inline]
+    pub unsafe fn replace_token(&self, token: Option<NonNull<Token>>) -> Option<NonNull<Token>> {
+        let token = token.map_or(std::ptr::null_mut(), NonNull::as_ptr);
+        NonNull::new(self.token.swap(token, Ordering::AcqRel))
     }
 
     /// The operation's identity, which is its address.
@@ -203,7 +225,24 @@ impl Handle {
             if let Some(error) = error {
                 (*state).error = RSome(error);
             }
+            match (*operation).token.load(Ordering::Relaxed).is_null() {
+                true => (*operation).done.store(true, Ordering::Release),
+                false => Self::publish_awaited(operation),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `publish`, of which this is the last step.
+    #[inline(never)]
+    unsafe fn publish_awaited(operation: *const Operation) {
+        // SAFETY: the operation is valid until the store, and a token until it is notified.
+        unsafe {
+            let token = (*operation).replace_token(None);
             (*operation).done.store(true, Ordering::Release);
+            if let Some(token) = token {
+                (token.as_ref().notify)(token);
+            }
         }
     }
 

@@ -13,7 +13,7 @@ fn long_allreduces_use_the_stage_only_with_sm() {
                 reductions::check_all_reduce(world, count)?;
             }
             let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-            println!("staged: {}", maps.contains("mica-stage"));
+            println!("staged: {}", maps.contains("mica-host"));
             Ok(())
         });
     };
@@ -86,7 +86,7 @@ fn a_process_has_few_stages() {
                 }
             }
             let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-            assert_eq!(maps.matches("mica-stage").count(), 16);
+            assert_eq!(maps.matches("mica-host").count(), 2);
             Ok(())
         });
     };
@@ -106,7 +106,7 @@ fn crowded_ranks_reduce_short_data_on_the_stage() {
                 }
                 if round >= 50 {
                     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-                    assert!(maps.contains("mica-stage"));
+                    assert!(maps.contains("mica-host"));
                     reductions::check_all_reduce(world, 4096 + round)?;
                 }
             }

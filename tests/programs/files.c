@@ -307,7 +307,7 @@ static int shares_a_buffer(void) {
     char line[512];
     int found = 0;
     FILE *maps = fopen("/proc/self/maps", "r");
-    while (fgets(line, sizeof line, maps)) found |= !!strstr(line, "memfd:mica-file");
+    while (fgets(line, sizeof line, maps)) found |= !!strstr(line, "memfd:mica-host");
     return fclose(maps), found;
 }
 

@@ -63,10 +63,7 @@ impl Mtl for Soft {
     }
 
     fn caps(&self) -> Caps {
-        Caps {
-            shares_memory: self.modules.iter().any(|it| it.caps().shares_memory),
-            ..Caps::default()
-        }
+        Caps::default()
     }
 
     fn address(&self) -> Vec<u8> {

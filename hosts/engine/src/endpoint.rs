@@ -16,9 +16,9 @@ use mica_framework::{Context, Job, JobInfo, Mac, Peer};
 use mica_registry::{Registry, Settings};
 use serde::{Deserialize, Serialize};
 
+use crate::backoff::Load;
 use crate::card::{Card, Secret};
 use crate::messages::finalized;
-use crate::patience::Crowding;
 use crate::{Engine, Error, ErrorKind, JoinError, PeerId, Peers, Result};
 
 const SCHEME: &str = "mica:";
@@ -251,7 +251,7 @@ impl Engine {
             members.info(),
             Peers::Open(members),
             registry,
-            Crowding::observe(1),
+            Load::observe(1),
         )?)
     }
 

@@ -4,7 +4,6 @@
 //! credit, and not to confirm. So the first message in each direction is the sender's address.
 
 use crate::endpoint::Members;
-use crate::tasks::until;
 use crate::{Buffer, Drive, Engine, Envelope, Operation, PeerId, Peers, SendMode};
 
 /// Far more than the addresses of all components together.
@@ -34,7 +33,7 @@ impl Engine {
             let buffer = Buffer::contiguous(address.as_ptr(), address.len());
             // SAFETY: a task is dropped early only once the mtl has closed.
             unsafe { engine.start_send(&send, to, buffer, SendMode::Standard) };
-            until(|| send.is_done()).await;
+            engine.completion(&send).await;
             members.set_introduced(peer, send.outcome().is_ok());
         };
         self.spawn(task, Drive::Always);
@@ -55,7 +54,7 @@ impl Engine {
         let buffer = Buffer::contiguous(address.as_mut_ptr(), address.len());
         // SAFETY: a task is dropped early only once the mtl has closed.
         unsafe { self.start_receive(&receive, self.introduction_of(peer), buffer) };
-        until(|| receive.is_done()).await;
+        self.completion(&receive).await;
         if let (Ok(status), Ok(members)) = (receive.outcome(), self.members())
             && members.is_stranger(peer)
             && let Err(cause) = self.add_peer(&String::from_utf8_lossy(&address[..status.len]))

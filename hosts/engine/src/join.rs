@@ -8,8 +8,8 @@ use mica_framework::{Context, Job, JobInfo, Mac, Peer};
 use mica_launch::{JOB_KEY, Launcher, NO_JOB, NodeMap, monitor};
 use mica_registry::{Registry, Settings};
 
+use crate::backoff::Load;
 use crate::card::{Card, Secret};
-use crate::patience::Crowding;
 use crate::{Engine, Error, JoinError, PeerId, Peers, Result};
 
 const CARD_KEY: &str = "mica.card";
@@ -38,7 +38,7 @@ pub struct Ranks {
     info: JobInfo,
     card: OnceLock<Card>,
     secret: OnceLock<Secret>,
-    is_crowded: OnceLock<bool>,
+    is_oversubscribed: OnceLock<bool>,
     /// The ranks on other hosts whose addresses a component has asked for.
     contacts: Mutex<BTreeSet<u32>>,
 }
@@ -60,7 +60,7 @@ impl Ranks {
             info,
             card: OnceLock::new(),
             secret: OnceLock::new(),
-            is_crowded: OnceLock::new(),
+            is_oversubscribed: OnceLock::new(),
             contacts: Mutex::default(),
         }
     }
@@ -76,12 +76,15 @@ impl Ranks {
     /// Publishes this rank's card, and learns the secret, with one barrier.
     ///
     /// Rank 0 also publishes a byte that says whether its host is crowded, then the secret.
-    fn exchange(&self, card: Card, is_crowded: bool) -> Result<(), JoinError> {
+    fn exchange(&self, card: Card, is_oversubscribed: bool) -> Result<(), JoinError> {
         let mut launcher = self.launcher();
         launcher.publish(CARD_KEY, &self.card.get_or_init(|| card).to_bytes()?)?;
         if self.info.me.0 == 0 {
             let secret = mica_framework::random::<32>()?;
-            launcher.publish(JOB_KEY, &[&[is_crowded.into()], &secret[..]].concat())?;
+            launcher.publish(
+                JOB_KEY,
+                &[&[is_oversubscribed.into()], &secret[..]].concat(),
+            )?;
         }
         launcher.begin_barrier()?;
         launcher.end_barrier()?;
@@ -89,7 +92,8 @@ impl Ranks {
         if job == NO_JOB {
             return Err(mica_launch::Error::FirstRankAbsent.into());
         }
-        self.is_crowded.get_or_init(|| job.first() == Some(&1));
+        self.is_oversubscribed
+            .get_or_init(|| job.first() == Some(&1));
         self.secret.get_or_init(|| Secret::derive(&job));
         drop(launcher);
         // So ranks that disagree stop now, at a cost that does not grow with the job.
@@ -183,11 +187,11 @@ impl Engine {
                 .iter()
                 .for_each(|warning| monitor::report_warning(warning));
         }
-        let crowding = Crowding::observe(ranks.info.local_size);
+        let load = Load::observe(ranks.info.local_size);
         ranks.exchange(
             Card::new(&selection, &registry, &registry.host(ranks.clone()))?,
             match parameters.crowded.as_str() {
-                "auto" => crowding.is_crowded(),
+                "auto" => load.is_oversubscribed(),
                 answer => answer == "yes",
             },
         )?;
@@ -198,7 +202,7 @@ impl Engine {
             launcher.end_barrier()?;
         }
         let (job, peers) = (ranks.info, Peers::Launched(ranks));
-        let engine = Self::new(selection.mtl, job, peers, registry, crowding)?;
+        let engine = Self::new(selection.mtl, job, peers, registry, load)?;
         // Peers may need an answer before the program's first call.
         engine.engage_service(&mut engine.0.core.lock());
         Ok(engine)
@@ -227,9 +231,9 @@ impl Engine {
     /// Whether rank 0's host has more ranks than cores for them. All ranks give the same answer,
     /// so they can choose an algorithm by it.
     #[inline]
-    pub fn is_crowded(&self) -> bool {
+    pub fn is_oversubscribed(&self) -> bool {
         self.ranks()
-            .is_some_and(|ranks| ranks.is_crowded.get() == Some(&true))
+            .is_some_and(|ranks| ranks.is_oversubscribed.get() == Some(&true))
     }
 
     /// Which of the job's programs this rank runs, from 0.

@@ -3,47 +3,62 @@
 //! - `join` and `endpoint` make an [`Engine`], with and without a launcher; `leave` ends a job.
 //! - `messages` hands sends and receives to the mtl, under the one `lock`. `requeue` has the messages
 //!   of receives that were dropped.
-//! - `wait` makes progress until a condition holds. It spins for as long as `patience` says, then
+//! - `wait` makes progress until a condition holds. It spins for as long as `backoff` says, then
 //!   goes to `sleep`.
-//! - `tasks` are futures that are polled as part of progress, such as nonblocking collectives.
+//! - `tasks` are futures that are polled as part of progress, such as nonblocking collectives. An
+//!   operation's completion token (`wakeup`) puts its task in a `ready` queue. Futures can also
+//!   await `probes`, an `event`, or a word of the `memory` that a host's ranks share.
 //! - `service` is the thread that makes progress while the program is outside Mica.
 //! - `report` tells `mica run` what the rank waits for, and what it has sent.
 
+mod backoff;
 mod card;
 mod endpoint;
 mod error;
+mod event;
 mod introduction;
 mod join;
 mod leave;
 mod lock;
+mod memory;
 mod messages;
-mod patience;
+mod probes;
+mod ready;
 mod report;
 mod requeue;
 mod service;
 mod sleep;
+mod sleepers;
+mod sync;
 mod tasks;
+#[cfg(test)]
+mod tests;
 mod wait;
+mod wakeup;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
-use std::task::Waker;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
 
 pub use error::JoinError;
+pub use event::Event;
 pub use join::Parameters;
+pub use memory::{Segment, Sharing, Until};
 pub use mica_framework::mtl::{
     ANY_TAG, Buffer, Caps, Cursor, Envelope, Found, Operation, SendMode, Status,
 };
 pub use mica_framework::{Counter, Error, ErrorKind, PeerId, Result, Span};
 use mica_framework::{JobInfo, mtl};
 use mica_registry::Registry;
+pub use probes::Probing;
 pub use report::{Label, Role};
 pub use requeue::Probed;
 pub use service::without_signals;
-pub use tasks::{Drive, WakerSlot, until};
+pub use tasks::Drive;
 
+use crate::backoff::Load;
 use crate::lock::Lock;
-use crate::patience::Crowding;
 
 /// A process's way to its peers. Clones are the same engine, and any thread may use it.
 ///
@@ -67,7 +82,10 @@ struct Shared {
     /// Counts the program's own progress calls, by which the service thread knows that it is here.
     visits: Tally,
     tasks: tasks::Tasks,
-    crowding: Crowding,
+    /// Calls [`Engine::notify`].
+    notifier: Waker,
+    memory: memory::HostMemory,
+    load: Load,
     service_bell: sleep::Bell,
     /// Tells the service thread to stop watching and serve.
     hurry: AtomicBool,
@@ -91,12 +109,12 @@ struct Core {
     requeued: requeue::Requeued,
     /// How many sends are going on with nobody waiting for them, and why the first of those failed.
     detached_sends: (usize, Option<Error>),
-    sleepers: sleep::Sleepers,
+    sleepers: sleepers::Sleepers<sleep::Bell>,
     service: service::Service,
-    /// Of futures on other executors.
-    wakers: Vec<Weak<Mutex<Waker>>>,
-    /// Something has changed since the oldest of them was added.
-    wakers_are_due: bool,
+    /// The tasks that have not ended, so that closing can drop them.
+    suspended: slab::Slab<Arc<wakeup::Entry>>,
+    probes: probes::Probes,
+    watches: memory::Watches,
     /// For a hang report: the last probe that found nothing, and the count of visits then.
     vain_probe: Option<(Envelope, u64)>,
 }
@@ -106,6 +124,21 @@ enum Peers {
     Open(Arc<endpoint::Members>),
 }
 
+struct Notifier(Weak<Shared>);
+
+impl Wake for Notifier {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        // The holder of the lock announces its changes itself.
+        if let Some(shared) = self.0.upgrade().filter(|it| !it.core.is_held_here()) {
+            Engine(shared).notify();
+        }
+    }
+}
+
 /// A counter with one writer at a time, so that it needs no locked instruction.
 #[derive(Default)]
 struct Tally(AtomicU64);
@@ -113,12 +146,12 @@ struct Tally(AtomicU64);
 impl Tally {
     #[inline]
     fn get(&self) -> u64 {
-        self.0.load(Relaxed)
+        self.0.load(Acquire)
     }
 
     #[inline]
     fn bump(&self) {
-        self.0.store(self.get() + 1, Relaxed);
+        self.0.store(self.get() + 1, Release);
     }
 }
 
@@ -128,27 +161,32 @@ impl Engine {
         job: JobInfo,
         peers: Peers,
         registry: Registry,
-        crowding: Crowding,
+        load: Load,
     ) -> Result<Self> {
         let (caps, lists_queues) = (mtl.caps(), mtl.lists_queues());
-        let (sleepers, service) = (sleep::Sleepers::new()?, service::Service::default());
-        let engine = Self(Arc::new(Shared {
-            core: Lock::new(Core {
-                mtl: Some(mtl),
-                has_failed: false,
-                requeued: requeue::Requeued::default(),
-                detached_sends: (0, None),
-                sleepers,
-                service,
-                wakers: Vec::new(),
-                wakers_are_due: false,
-                vain_probe: None,
-            }),
+        let core = Core {
+            mtl: Some(mtl),
+            has_failed: false,
+            requeued: requeue::Requeued::default(),
+            detached_sends: (0, None),
+            sleepers: sleepers::Sleepers::new(sleep::Bell::new()?),
+            service: service::Service::default(),
+            suspended: slab::Slab::new(),
+            probes: probes::Probes::default(),
+            watches: memory::Watches::default(),
+            vain_probe: None,
+        };
+        let service_bell = sleep::Bell::new()?;
+        let notifier = |shared: &Weak<Shared>| Waker::from(Arc::new(Notifier(shared.clone())));
+        let engine = Self(Arc::new_cyclic(|shared| Shared {
+            core: Lock::new(core, sync::is_only_thread() && sync::enable_heavy_fence()),
             changes: Tally::default(),
             visits: Tally::default(),
-            tasks: tasks::Tasks::default(),
-            crowding,
-            service_bell: sleep::Bell::new()?,
+            tasks: tasks::Tasks::new(&notifier(shared)),
+            notifier: notifier(shared),
+            memory: memory::HostMemory::default(),
+            load,
+            service_bell,
             hurry: false.into(),
             reporter: report::Reporter::new(matches!(peers, Peers::Launched(_))),
             peers,
@@ -265,21 +303,22 @@ impl Engine {
         let mut core = self.0.core.lock();
         core.mtl = None;
         core.requeued = requeue::Requeued::default();
+        core.probes.wake_all();
+        core.watches.wake_all();
         self.changed(&mut core);
         let service = core.service.take_thread();
         drop(core);
         self.stop_service(service);
-        self.0.tasks.clear();
+        self.cancel_tasks();
         // A waiter may have looked at its task before that was dropped.
         self.changed(&mut self.0.core.lock());
-        self.wake_futures();
+        tracing::debug!("the engine has closed");
     }
 
-    /// Something may have completed, so tasks are due and sleepers should look.
+    /// Something may have completed, so waiting threads should look.
     #[inline(always)]
     fn changed(&self, core: &mut Core) {
         self.0.changes.bump();
-        core.wakers_are_due = !core.wakers.is_empty();
         core.wake_sleepers();
     }
 }

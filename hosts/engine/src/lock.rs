@@ -7,140 +7,116 @@
 //!
 //! Nothing blocks for long under this lock, so its waiters poll.
 
-use std::arch::asm;
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, compiler_fence};
-use std::time::Duration;
 
-use rustix::thread::{MembarrierCommand, membarrier};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{AtomicU32, AtomicUsize, heavy_fence, light_fence, spin_until, this_thread};
 
-/// Ending a bias takes some 10 µs, which this many uses win back.
-const USES_UNTIL_BIAS: u32 = 4096;
 const NOBODY: usize = 0;
 
-pub struct Lock<T> {
-    /// The maker while the lock is biased, else `NOBODY`. Written only under `taken`.
+/// A mutex that is biased towards its maker after `STREAK` uses with no other thread's between.
+/// Ending a bias takes some 10 µs, which the default wins back.
+pub struct Lock<T, const STREAK: u32 = 4096> {
+    /// The maker while the lock is biased, else `NOBODY`. Written only under `holder`.
     favoured: AtomicUsize,
-    maker_is_inside: AtomicBool,
-    taken: AtomicBool,
+    /// The maker while it is inside by its bias.
+    inside: AtomicUsize,
+    /// The thread that has the ordinary lock.
+    holder: AtomicUsize,
     /// `NOBODY` if there can be no bias.
     maker: usize,
-    /// The maker's uses since another thread's. Written only under `taken`.
+    /// The maker's uses since another thread's. Written only under `holder`.
     streak: AtomicU32,
     value: UnsafeCell<T>,
 }
 
 // SAFETY: one thread at a time reaches the value, as the module's documentation explains.
-unsafe impl<T: Send> Sync for Lock<T> {}
+unsafe impl<T: Send, const STREAK: u32> Sync for Lock<T, STREAK> {}
 
 pub struct Guard<'a, T> {
-    lock: &'a Lock<T>,
-    /// What to clear: `taken` or `maker_is_inside`.
-    flag: &'a AtomicBool,
-    value: PhantomData<&'a mut T>,
+    value: &'a UnsafeCell<T>,
+    /// What to clear: `holder` or `inside`.
+    flag: &'a AtomicUsize,
+    _access: PhantomData<&'a mut T>,
 }
 
-/// Differs between all threads that are alive, and is never `NOBODY`.
-#[inline(always)]
-fn this_thread() -> usize {
-    let pointer;
-    // SAFETY: this only reads the thread pointer, as each platform's ABI defines it.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        asm!("mov {}, fs:0", out(reg) pointer, options(nostack, pure, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, pure, nomem, preserves_flags));
-    }
-    pointer
-}
-
-impl<T> Lock<T> {
-    pub fn new(value: T) -> Self {
-        // With other threads about, registering waits for all CPUs, which takes milliseconds.
-        // The links of this folder are two more than the threads.
-        let is_alone = rustix::fs::stat("/proc/self/task").is_ok_and(|folder| folder.st_nlink == 3);
-        Self::with_bias(value, is_alone)
-    }
-
-    fn with_bias(value: T, is_wanted: bool) -> Self {
-        let is_possible =
-            is_wanted && membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok();
+impl<T, const STREAK: u32> Lock<T, STREAK> {
+    /// `may_bias` says that heavy fences are enabled.
+    pub fn new(value: T, may_bias: bool) -> Self {
         Self {
-            favoured: NOBODY.into(),
-            maker_is_inside: false.into(),
-            taken: false.into(),
-            maker: if is_possible { this_thread() } else { NOBODY },
-            streak: 0.into(),
+            favoured: AtomicUsize::new(NOBODY),
+            inside: AtomicUsize::new(NOBODY),
+            holder: AtomicUsize::new(NOBODY),
+            maker: if may_bias { this_thread() } else { NOBODY },
+            streak: AtomicU32::new(0),
             value: UnsafeCell::new(value),
         }
     }
 
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        let flag = if self.enter_as_favoured() {
-            &self.maker_is_inside
-        } else {
-            self.take()
+        let flag = match self.enter_as_favoured() {
+            true => &self.inside,
+            false => self.take(),
         };
         Guard {
-            lock: self,
+            value: &self.value,
             flag,
-            value: PhantomData,
+            _access: PhantomData,
         }
+    }
+
+    /// Whether the calling thread has a guard.
+    pub fn is_held_here(&self) -> bool {
+        [&self.holder, &self.inside]
+            .map(|it| it.load(Relaxed))
+            .contains(&this_thread())
     }
 
     #[inline(always)]
     fn enter_as_favoured(&self) -> bool {
+        let me = this_thread();
         // A second guard for the same thread would be unsound; this way it only waits for ever.
-        if self.favoured.load(Relaxed) != this_thread() || self.maker_is_inside.load(Relaxed) {
+        if self.favoured.load(Relaxed) != me || self.inside.load(Relaxed) != NOBODY {
             return false;
         }
-        self.maker_is_inside.store(true, Relaxed);
-        // The other thread's `membarrier` makes this a real fence when that matters.
-        compiler_fence(SeqCst);
+        self.inside.store(me, Relaxed);
+        light_fence();
         let is_still_favoured = self.favoured.load(Acquire) != NOBODY;
         if !is_still_favoured {
-            self.maker_is_inside.store(false, Release);
+            self.inside.store(NOBODY, Release);
         }
         is_still_favoured
     }
 
     #[inline(never)]
-    fn take(&self) -> &AtomicBool {
-        poll_until(|| !self.taken.load(Relaxed) && !self.taken.swap(true, Acquire));
+    fn take(&self) -> &AtomicUsize {
+        let me = this_thread();
+        spin_until(|| {
+            self.holder.load(Relaxed) == NOBODY
+                && (self.holder.compare_exchange(NOBODY, me, Acquire, Relaxed)).is_ok()
+        });
         if self.favoured.load(Relaxed) != NOBODY {
             self.favoured.store(NOBODY, Relaxed);
-            // Once registered, it fails only for lack of memory.
-            poll_until(|| membarrier(MembarrierCommand::PrivateExpedited).is_ok());
-            poll_until(|| !self.maker_is_inside.load(Acquire));
+            heavy_fence();
+            spin_until(|| self.inside.load(Acquire) == NOBODY);
         }
-        let streak = if this_thread() == self.maker {
-            self.streak.load(Relaxed) + 1
-        } else {
-            0
+        let streak = match me == self.maker {
+            true => self.streak.load(Relaxed) + 1,
+            false => 0,
         };
         self.streak.store(streak, Relaxed);
-        if streak == USES_UNTIL_BIAS {
-            self.favoured.store(self.maker, Relaxed);
+        if streak == STREAK {
+            self.favoured.store(me, Relaxed);
         }
-        &self.taken
+        &self.holder
     }
-}
 
-#[inline]
-fn poll_until(holds: impl Fn() -> bool) {
-    let mut attempts = 0u32;
-    while !holds() {
-        attempts = attempts.saturating_add(1);
-        match attempts {
-            ..64 => std::hint::spin_loop(),
-            64..256 => std::thread::yield_now(),
-            // The holder may have a lower priority, to which yielding gives nothing.
-            _ => std::thread::sleep(Duration::from_micros(20)),
-        }
+    #[cfg(test)]
+    pub fn is_biased(&self) -> bool {
+        self.favoured.load(Relaxed) != NOBODY
     }
 }
 
@@ -150,7 +126,7 @@ impl<T> Deref for Guard<'_, T> {
     #[inline]
     fn deref(&self) -> &T {
         // SAFETY: this guard is the only one.
-        unsafe { &*self.lock.value.get() }
+        unsafe { &*self.value.get() }
     }
 }
 
@@ -158,48 +134,13 @@ impl<T> DerefMut for Guard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: this guard is the only one.
-        unsafe { &mut *self.lock.value.get() }
+        unsafe { &mut *self.value.get() }
     }
 }
 
 impl<T> Drop for Guard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        self.flag.store(false, Release);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_update_is_lost_between_threads() {
-        let count = Lock::with_bias(0u32, false);
-        std::thread::scope(|scope| {
-            for _ in 0..4 {
-                scope.spawn(|| (0..50_000).for_each(|_| *count.lock() += 1));
-            }
-        });
-        assert_eq!(*count.lock(), 200_000);
-    }
-
-    #[test]
-    fn no_update_is_lost_while_the_bias_comes_and_goes() {
-        let count = Lock::with_bias(0u64, true);
-        let mut own = 0;
-        std::thread::scope(|scope| {
-            let intruder = scope.spawn(|| {
-                for _ in 0..200 {
-                    poll_until(|| count.favoured.load(Relaxed) == count.maker);
-                    *count.lock() += 1;
-                }
-            });
-            while !intruder.is_finished() {
-                *count.lock() += 1;
-                own += 1;
-            }
-        });
-        assert_eq!(*count.lock(), own + 200);
+        self.flag.store(NOBODY, Release);
     }
 }

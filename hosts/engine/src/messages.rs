@@ -5,7 +5,6 @@ use std::sync::Arc;
 use mica_framework::mtl::Module;
 
 use crate::requeue::Requeued;
-use crate::tasks::until;
 use crate::{Buffer, Drive, Engine, Envelope, Error, InFlight, Operation, Probed};
 use crate::{Result, SendMode, Span};
 
@@ -129,7 +128,7 @@ impl Engine {
         self.0.core.lock().detached_sends.0 += 1;
         let engine = self.clone();
         let task = async move {
-            until(|| send.operation().is_done()).await;
+            engine.completion(send.operation()).await;
             let (count, failure) = &mut engine.0.core.lock().detached_sends;
             *count -= 1;
             *failure = failure

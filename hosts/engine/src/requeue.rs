@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use mica_framework::mtl::{Arrival, Incoming, Module, OperationId};
 
-use crate::tasks::until;
+use crate::wakeup::{Wakeup, Work};
 use crate::{ANY_TAG, Drive, Engine, Envelope, Error, ErrorKind, Found, InFlight, Operation};
 use crate::{Buffer, PeerId, Result, SendMode};
 
@@ -20,7 +20,29 @@ pub struct Probed {
     /// Its place among the messages that are given back.
     order: u64,
     /// Where it lies, unless the mtl still has it.
-    receive: Option<Arc<dyn InFlight>>,
+    receive: Option<GivenBack>,
+}
+
+/// A receive that was given back. Dropping its buffer runs the program's code, which must not be
+/// under the lock, so the last reference to it goes to the ready queue.
+struct GivenBack {
+    receive: Arc<dyn InFlight>,
+    /// Dropped after `receive`.
+    _last_reference: QueueOnDrop,
+}
+
+struct QueueOnDrop(Wakeup);
+
+impl Drop for QueueOnDrop {
+    fn drop(&mut self) {
+        self.0.queue();
+    }
+}
+
+impl GivenBack {
+    fn operation(&self) -> &Operation {
+        self.receive.operation()
+    }
 }
 
 #[derive(Default)]
@@ -29,7 +51,7 @@ pub struct Requeued {
     orders: HashMap<OperationId, u64>,
     last_order: u64,
     /// Receives that were given back before they were done, with what is known of their messages.
-    arriving: Vec<(Arrival, Arc<dyn InFlight>)>,
+    arriving: Vec<(Arrival, GivenBack)>,
     messages: BTreeMap<u64, Probed>,
     /// The messages that have not been offered to the mtl's posted receives.
     unoffered: Vec<u64>,
@@ -46,6 +68,11 @@ fn overlap(a: Envelope, b: Envelope) -> bool {
 }
 
 impl Requeued {
+    /// Whether the mtl's own queues are not the whole truth.
+    pub fn is_in_use(&self) -> bool {
+        self.is_in_use
+    }
+
     /// Whether progress may have let a message arrive, or a deferred receive go on.
     #[inline(always)]
     pub fn is_waiting(&self) -> bool {
@@ -311,8 +338,15 @@ impl Engine {
 
     /// Cancels a receive. If it has matched, the next receive that fits gets its message.
     pub fn give_back(&self, receive: Arc<dyn InFlight>) {
-        self.with_queues(|mtl, requeued| {
+        let last_reference = self.0.tasks.later(Work::Drop(Box::new(receive.clone())));
+        let given_back = GivenBack {
+            receive: receive.clone(),
+            _last_reference: QueueOnDrop(last_reference),
+        };
+        // The dropped future's waker is given back, and dropped, outside the lock.
+        let _waker = self.with_queues(|mtl, requeued| {
             let operation = receive.operation();
+            let waker = Wakeup::attach(None, operation);
             let order = requeued.orders.remove(&operation.id());
             let order = order.unwrap_or_else(|| requeued.next_order());
             let envelope = operation.envelope();
@@ -320,7 +354,7 @@ impl Engine {
                 .match_of(operation.id())
                 .unwrap_or(Arrival { envelope, order });
             mtl.track(operation.id(), false);
-            requeued.arriving.push((arrival, receive.clone()));
+            requeued.arriving.push((arrival, given_back));
             match operation.is_done() {
                 true => requeued.settle(mtl),
                 false => {
@@ -328,10 +362,9 @@ impl Engine {
                     requeued.cancel(mtl, operation);
                 }
             }
+            waker
         });
-        // The last reference is dropped outside the lock, as that runs the program's code.
-        let is_spent = move || Arc::strong_count(&receive) == 1;
-        self.spawn(until(is_spent), Drive::Always);
+        self.run_tasks(Drive::Always);
     }
 
     /// Drops the messages of a peer that has been removed. The mtl lets go of one only to a receive.
@@ -343,11 +376,11 @@ impl Engine {
                 let receive = Operation::new();
                 // SAFETY: there are no bytes, and a task is dropped early only once the mtl has closed.
                 unsafe { engine.start_receive_claimed(&receive, message, Buffer::EMPTY) };
-                until(|| receive.is_done()).await;
+                engine.completion(&receive).await;
             };
             self.spawn(task, Drive::Always);
         }
-        self.notify();
+        self.probe_for_each_future();
     }
 
     /// Lets the next receive that fits have a message that [`probe`](Self::probe) claimed.

@@ -15,8 +15,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crate::patience::Patience;
+use crate::backoff::Backoff;
 use crate::sleep::Alarm;
+use crate::sleepers::Ring;
 use crate::{Core, Drive, Engine};
 
 const FIRST_INTERVAL: Duration = Duration::from_micros(200);
@@ -54,10 +55,12 @@ impl Engine {
         }
     }
 
-    /// Has the thread serve now, as the program has said that it is leaving.
-    pub(crate) fn hurry_service(&self, core: &mut Core) {
-        self.0.hurry.store(true, Relaxed);
-        if core.mtl.is_some() {
+    /// Has the service thread make progress from now on, for a caller that is about to wait by
+    /// other means than this engine's.
+    pub fn progress_in_background(&self) {
+        let core = &mut *self.0.core.lock();
+        let is_on_its_way = self.0.hurry.swap(true, Relaxed) && core.service.is_engaged;
+        if core.mtl.is_some() && !is_on_its_way {
             self.call_service(core);
         }
     }
@@ -75,7 +78,9 @@ impl Engine {
 
     #[inline]
     fn needs_service(&self, core: &Core) -> bool {
-        let is_needed = || self.0.tasks.need_service() || core.requeued.is_waiting();
+        let is_needed = || {
+            self.0.tasks.need_progress() || core.polls_for_futures() || core.requeued.is_waiting()
+        };
         core.mtl
             .as_ref()
             .is_some_and(|mtl| mtl.is_busy() || is_needed())
@@ -103,6 +108,7 @@ impl Engine {
     }
 
     fn run_service(&self) {
+        let _span = tracing::debug_span!("service").entered();
         self.park();
         loop {
             self.watch();
@@ -176,7 +182,7 @@ impl Engine {
 
     fn serve(&self) -> Next {
         let visits = self.0.visits.get();
-        let mut patience = Patience::in_background(&self.0.crowding);
+        let mut backoff = Backoff::in_background(&self.0.load);
         let mut seen = self.0.changes.get();
         while self.0.visits.get() == visits {
             let mut core = self.0.core.lock();
@@ -191,17 +197,18 @@ impl Engine {
             drop(core);
             self.await_introductions();
             self.run_tasks(Drive::Always);
+            self.0.tasks.ask_for_call();
 
             let changes = self.0.changes.get();
             if std::mem::replace(&mut seen, changes) != changes {
-                patience.renew();
-            } else if patience.has_run_out() {
+                backoff.reset();
+            } else if backoff.should_sleep() {
                 let mut has_closed = || self.0.core.lock().mtl.is_none();
                 self.sleep(
                     Drive::Always,
                     &mut has_closed,
                     Alarm::default(),
-                    patience.next_nap(),
+                    backoff.next_nap(),
                 );
             }
         }

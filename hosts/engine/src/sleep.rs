@@ -1,8 +1,7 @@
 //! Sleeping on one wait set over all components.
 //!
 //! Several threads may sleep at once, each on the components' descriptors and on a bell of its
-//! own. Whoever changes anything rings every bell, so a thread never sleeps through an event that
-//! another one consumed.
+//! own; see [`sleepers`](crate::sleepers).
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -11,6 +10,7 @@ use std::time::{Duration, Instant};
 use mica_framework::{Context, WaitSet};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
+use crate::sleepers::Ring;
 use crate::{Core, Drive, Engine, Result};
 
 /// Ends one thread's sleep.
@@ -23,15 +23,6 @@ impl Bell {
             .context("eventfd")
     }
 
-    pub fn ring(&self) {
-        // The only failure is a full counter, and then it rings already.
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
-    }
-
-    fn silence(&self) {
-        let _ = rustix::io::read(&self.0, &mut [0; 8]);
-    }
-
     /// Sleeps until it rings, or for `timeout`. Says whether it rang.
     pub fn wait(&self, timeout: Duration) -> bool {
         let has_rung = block(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(timeout));
@@ -39,6 +30,17 @@ impl Bell {
             self.silence();
         }
         has_rung
+    }
+}
+
+impl Ring for Bell {
+    fn ring(&self) {
+        // The only failure is a full counter, and then it rings already.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    fn silence(&self) {
+        let _ = rustix::io::read(&self.0, &mut [0; 8]);
     }
 }
 
@@ -70,26 +72,6 @@ impl Alarm<'_> {
     }
 }
 
-/// The threads that are asleep.
-pub struct Sleepers {
-    asleep: Vec<Arc<Bell>>,
-    spare: Vec<Arc<Bell>>,
-}
-
-impl Sleepers {
-    pub fn new() -> Result<Self> {
-        Ok(Self {
-            asleep: Vec::new(),
-            spare: vec![Arc::new(Bell::new()?)],
-        })
-    }
-
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.asleep.is_empty()
-    }
-}
-
 impl Core {
     #[inline]
     pub(crate) fn wake_sleepers(&mut self) {
@@ -100,7 +82,7 @@ impl Core {
 
     #[cold]
     fn ring_bells(&mut self) {
-        self.sleepers.asleep.drain(..).for_each(|bell| bell.ring());
+        self.sleepers.wake_all();
         self.end_sleep();
     }
 
@@ -109,42 +91,25 @@ impl Core {
             mtl.after_sleep();
         }
     }
-
-    /// Without a descriptor to spare there is no bell, and the sleep is a nap.
-    fn lie_down(&mut self, wait: &mut WaitSet) -> Option<Arc<Bell>> {
-        let bell = self
-            .sleepers
-            .spare
-            .pop()
-            .or_else(|| Bell::new().ok().map(Arc::new));
-        match (&bell, &mut self.mtl) {
-            (Some(_), Some(mtl)) => mtl.before_sleep(wait),
-            _ => wait.poll(),
-        }
-        if self.wakers_are_due {
-            wait.ready();
-        }
-        self.sleepers.asleep.extend(bell.clone());
-        bell
-    }
-
-    fn get_up(&mut self, bell: Arc<Bell>) {
-        let asleep = &mut self.sleepers.asleep;
-        match asleep.iter().position(|other| Arc::ptr_eq(other, &bell)) {
-            None => bell.silence(),
-            Some(place) => {
-                asleep.swap_remove(place);
-                // While others sleep on, the components must stay armed.
-                if asleep.is_empty() {
-                    self.end_sleep();
-                }
-            }
-        }
-        self.sleepers.spare.push(bell);
-    }
 }
 
 impl Engine {
+    /// Joins the sleepers and fills `wait`. Without a descriptor to spare there is no bell, and
+    /// the sleep is a nap.
+    fn prepare_sleep(&self, wait: &mut WaitSet) -> Option<Arc<Bell>> {
+        let core = &mut *self.0.core.lock();
+        if core.watches.before_sleep(wait) {
+            core.wake_sleepers();
+        }
+        let bell = core.sleepers.join(|| Bell::new().ok());
+        match (&bell, &mut core.mtl) {
+            (Some(_), Some(mtl)) => mtl.before_sleep(wait),
+            _ => wait.poll(),
+        }
+        self.poll_awaited(core);
+        bell
+    }
+
     /// Sleeps until something may have happened, unless `condition` holds, which it then says.
     /// `runs` names the tasks that the caller polls.
     #[cold]
@@ -156,11 +121,14 @@ impl Engine {
         nap: Duration,
     ) -> bool {
         let mut wait = WaitSet::default();
-        let bell = self.0.core.lock().lie_down(&mut wait);
+        let bell = self.prepare_sleep(&mut wait);
         // Any change from here on rings the bell, so this look cannot miss one.
         let holds = condition();
         let mut woken = Woken::default();
-        if !holds && !self.0.tasks.are_due(runs, self.0.changes.get()) {
+        if runs == Drive::Always {
+            self.0.tasks.ask_for_call();
+        }
+        if !holds && !self.0.tasks.are_ready(runs) {
             if wait.is_polled() {
                 wait.within(nap);
             }
@@ -178,7 +146,10 @@ impl Engine {
         }
         if let Some(bell) = bell {
             let mut core = self.0.core.lock();
-            core.get_up(bell);
+            // While others sleep on, the components must stay armed.
+            if core.sleepers.leave(bell) {
+                core.end_sleep();
+            }
             if woken.by_component {
                 // Components look at their descriptors only when told that a sleep has ended, so
                 // end it for all.

@@ -1,17 +1,15 @@
-//! Futures that are polled as part of progress.
+//! Tasks, which are futures that progress polls, and futures on other executors.
 //!
-//! They need no wakers: all are polled whenever the engine has changed. That happens without the
-//! engine's lock, so they use the engine as any caller does.
+//! Either is polled or woken only when what it awaits has happened, so an idle one costs nothing.
+//! That is done without the engine's lock: a task uses the engine as any caller does.
 
 use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::Pin;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use crate::Engine;
+use crate::ready::Turn;
+use crate::wakeup::{self, Entry, Header, Lane, Wakeup, Work, contain, is_spinning};
+use crate::{Engine, Event, Operation};
 
 /// Which threads poll a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,215 +20,184 @@ pub enum Drive {
     Always,
 }
 
-/// Where a future keeps its waker, so that the waker goes when the future does.
-#[derive(Default)]
-pub struct WakerSlot(Option<Arc<Mutex<Waker>>>);
-
-type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
-
-/// No count of changes, so a list that has it is due.
-const NEVER: u64 = u64::MAX;
-
-#[derive(Default)]
-struct List {
-    /// Of both vectors together.
-    len: AtomicUsize,
-    /// The engine's count of changes when the last whole round of polling began.
-    polled_at: AtomicU64,
-    /// Locked for a whole round, so new tasks wait in `added`.
-    running: Mutex<Vec<Task>>,
-    added: Mutex<Vec<Task>>,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Ends once `condition` holds. It wakes nobody, so it is for the engine's tasks.
-pub fn until(mut condition: impl FnMut() -> bool) -> impl Future<Output = ()> {
-    poll_fn(move |_| match condition() {
-        true => Poll::Ready(()),
-        false => Poll::Pending,
-    })
-}
-
-/// Runs code that is not Mica's during progress; `None` if it panics. Unwinding further would free
-/// the stack of an unrelated waiter, whose operation is in flight.
-fn contain<R>(foreign: impl FnOnce() -> R) -> Option<R> {
-    // Dropping the payload could panic again.
-    catch_unwind(AssertUnwindSafe(foreign))
-        .map_err(std::mem::forget)
-        .ok()
-}
-
-impl List {
-    #[inline]
-    fn is_due(&self, changes: u64) -> bool {
-        self.len.load(Relaxed) > 0 && self.polled_at.load(Acquire) != changes
-    }
-
-    /// Polls every task and says whether one ended, unless a round is under way already.
-    fn poll(&self, changes: u64) -> Option<bool> {
-        let mut running = self.running.try_lock().ok()?;
-        running.append(&mut locked(&self.added));
-        let before = running.len();
-        let has_ended = |task: &mut Task| {
-            let poll = || task.as_mut().poll(&mut Context::from_waker(Waker::noop()));
-            contain(poll).is_none_or(|poll| poll.is_ready())
-        };
-        for task in running.extract_if(.., has_ended) {
-            contain(|| drop(task));
-        }
-        self.len.fetch_sub(before - running.len(), Relaxed);
-        self.polled_at.store(changes, Release);
-        Some(running.len() < before)
-    }
-}
-
-/// The tasks, by who drives them.
-#[derive(Default)]
+/// The ready queues.
 pub struct Tasks {
-    lists: [List; 2],
-    /// Whether the core holds wakers, readable without its lock.
-    has_wakers: AtomicBool,
+    /// By [`Drive`].
+    lanes: [Arc<Lane>; 2],
+    /// Wakes futures on other executors when a task is ready that only their threads may poll.
+    call_is_due: Event,
 }
 
 impl Tasks {
-    #[inline]
-    fn run_by(&self, thread: Drive) -> &[List] {
-        &self.lists[thread as usize..]
+    pub fn new(notifier: &Waker) -> Self {
+        Self {
+            lanes: [(); 2].map(|()| Lane::new(notifier.clone())),
+            call_is_due: Event::new(),
+        }
     }
 
     #[inline(always)]
-    fn is_empty(&self) -> bool {
-        (self.lists[0].len.load(Relaxed)
-            | self.lists[1].len.load(Relaxed)
-            | usize::from(self.has_wakers.load(Relaxed)))
-            == 0
+    fn lane(&self, drive: Drive) -> &Arc<Lane> {
+        &self.lanes[drive as usize]
     }
 
-    pub fn are_due(&self, thread: Drive, changes: u64) -> bool {
-        self.run_by(thread).iter().any(|list| list.is_due(changes))
+    /// Whether there is work for the program's threads, or for the service thread.
+    #[inline(always)]
+    pub fn are_ready(&self, thread: Drive) -> bool {
+        (self.lanes[thread as usize..].iter()).any(|lane| !lane.queue.is_empty())
     }
 
+    /// Whether a task or a future is ready, or awaits an operation.
     #[inline]
-    pub fn need_service(&self) -> bool {
-        self.lists[Drive::Always as usize].len.load(Relaxed) > 0 || self.has_wakers.load(Relaxed)
+    pub fn need_progress(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.needs_progress())
     }
 
-    /// The program has been outside the engine, and may have changed what its tasks look at.
-    #[inline]
-    pub fn make_due(&self) {
-        self.lists
-            .iter()
-            .for_each(|list| list.polled_at.store(NEVER, Relaxed));
-    }
-
-    pub fn clear(&self) {
-        for list in &self.lists {
-            let mut tasks = std::mem::take(&mut *locked(&list.added));
-            // A task may itself be closing the engine. Those of that round end by their errors.
-            if let Ok(mut running) = list.running.try_lock() {
-                tasks.append(&mut running);
-            }
-            list.len.fetch_sub(tasks.len(), Relaxed);
-            tasks
-                .into_iter()
-                .for_each(|task| _ = contain(|| drop(task)));
+    /// For the service thread, which has to leave some tasks to the program.
+    pub fn ask_for_call(&self) {
+        if !self.lane(Drive::InCalls).queue.is_empty() {
+            self.call_is_due.notify();
         }
+    }
+
+    pub fn wakeup(&self, waker: &Waker) -> Wakeup {
+        Wakeup::of_task(&self.lanes, waker).unwrap_or_else(|| self.later(Work::Wake(waker.clone())))
+    }
+
+    pub fn later(&self, work: Work) -> Wakeup {
+        Wakeup::once(self.lane(Drive::Always), work)
     }
 }
 
 impl Engine {
-    /// Runs a future as part of progress. It is first polled here, so its first messages leave now.
+    /// Runs a future as part of progress. It is first polled here, so its first messages leave now,
+    /// and then whenever its waker is woken.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static, drive: Drive) {
-        let mut task: Task = Box::pin(task);
-        if task
-            .as_mut()
-            .poll(&mut Context::from_waker(Waker::noop()))
-            .is_pending()
-        {
-            let list = &self.0.tasks.lists[drive as usize];
-            list.len.fetch_add(1, Relaxed);
-            locked(&list.added).push(task);
-        }
+        let lane = self.0.tasks.lane(drive);
+        let task = Work::Task(Box::pin(task), None);
+        self.run(Turn::first(lane.header(), task), lane);
         self.notify();
     }
 
-    /// Has `waker` woken once something may have completed, by the service thread if need be. For
-    /// a future on another executor: call this, then look once more at what it waits for.
-    pub fn wake_on_change(&self, slot: &mut WakerSlot, waker: &Waker) {
-        // Cloned and dropped outside the engine's lock, as both run the executor's code.
-        let slot = slot
-            .0
-            .get_or_insert_with(|| Arc::new(Mutex::new(waker.clone())));
-        locked(slot).clone_from(waker);
-        let mut core = self.0.core.lock();
-        if Arc::weak_count(slot) == 0 {
-            if core.wakers.len() == core.wakers.capacity() {
-                core.wakers.retain(|it| it.strong_count() > 0);
-                // With room for as many again, a sweep that frees little is not soon repeated.
-                let alive = core.wakers.len();
-                core.wakers.reserve(alive);
-            }
-            core.wakers.push(Arc::downgrade(slot));
-        }
-        self.0.tasks.has_wakers.store(true, Relaxed);
-        self.hurry_service(&mut core);
+    /// Ends when the operation is done.
+    #[inline]
+    pub fn completion(&self, operation: &Operation) -> impl Future<Output = ()> + Send {
+        poll_fn(|context| self.poll_operation(operation, context))
     }
 
-    /// Outside the lock, as a waker may run anything.
-    #[cold]
-    pub(crate) fn wake_futures(&self) {
-        let mut core = self.0.core.lock();
-        if std::mem::take(&mut core.wakers_are_due) {
-            let wakers = std::mem::take(&mut core.wakers);
-            self.0.tasks.has_wakers.store(false, Relaxed);
-            drop(core);
-            // Each is off the list before it is woken, so that it can go on it again.
-            for slot in wakers.into_iter().filter_map(|it| it.upgrade()) {
-                contain(move || {
-                    let waker = locked(&slot).clone();
-                    waker.wake();
-                });
-            }
+    /// Whether the operation is done. If not, its completion wakes the last caller, and no other.
+    #[inline(always)]
+    pub fn poll_operation(&self, operation: &Operation, context: &mut Context<'_>) -> Poll<()> {
+        if operation.is_done() {
+            Poll::Ready(())
+        } else if is_spinning(context.waker()) {
+            Poll::Pending
+        } else {
+            self.watch_operation(operation, context.waker())
         }
     }
 
-    /// Polls the tasks that are due and that this thread runs.
+    fn watch_operation(&self, operation: &Operation, waker: &Waker) -> Poll<()> {
+        let wakeup = self.0.tasks.wakeup(waker);
+        // Operations complete under the lock, so this one cannot between the look and the token.
+        let core = self.0.core.lock();
+        let (poll, _unused) = match operation.is_done() {
+            true => (Poll::Ready(()), Some(wakeup)),
+            false => (Poll::Pending, Wakeup::attach(Some(wakeup), operation)),
+        };
+        drop(core);
+        poll
+    }
+
+    /// Polls a future of this engine for an executor that knows nothing of it: makes progress
+    /// once, and leaves the rest to the service thread.
+    pub fn poll_for_executor<T>(
+        &self,
+        context: &mut Context<'_>,
+        mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        let tasks = &self.0.tasks;
+        if tasks.lanes.iter().any(|lane| lane.owns(context.waker())) {
+            return poll(context);
+        }
+        if let Poll::Ready(output) = poll(&mut Context::from_waker(wakeup::spinning())) {
+            // Starting it may have completed another, as a send to this process does.
+            self.run_tasks(Drive::InCalls);
+            return Poll::Ready(output);
+        }
+        self.progress();
+        let output = poll(context);
+        if output.is_pending() && !is_spinning(context.waker()) {
+            let in_calls = tasks.lane(Drive::InCalls);
+            let is_due = || (!in_calls.queue.is_empty()).then_some(());
+            if in_calls.is_in_use() && tasks.call_is_due.poll(context, is_due).is_ready() {
+                context.waker().wake_by_ref();
+            }
+            self.progress_in_background();
+        }
+        output
+    }
+
+    /// Runs what is ready and is this thread's to run.
     #[inline(always)]
     pub(crate) fn run_tasks(&self, thread: Drive) {
-        if !self.0.tasks.is_empty() {
-            self.run_due_tasks(thread);
+        if self.0.tasks.are_ready(thread) {
+            self.run_ready(thread);
         }
     }
 
     #[inline(never)]
-    fn run_due_tasks(&self, thread: Drive) {
-        for list in self.0.tasks.run_by(thread) {
-            if list.is_due(self.0.changes.get()) {
-                self.poll_list(list);
+    fn run_ready(&self, thread: Drive) {
+        for lane in &self.0.tasks.lanes[thread as usize..] {
+            if !lane.queue.is_empty() {
+                lane.queue.take().for_each(|turn| self.run(turn, lane));
             }
         }
-        if self.0.tasks.has_wakers.load(Relaxed) {
-            self.wake_futures();
-        }
+        // A task may have changed what another thread waits for.
+        self.changed(&mut self.0.core.lock());
     }
 
-    #[inline(never)]
-    fn poll_list(&self, list: &List) {
-        // Read under the lock, so that the tasks see every completion that it counts.
-        let changes = {
-            let _core = self.0.core.lock();
-            self.0.changes.get()
+    fn run(&self, turn: Turn<Header, Work>, lane: &Lane) {
+        finish(turn.run(&lane.queue, |entry, work| self.step(entry, work)));
+    }
+
+    /// Polls a task, and says whether the work is ready to [`finish`].
+    fn step(&self, entry: &Arc<Entry>, work: &mut Work) -> bool {
+        let Work::Task(task, key) = work else {
+            return true;
         };
-        if let Some(one_ended) = list.poll(changes) {
-            let mut core = self.0.core.lock();
-            match one_ended {
-                true => self.changed(&mut core),
-                // Even so, a task may have changed what a sleeper waits for.
-                false => core.wake_sleepers(),
-            }
+        let poll = |waker: &Waker| task.as_mut().poll(&mut Context::from_waker(waker));
+        let has_ended = contain(|| wakeup::with_waker(entry, poll)).is_none_or(|it| it.is_ready());
+        match (has_ended, *key) {
+            (false, None) => *key = Some(self.0.core.lock().suspended.insert(entry.clone())),
+            (true, Some(key)) => drop(self.0.core.lock().suspended.try_remove(key)),
+            _ => {}
         }
+        has_ended
     }
+
+    /// Drops the tasks once the mtl has closed. Other threads' futures are woken first, as dropping
+    /// a task may wait for one.
+    pub(crate) fn cancel_tasks(&self) {
+        let wake_futures = || {
+            for lane in &self.0.tasks.lanes {
+                for turn in lane.queue.take() {
+                    finish(turn.run(&lane.queue, |_, work| !matches!(work, Work::Task(..))));
+                }
+            }
+        };
+        wake_futures();
+        let suspended = std::mem::take(&mut self.0.core.lock().suspended);
+        for (_, task) in suspended {
+            finish(task.cancel());
+        }
+        wake_futures();
+    }
+}
+
+fn finish(work: Option<Work>) {
+    contain(|| match work {
+        Some(Work::Wake(waker)) => waker.wake(),
+        other => drop(other),
+    });
 }

@@ -2,23 +2,22 @@
 
 use std::os::fd::BorrowedFd;
 use std::pin::pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use crate::patience::Patience;
+use crate::backoff::Backoff;
 use crate::sleep::Alarm;
-use crate::{Core, Drive, Engine, Operation, Result, Status};
+use crate::{Core, Drive, Engine, Operation, Result, Status, wakeup};
 
 impl Engine {
     /// Does the work that is ready, without waiting. Says whether there was any.
     pub fn progress(&self) -> bool {
         let before = self.0.changes.get();
-        self.0.tasks.make_due();
         self.drive();
         let was_idle = self.0.changes.get() == before;
         if was_idle {
             self.look_at_monitor();
-            self.0.crowding.let_others_run();
+            self.0.load.yield_if_contended();
         }
         !was_idle
     }
@@ -47,6 +46,23 @@ impl Engine {
         if !condition() {
             self.keep_waiting_unless(&mut condition, is_in_vain, Alarm::default());
         }
+    }
+
+    /// Like [`wait_until`](Self::wait_until), for a condition that takes long, such as one over many
+    /// requests, and has just been false. It is asked again only after something has happened.
+    pub fn wait_for_change(&self, condition: impl Fn() -> bool) {
+        let mut seen = None;
+        let mut holds_after_change = || {
+            let changes = self.changes();
+            seen.replace(changes) != Some(changes) && condition()
+        };
+        self.keep_waiting_unless(&mut holds_after_change, &condition, Alarm::default());
+    }
+
+    /// A count that grows whenever an operation may have started or ended, or a task has run.
+    #[inline]
+    pub fn changes(&self) -> u64 {
+        self.0.changes.get()
     }
 
     /// Like [`wait_until`](Self::wait_until), but gives up after `limit`. Says whether it held.
@@ -78,22 +94,30 @@ impl Engine {
         alarm.has_rung()
     }
 
-    /// Runs a future that waits only for this engine's operations and tasks.
+    /// Makes progress until a future has ended. While the thread spins, the future is polled at
+    /// every round and registers no waker. It gets a real one only before the thread sleeps.
     #[inline]
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
-        let (mut future, mut context) = (pin!(future), Context::from_waker(Waker::noop()));
+        let mut future = pin!(future);
         let mut output = Poll::Pending;
-        self.wait_until(|| {
-            output = future.as_mut().poll(&mut context);
+        let mut has_ended = |is_last_look| {
+            let waker = match is_last_look {
+                true => &self.0.notifier,
+                false => wakeup::spinning(),
+            };
+            output = future.as_mut().poll(&mut Context::from_waker(waker));
             output.is_ready()
-        });
+        };
+        if !has_ended(false) {
+            self.spin_then_sleep(&mut has_ended, Alarm::default());
+        }
         match output {
             Poll::Ready(output) => output,
             Poll::Pending => unreachable!("the wait ends only when the future is ready"),
         }
     }
 
-    /// Makes waiting threads ask their conditions again, and tasks be polled.
+    /// Makes waiting threads ask their conditions again.
     pub fn notify(&self) {
         self.with_mtl(|_| ());
     }
@@ -111,32 +135,37 @@ impl Engine {
         is_in_vain: impl Fn() -> bool,
         alarm: Alarm<'_>,
     ) {
-        let began = self.0.reporter.begin_wait();
-        let mut patience = Patience::new(&self.0.crowding);
+        self.spin_then_sleep(&mut |is_last| condition() || is_last && is_in_vain(), alarm);
+    }
+
+    /// `is_over` is told whether this is the last look before the thread sleeps.
+    #[inline]
+    fn spin_then_sleep(&self, is_over: &mut impl FnMut(bool) -> bool, alarm: Alarm<'_>) {
+        self.0.reporter.begin_wait();
+        let mut backoff = Backoff::new(&self.0.load);
         let mut seen = self.0.changes.get();
-        self.0.tasks.make_due();
         loop {
             self.drive();
-            if condition() {
+            if is_over(false) {
                 break;
             }
             let changes = self.0.changes.get();
             if changes != seen {
                 seen = changes;
-                patience.renew();
-            } else if patience.has_run_out()
+                backoff.reset();
+            } else if backoff.should_sleep()
                 && self.sleep(
                     Drive::InCalls,
-                    &mut || condition() || is_in_vain(),
+                    &mut || is_over(true),
                     alarm,
-                    patience.next_nap(),
+                    backoff.next_nap(),
                 )
             {
                 break;
             }
         }
-        self.0.reporter.end_wait(began);
-        if patience.has_slept() {
+        self.0.reporter.end_wait();
+        if backoff.has_slept() {
             // The service thread stands down for a sleeper.
             self.engage_service(&mut self.0.core.lock());
         }
@@ -165,7 +194,7 @@ impl Engine {
             None => false,
             Some(Ok(events)) => events > 0,
             // The mtl has failed its operations with this error, which is how callers learn of it.
-            Some(Err(_)) => !std::mem::replace(&mut core.has_failed, true),
+            Some(Err(cause)) => core.note_failure(&cause),
         };
         if happened {
             if core.requeued.is_waiting()
@@ -175,6 +204,39 @@ impl Engine {
             }
             self.changed(core);
         }
+        if core.polls_for_futures() {
+            self.poll_awaited(core);
+        }
         happened
+    }
+
+    /// Wakes the futures whose message or word of shared memory has come.
+    #[inline(never)]
+    pub(crate) fn poll_awaited(&self, core: &mut Core) {
+        if !core.watches.is_empty() && core.watches.poll() {
+            self.changed(core);
+        }
+        if let Some(mtl) = core.mtl.as_mut().filter(|_| !core.probes.is_empty()) {
+            let is_listed = self.0.lists_queues && !core.has_failed;
+            (core.probes).wake_matched(self.changes(), mtl, &mut core.requeued, is_listed);
+        }
+    }
+}
+
+impl Core {
+    /// Whether a future awaits something that no completion token announces.
+    #[inline(always)]
+    pub(crate) fn polls_for_futures(&self) -> bool {
+        !(self.watches.is_empty() & self.probes.is_empty())
+    }
+
+    /// Says whether this is the first that is heard of the mtl's failure.
+    #[cold]
+    fn note_failure(&mut self, cause: &crate::Error) -> bool {
+        let is_new = !std::mem::replace(&mut self.has_failed, true);
+        if is_new {
+            tracing::info!("the mtl has failed: {cause}");
+        }
+        is_new
     }
 }

@@ -33,7 +33,6 @@ impl Btl for Sm {
             bandwidth: 100_000,
             direct_from: single_copy_from.unwrap_or(0),
             direct_uses_cpu: true,
-            shares_memory: true,
             ..Caps::send_up_to(config.max_send_size.0.min(fifo_limit))
         };
         let (sockets, inbound) = (Sockets::open(host)?, Inbound::new(host)?);

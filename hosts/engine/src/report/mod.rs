@@ -5,10 +5,11 @@
 
 mod state;
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use mica_launch::monitor::{Monitor, Notice};
@@ -29,8 +30,19 @@ pub struct Reporter {
     next_look: AtomicI64,
     /// When the rank joined, if its time is to be reported.
     timed_since: Option<Instant>,
-    nanoseconds_waited: AtomicU64,
+    totals: Mutex<Totals>,
     labeller: OnceLock<Labeller>,
+}
+
+/// What `--report` counts beside the mtl's traffic.
+#[derive(Default)]
+struct Totals {
+    /// The waits that are under way, and when there last was none.
+    waits: Option<(u32, Instant)>,
+    /// The time in which at least one thread has waited.
+    waiting: Duration,
+    /// Messages and bytes through host memory, by component and peer.
+    shared: BTreeMap<(&'static str, u32), (u64, u64)>,
 }
 
 impl Reporter {
@@ -44,7 +56,7 @@ impl Reporter {
             timed_since: monitor
                 .is_some_and(Monitor::wants_report)
                 .then(Instant::now),
-            nanoseconds_waited: 0.into(),
+            totals: Mutex::default(),
             labeller: OnceLock::new(),
         }
     }
@@ -56,21 +68,58 @@ impl Reporter {
     }
 
     /// Starts to time a wait. Without `--report` this reads no clock.
-    #[inline]
-    pub fn begin_wait(&self) -> Option<Instant> {
-        self.timed_since.map(|_| Instant::now())
+    #[inline(always)]
+    pub fn begin_wait(&self) {
+        if self.timed_since.is_some() {
+            self.count_wait(1);
+        }
     }
 
-    #[inline]
-    pub fn end_wait(&self, began: Option<Instant>) {
-        if let Some(began) = began {
-            let waited = began.elapsed().as_nanos() as u64;
-            self.nanoseconds_waited.fetch_add(waited, Relaxed);
+    #[inline(always)]
+    pub fn end_wait(&self) {
+        if self.timed_since.is_some() {
+            self.count_wait(-1);
         }
+    }
+
+    #[cold]
+    fn count_wait(&self, change: i32) {
+        let totals = &mut *self.totals();
+        let (waits, since) = totals.waits.take().unwrap_or_else(|| (0, Instant::now()));
+        match waits.saturating_add_signed(change) {
+            0 => totals.waiting += since.elapsed(),
+            waits => totals.waits = Some((waits, since)),
+        }
+    }
+
+    #[cold]
+    fn count_shared(&self, component: &'static str, peer: PeerId, len: usize) {
+        let mut totals = self.totals();
+        let (messages, bytes) = totals.shared.entry((component, peer.0)).or_default();
+        *messages += 1;
+        *bytes += len as u64;
+    }
+
+    fn totals(&self) -> MutexGuard<'_, Totals> {
+        self.totals.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Engine {
+    /// Whether `mica run --report` has asked for this rank's traffic.
+    #[inline(always)]
+    pub fn is_reporting(&self) -> bool {
+        self.0.reporter.timed_since.is_some()
+    }
+
+    /// Counts, for `--report`, one transfer to a peer that went through host memory and not the mtl.
+    #[inline(always)]
+    pub fn count_shared(&self, component: &'static str, peer: PeerId, bytes: usize) {
+        if self.is_reporting() {
+            self.0.reporter.count_shared(component, peer, bytes);
+        }
+    }
+
     /// Sets how a hang report names the communicator of an envelope, if it knows one.
     /// It is called without the engine's lock.
     pub fn label_envelopes(
@@ -125,8 +174,17 @@ impl Engine {
                 });
             }
         }
+        let totals = reporter.totals();
+        for (&(component, peer), &(messages, bytes)) in &totals.shared {
+            monitor.send(&Notice::Traffic {
+                peer,
+                component: component.to_owned(),
+                messages,
+                bytes,
+            });
+        }
         monitor.send(&Notice::Time {
-            waiting: Duration::from_nanos(reporter.nanoseconds_waited.load(Relaxed)),
+            waiting: totals.waiting,
             total: joined.elapsed(),
         });
     }

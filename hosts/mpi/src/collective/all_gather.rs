@@ -81,7 +81,7 @@ async fn all_gather(team: &Team<'_>, own: Data<'_>, parts: Parts<'_>) -> Result<
 async fn flat(team: &Team<'_>, own: Data<'_>, parts: Parts<'_>) -> Result<()> {
     if team.comm.is_inter()
         || team.size <= DIRECT_MEMBERS
-        || team.size <= CROWDED_DIRECT_MEMBERS && team.is_crowded()
+        || team.size <= CROWDED_DIRECT_MEMBERS && team.is_oversubscribed()
     {
         return all_to_all::direct(&team.lenient(), &|_| own, parts).await;
     }

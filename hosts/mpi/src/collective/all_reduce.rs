@@ -117,7 +117,9 @@ impl Way {
             1 => Self::Alone,
             // For two, sharing out would move as many bytes, in two steps.
             2 => Self::Doubling,
-            size if bytes < size * CROWDED_SHARE_BYTES && team.is_crowded() => Self::ThroughRoot,
+            size if bytes < size * CROWDED_SHARE_BYTES && team.is_oversubscribed() => {
+                Self::ThroughRoot
+            }
             size if bytes <= WHOLE_BYTES || reduction.input.count < size => Self::Doubling,
             ..=DIRECT_MEMBERS => Self::Direct,
             _ => Self::Halving,

@@ -46,7 +46,7 @@ impl Collective for AllToAll {
             .map(|send| unsafe { send.parts(team.size) });
         if team.size > DIRECT_MEMBERS
             && !team.comm.is_inter()
-            && (team.size > CROWDED_DIRECT_MEMBERS || !team.is_crowded())
+            && (team.size > CROWDED_DIRECT_MEMBERS || !team.is_oversubscribed())
             && let Some(bytes @ 1..=BUNDLED_BYTES) = incoming.even_size()
         {
             return bruck(team, outgoing.unwrap_or(incoming), incoming, bytes).await;

@@ -30,7 +30,7 @@ impl Collective for Barrier {
 
 /// A barrier that takes no notice of hosts.
 pub(super) async fn on_one_level(team: &Team<'_>) -> Result<()> {
-    match team.is_crowded() {
+    match team.is_oversubscribed() {
         true => through_leaders(team, None).await,
         false => disseminate(team).await,
     }

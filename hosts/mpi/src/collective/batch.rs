@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::marker::PhantomPinned;
-use std::task::Poll;
+use std::task::{Poll, ready};
 
 use arrayvec::ArrayVec;
 use mica_engine::{Engine, Envelope, Operation, PeerId, SendMode, Status};
@@ -111,11 +111,13 @@ impl<'a, const INLINE: usize> Batch<'a, INLINE> {
         let (mut next, mut result) = (0, Ok(()));
         poll_fn(
             #[inline(always)]
-            move |_| {
+            move |context| {
                 while let Some(message) = self.get(next) {
-                    if !message.operation.is_done() {
-                        return Poll::Pending;
-                    }
+                    ready!(
+                        self.team
+                            .engine()
+                            .poll_operation(&message.operation, context)
+                    );
                     if result.is_ok() {
                         result = message.outcome(self.team);
                     }

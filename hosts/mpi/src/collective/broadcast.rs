@@ -73,7 +73,7 @@ pub(super) async fn broadcast(team: &Team<'_>, data: Data<'_>, root: usize) -> R
 /// A broadcast that takes no notice of hosts.
 pub(super) async fn flat(team: &Team<'_>, data: Data<'_>, root: usize) -> Result<()> {
     let pieces = data.size() / PIECE_BYTES;
-    if pieces < FEWEST_PIECES || team.size <= 2 || team.is_crowded() {
+    if pieces < FEWEST_PIECES || team.size <= 2 || team.is_oversubscribed() {
         return whole(team, data, root).await;
     }
     // A chain sends each byte once from each member, but takes as many steps to fill.
@@ -85,7 +85,7 @@ pub(super) async fn flat(team: &Team<'_>, data: Data<'_>, root: usize) -> Result
 /// In each round, each member that has the data passes all of it to `radix - 1` more.
 pub(super) async fn whole(team: &Team<'_>, data: Data<'_>, root: usize) -> Result<()> {
     let radix = match data.size() {
-        _ if team.is_crowded() => team.size.next_power_of_two(),
+        _ if team.is_oversubscribed() => team.size.next_power_of_two(),
         ..=WIDE_TREE_BYTES => 4,
         _ => 2,
     };

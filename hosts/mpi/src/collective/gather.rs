@@ -125,7 +125,7 @@ impl<'c> Route<'c> {
         };
         match team.hosts() {
             Some(hosts) => Self::Hosts(hosts, bytes),
-            None if team.size > DIRECT_MEMBERS && !team.is_crowded() => Self::Tree(bytes),
+            None if team.size > DIRECT_MEMBERS && !team.is_oversubscribed() => Self::Tree(bytes),
             None => Self::Direct,
         }
     }

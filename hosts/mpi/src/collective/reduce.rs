@@ -168,7 +168,7 @@ async fn piece<'c>(
 pub(super) async fn flat(team: &Team<'_>, reduction: &Reduction<'_>, root: usize) -> Result<()> {
     if team.size == 1 {
         reduction.input.copy_to(reduction.output)
-    } else if reduction.input.size() > STAR_BYTES || !team.is_crowded() {
+    } else if reduction.input.size() > STAR_BYTES || !team.is_oversubscribed() {
         climb(team, reduction, root).await
     } else if team.rank == root {
         reduction.collect(team, || ()).await

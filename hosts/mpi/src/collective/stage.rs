@@ -10,7 +10,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::AcqRel, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use mica_framework::{Copier, SharedMemory, WriteRegion};
+use mica_engine::{Segment, Sharing};
+use mica_framework::{Copier, WriteRegion};
 
 use super::barrier;
 use super::data::{Data, Scratch};
@@ -48,7 +49,7 @@ pub(super) struct LazyStage {
 
 pub(super) struct Stage {
     /// Each member's part, a line in which each says how it cuts its data, and one to count arrivals.
-    memory: SharedMemory,
+    memory: Segment,
     parts: Mutex<(WriteRegion, Copier)>,
     members: usize,
     share_bytes: usize,
@@ -90,7 +91,7 @@ impl Stage {
     /// packed bytes, so the members' datatypes do not matter.
     #[inline(always)]
     pub fn suiting_short<'c>(team: &Team<'c>, reduction: &Reduction, op: &Op) -> Option<&'c Self> {
-        let suits = team.is_crowded()
+        let suits = team.is_oversubscribed()
             && reduction.input.size() <= SMALLEST_SHARE_BYTES
             && op.builtin().is_some()
             && team.may_share_memory();
@@ -105,28 +106,28 @@ impl Stage {
         let set_up = || {
             // Setting up makes a few short allreduces itself, which must not get this far.
             calls.store(0, Relaxed);
-            Self::set_up(team.comm, team.is_crowded())
+            Self::set_up(team.comm, team.is_oversubscribed())
         };
         stage.get_or_init(set_up).as_ref()
     }
 
     /// Collective. It fails at all members or at none, and messages serve as well then.
-    fn set_up(comm: &Communicator, is_crowded: bool) -> Option<Self> {
+    fn set_up(comm: &Communicator, is_oversubscribed: bool) -> Option<Self> {
         let members = comm.size() as usize;
         let share_bytes = PIECE_BYTES / members / LINE * LINE;
-        let is_able = comm.engine().caps().shares_memory && share_bytes >= SMALLEST_SHARE_BYTES;
+        let is_able = comm.engine().offers_shared_memory() && share_bytes >= SMALLEST_SHARE_BYTES;
         let permit = Permit::take().filter(|_| is_able);
         let mut all_may = u8::from(permit.is_some());
         comm.all_reduce_in_place(&mut all_may, &Op::MIN).ok()?;
         let _permit = permit.filter(|_| all_may == 1)?;
 
-        let slots = match is_crowded || members == 2 {
+        let slots = match is_oversubscribed || members == 2 {
             true => FEWEST_SLOTS,
             false => PART_BYTES / (members * share_bytes),
         };
         let part = slots * members * share_bytes;
         let memory =
-            super::map_everywhere(comm, "mica-stage", members * (part + LINE) + LINE).ok()?;
+            super::map_everywhere(comm, members * (part + LINE) + LINE, Sharing::IfOffered).ok()?;
         let parts = memory.write_region(0, members * part);
         Some(Self {
             parts: Mutex::new((parts.expect("it has a part for each"), Copier::default())),

@@ -174,9 +174,9 @@ impl<'c> Team<'c> {
     /// then costs a round of context switches, which is far more than a few more messages do.
     /// All members give the same answer.
     #[inline]
-    pub(super) fn is_crowded(&self) -> bool {
+    pub(super) fn is_oversubscribed(&self) -> bool {
         self.size > 2
-            && self.engine().is_crowded()
+            && self.engine().is_oversubscribed()
             && match self.members {
                 Members::All => matches!(Placement::of(self.comm), Placement::OneHost),
                 Members::Host(_) => true,

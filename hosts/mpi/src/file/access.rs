@@ -4,7 +4,9 @@ use std::future::poll_fn;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
+
+use mica_engine::Event;
 
 use super::hints::Hints;
 use super::view::{Mapping, Span};
@@ -65,15 +67,17 @@ pub(super) struct Plan {
 /// A plan that a worker has, and gives back with the bytes that moved.
 struct Job {
     receiver: Receiver<(Plan, Result<usize>)>,
+    has_ended: Arc<Event>,
     uses_memory: bool,
 }
 
 impl Job {
     /// A read's conversion happens here, since it may run the program's callbacks.
-    fn poll(&mut self) -> Poll<Result<Status>> {
-        let Ok((plan, moved)) = self.receiver.try_recv() else {
-            return Poll::Pending;
-        };
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Status>> {
+        let (plan, moved) = ready!(
+            self.has_ended
+                .poll(context, || self.receiver.try_recv().ok())
+        );
         self.uses_memory = false;
         Poll::Ready(moved.and_then(|bytes| plan.finish(bytes)))
     }
@@ -121,16 +125,19 @@ impl File {
             false => &self.independent_worker,
         };
         let (inner, (sender, receiver)) = (self.inner.clone(), mpsc::sync_channel(1));
+        let has_ended = Arc::<Event>::default();
         let mut job = Job {
             receiver,
+            has_ended: has_ended.clone(),
             uses_memory: plan.span.bytes() > 0,
         };
         worker.submit(move || {
             let moved = plan.perform(&inner, Caller::worker(&inner.comm));
             sender.send((plan, moved)).ok();
+            has_ended.notify();
         })?;
         checked?;
-        Ok(poll_fn(move |_| job.poll()))
+        Ok(poll_fn(move |context| job.poll(context)))
     }
 
     /// An access that fails its checks is planned as an empty one, so that this process still takes

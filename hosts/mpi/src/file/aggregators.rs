@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 
 use memmap2::{MmapMut, MmapRaw};
-use mica_engine::PeerId;
-use mica_framework::SharedMemory;
+use mica_engine::{PeerId, Segment, Sharing};
 
 use super::coverage::Coverage;
 use super::hints::Hints;
 use super::worker::Caller;
 use crate::collective::{is_on_one_host, map_everywhere};
-use crate::{Communicator, Op, Rank, Result};
+use crate::{Communicator, Rank, Result};
 
-/// Sharing the buffers takes some hundred microseconds, so it waits until this much has moved.
+/// Sharing the buffers can take some hundred microseconds, so it waits until this much has moved.
 const BYTES_BEFORE_SHARING: u64 = 2 << 20;
 
 /// Only a collective access uses this, so it changes alike at all processes.
@@ -25,7 +24,7 @@ pub(super) struct Aggregators {
     bytes_so_far: u64,
     /// Whether the hosts have tried to share their buffers. Any may have failed.
     pub may_be_shared: bool,
-    shared: Option<SharedMemory>,
+    shared: Option<Segment>,
     /// This process's buffer, while they are not shared.
     private: Option<MmapRaw>,
     pub coverage: Coverage,
@@ -75,7 +74,7 @@ impl Aggregators {
     }
 
     /// Maps the buffers of this host's aggregators in all its processes, or in none.
-    fn share(&self, comm: &Communicator) -> Result<Option<SharedMemory>> {
+    fn share(&self, comm: &Communicator) -> Result<Option<Segment>> {
         let host = match is_on_one_host(comm) {
             true => Some(comm.clone()),
             false => comm.split_shared(0)?,
@@ -84,12 +83,8 @@ impl Aggregators {
         let Some(host) = host.filter(|host| host.size() > 1 && size > 0) else {
             return Ok(None);
         };
-        let mut all_may = u8::from(comm.engine().caps().shares_memory);
-        host.all_reduce_in_place(&mut all_may, &Op::MIN)?;
         // Messages serve as well, whatever the reason for a failure.
-        Ok((all_may == 1)
-            .then(|| map_everywhere(&host, "mica-file", size).ok())
-            .flatten())
+        Ok(map_everywhere(&host, size, Sharing::IfOffered).ok())
     }
 
     /// Whether the process at `rank` can reach this one's buffer.
@@ -101,10 +96,11 @@ impl Aggregators {
     /// The buffer of the aggregator at `index`, if this process can reach it.
     pub fn buffer(&self, comm: &Communicator, index: usize) -> Option<*mut u8> {
         match &self.shared {
-            Some(memory) => {
-                let start = memory.words().as_ptr().cast_mut().cast::<u8>();
-                Some(start.wrapping_add(self.slots[index]? * self.buffer_size as usize))
-            }
+            Some(memory) => Some(
+                memory
+                    .as_ptr()
+                    .wrapping_add(self.slots[index]? * self.buffer_size as usize),
+            ),
             None if self.ranks[index] == comm.rank() => {
                 self.private.as_ref().map(MmapRaw::as_mut_ptr)
             }

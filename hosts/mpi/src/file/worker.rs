@@ -158,18 +158,12 @@ impl<'c> Caller<'c> {
             pin!(future),
             Waker::from(Arc::new(Unpark(thread::current()))),
         );
-        let (mut slot, mut is_watching) = (mica_engine::WakerSlot::default(), false);
         loop {
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return output;
             }
-            // One more look follows the registration, so that no change falls between them.
-            match is_watching {
-                // An engine that closes wakes nobody until its tasks are gone, and one waits for this.
-                true => thread::park_timeout(LINGER),
-                false => engine.wake_on_change(&mut slot, &waker),
-            }
-            is_watching = !is_watching;
+            engine.progress_in_background();
+            thread::park();
         }
     }
 

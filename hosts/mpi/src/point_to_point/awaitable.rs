@@ -1,13 +1,14 @@
 //! Sends and receives for `async` code.
 
 use std::future::poll_fn;
+use std::pin::pin;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::message::{decode, encode, room_for};
 use super::{Process, check_filled};
-use crate::request::{Direction, Pending, poll_engine};
+use crate::request::{Direction, Pending};
 use crate::{Buffer, BufferMut, Items, Result, Status, raw};
 
 impl<Of> Process<'_, Of> {
@@ -51,9 +52,10 @@ impl<Of> Process<'_, Of> {
     /// Like [`receive_vec`](Self::receive_vec). It does nothing until it is polled.
     pub async fn receive_vec_async<T: Items>(self) -> Result<(Vec<T>, Status)> {
         let engine = self.comm.engine();
-        let claim = || raw::look(self.comm, self.rank, self.receive_tag(), true).transpose();
-        let mut waker = mica_engine::WakerSlot::default();
-        let message = poll_fn(|context| poll_engine(engine, &mut waker, context, claim)).await?;
+        let mut claim = pin!(raw::find(self.comm, self.rank, self.receive_tag(), true));
+        let message =
+            poll_fn(|context| engine.poll_for_executor(context, |it| claim.as_mut().poll(it)))
+                .await?;
         let receive = Pending::start(
             engine,
             room_for(message.status()),

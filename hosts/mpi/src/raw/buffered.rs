@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use mica_engine::Drive;
+use mica_engine::{Drive, Event};
 use mica_framework::mtl::Envelope;
 
-use super::{Buffer, Engine, Transfer, until};
+use super::{Buffer, Engine, Transfer};
 use crate::error::error;
 use crate::{Communicator, Error, Result, lock};
 
@@ -15,7 +15,14 @@ use crate::{Communicator, Error, Result, lock};
 ///
 /// It is a budget: the copies lie on the heap, so they need no overhead and leave no holes.
 #[derive(Clone, Default)]
-pub struct SendBuffer(Arc<Mutex<Ledger>>);
+pub struct SendBuffer(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    ledger: Mutex<Ledger>,
+    /// The oldest message has left.
+    has_advanced: Event,
+}
 
 #[derive(Default)]
 struct Ledger {
@@ -40,7 +47,7 @@ impl SendBuffer {
 
     /// Like [`attach`](Self::attach), with an address for [`detach`](Self::detach) to return.
     pub fn attach_at(&self, address: usize, size: usize) -> Result<()> {
-        let mut ledger = lock(&self.0);
+        let mut ledger = lock(&self.0.ledger);
         if ledger.attached.is_some() {
             return Err(error!(
                 Buffer,
@@ -54,21 +61,22 @@ impl SendBuffer {
     /// Waits until the messages have left, and returns the address and size that were attached.
     pub fn detach(&self, engine: &Engine) -> Result<Option<(usize, usize)>> {
         engine.block_on(self.flush())?;
-        Ok(lock(&self.0).attached.take())
+        Ok(lock(&self.0.ledger).attached.take())
     }
 
     /// A task for the engine, which ends once the messages that are waiting now have left.
     pub fn flush(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        let (ledger, later) = (self.0.clone(), lock(&self.0).next);
+        let (shared, later) = (self.0.clone(), lock(&self.0.ledger).next);
         async move {
-            until(|| lock(&ledger).waiting.range(..later).next().is_none()).await;
-            lock(&ledger).failure.take().map_or(Ok(()), Err)
+            let have_left = || lock(&shared.ledger).waiting.range(..later).next().is_none();
+            shared.has_advanced.until(have_left).await;
+            lock(&shared.ledger).failure.take().map_or(Ok(()), Err)
         }
     }
 
     /// Takes room for a message, and returns its serial number.
     fn reserve(&self, size: usize) -> Result<u64> {
-        let mut ledger = lock(&self.0);
+        let mut ledger = lock(&self.0.ledger);
         let room = ledger
             .attached
             .map_or(0, |(_, size)| size)
@@ -87,10 +95,15 @@ impl SendBuffer {
     }
 
     fn release(&self, serial: u64, size: usize, failure: Option<Error>) {
-        let mut ledger = lock(&self.0);
+        let mut ledger = lock(&self.0.ledger);
         ledger.used -= size;
+        let was_oldest = ledger.waiting.first() == Some(&serial);
         ledger.waiting.remove(&serial);
         ledger.failure = ledger.failure.take().or(failure);
+        drop(ledger);
+        if was_oldest {
+            self.0.has_advanced.notify();
+        }
     }
 }
 
@@ -98,7 +111,7 @@ impl SendBuffer {
 /// The buffer is valid to read.
 #[inline(never)]
 pub(super) unsafe fn send(comm: &Communicator, to: Envelope, buffer: Buffer<'_>) -> Result<()> {
-    let has_own = lock(&comm.send_buffer().0).attached.is_some();
+    let has_own = lock(&comm.send_buffer().0.ledger).attached.is_some();
     let room = if has_own {
         comm.send_buffer()
     } else {
@@ -110,6 +123,13 @@ pub(super) unsafe fn send(comm: &Communicator, to: Envelope, buffer: Buffer<'_>)
         engine.progress();
         room.reserve(size)
     })?;
+    // SAFETY: the caller vouches for the buffer, and these are its bytes.
+    let bytes =
+        (buffer.contiguous()).map(|start| unsafe { std::slice::from_raw_parts(start, size) });
+    if bytes.is_some_and(|bytes| engine.try_send(to, bytes)) {
+        room.release(serial, size, None);
+        return Ok(());
+    }
     // SAFETY: the caller vouches for the buffer, and the task keeps the copy until it is sent.
     let (copy, transfer) = unsafe {
         let copy = buffer.to_packed();

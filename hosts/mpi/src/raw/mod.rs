@@ -15,11 +15,10 @@ pub use attributes::{Attributes, Keyval};
 pub use buffered::SendBuffer;
 #[doc(inline)]
 pub use mica_datatype::raw::{Buffer, Region};
-pub use mica_engine::Engine;
-pub(crate) use mica_engine::until;
+pub use mica_engine::{Drive, Engine};
 pub use persistent::Persistent;
 pub use point_to_point::{SendMode, receive, send, send_receive, send_receive_replace, try_send};
-pub(crate) use probe::look;
+pub(crate) use probe::find;
 pub use probe::{Message, claim, probe, try_claim, try_probe};
 pub use request::{Generalized, Request};
 pub(crate) use transfer::{Slot, Transfer};

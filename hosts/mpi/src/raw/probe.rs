@@ -52,8 +52,7 @@ impl Drop for Message {
 
 /// The status of the message that a receive would match now, if there is one.
 pub fn try_probe(comm: &Communicator, source: Rank, tag: Tag) -> Result<Option<Status>> {
-    comm.engine().progress();
-    Ok(look(comm, source, tag, false)?.map(|message| message.status))
+    Ok(try_find(comm, source, tag, false)?.map(|message| message.status))
 }
 
 /// Waits for a message that a receive would match, and returns its status.
@@ -65,8 +64,7 @@ pub fn probe(comm: &Communicator, source: Rank, tag: Tag) -> Result<Status> {
 
 /// Like [`try_probe`], but keeps the message from every other probe and receive.
 pub fn try_claim(comm: &Communicator, source: Rank, tag: Tag) -> Result<Option<(Message, Status)>> {
-    comm.engine().progress();
-    Ok(look(comm, source, tag, true)?.map(with_status))
+    Ok(try_find(comm, source, tag, true)?.map(with_status))
 }
 
 /// Like [`probe`], but keeps the message from every other probe and receive.
@@ -81,34 +79,36 @@ fn with_status(message: Message) -> (Message, Status) {
     (message, status)
 }
 
-fn find(
+/// Ends with the first message that fits. Unless it is claimed, that is good for its status only.
+#[inline]
+pub(crate) async fn find(
     comm: &Communicator,
     source: Rank,
     tag: Tag,
     claim: bool,
-) -> impl Future<Output = Result<Message>> {
-    use std::task::Poll;
-    std::future::poll_fn(move |_| {
-        look(comm, source, tag, claim)
-            .transpose()
-            .map_or(Poll::Pending, Poll::Ready)
-    })
+) -> Result<Message> {
+    if source == PROC_NULL {
+        return Ok(Message::NULL_PROCESS);
+    }
+    let pattern = comm.envelope_from(source, tag)?;
+    let probed = comm.engine().probed(pattern, claim).await?;
+    Ok(message_of(comm, probed, claim))
 }
 
-/// Looks once, without making progress. Unless it is claimed, the message is good for its status only.
-pub(crate) fn look(
-    comm: &Communicator,
-    source: Rank,
-    tag: Tag,
-    claim: bool,
-) -> Result<Option<Message>> {
+/// Like [`find`], but makes progress once and does not wait.
+#[inline]
+fn try_find(comm: &Communicator, source: Rank, tag: Tag, claim: bool) -> Result<Option<Message>> {
+    comm.engine().progress();
     if source == PROC_NULL {
         return Ok(Some(Message::NULL_PROCESS));
     }
-    let found = comm
-        .engine()
-        .probe(comm.envelope_from(source, tag)?, claim)?;
-    Ok(found.map(|probed| Message {
+    let probed = (comm.engine()).probe(comm.envelope_from(source, tag)?, claim)?;
+    Ok(probed.map(|probed| message_of(comm, probed, claim)))
+}
+
+#[inline]
+fn message_of(comm: &Communicator, probed: Probed, claim: bool) -> Message {
+    Message {
         status: Status {
             source: source_in(comm.peers(), probed.found.envelope.peer.0),
             tag: probed.found.envelope.tag,
@@ -116,5 +116,5 @@ pub(crate) fn look(
             cancelled: false,
         },
         claimed: claim.then(|| (comm.engine().clone(), probed)),
-    }))
+    }
 }

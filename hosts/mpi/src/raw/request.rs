@@ -3,8 +3,9 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
 
-use mica_engine::{Drive, Operation};
+use mica_engine::{Drive, Event, Operation};
 
 use super::point_to_point::send_at_once;
 use super::transfer::{Slot, source_in, translate};
@@ -41,7 +42,7 @@ enum State {
     /// From any rank, or under an mtl that cannot say whether a context is still in use.
     ReceiveIn(Communicator),
     Exchange(Box<Exchange>),
-    Task(Arc<OnceLock<Result<Status>>>),
+    Task(Arc<Outcome>),
     Generalized(Box<dyn Generalized>, AtomicBool),
 }
 
@@ -54,23 +55,36 @@ struct Exchange {
     comm: Option<Communicator>,
 }
 
+/// How a task has ended.
+#[derive(Default)]
+struct Outcome {
+    result: OnceLock<Result<Status>>,
+    has_ended: Event,
+}
+
 /// Makes a task's request done even if the task never ends.
-struct TaskOutcome(Arc<OnceLock<Result<Status>>>);
+struct TaskOutcome(Arc<Outcome>);
 
 impl Drop for TaskOutcome {
     fn drop(&mut self) {
-        self.0.get_or_init(|| match std::thread::panicking() {
-            true => Err(error!(
-                Other,
-                "the operation ended in a panic, whose message has been shown"
-            )),
-            false => Err(error!(
-                Other,
-                "Mica was shut down before the operation completed"
-            )),
-        });
+        self.0
+            .result
+            .get_or_init(|| match std::thread::panicking() {
+                true => Err(error!(
+                    Other,
+                    "the operation ended in a panic, whose message has been shown"
+                )),
+                false => Err(error!(
+                    Other,
+                    "Mica was shut down before the operation completed"
+                )),
+            });
+        self.0.has_ended.notify();
     }
 }
+
+/// One for all generalized requests, as another thread may free one the moment it is complete.
+static GENERALIZED_COMPLETION: Event = Event::new();
 
 /// The callbacks of an operation that the program itself carries out.
 pub trait Generalized: Send + Sync {
@@ -211,7 +225,7 @@ impl Request {
         Ok(())
     }
 
-    /// Runs `task` in the engine; the request is done when it ends.
+    /// Runs `task` in the engine, on the program's own threads; the request is done when it ends.
     ///
     /// # Safety
     /// See [`Request`].
@@ -220,16 +234,30 @@ impl Request {
         engine: &Engine,
         task: impl Future<Output = Result<T>> + Send + 'static,
     ) {
-        let outcome = Arc::new(OnceLock::new());
+        // SAFETY: passed on from the caller.
+        unsafe { self.start_driven_task(engine, Drive::InCalls, task) };
+    }
+
+    /// Like [`start_task`](Self::start_task), on the threads that `drive` names.
+    ///
+    /// # Safety
+    /// See [`Request`].
+    pub unsafe fn start_driven_task<T: Into<Status>>(
+        &self,
+        engine: &Engine,
+        drive: Drive,
+        task: impl Future<Output = Result<T>> + Send + 'static,
+    ) {
+        let outcome = Arc::<Outcome>::default();
         // SAFETY: passed on from the caller.
         unsafe { self.activate(State::Task(outcome.clone())) };
         let report = async move {
             // Declared first, so that it is dropped after the task has let go of its buffers.
             let outcome = TaskOutcome(outcome);
             let ended = task.await.map(Into::into);
-            outcome.0.get_or_init(|| ended);
+            outcome.0.result.get_or_init(|| ended);
         };
-        engine.spawn(report, Drive::InCalls);
+        engine.spawn(report, drive);
     }
 
     /// Stands for an operation that is done once the program calls [`complete`](Self::complete).
@@ -252,6 +280,7 @@ impl Request {
             return Err(error!(Request, "request is not a generalized request"));
         };
         complete.store(true, Ordering::Release);
+        GENERALIZED_COMPLETION.notify();
         engine.notify();
         Ok(())
     }
@@ -267,10 +296,22 @@ impl Request {
     pub fn is_done(&self) -> bool {
         match self.state() {
             State::Exchange(it) => it.send.operation.is_done() && self.slot.operation.is_done(),
-            State::Task(outcome) => outcome.get().is_some(),
+            State::Task(outcome) => outcome.result.get().is_some(),
             State::Generalized(_, complete) => complete.load(Ordering::Acquire),
             _ => self.slot.operation.is_done(),
         }
+    }
+
+    /// Whether it [is done](Self::is_done). If not, the caller is woken when it may be.
+    pub fn poll_done(&self, engine: &Engine, context: &mut Context<'_>) -> Poll<()> {
+        let is_done = || self.is_done().then_some(());
+        match self.state() {
+            State::Task(outcome) => return outcome.has_ended.poll(context, is_done),
+            State::Generalized(..) => return GENERALIZED_COMPLETION.poll(context, is_done),
+            State::Exchange(it) => ready!(engine.poll_operation(&it.send.operation, context)),
+            _ => {}
+        }
+        engine.poll_operation(&self.slot.operation, context)
     }
 
     /// Whether it is done and has failed. A generalized request is not asked.
@@ -308,7 +349,7 @@ impl Request {
                 };
                 exchange.send.sent().map(|_| received)
             }
-            State::Task(outcome) => outcome.wait().clone(),
+            State::Task(outcome) => outcome.result.wait().clone(),
             State::Generalized(callbacks, _) => callbacks.query(),
         }
     }

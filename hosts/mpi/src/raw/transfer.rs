@@ -4,7 +4,7 @@ use std::cell::UnsafeCell;
 use std::marker::PhantomPinned;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use mica_engine::{Drive, Engine};
 use mica_framework::mtl::{self, Cursor, Envelope, Operation};
@@ -137,7 +137,7 @@ pub(super) fn source_in(group: &Group, peer: u32) -> Rank {
 
 /// A send or receive that has started, for an engine task to await. It may be moved, which a `Box`
 /// that the engine points into may not.
-pub(crate) struct Transfer(Option<Arc<Slot>>);
+pub(crate) struct Transfer(Option<Arc<Slot>>, Engine);
 
 impl Transfer {
     /// # Safety
@@ -153,7 +153,7 @@ impl Transfer {
                 mtl::SendMode::Standard,
             )
         };
-        Self(Some(slot))
+        Self(Some(slot), engine.clone())
     }
 
     /// # Safety
@@ -162,7 +162,7 @@ impl Transfer {
         let slot = Arc::<Slot>::default();
         // SAFETY: the slot is new, and `drop` frees it only when done.
         unsafe { engine.start_receive(&slot.operation, from, slot.lend(buffer)) };
-        Self(Some(slot))
+        Self(Some(slot), engine.clone())
     }
 }
 
@@ -188,11 +188,10 @@ impl Future for Transfer {
     /// The status names its source by peer, not by rank.
     type Output = Result<Status>;
 
-    fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
-        match self.0.as_ref().filter(|slot| slot.operation.is_done()) {
-            Some(slot) => Poll::Ready(slot.received(|peer| peer as Rank)),
-            None => Poll::Pending,
-        }
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let slot = self.0.as_ref().expect("only `drop` takes the slot");
+        ready!(self.1.poll_operation(&slot.operation, context));
+        Poll::Ready(slot.received(|peer| peer as Rank))
     }
 }
 

@@ -36,8 +36,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+pub(crate) use pending::Direction;
 pub use pending::Pending;
-pub(crate) use pending::{Direction, poll_engine};
 pub use scope::{Scope, scope};
 
 use crate::raw::Engine;
@@ -49,7 +49,6 @@ pub struct Request<'scope> {
     entry: &'scope Entry,
     engine: &'scope Engine,
     arena: &'scope scope::Arena,
-    waker: mica_engine::WakerSlot,
 }
 
 impl<'scope> Request<'scope> {
@@ -107,9 +106,8 @@ impl Future for Request<'_> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let (engine, request) = (self.engine, self.raw());
-        poll_engine(engine, &mut self.get_mut().waker, context, || {
-            request.is_done().then(|| request.finish())
-        })
+        let done = engine.poll_for_executor(context, |it| request.poll_done(engine, it));
+        done.map(|()| request.finish())
     }
 }
 
@@ -191,9 +189,8 @@ fn progress(requests: &[Request<'_>]) {
 }
 
 fn wait_for_one(requests: &[Request<'_>]) {
-    if let Some(first) = requests.first() {
-        first
-            .engine
-            .wait_until(|| requests.iter().any(|request| request.raw().is_done()));
+    let one_is_done = || requests.iter().any(|request| request.raw().is_done());
+    if let Some(first) = requests.first().filter(|_| !one_is_done()) {
+        first.engine.wait_for_change(one_is_done);
     }
 }

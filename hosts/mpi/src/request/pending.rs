@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use mica_engine::{InFlight, Operation, WakerSlot};
+use mica_engine::{InFlight, Operation};
 
 use crate::raw::{self, Engine};
 use crate::{Error, Result, Status};
@@ -25,7 +25,6 @@ pub struct Pending<B: Send + 'static> {
     /// Why the operation could not start.
     refusal: Option<Error>,
     direction: Direction,
-    waker: WakerSlot,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -71,7 +70,6 @@ impl<B: Send + 'static> Pending<B> {
             owned: Some(owned),
             refusal,
             direction,
-            waker: WakerSlot::default(),
         }
     }
 }
@@ -81,17 +79,10 @@ impl<B: Send + 'static> Future for Pending<B> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        assert!(
-            this.owned.is_some(),
-            "a Pending was polled after it had ended"
-        );
-        let take_if_done = || this.owned.take_if(|it| it.request.is_done());
-        let owned = ready!(poll_engine(
-            &this.engine,
-            &mut this.waker,
-            context,
-            take_if_done
-        ));
+        let (engine, ended) = (&this.engine, "a Pending was polled after it had ended");
+        let request = &this.owned.as_ref().expect(ended).request;
+        ready!(engine.poll_for_executor(context, |it| request.poll_done(engine, it)));
+        let owned = this.owned.take().expect(ended);
         if this.direction == Direction::Receive {
             this.engine.keep(owned.operation());
         }
@@ -115,20 +106,4 @@ impl<B: Send + 'static> Drop for Pending<B> {
             (None, _) => {}
         }
     }
-}
-
-/// Polls for something that the engine's progress brings about, on an executor that needs waking.
-pub(crate) fn poll_engine<T>(
-    engine: &Engine,
-    waker: &mut WakerSlot,
-    context: &mut Context<'_>,
-    mut look: impl FnMut() -> Option<T>,
-) -> Poll<T> {
-    let found = look().or_else(|| {
-        // In this order, no change falls between the last look and the waker.
-        engine.wake_on_change(waker, context.waker());
-        engine.progress();
-        look()
-    });
-    found.map_or(Poll::Pending, Poll::Ready)
 }

@@ -56,7 +56,6 @@ impl<'scope> Scope<'scope, '_> {
             entry,
             engine: &own.engine,
             arena: &self.arena,
-            waker: Default::default(),
         })
     }
 

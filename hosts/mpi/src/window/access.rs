@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::TryLockError;
-use std::task::Poll;
+use std::task::{Context, Poll};
 
 use super::flight::{Errand, Rdma};
 use super::link::{MOST_FLIGHTS, Sender};
@@ -92,26 +92,31 @@ impl Window {
         let (window, rank) = (self.clone(), target.rank);
         // SAFETY: passed on from the caller.
         let started = unsafe { self.issue(&access, target) }?;
-        Ok(poll_fn(move |_| match started {
-            Some(started) => window.poll_landing(rank, started),
+        Ok(poll_fn(move |context| match started {
+            Some(started) => window.poll_landing(rank, started, context),
             None => Poll::Ready(Ok(())),
         }))
     }
 
-    fn poll_landing(&self, rank: Rank, started: usize) -> Poll<Result<()>> {
+    fn poll_landing(
+        &self,
+        rank: Rank,
+        started: usize,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<()>> {
         let mut origin = match self.0.origin.try_lock() {
             Ok(origin) => origin,
             Err(TryLockError::Poisoned(origin)) => origin.into_inner(),
             // The holder may be this very thread, waiting for room and polling tasks meanwhile.
             Err(TryLockError::WouldBlock) => {
-                self.0.comm.engine().notify();
+                context.waker().wake_by_ref();
                 return Poll::Pending;
             }
         };
         let mut sender = origin.links.to(&self.0.comm, rank);
         match sender.have_landed(started) {
             true => Poll::Ready(sender.take_error()),
-            false => Poll::Pending,
+            false => sender.wake_on_landing(started, context),
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use memmap2::MmapMut;
 use mica_engine::{Drive, Span};
-use mica_framework::SharedMemory;
+use mica_engine::{Segment, Sharing};
 use rustix::param::page_size;
 
 use super::wire::Request;
@@ -18,7 +18,7 @@ use crate::{Communicator, ErrorClass, Info, Result, lock};
 pub(super) enum Memory {
     None,
     Private(MmapMut),
-    Shared(SharedMemory),
+    Shared(Segment),
 }
 
 const ALIGNMENT: &str = "mpi_minimum_memory_alignment";
@@ -112,7 +112,7 @@ impl Window {
         // whether it would grant as much private memory.
         let trial = (comm.rank() == 0).then(|| private_memory(total).map(drop));
         all_or_none(&comm, ErrorClass::NoMem, trial.transpose())?;
-        let memory = map_everywhere(&comm, "mica-window", total)?;
+        let memory = map_everywhere(&comm, total, Sharing::Required)?;
         let mut address = memory.words().as_ptr().expose_provenance();
         for member in &mut members {
             member.address = Some(address);

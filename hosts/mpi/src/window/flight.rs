@@ -94,6 +94,10 @@ impl Flight {
         flight
     }
 
+    pub fn operation(&self) -> &mica_engine::Operation {
+        &self.slot.operation
+    }
+
     pub fn is_done(&self) -> bool {
         self.slot.operation.is_done()
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use super::flight::{Errand, Flight, Rdma};
 use super::wire::{self, Action, Place, Request};
@@ -92,6 +93,19 @@ impl Sender<'_> {
             .flights
             .front()
             .is_none_or(|(number, _)| *number >= started)
+    }
+
+    /// Has a task woken when the last of the first `started` flights is done.
+    pub fn wake_on_landing<T>(&self, started: usize, context: &mut Context<'_>) -> Poll<T> {
+        let (engine, flights) = (self.comm.engine(), &self.link.flights);
+        let before = flights.partition_point(|(number, _)| *number < started);
+        let last = before
+            .checked_sub(1)
+            .map(|index| flights[index].1.operation());
+        if last.is_none_or(|it| engine.poll_operation(it, context).is_ready()) {
+            context.waker().wake_by_ref();
+        }
+        Poll::Pending
     }
 
     /// Does by messages what the mtl could not. They take the place in line of flight `number`, so

@@ -2,6 +2,8 @@
 //!
 //! They differ in how many requests they are after (one, any, some, all) and in their [`Manner`].
 
+use std::cell::Cell;
+
 use mica::ErrorClass;
 
 use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr, StatusPtr};
@@ -53,18 +55,19 @@ fn seek<T>(manner: Manner, look: impl Fn() -> Result<Option<T>>) -> Result<Optio
     if let Some(found) = look()? {
         return Ok(Some(found));
     }
-    let engine = process::engine()?;
+    // `look` may go over many requests, so it is repeated only after something has happened.
+    let (engine, found) = (process::engine()?, Cell::new(Ok(None)));
+    let has_found = || {
+        let outcome = look();
+        let is_over = !matches!(outcome, Ok(None));
+        found.set(outcome);
+        is_over
+    };
     match manner {
-        Manner::Wait => engine.wait_until(|| !matches!(look(), Ok(None))),
-        Manner::Test | Manner::Peek => {
-            for _ in 0..TEST_ROUNDS {
-                if !engine.progress() || look()?.is_some() {
-                    break;
-                }
-            }
-        }
+        Manner::Wait => engine.wait_for_change(has_found),
+        _ => drop((0..TEST_ROUNDS).find(|_| !engine.progress() || has_found())),
     }
-    look()
+    found.into_inner()
 }
 
 /// Stores how request `index` ended. Unless the manner is to wait, it fails if that is pending.

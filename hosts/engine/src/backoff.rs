@@ -1,10 +1,10 @@
-//! How long a waiting thread keeps its core.
+//! The spin and back-off policy: how long a waiting thread keeps its core.
 //!
 //! Spinning is fastest if nothing else wants the core, and slowest if the awaited rank does. The
 //! number of ranks does not tell which, as they may all be asleep, and other jobs count too. So a
 //! waiter yields now and then, and asks the kernel whether another thread ran. While one does, it
 //! yields at once. But a yield to a thread that computes loses a whole time slice, whereas a sleeper
-//! gets its core back when woken. After such a loss the waiter is *shy* for a while: it spins
+//! gets its core back when woken. After such a loss yields are banned for a while: the waiter spins
 //! briefly, and sleeps.
 
 use std::num::NonZero;
@@ -19,7 +19,7 @@ const SPIN_ALONE: Duration = Duration::from_millis(2);
 const SPIN_SHARING: Duration = Duration::from_micros(200);
 /// With many ranks to a core, one turn of all may outlast that. Sleeping then would cost every
 /// message a wake-up.
-const TURNS_OUTNUMBERED: u32 = 8;
+const TURNS_OVERSUBSCRIBED: u32 = 8;
 /// The service thread shares its cores with a program that computes.
 const SPIN_IN_BACKGROUND: Duration = Duration::from_micros(40);
 /// Longer than a round trip over loopback TCP.
@@ -32,58 +32,65 @@ const YIELDS_PER_SLEEP: u32 = 512;
 /// A yield that takes this long has gone to a thread that computes.
 const TIME_SLICE: Duration = Duration::from_millis(1);
 /// Not yielding for this many times the loss keeps such losses to a few percent.
-const SHY_FACTOR: u32 = 32;
-const LONGEST_SHYNESS: Duration = Duration::from_millis(200);
+const YIELD_BAN_FACTOR: u32 = 32;
+const LONGEST_YIELD_BAN: Duration = Duration::from_millis(200);
 /// Before sleeping in place of a yield, where the awaited rank may need this very core.
-const SPIN_OUTNUMBERED: Duration = Duration::from_micros(2);
+const SPIN_OVERSUBSCRIBED: Duration = Duration::from_micros(2);
 const FIRST_NAP: Duration = Duration::from_micros(50);
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 
 /// What is known of the competition for this process's cores.
-pub struct Crowding {
+pub struct Load {
     /// This host's ranks outnumber their cores.
-    outnumbered: bool,
+    oversubscribed: bool,
     /// They outnumber the cgroup's quota, which a yield does not reveal.
-    rationed: bool,
+    throttled: bool,
     /// Another thread ran during a recent yield.
     contended: AtomicBool,
     yields: AtomicU32,
     began: Instant,
     /// Microseconds after `began` until which a waiter sleeps where it would have yielded.
-    shy_until: AtomicU64,
+    yield_ban_ends: AtomicU64,
 }
 
-impl Crowding {
+impl Load {
     pub fn observe(local_ranks: u32) -> Self {
         let count = |cores: rustix::io::Result<CpuSet>| cores.map_or(1, |cores| cores.count());
         let own = count(sched_getaffinity(None));
         // A pinned rank's own mask says nothing of the others'; its launcher's covers them all.
         let joint = own.max(count(sched_getaffinity(rustix::process::getppid())));
         let allowed = std::thread::available_parallelism().map_or(1, NonZero::get) as u32;
-        let rationed = allowed < own && allowed < local_ranks;
-        let outnumbered = local_ranks > joint;
+        let throttled = allowed < own && allowed < local_ranks;
+        let oversubscribed = local_ranks > joint;
+        tracing::debug!(
+            local_ranks,
+            cores = joint,
+            oversubscribed,
+            throttled,
+            "back-off policy"
+        );
         Self {
-            outnumbered,
-            rationed,
-            contended: outnumbered.into(),
+            oversubscribed,
+            throttled,
+            contended: oversubscribed.into(),
             yields: 0.into(),
             began: Instant::now(),
-            shy_until: 0.into(),
+            yield_ban_ends: 0.into(),
         }
     }
 
-    pub fn is_crowded(&self) -> bool {
-        self.outnumbered || self.rationed
+    pub fn is_oversubscribed(&self) -> bool {
+        self.oversubscribed || self.throttled
     }
 
     /// For a program that polls by itself, and has found nothing.
     #[inline]
-    pub fn let_others_run(&self) {
+    pub fn yield_if_contended(&self) {
         if self.contended.load(Relaxed) || self.count_yield().is_multiple_of(1024) {
             let now = Instant::now();
             // Where ranks outnumber the cores, the one that keeps the core is the awaited one.
-            if self.outnumbered || !self.is_shy(now) {
-                self.give_way(now);
+            if self.oversubscribed || !self.is_yield_banned(now) {
+                self.yield_and_measure(now);
             }
         }
     }
@@ -95,12 +102,12 @@ impl Crowding {
         count
     }
 
-    fn is_shy(&self, now: Instant) -> bool {
-        (now - self.began).as_micros() < self.shy_until.load(Relaxed).into()
+    fn is_yield_banned(&self, now: Instant) -> bool {
+        (now - self.began).as_micros() < self.yield_ban_ends.load(Relaxed).into()
     }
 
     /// Yields, and learns from it. False means that sleeping is the better way this time.
-    fn give_way(&self, now: Instant) -> bool {
+    fn yield_and_measure(&self, now: Instant) -> bool {
         let count = self.contended.load(Relaxed).then(|| self.count_yield());
         if count.is_some_and(|count| !count.is_multiple_of(YIELDS_PER_QUESTION)) {
             std::thread::yield_now();
@@ -115,8 +122,12 @@ impl Crowding {
         }
         let lost = now.elapsed();
         if lost > TIME_SLICE {
-            let until = now - self.began + (lost * SHY_FACTOR).min(LONGEST_SHYNESS);
-            self.shy_until.store(until.as_micros() as u64, Relaxed);
+            tracing::trace!(
+                ?lost,
+                "a yield has lost a time slice, so waits will sleep instead"
+            );
+            let until = now - self.began + (lost * YIELD_BAN_FACTOR).min(LONGEST_YIELD_BAN);
+            self.yield_ban_ends.store(until.as_micros() as u64, Relaxed);
         }
         count.is_none_or(|count| !count.is_multiple_of(YIELDS_PER_SLEEP))
     }
@@ -133,8 +144,8 @@ fn forced_switches() -> i64 {
 }
 
 /// One wait's progress from spinning through yielding to sleeping.
-pub struct Patience<'a> {
-    crowding: &'a Crowding,
+pub struct Backoff<'a> {
+    load: &'a Load,
     longest_spin: Duration,
     rounds: u32,
     /// How often it yields before it sleeps, at the least, and how often it has.
@@ -147,20 +158,20 @@ pub struct Patience<'a> {
     has_slept: bool,
 }
 
-impl<'a> Patience<'a> {
+impl<'a> Backoff<'a> {
     #[inline]
-    pub fn new(crowding: &'a Crowding) -> Self {
-        let longest_spin = if crowding.rationed {
+    pub fn new(load: &'a Load) -> Self {
+        let longest_spin = if load.throttled {
             SPIN_SHARING
         } else {
             SPIN_ALONE
         };
         Self {
-            crowding,
+            load,
             longest_spin,
             rounds: 0,
-            fewest_yields: if crowding.outnumbered {
-                TURNS_OUTNUMBERED
+            fewest_yields: if load.oversubscribed {
+                TURNS_OVERSUBSCRIBED
             } else {
                 0
             },
@@ -171,30 +182,30 @@ impl<'a> Patience<'a> {
         }
     }
 
-    pub fn in_background(crowding: &'a Crowding) -> Self {
+    pub fn in_background(load: &'a Load) -> Self {
         Self {
             longest_spin: SPIN_IN_BACKGROUND,
             fewest_yields: 0,
-            ..Self::new(crowding)
+            ..Self::new(load)
         }
     }
 
     /// Something has happened, so more may follow.
     #[inline]
-    pub fn renew(&mut self) {
+    pub fn reset(&mut self) {
         (self.rounds, self.yields, self.times, self.nap) = (0, 0, None, Duration::ZERO);
     }
 
     /// Passes one idle round, and says whether it is time to sleep.
     #[inline]
-    pub fn has_run_out(&mut self) -> bool {
+    pub fn should_sleep(&mut self) -> bool {
         self.rounds = self.rounds.wrapping_add(1);
-        let contended = self.crowding.contended.load(Relaxed);
+        let contended = self.load.contended.load(Relaxed);
         let is_due = contended || self.rounds.is_multiple_of(ROUNDS_PER_CLOCK_READING);
-        !self.nap.is_zero() || (is_due && self.look_at_clock(contended))
+        !self.nap.is_zero() || (is_due && self.check_clock(contended))
     }
 
-    fn look_at_clock(&mut self, contended: bool) -> bool {
+    fn check_clock(&mut self, contended: bool) -> bool {
         let now = Instant::now();
         let (idle_since, last_yield) = self.times.get_or_insert((now, now));
         let limit = if contended {
@@ -205,17 +216,17 @@ impl<'a> Patience<'a> {
         if now - *idle_since > limit && (self.yields >= self.fewest_yields || !contended) {
             return true;
         }
-        if self.crowding.is_shy(now) {
+        if self.load.is_yield_banned(now) {
             return now - *idle_since
-                > if self.crowding.outnumbered {
-                    SPIN_OUTNUMBERED
+                > if self.load.oversubscribed {
+                    SPIN_OVERSUBSCRIBED
                 } else {
                     BETWEEN_YIELDS
                 };
         }
         if contended || now - *last_yield > BETWEEN_YIELDS {
             (*last_yield, self.yields) = (now, self.yields + 1);
-            return !self.crowding.give_way(now);
+            return !self.load.yield_and_measure(now);
         }
         false
     }
