@@ -6,11 +6,17 @@ use std::process::Command;
 
 use crate::support::{MICA, Namespace, Run, hydra, job, mica, skip_unpackaged};
 
+/// Connects to this process's launcher, and does not join the job.
+pub fn connect() -> Box<dyn mica_launch::Launcher> {
+    let registry = mica_registry::Registry::new(&mica::Settings::default(), None).unwrap();
+    (registry.open_launcher()).unwrap_or_else(|error| panic!("{error}"))
+}
+
 /// Swaps values of every awkward length with all ranks, and prints what the launcher has said.
 pub fn exchange() {
     let value = |rank: u32, length: u32| (0..length).map(|i| (i + rank) as u8).collect::<Vec<_>>();
     let lengths = [0, 1, 666, 667, 5000];
-    let mut launcher = mica_launch::connect().unwrap_or_else(|error| panic!("{error}"));
+    let mut launcher = connect();
     let (rank, size) = (launcher.rank(), launcher.size());
     for length in lengths {
         let key = format!("length.{length}");
@@ -38,7 +44,7 @@ pub fn exchange() {
 
 /// Joins, and has a copy of itself join too.
 fn start_a_child() {
-    let mut launcher = mica_launch::connect().unwrap();
+    let mut launcher = connect();
     if env::var_os("IS_CHILD").is_some() {
         return println!("the child's job has {} rank", launcher.size());
     }
@@ -69,7 +75,7 @@ fn alone_a_process_is_a_job_of_one() {
         .env("SLURM_NTASKS", "8")
         .rust(exchange)
         .succeeds();
-    outcome.prints("none: rank 0 of 1, program 0, node 0 of 1");
+    outcome.prints("singleton: rank 0 of 1, program 0, node 0 of 1");
 }
 
 #[test]
@@ -210,4 +216,39 @@ fn the_same_binary_runs_under_every_launcher_and_its_last_words_arrive() {
         let outcome = run.env("MICA_MCA_btl", "nonesuch").fails();
         outcome.complains("no btl named");
     }
+}
+
+#[test]
+fn the_client_is_selected_like_any_component() {
+    let verbose = job(2).mca("launch_base_verbose", "30").c("exchange");
+    (verbose.succeeds())
+        .complains("launch pmi1: chosen: PMI_FD=")
+        .complains("launch pmix: pmi1 has a higher priority")
+        .complains("mica[1]: launch pmi1 has joined the job")
+        .complains("launch started a rank");
+    let apart = job(2).mca("launch", "singleton").rust(exchange).succeeds();
+    assert_eq!(apart.stdout.matches("singleton: rank 0 of 1").count(), 2);
+    (job(2).mca("launch", "^pmi1").c("exchange").fails())
+        .complains("pmi1: ruled out by launch = ^pmi1")
+        .complains("pmix: PMIX_NAMESPACE is not set")
+        .complains("shows a launcher");
+    let misspelt = job(2).mca("launch", "pmi").c("exchange").fails();
+    misspelt.complains("did you mean pmi");
+}
+
+#[test]
+fn open_mpis_settings_of_its_own_launch_frameworks_change_nothing() {
+    let run = job(2).mca("pmix", "^s1,s2,cray").mca("ess", "singleton");
+    let outcome = run.mca("plm", "isolated").c("exchange").succeeds();
+    assert_eq!(outcome.stderr, "");
+}
+
+#[test]
+fn info_says_why_each_client_loses() {
+    (mica().arg("info").succeeds())
+        .prints("PMI_RANK or PMI_SIZE is not set")
+        .prints("PMIX_NAMESPACE is not set")
+        .prints("* launch singleton");
+    let as_rank = job(1).args([MICA, "info"]).succeeds();
+    as_rank.prints("* launch pmi1");
 }

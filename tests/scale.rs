@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
 
-use mica_launch::{Client, Launcher, NodeMap, Result};
+use mica_launch::{Client, Detection, Launcher, NodeMap, Result};
 
 use crate::support::Cluster;
 
@@ -18,24 +18,25 @@ struct Pretender {
     nodes: NodeMap,
 }
 
-fn pretend() -> Result<Option<Box<dyn Launcher>>> {
-    let Some(size) = pretended_size() else {
-        return Ok(None);
-    };
-    let mut others = inventory::iter::<Client>().filter(|client| client.priority != u32::MAX);
-    let real = others
-        .find_map(|client| (client.connect)().unwrap())
-        .unwrap();
-    Ok(Some(Box::new(Pretender {
-        real,
+fn pretend(_is_requested: bool) -> Result<Box<dyn Launcher>> {
+    let real = Client::all().find(|client| client.name == "pmi1").unwrap();
+    let size = pretended_size().unwrap();
+    Ok(Box::new(Pretender {
+        real: real.connect(false)?,
         size,
         nodes: NodeMap::regular(size, size / 2, 2),
-    })))
+    }))
 }
 
 inventory::submit!(Client {
+    name: "pretender",
+    summary: "",
     priority: u32::MAX,
-    connect: pretend
+    detect: || match pretended_size() {
+        Some(size) => Detection::Found(format!("{SIZE_VARIABLE}={size}")),
+        None => Detection::Absent("no size is pretended"),
+    },
+    open: pretend,
 });
 
 fn pretended_size() -> Option<u32> {

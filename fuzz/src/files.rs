@@ -11,7 +11,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use crate::Parser;
 
 #[allow(dead_code, reason = "`mica run` uses the rest")]
-#[path = "../../hosts/cli/src/run/host_list.rs"]
+#[path = "../../hosts/launcher/src/host_list.rs"]
 mod host_list;
 
 const TOML: &str = "btl = ['self']\nfifo = '^polled'\n[mtl_base]\nverbose = 0x0 # none\n";

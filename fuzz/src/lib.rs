@@ -5,24 +5,10 @@
 
 mod files;
 mod launch;
+mod parser;
 mod wire;
 
-/// A parser, and input that it accepts.
-pub struct Parser {
-    /// What it reads.
-    pub name: &'static str,
-    /// Says whether the bytes were accepted. Panics if what was read breaks a promise.
-    pub read: fn(&[u8]) -> bool,
-    /// Where the search for worse input starts.
-    pub sample: Vec<u8>,
-}
-
-impl Parser {
-    fn new(name: &'static str, read: fn(&[u8]) -> bool, sample: impl Into<Vec<u8>>) -> Self {
-        let sample = sample.into();
-        Self { name, read, sample }
-    }
-}
+pub use parser::Parser;
 
 /// All of them.
 pub fn parsers() -> Vec<Parser> {

@@ -8,7 +8,7 @@ use mica_framework::Value;
 use crate::discovery::{self, Location, SkippedFile};
 use crate::filter::{Filter, List, SOFT};
 use crate::params::assignments::Assignments;
-use crate::params::{Owner, Parameter, Resolver, nearest, open_mpi, own};
+use crate::params::{Owner, Parameter, Resolver, keys, nearest, open_mpi, own};
 use crate::settings::Flags;
 use crate::{Error, Framework, Manifest, Result, Settings};
 
@@ -77,7 +77,7 @@ impl Catalog {
         let environment = settings.variables();
         let launcher = Flags::of_launcher(&environment)?;
         let mut assignments = Assignments::gather(settings, &launcher, &environment, prefix)?;
-        let component_path = assignments.find(own::COMPONENT_PATH);
+        let component_path = assignments.find(keys::COMPONENT_PATH);
         let component_path = component_path.map_or("", |given| &given.text);
         let first = [&settings.flags.plugin_folders[..], &launcher.plugin_folders].concat();
         let search_path = discovery::search_path(first, component_path, &environment, prefix);
@@ -149,7 +149,7 @@ impl Catalog {
         }
     }
 
-    /// Every name in an include list must lead to a usable component, even if the rest would do.
+    /// Checks that every name in an include list leads to a usable component, even if others would do.
     fn check_asked(&self, framework: Framework) -> Result<()> {
         let Some(list) = self.filter(framework).asked() else {
             return Ok(());

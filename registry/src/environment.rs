@@ -5,6 +5,10 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
+/// The variable in which `mica run` passes its `--mca` and `--tune` flags to the ranks.
+/// `MICA_MCA_*` would not do: the flags rank above and below those.
+pub(crate) const RUN_FLAGS: &str = "MICA_RUN_FLAGS";
+
 /// A copy of the variables that concern Mica.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Environment(BTreeMap<String, OsString>);

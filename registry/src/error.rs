@@ -1,6 +1,7 @@
 //! Why a job cannot start with the parameters and components that it was given.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::{Framework, Source};
 
@@ -54,9 +55,12 @@ pub enum Error {
     /// The settings cannot pass from `mica run` to a rank.
     #[error(
         "cannot pass --mca and --tune through {variable}: {0}",
-        variable = crate::settings::HANDOVER
+        variable = crate::environment::RUN_FLAGS
     )]
-    Handover(String),
+    RunFlags(String),
+    /// The launcher cannot be reached.
+    #[error(transparent)]
+    Launcher(Arc<mica_launch::Error>),
     /// A selection list names a component that does not exist.
     #[error("there is no {framework} named {name:?}, from {origin}; {advice}")]
     NoSuchComponent {

@@ -1,5 +1,6 @@
 //! Selection lists: `--mca btl tcp,pcie` and `--mca btl ^sm`.
 
+use crate::manifest::is_name;
 use crate::params::assignments::{Assignment, Assignments};
 use crate::{Framework, Result, Source};
 
@@ -54,7 +55,8 @@ impl Filter {
         Self::Only(list)
     }
 
-    /// Under a `pml` such as `ucx`, Open MPI's btls carry no messages, so scripts turn them off.
+    /// Whether the `btl` list is to be ignored, as it comes with a `pml` such as `ucx`. Under that,
+    /// Open MPI's btls carry no messages, so scripts turn them off.
     pub fn is_btl_void(assignments: &Assignments) -> bool {
         let pml = Self::parse(assignments.find("pml")).unwrap_or(Self::Everything);
         let is_foreign = pml
@@ -63,8 +65,8 @@ impl Filter {
         is_foreign && assignments.find("btl").is_some() && !assignments.outranks("btl", "pml")
     }
 
-    /// Open MPI's `pml` chooses between the btls (`ob1`) and an mtl (`cm`). A list that allows
-    /// both, or neither, leaves the choice open.
+    /// Applies Open MPI's `pml` list to the mtls. It chooses between the btls (`ob1`) and an mtl
+    /// (`cm`); one that allows both, or neither, leaves the choice open.
     fn narrowed_by_pml(self, pml: &Self) -> Self {
         let bars = |name| pml.bars([name].into_iter());
         let with_soft = |list: &List| List {
@@ -134,12 +136,6 @@ impl List {
     pub fn holds<'a>(&self, mut names: impl Iterator<Item = &'a str>) -> bool {
         names.any(|name| self.names.iter().any(|listed| listed == name))
     }
-}
-
-/// Whether this has the form of a name: lower-case letters, digits and `_`.
-pub(crate) fn is_name(name: &str) -> bool {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
-    !name.is_empty() && name.chars().all(is_allowed)
 }
 
 #[cfg(test)]

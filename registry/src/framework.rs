@@ -51,6 +51,8 @@ impl Framework {
     pub const AV: Self = Self(&Descriptor::new("av", Rule::Best));
     /// Queues in shared or device memory.
     pub const FIFO: Self = Self(&Descriptor::new("fifo", Rule::Best));
+    /// Clients of the launcher that started the process.
+    pub const LAUNCH: Self = Self(&Descriptor::new("launch", Rule::Best));
 
     /// Every framework, from the top of the stack down.
     pub const ALL: &[Self] = &[
@@ -59,6 +61,7 @@ impl Framework {
         Self::BTL,
         Self::AV,
         Self::FIFO,
+        Self::LAUNCH,
     ];
 
     /// Every framework, as in [`ALL`](Self::ALL).

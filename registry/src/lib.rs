@@ -21,6 +21,7 @@ mod environment;
 mod error;
 mod filter;
 mod framework;
+mod launch;
 mod linked;
 mod loader;
 mod log;

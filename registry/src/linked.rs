@@ -21,6 +21,18 @@ pub struct Linked {
 
 inventory::collect!(Linked);
 
+impl From<&mica_launch::Client> for Linked {
+    fn from(client: &mica_launch::Client) -> Self {
+        Self {
+            framework: Framework::LAUNCH,
+            name: client.name,
+            summary: client.summary,
+            priority: client.priority,
+            parameters: "",
+        }
+    }
+}
+
 impl Linked {
     pub(crate) fn manifest(&self) -> Result<Manifest, String> {
         Ok(Manifest {

@@ -78,6 +78,8 @@ impl Loader {
         Ok(self.open_best(framework, job, loaded)?.0)
     }
 
+    /// The job's fifo component and its values, chosen once.
+    ///
     /// Both ends of a fifo must be of one kind, so no failure to open one leads to another kind.
     fn fifo(&self) -> mica_framework::Result<&(Component, Vec<Value>)> {
         let load = || self.load_best(Framework::FIFO, JobInfo::on_one_host(0, 1));
@@ -195,8 +197,8 @@ impl Components for Loader {
     }
 }
 
-/// The kind that stops the job once the calling component passes it up, where any other would let
-/// the ranking go on to that component's rivals.
+/// Gives `error` the kind `Invalid`, which stops the job once the calling component passes it up.
+/// Any other kind would let the ranking go on to the next component.
 fn fatal(error: &Error) -> mica_framework::Error {
     mica_framework::Error::invalid(error)
 }

@@ -15,7 +15,7 @@ use tracing::subscriber::NoSubscriber;
 use tracing::{Event, Metadata, Subscriber, span};
 
 use crate::catalog::Catalog;
-use crate::params::own;
+use crate::params::keys;
 use crate::{Framework, Parameter, Source, Standing, Verdict};
 
 /// The verbosity from which the chosen components are named.
@@ -24,7 +24,13 @@ const NAME_CHOSEN: i64 = 10;
 const NAME_LOSERS: i64 = 20;
 
 /// The rank in front of each line; like standard error, it belongs to the process.
-static RANK: AtomicU32 = AtomicU32::new(0);
+static RANK: AtomicU32 = AtomicU32::new(NO_RANK);
+/// The value of [`RANK`] in `mica run`, and in a rank that has not reached its launcher yet.
+const NO_RANK: u32 = u32::MAX;
+
+pub(crate) fn set_rank(rank: u32) {
+    RANK.store(rank, Ordering::Relaxed);
+}
 
 /// The most detailed events that a verbosity lets through.
 pub(crate) fn filter(verbosity: i64) -> LevelFilter {
@@ -39,11 +45,9 @@ pub(crate) fn filter(verbosity: i64) -> LevelFilter {
 
 /// Sets logging up and runs `open`. Also returns the warnings that nobody else would have heard.
 pub(crate) fn during<T>(
-    rank: u32,
     verbosities: Vec<(Framework, i64)>,
     open: impl FnOnce() -> T,
 ) -> (T, Vec<String>) {
-    RANK.store(rank, Ordering::Relaxed);
     let mut log = Log {
         verbosities,
         collector: None,
@@ -77,7 +81,7 @@ pub(crate) fn announce(framework: Framework, verbosity: i64, standings: &[Standi
 
 /// Prints the values that `mpi_show_mca_params` asks for.
 pub(crate) fn show_parameters(catalog: &Catalog, parameters: &[Parameter]) {
-    let Some(Value::List(kinds)) = catalog.own_value(own::SHOW_PARAMS) else {
+    let Some(Value::List(kinds)) = catalog.own_value(keys::SHOW_PARAMS) else {
         return;
     };
     for one in parameters {
@@ -100,7 +104,10 @@ pub(crate) fn show_parameters(catalog: &Catalog, parameters: &[Parameter]) {
 
 /// Writes one line at once, so that the ranks' lines do not mix.
 fn print(line: impl fmt::Display) {
-    let line = format!("mica[{}]: {line}\n", RANK.load(Ordering::Relaxed));
+    let line = match RANK.load(Ordering::Relaxed) {
+        NO_RANK => format!("mica: {line}\n"),
+        rank => format!("mica[{rank}]: {line}\n"),
+    };
     let _ = std::io::stderr().write_all(line.as_bytes());
 }
 

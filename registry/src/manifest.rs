@@ -4,7 +4,6 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::filter::is_name;
 use crate::{Declaration, Error, Framework, Result, discovery};
 
 /// Which peers a btl or an mtl can reach. It decides which jobs load the component.
@@ -98,6 +97,12 @@ impl Manifest {
 /// Whether a component may have this name. `base` stands for a whole framework in parameters.
 pub fn is_component_name(name: &str) -> bool {
     is_name(name) && name != "base"
+}
+
+/// Whether this has the form of a name: lower-case letters, digits and `_`.
+pub(crate) fn is_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+    !name.is_empty() && name.chars().all(is_allowed)
 }
 
 #[cfg(test)]

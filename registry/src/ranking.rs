@@ -130,6 +130,8 @@ impl<'a> Ranking<'a> {
         Verdict::Chosen(detail)
     }
 
+    /// Whether the job can start with what was chosen.
+    ///
     /// Ranks that never talk need no btl between them, so a missing route is an error only later,
     /// unless it is plain now that what the user asked for cannot run.
     fn has_enough(&self) -> bool {

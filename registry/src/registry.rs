@@ -61,13 +61,21 @@ impl Registry {
         P::from_values(&mut values.into_iter()).map_err(|error| faulty(error.to_string()))
     }
 
+    /// Sends events to standard error from now on, if a `<framework>_base_verbose` asks for them
+    /// and the host has no subscriber. Opening a launcher or an mtl does this too.
+    pub fn start_logging(&self) {
+        let verbosities = self.verbosities();
+        if verbosities.iter().any(|&(_, verbosity)| verbosity > 0) {
+            log::during(verbosities, || ());
+        }
+    }
+
     /// Loads and opens the best mtl for `job`, and through it whatever that runs on.
     pub fn open_mtl(&self, job: Arc<dyn Job>) -> Result<Selection> {
         let host = self.host(job);
-        let verbosities = Framework::all().map(|one| (one, self.catalog().verbosity(one)));
-        let verbosities = verbosities.collect();
         let rank = host.job().me.0;
-        let (opened, warnings) = log::during(rank, verbosities, || self.loader.open_mtl(&host));
+        log::set_rank(rank);
+        let (opened, warnings) = log::during(self.verbosities(), || self.loader.open_mtl(&host));
         self.warnings_from_opening.get_or_init(|| warnings);
         if rank == 0 {
             log::show_parameters(self.catalog(), &self.parameters());
@@ -156,6 +164,10 @@ impl Registry {
     /// The folders in which plugins are sought, in order.
     pub fn search_path(&self) -> &[PathBuf] {
         &self.catalog().search_path
+    }
+
+    fn verbosities(&self) -> Vec<(Framework, i64)> {
+        Vec::from_iter(Framework::all().map(|one| (one, self.catalog().verbosity(one))))
     }
 
     fn catalog(&self) -> &Catalog {

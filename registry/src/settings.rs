@@ -5,13 +5,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::environment::Environment;
+use crate::environment::{Environment, RUN_FLAGS};
 use crate::params::file::ParameterFile;
 use crate::{Error, Result};
-
-/// The variable in which `mica run` hands its `--mca` and `--tune` flags to the ranks.
-/// `MICA_MCA_*` would not do: the flags rank above and below those.
-pub(crate) const HANDOVER: &str = "MICA_RUN_FLAGS";
 
 /// Mica's flags, for a host application to flatten into its own `clap` parser.
 ///
@@ -126,10 +122,10 @@ impl Settings {
             // Ranks may start in another folder.
             flags
                 .tune
-                .push(std::path::absolute(path).map_err(handover)?);
+                .push(std::path::absolute(path).map_err(cannot_pass)?);
         }
         for folder in &self.flags.plugin_folders {
-            let folder = std::path::absolute(folder).map_err(handover)?;
+            let folder = std::path::absolute(folder).map_err(cannot_pass)?;
             flags.plugin_folders.push(folder);
         }
         flags.mca.clone_from(&self.flags.mca);
@@ -139,8 +135,8 @@ impl Settings {
             }
         }
         if flags != Flags::default() {
-            let text = toml::to_string(&flags).map_err(handover)?;
-            variables.push((HANDOVER.to_owned(), text));
+            let text = toml::to_string(&flags).map_err(cannot_pass)?;
+            variables.push((RUN_FLAGS.to_owned(), text));
         }
         Ok(variables)
     }
@@ -155,15 +151,15 @@ impl Settings {
 impl Flags {
     /// The flags of the `mica run` that started this process, if one did.
     pub fn of_launcher(environment: &Environment) -> Result<Self> {
-        match environment.get(HANDOVER) {
-            Some(text) => toml::from_str(&text).map_err(|error| handover(error.message())),
+        match environment.get(RUN_FLAGS) {
+            Some(text) => toml::from_str(&text).map_err(|error| cannot_pass(error.message())),
             None => Ok(Self::default()),
         }
     }
 }
 
-fn handover(cause: impl ToString) -> Error {
-    Error::Handover(cause.to_string())
+fn cannot_pass(cause: impl ToString) -> Error {
+    Error::RunFlags(cause.to_string())
 }
 
 impl From<McaArgs> for Settings {

@@ -7,10 +7,10 @@ use mica_framework::Value;
 use crate::catalog::Catalog;
 use crate::filter::Filter;
 use crate::loader::Loader;
-use crate::params::{Parameter, nearest, open_mpi, own};
+use crate::params::{Parameter, keys, nearest, open_mpi};
 use crate::{Framework, Standing, Verdict};
 
-/// More than this many unknown keys means the wrong file, and a longer list would not help.
+/// The most unknown keys that are named. More mean the wrong file, which a list would not mend.
 const MAX_UNKNOWN_KEYS: usize = 20;
 
 /// All warnings, given every parameter that is declared.
@@ -27,15 +27,15 @@ pub(crate) fn collect(loader: &Loader, parameters: &[Parameter]) -> Vec<String> 
             .map(|source| {
                 format!(
                     "{}, from {source}, is ignored: set it with --mca, --tune or a variable",
-                    own::PARAM_FILES
+                    keys::PARAM_FILES
                 )
             }),
     );
     warnings.extend(absent_pml(catalog));
-    if catalog.own_value(own::SHOW_LOAD_ERRORS) == Some(&Value::Bool(true)) {
+    if catalog.own_value(keys::SHOW_LOAD_ERRORS) == Some(&Value::Bool(true)) {
         warnings.extend(broken_files(catalog));
     }
-    warnings.extend(disappointments(loader));
+    warnings.extend(unusable_components(loader));
     warnings
 }
 
@@ -79,7 +79,7 @@ fn absent_pml(catalog: &Catalog) -> Option<String> {
     ))
 }
 
-/// A file that the job's selection rules out is none of its business.
+/// One line for each broken plugin file, but for those that the selection rules out.
 fn broken_files(catalog: &Catalog) -> impl Iterator<Item = String> {
     catalog.skipped.iter().filter_map(|file| {
         let filter = catalog.filter(file.framework);
@@ -90,7 +90,7 @@ fn broken_files(catalog: &Catalog) -> impl Iterator<Item = String> {
 }
 
 /// One line for each component that failed, or that was asked for and cannot run.
-fn disappointments(loader: &Loader) -> Vec<String> {
+fn unusable_components(loader: &Loader) -> Vec<String> {
     let mut lines = Vec::new();
     for framework in Framework::all() {
         let Some(standings) = loader.standings.get(&framework) else {

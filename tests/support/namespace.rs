@@ -94,6 +94,12 @@ impl Namespace {
     }
 }
 
+impl Run {
+    pub fn within(self, namespace: &Namespace) -> Self {
+        self.under(namespace.enter())
+    }
+}
+
 impl Drop for Namespace {
     fn drop(&mut self) {
         self.holder.wait().ok(); // closes its standard input first

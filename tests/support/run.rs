@@ -13,8 +13,6 @@ use std::{env, fmt, thread};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 
-use super::Namespace;
-
 /// The `mica` program under test.
 pub const MICA: &str = env!("CARGO_BIN_EXE_mica");
 
@@ -123,10 +121,6 @@ impl Run {
         self.words
             .splice(..0, wrapper.into_iter().map(|w| w.as_ref().into()));
         self
-    }
-
-    pub fn within(self, namespace: &Namespace) -> Self {
-        self.under(namespace.enter())
     }
 
     /// Runs the command, which must exit with 0.

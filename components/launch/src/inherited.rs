@@ -4,13 +4,21 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::net::{SocketType, getpeername, sockopt};
 
-use crate::number_in;
+use crate::environment::number_in;
 
-/// Takes the socket whose number is in `variable`, and keeps it from this process's children.
+/// Takes the socket that [`find_socket`] finds, and keeps it from this process's children.
+pub(crate) fn take_socket(variable: &str, kind: SocketType) -> Option<OwnedFd> {
+    // SAFETY: the launcher left it for us, and the flag set below makes a second call refuse it.
+    let socket = unsafe { OwnedFd::from_raw_fd(find_socket(variable, kind)?) };
+    rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC).ok()?;
+    Some(socket)
+}
+
+/// The number in `variable`, if that is a socket that the launcher has left for this process.
 ///
 /// A child still inherits the variable, and the number may there mean anything, so this gives
 /// `None` unless it is a connected socket of the right kind that could have survived an `exec`.
-pub(crate) fn take_socket(variable: &str, kind: SocketType) -> Option<OwnedFd> {
+pub(crate) fn find_socket(variable: &str, kind: SocketType) -> Option<RawFd> {
     let number = RawFd::try_from(number_in(variable)?).ok()?;
     // SAFETY: F_GETFD only reads, and fails on a number that is not open.
     if unsafe { libc::fcntl(number, libc::F_GETFD) } != 0 {
@@ -21,12 +29,7 @@ pub(crate) fn take_socket(variable: &str, kind: SocketType) -> Option<OwnedFd> {
     let is_ours = sockopt::socket_type(socket) == Ok(kind)
         && getpeername(socket).is_ok()
         && creator_of(socket) != Some(std::process::id());
-    if !is_ours {
-        return None;
-    }
-    rustix::io::fcntl_setfd(socket, rustix::io::FdFlags::CLOEXEC).ok()?;
-    // SAFETY: the launcher left it for us, and the flag just set makes a second call refuse it.
-    Some(unsafe { OwnedFd::from_raw_fd(number) })
+    is_ours.then_some(number)
 }
 
 /// The process that made a socket pair; 0 if it is outside this process's PID namespace.

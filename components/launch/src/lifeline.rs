@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 
 use libc::c_int;
 
-use crate::number_in;
+use crate::environment::number_in;
 
 /// The variable that holds a rank's read end.
 pub const DESCRIPTOR_VARIABLE: &str = "MICA_LIFELINE_FD";

@@ -12,8 +12,7 @@ use std::sync::OnceLock;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::alone::Alone;
-use crate::{Client, JOB_VARIABLE, Launcher, Result};
+use crate::{JOB_VARIABLE, Result};
 
 /// The variables that give a process its place in a job. A nested launcher changes some of them.
 const PLACE: [&str; 7] = [
@@ -27,18 +26,6 @@ const PLACE: [&str; 7] = [
 ];
 
 static MARK: OnceLock<OwnedFd> = OnceLock::new();
-
-// Below PMI-1, whose descriptor a rank's child never has; above PMIx, which has only variables.
-inventory::submit!(Client {
-    priority: 20,
-    connect
-});
-
-fn connect() -> Result<Option<Box<dyn Launcher>>> {
-    let has_place = PLACE.iter().any(|name| std::env::var_os(name).is_some());
-    let is_child = has_place && has_marked_ancestor();
-    Ok(is_child.then(|| Box::new(Alone::new()) as _))
-}
 
 /// Marks this process as a rank for the rest of its life.
 pub(crate) fn mark() -> Result<()> {
@@ -71,7 +58,8 @@ pub(crate) fn is_place_taken() -> bool {
     std::env::var_os(JOB_VARIABLE).is_some() && pids.any(|pid| has_open(&pid, &link))
 }
 
-fn has_marked_ancestor() -> bool {
+/// Whether a rank started this process, which therefore has that rank's variables.
+pub(crate) fn has_marked_ancestor() -> bool {
     let link = mark_link();
     std::iter::successors(parent_of("self"), |pid| parent_of(pid)).any(|pid| has_open(&pid, &link))
 }

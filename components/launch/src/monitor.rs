@@ -24,15 +24,15 @@ pub const DESCRIPTOR_VARIABLE: &str = "MICA_MONITOR_FD";
 /// The variable that asks ranks to send their traffic when they finish.
 pub const REPORT_VARIABLE: &str = "MICA_MONITOR_REPORT";
 
-/// Set when the other end is a keeper: a `mica run` that another launcher has started for this
-/// rank alone.
-pub const KEEPER_VARIABLE: &str = "MICA_MONITOR_KEEPER";
+/// The variable that is set when the other end is a rank wrapper: a `mica run` that another
+/// launcher has started for this rank alone.
+pub const WRAPPER_VARIABLE: &str = "MICA_MONITOR_KEEPER";
 
 /// The longest packet. A longer notice is not sent.
 pub const MAX_PACKET: usize = 64 * 1024;
 
 /// How long a failing rank gives another launcher to read its output.
-const LAST_WORDS_PATIENCE: Duration = Duration::from_millis(500);
+const ERROR_DELIVERY_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What a rank tells `mica run`.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ pub enum Notice {
         /// Time from joining to finishing.
         total: Duration,
     },
-    /// For a keeper: whether the rank is now between joining its job and finalizing.
+    /// For a rank wrapper: whether the rank is now between joining its job and finalizing.
     InJob(bool),
 }
 
@@ -75,7 +75,7 @@ impl Notice {
 /// A rank's end of the channel.
 pub struct Monitor {
     socket: OwnedFd,
-    is_keepers: bool,
+    is_wrappers: bool,
 }
 
 /// `mica run` has closed its end.
@@ -84,30 +84,34 @@ pub struct Closed;
 
 static MONITOR: OnceLock<Monitor> = OnceLock::new();
 
-/// Takes the channel that a keeper has left, or the launcher at the other end of `pmi`.
+/// Takes the channel that a rank wrapper has left, or the launcher at the other end of `pmi`.
 pub(crate) fn adopt(pmi: Option<BorrowedFd<'_>>) {
     let Some(socket) = inherited::take_socket(DESCRIPTOR_VARIABLE, SocketType::SEQPACKET) else {
         return;
     };
-    let is_keepers = std::env::var_os(KEEPER_VARIABLE).is_some();
+    let is_wrappers = std::env::var_os(WRAPPER_VARIABLE).is_some();
     // A launcher that was itself started by `mica run` may have passed that one's channel on.
     let is_launchers =
         pmi.map(inherited::creator_of) == Some(inherited::creator_of(socket.as_fd()));
-    if is_launchers || is_keepers {
-        MONITOR.get_or_init(|| Monitor { socket, is_keepers });
-        tell_keeper(true);
+    if is_launchers || is_wrappers {
+        MONITOR.get_or_init(|| Monitor {
+            socket,
+            is_wrappers,
+        });
+        tell_wrapper(true);
     }
 }
 
-/// A keeper does not see the rank's talk with the launcher, but must tell an early exit from the end.
-pub(crate) fn tell_keeper(is_in_job: bool) {
-    if let Some(monitor) = Monitor::get().filter(|it| it.is_keepers) {
+/// Tells a rank wrapper that the rank has joined or finalized. It does not see the rank's requests
+/// to the launcher, but must tell an early exit from an orderly one.
+pub(crate) fn tell_wrapper(is_in_job: bool) {
+    if let Some(monitor) = Monitor::get().filter(|it| it.is_wrappers) {
         monitor.send(&Notice::InJob(is_in_job));
     }
 }
 
 impl Monitor {
-    /// The channel of a rank that has [connected](crate::connect) to `mica run`.
+    /// The channel of a rank that has [connected](crate::Client::connect) to `mica run`.
     pub fn get() -> Option<&'static Self> {
         MONITOR.get()
     }
@@ -125,9 +129,10 @@ impl Monitor {
         })
     }
 
-    /// A keeper closes its end once the launcher has an error. Until then the job must not end.
-    fn let_keeper_speak(&self) {
-        let limit = Timespec::try_from(2 * LAST_WORDS_PATIENCE).ok();
+    /// Waits for the rank wrapper to close its end, which it does once it has printed the error.
+    /// Until then the job must not end.
+    fn wait_for_wrapper(&self) {
+        let limit = Timespec::try_from(2 * ERROR_DELIVERY_TIMEOUT).ok();
         let mut closing = [PollFd::new(&self.socket, PollFlags::RDHUP)];
         let _ = retry_on_intr(|| poll(&mut closing, limit.as_ref()));
     }
@@ -152,7 +157,7 @@ impl AsFd for Monitor {
 /// Shows why this rank is about to fail: once for the job under `mica run`, else on standard error.
 pub fn report_error(message: &str) {
     match Monitor::get().filter(|it| it.send(&Notice::Error(message.to_owned()))) {
-        Some(monitor) if monitor.is_keepers => monitor.let_keeper_speak(),
+        Some(monitor) if monitor.is_wrappers => monitor.wait_for_wrapper(),
         Some(_) => {}
         None => {
             show("mica", message);
@@ -161,9 +166,11 @@ pub fn report_error(message: &str) {
     }
 }
 
+/// Waits until the launcher has read this rank's output.
+///
 /// Hydra drops the output that it has not read when it learns of a failure, the reason included.
 fn let_launcher_read_output() {
-    let deadline = Instant::now() + LAST_WORDS_PATIENCE;
+    let deadline = Instant::now() + ERROR_DELIVERY_TIMEOUT;
     let is_unread = |stream: BorrowedFd<'_>| {
         fstat(stream).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) == FileType::Fifo)
             && ioctl_fionread(stream).is_ok_and(|bytes| bytes > 0)
@@ -177,7 +184,7 @@ fn let_launcher_read_output() {
 
 /// Shows a warning: once for the job under `mica run`, else on standard error.
 pub fn report_warning(message: &str) {
-    let supervisor = Monitor::get().filter(|it| !it.is_keepers);
+    let supervisor = Monitor::get().filter(|it| !it.is_wrappers);
     if !supervisor.is_some_and(|it| it.send(&Notice::Warning(message.to_owned()))) {
         show("mica: warning", message);
     }

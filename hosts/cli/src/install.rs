@@ -6,12 +6,22 @@ use std::process::ExitCode;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, bail};
-use clap::CommandFactory;
+use clap::Command;
 use clap_complete::Shell;
 
-use crate::{ALIASES, Cli};
+/// The names of MPI's usual commands, and the subcommand that each stands for.
+pub const ALIASES: [(&str, &str); 8] = [
+    ("mpicc", "cc"),
+    ("mpicxx", "c++"),
+    ("mpic++", "c++"),
+    ("mpifort", "fort"),
+    ("mpif90", "fort"),
+    ("mpif77", "fort"),
+    ("mpirun", "run"),
+    ("mpiexec", "run"),
+];
 
-/// Every install has this file, so a prefix without it holds none of ours.
+/// The file for pkg-config. Every install has it, so a prefix without it holds none of ours.
 const PKG_CONFIG: &str = "lib/pkgconfig/mica.pc";
 
 const COMPLETIONS: [(Shell, &str); 3] = [
@@ -30,9 +40,10 @@ pub struct Args {
     force: bool,
 }
 
-pub fn main(args: Args) -> Result<ExitCode> {
+/// `mica` is the whole program's command line, for the manual pages and completions.
+pub fn main(args: Args, mica: Command) -> Result<ExitCode> {
     let prefix = std::path::absolute(&args.prefix)?;
-    install(&prefix, args.force)
+    install(&prefix, args.force, mica)
         .with_context(|| format!("cannot install in {}", prefix.display()))?;
     let bin = prefix.join("bin");
     println!("Installed. Put {} on your PATH.", bin.display());
@@ -42,11 +53,12 @@ pub fn main(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Files take their places by renaming, so jobs that run from an older install keep their own.
-fn install(prefix: &Path, force: bool) -> Result<()> {
+/// Writes the install into `prefix`. Files take their places by renaming, so jobs
+/// that run from an older install keep their own.
+fn install(prefix: &Path, force: bool, mica: Command) -> Result<()> {
     fs::create_dir_all(prefix)?;
     let draft = tempfile::tempdir_in(prefix)?;
-    write_all(draft.path())?;
+    write_all(draft.path(), mica)?;
 
     let mut files = files_under(draft.path(), Path::new(""))?;
     let exists = |file: &Path| prefix.join(file).symlink_metadata().is_ok();
@@ -65,7 +77,7 @@ fn install(prefix: &Path, force: bool) -> Result<()> {
     Ok(())
 }
 
-fn write_all(prefix: &Path) -> Result<()> {
+fn write_all(prefix: &Path, mica: Command) -> Result<()> {
     #[cfg(feature = "bundled")]
     crate::prefix::BUNDLE.write_to(prefix)?;
 
@@ -73,7 +85,9 @@ fn write_all(prefix: &Path) -> Result<()> {
     let pages = prefix.join("share/man/man1");
     fs::create_dir_all(&pages)?;
     // A page is named for its command's display name, which `run` changes for its `--version`.
-    let command = Cli::command().mut_subcommand("run", |run| run.display_name("mica-run"));
+    let command = mica
+        .clone()
+        .mut_subcommand("run", |run| run.display_name("mica-run"));
     clap_mangen::generate_to(command, &pages)?;
     for (alias, subcommand) in ALIASES {
         symlink("mica", prefix.join("bin").join(alias))?;
@@ -84,7 +98,7 @@ fn write_all(prefix: &Path) -> Result<()> {
     }
     for (shell, path) in COMPLETIONS {
         let mut script = Vec::new();
-        clap_complete::generate(shell, &mut Cli::command(), "mica", &mut script);
+        clap_complete::generate(shell, &mut mica.clone(), "mica", &mut script);
         fs::write(in_folder(prefix, path)?, script)?;
     }
     let description = include_str!("mica.pc").replace("@VERSION@", env!("CARGO_PKG_VERSION"));

@@ -11,27 +11,17 @@ mod info;
 mod install;
 mod plugin;
 mod prefix;
-mod run;
+mod stdout;
 
 use std::env;
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-/// The names of MPI's usual commands, and the subcommand that each stands for.
-const ALIASES: [(&str, &str); 8] = [
-    ("mpicc", "cc"),
-    ("mpicxx", "c++"),
-    ("mpic++", "c++"),
-    ("mpifort", "fort"),
-    ("mpif90", "fort"),
-    ("mpif77", "fort"),
-    ("mpirun", "run"),
-    ("mpiexec", "run"),
-];
+use install::ALIASES;
+use stdout::print;
 
 /// Runs, compiles, inspects and measures parallel jobs over interconnects chosen at run time.
 #[derive(Parser)]
@@ -44,7 +34,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Starts a parallel job, with mpirun's flags
-    Run(Box<run::Args>),
+    Run(Box<mica_run::Args>),
     /// Runs one rank of a prebuilt program on Mica's library, under another launcher
     Exec(exec::Args),
     /// Compiles and links a C program against Mica
@@ -67,7 +57,7 @@ enum Command {
 impl Command {
     fn execute(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Run(args) => Ok(run::main(*args)),
+            Self::Run(args) => Ok(mica_run::main(*args, &arguments()[2..], prefix::locate())),
             Self::Cc(args) => cc::main(&cc::C, args),
             Self::Exec(args) => exec::main(args),
             Self::Cxx(args) => cc::main(&cc::CXX, args),
@@ -75,7 +65,7 @@ impl Command {
             Self::Info(args) => info::main(args),
             Self::Plugin(args) => plugin::main(args),
             Self::Bench(args) => bench::main(args),
-            Self::Install(args) => install::main(args),
+            Self::Install(args) => install::main(args, Cli::command()),
         }
     }
 }
@@ -91,20 +81,12 @@ fn arguments() -> Vec<OsString> {
     arguments
 }
 
-/// Writes to standard output. A reader that has seen enough, as `head` has, is no error.
-fn print(text: &str) -> anyhow::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
-    }
-}
-
 fn main() -> ExitCode {
     let cli = match arguments().as_slice() {
         [program, subcommand, words @ ..] if subcommand == "run" => {
             let start = [program.clone(), subcommand.clone()];
-            Cli::try_parse_from(start.into_iter().chain(run::normalize(words)))
-                .unwrap_or_else(|error| run::refuse_usage(error))
+            Cli::try_parse_from(start.into_iter().chain(mica_run::normalize(words)))
+                .unwrap_or_else(|error| mica_run::refuse_usage(error))
         }
         arguments => Cli::parse_from(arguments),
     };

@@ -168,17 +168,24 @@ impl Engine {
     ///
     /// `prefix` is the install whose plugins and parameter files to use.
     pub fn join(settings: &Settings, prefix: Option<&Path>) -> Result<Self, JoinError> {
-        let ranks = Arc::new(Ranks::new(mica_launch::connect()?));
+        let registry = Registry::new(settings, prefix);
+        let launcher = match &registry {
+            Ok(registry) => registry.open_launcher()?,
+            // Connect all the same, so that the launcher shows the error once for the job.
+            Err(_) => {
+                Registry::new(&Settings::default().environment(&[]), None)?.open_launcher()?
+            }
+        };
+        let ranks = Arc::new(Ranks::new(launcher));
         // A launcher kills a rank that closes its connection, before the caller could show the error.
-        Self::join_as(ranks.clone(), settings, prefix).inspect_err(|_| std::mem::forget(ranks))
+        Self::join_as(ranks.clone(), registry).inspect_err(|_| std::mem::forget(ranks))
     }
 
     fn join_as(
         ranks: Arc<Ranks>,
-        settings: &Settings,
-        prefix: Option<&Path>,
+        registry: mica_registry::Result<Registry>,
     ) -> Result<Self, JoinError> {
-        let registry = Registry::new(settings, prefix)?;
+        let registry = registry?;
         let parameters: Parameters = registry.values_of("mpi")?;
         let mut selection = registry.open_mtl(ranks.clone())?;
         if ranks.info.me.0 == 0 {

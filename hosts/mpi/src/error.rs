@@ -8,7 +8,9 @@ use mica_engine::JoinError;
 pub(crate) fn joining(error: impl Into<JoinError>) -> Error {
     match error.into() {
         JoinError::Other(error) => error.into(),
-        JoinError::Settings(error) => Error::new(ErrorClass::Arg, error.to_string()),
+        JoinError::Settings(error) if !matches!(error, mica_registry::Error::Launcher(_)) => {
+            Error::new(ErrorClass::Arg, error.to_string())
+        }
         error => Error::new(ErrorClass::Other, error.to_string()),
     }
 }

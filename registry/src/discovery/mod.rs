@@ -104,7 +104,9 @@ pub(crate) fn search(folders: &[PathBuf], prefix: Option<&Path>) -> Result<Found
     });
     let linked =
         (inventory::iter::<Linked>.into_iter()).map(|it| (it.manifest(), Location::Linked));
-    for (manifest, location) in builtin.chain(linked) {
+    let clients =
+        mica_launch::Client::all().map(|it| (Linked::from(it).manifest(), Location::Linked));
+    for (manifest, location) in builtin.chain(linked).chain(clients) {
         let owner = "a built-in component".into();
         let manifest = manifest.map_err(|cause| Error::BadDeclaration { owner, cause })?;
         found.components.push((manifest, location));

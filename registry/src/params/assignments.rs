@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::file::ParameterFile;
 use super::source::{Line, Source};
-use super::{open_mpi, own};
+use super::{keys, open_mpi};
 use crate::environment::Environment;
 use crate::settings::Flags;
 use crate::{Error, Result, Settings};
@@ -35,7 +35,7 @@ pub(crate) struct Assignments {
     given: Vec<Assignment>,
     /// The files' `-x` lines, the strongest last.
     pub exports: Vec<String>,
-    /// A list of files that stands in one of the files that it would replace.
+    /// Where `mca_base_param_files` was set, if that is in one of the files that it would replace.
     pub late_file_list: Option<Source>,
 }
 
@@ -57,9 +57,9 @@ impl Assignments {
             all.add_pairs(&flags.mca, Source::CommandLine);
         }
         all.add_pairs(&settings.code, Source::Code);
-        for family in ["MICA_MCA_", "OMPI_MCA_", "PRTE_MCA_"] {
-            for (key, text) in environment.under(family) {
-                let name = format!("{family}{key}");
+        for start in ["MICA_MCA_", "OMPI_MCA_", "PRTE_MCA_"] {
+            for (key, text) in environment.under(start) {
+                let name = format!("{start}{key}");
                 if let Some(key) = open_mpi::key_of_variable(&name) {
                     all.add(key, &text, Source::Environment(name.clone()));
                 }
@@ -70,7 +70,7 @@ impl Assignments {
                 all.add_file(path, Source::File)?;
             }
         }
-        let standard_files: Vec<PathBuf> = match all.find(own::PARAM_FILES) {
+        let standard_files: Vec<PathBuf> = match all.find(keys::PARAM_FILES) {
             Some(list) => (list.text.split(',').map(str::trim))
                 .map(|path| environment.expand_home(path).into())
                 .filter(|path| !["", "none"].map(Path::new).contains(&Path::new(path)))
@@ -81,11 +81,11 @@ impl Assignments {
                 .filter(|path| path.exists())
                 .collect(),
         };
-        let has_list = all.find(own::PARAM_FILES).is_some();
+        let has_list = all.find(keys::PARAM_FILES).is_some();
         for path in standard_files {
             all.add_file(&path, Source::File)?;
         }
-        let late_list = all.find(own::PARAM_FILES).filter(|_| !has_list);
+        let late_list = all.find(keys::PARAM_FILES).filter(|_| !has_list);
         all.late_file_list = late_list.map(|list| list.source.clone());
         Ok(all)
     }

@@ -4,6 +4,7 @@ pub(crate) mod assignments;
 mod conf;
 pub(crate) mod declaration;
 pub(crate) mod file;
+pub(crate) mod keys;
 pub(crate) mod number;
 pub(crate) mod open_mpi;
 pub(crate) mod own;
@@ -35,7 +36,7 @@ pub struct Parameter {
 /// The group that a parameter belongs to, as `mica info --param` names it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Owner {
-    /// One of the four frameworks, `mca` for the registry, or a host's prefix such as `mpi`.
+    /// A framework, `mca` for the registry, or a host's prefix such as `mpi`.
     pub framework: String,
     /// The component, or `base` for what belongs to the whole framework.
     pub component: String,
@@ -104,7 +105,7 @@ impl Resolver {
     }
 }
 
-/// The one of `names` that `wrong` is most likely a slip for.
+/// The one of `names` that `wrong` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     // Keys come from outside; the distance costs the product of the two lengths.
     let wrong: String = wrong.chars().take(100).collect();

@@ -2,7 +2,7 @@
 
 use crate::Framework;
 
-/// Keys that are accepted and have no effect here. One that ends in `_` stands for its family.
+/// Keys that are accepted and have no effect here. One that ends in `_` stands for all with that prefix.
 /// A parameter that a component declares, or `mica run` reads, under such a name works as usual.
 const WITHOUT_EFFECT: &str = "\
     accelerator_ bml_ coll_adapt_ coll_base_ coll_basic_ coll_cuda_ coll_fca_ coll_han_ \
@@ -25,7 +25,7 @@ pub(crate) fn is_without_effect(key: &str) -> bool {
     WITHOUT_EFFECT
         .split_whitespace()
         .any(|known| match known.strip_suffix('_') {
-            Some(family) => key == family || key.starts_with(known),
+            Some(prefix) => key == prefix || key.starts_with(known),
             None => key == known,
         })
 }
@@ -44,8 +44,8 @@ pub fn is_launchers(key: &str) -> bool {
 
 /// The parameter that an environment variable of this name sets, if any.
 pub(crate) fn key_of_variable(name: &str) -> Option<&str> {
-    let (family, key) = name.split_at_checked("OMPI_MCA_".len())?;
-    match family.to_ascii_uppercase().as_str() {
+    let (prefix, key) = name.split_at_checked("OMPI_MCA_".len())?;
+    match prefix.to_ascii_uppercase().as_str() {
         "MICA_MCA_" | "OMPI_MCA_" => Some(key),
         "PRTE_MCA_" if is_launchers(key) => Some(key),
         _ => None,
@@ -69,12 +69,12 @@ pub(crate) fn counterpart(framework: Framework, name: &str) -> Option<&'static s
 pub(crate) fn translate(key: String, text: &str) -> (String, String) {
     let lower = text.to_ascii_lowercase().replace(' ', "");
     let (key, text) = match (key.as_str(), lower.as_str()) {
-        ("mca_component_path", _) => (super::own::COMPONENT_PATH, text),
-        ("mca_param_files", _) => (super::own::PARAM_FILES, text),
+        ("mca_component_path", _) => (super::keys::COMPONENT_PATH, text),
+        ("mca_param_files", _) => (super::keys::PARAM_FILES, text),
         ("rmaps_default_mapping_policy", _) => ("rmaps_base_mapping_policy", text),
         ("hwloc_default_binding_policy", _) => ("hwloc_base_binding_policy", text),
-        (super::own::SHOW_LOAD_ERRORS, "all") => (&*key, "true"),
-        (super::own::SHOW_LOAD_ERRORS, "none") => (&*key, "false"),
+        (super::keys::SHOW_LOAD_ERRORS, "all") => (&*key, "true"),
+        (super::keys::SHOW_LOAD_ERRORS, "none") => (&*key, "false"),
         ("smsc", list) if rules_out_cma(list) => ("btl_sm_single_copy_mechanism", "none"),
         _ => (&*key, text),
     };
@@ -102,7 +102,7 @@ mod tests {
     }
 
     #[test]
-    fn a_family_covers_its_own_name_and_no_longer_word() {
+    fn a_prefix_covers_its_own_name_and_no_longer_word() {
         assert!(is_without_effect("osc"));
         assert!(is_without_effect("osc_ucx_priority"));
         assert!(!is_without_effect("oscar"));

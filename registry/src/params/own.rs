@@ -1,13 +1,9 @@
 //! The parameters of the registry itself, and those that it gives every framework and component.
 
 use super::declaration::{Declaration, Kind};
+use super::keys::SHOW_PARAMS;
 use super::{Owner, Parameter, Resolver};
 use crate::{Framework, Manifest, Result};
-
-pub(crate) const COMPONENT_PATH: &str = "mca_base_component_path";
-pub(crate) const SHOW_LOAD_ERRORS: &str = "mca_base_component_show_load_errors";
-pub(crate) const PARAM_FILES: &str = "mca_base_param_files";
-pub(crate) const SHOW_PARAMS: &str = "mpi_show_mca_params";
 
 /// The registry's parameters and the frameworks', with their values.
 pub(crate) fn resolve(resolver: &Resolver) -> Result<Vec<Parameter>> {

@@ -8,7 +8,8 @@
 //!
 //! Ranks that are left over start the text again.
 
-use crate::{NodeMap, number_in};
+use crate::NodeMap;
+use crate::environment::number_in;
 
 /// The most runs that a text may stand for. It is at most a line long, so real ones have far fewer.
 const MAX_RUNS: usize = 1 << 16;

@@ -10,8 +10,9 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use rustix::net::SocketType;
 
+use crate::environment::number_in;
 use crate::{
-    Client, Error, Launcher, NodeMap, Result, inherited, lifeline, lineage, monitor, number_in,
+    Client, Detection, Error, Launcher, NodeMap, Result, inherited, lifeline, lineage, monitor,
 };
 use connection::Connection;
 
@@ -20,17 +21,30 @@ use connection::Connection;
 const PART_BYTES: usize = 666;
 
 inventory::submit!(Client {
+    name: "pmi1",
+    summary: "PMI-1, which `mica run`, Hydra and `srun --mpi=pmi2` serve",
     priority: 30,
-    connect
+    detect,
+    open,
 });
 
-fn connect() -> Result<Option<Box<dyn Launcher>>> {
-    let (Some(rank), Some(size)) = (number_in("PMI_RANK"), number_in("PMI_SIZE")) else {
-        return Ok(None);
-    };
-    let Some(socket) = inherited::take_socket("PMI_FD", SocketType::STREAM) else {
-        return Ok(None);
-    };
+fn rank_and_size() -> Option<(u32, u32)> {
+    number_in("PMI_RANK").zip(number_in("PMI_SIZE"))
+}
+
+fn detect() -> Detection {
+    if rank_and_size().is_none() {
+        return Detection::Absent("PMI_RANK or PMI_SIZE is not set");
+    }
+    match inherited::find_socket("PMI_FD", SocketType::STREAM) {
+        Some(number) => Detection::Found(format!("PMI_FD={number}")),
+        None => Detection::Absent("PMI_FD names no socket that is open here"),
+    }
+}
+
+fn open(_is_requested: bool) -> Result<Box<dyn Launcher>> {
+    let socket = inherited::take_socket("PMI_FD", SocketType::STREAM);
+    let (socket, (rank, size)) = socket.zip(rank_and_size()).ok_or(Error::AlreadyJoined)?;
     if rank >= size {
         let problem = format!("PMI_RANK is {rank}, but PMI_SIZE is {size}");
         return Err(Error::Protocol(problem));
@@ -38,11 +52,7 @@ fn connect() -> Result<Option<Box<dyn Launcher>>> {
     lineage::mark()?;
     monitor::adopt(Some(socket.as_fd()));
     lifeline::tie_stray_rank()?;
-    Ok(Some(Box::new(Pmi1::start(
-        Connection::new(socket)?,
-        rank,
-        size,
-    )?)))
+    Ok(Box::new(Pmi1::start(Connection::new(socket)?, rank, size)?))
 }
 
 struct Pmi1 {
@@ -71,7 +81,7 @@ impl Pmi1 {
             rank,
             size,
             // Launchers answer -1 for what they do not know.
-            app_number: crate::app_number(app.number("appnum")),
+            app_number: crate::environment::app_number(app.number("appnum")),
             universe_size: universe.number("size"),
             nodes: NodeMap::one_node(size),
         };
@@ -79,7 +89,7 @@ impl Pmi1 {
         let nodes = mapping.and_then(|text| mapping::parse(&text, size));
         client.nodes = match nodes.filter(|nodes| mapping::is_credible(nodes, size)) {
             Some(nodes) => nodes,
-            None => crate::compare_hosts(&mut client)?,
+            None => crate::launcher::compare_hosts(&mut client)?,
         };
         Ok(client)
     }
@@ -115,7 +125,7 @@ impl Pmi1 {
 }
 
 fn part_key(rank: u32, key: &str, part: u32) -> Result<String> {
-    crate::check_key(key)?;
+    crate::launcher::check_key(key)?;
     Ok(format!("mica-{rank}-{part}-{key}"))
 }
 
@@ -179,7 +189,7 @@ impl Launcher for Pmi1 {
     }
 
     fn finalize(&mut self) -> Result<()> {
-        monitor::tell_keeper(false);
+        monitor::tell_wrapper(false);
         self.connection.ask("cmd=finalize", "finalize_ack")?;
         Ok(())
     }

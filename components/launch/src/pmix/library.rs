@@ -239,7 +239,7 @@ impl Session {
 
 /// Mica's name for one of its own keys, apart from those of PMIx.
 pub(super) fn own_key(key: &str) -> Result<CString> {
-    crate::check_key(key)?;
+    crate::launcher::check_key(key)?;
     CString::new(format!("mica.{key}")).map_err(|_| Error::BadKey(key.to_owned()))
 }
 

@@ -7,22 +7,32 @@ use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 
 use crate::pmi1::mapping;
-use crate::{Client, Error, Launcher, NodeMap, Result, lineage, monitor};
+use crate::{Client, Detection, Error, Launcher, NodeMap, Result, lineage, monitor};
 use library::{Search, Session, Value, WHOLE_JOB, own_key};
 
 inventory::submit!(Client {
+    name: "pmix",
+    summary: "PMIx, which `srun --mpi=pmix` and Open MPI's launchers serve",
     priority: 10,
-    connect
+    detect,
+    open,
 });
 
-fn connect() -> Result<Option<Box<dyn Launcher>>> {
-    if std::env::var_os("PMIX_NAMESPACE").is_none() {
-        return Ok(None);
+fn detect() -> Detection {
+    match std::env::var_os("PMIX_NAMESPACE") {
+        None => Detection::Absent("PMIX_NAMESPACE is not set"),
+        Some(_) if lineage::has_marked_ancestor() => {
+            Detection::Absent("the PMIx variables are those of the rank that started this process")
+        }
+        Some(name) => Detection::Found(format!("PMIX_NAMESPACE={}", name.display())),
     }
+}
+
+fn open(_is_requested: bool) -> Result<Box<dyn Launcher>> {
     lineage::mark()?;
     monitor::adopt(None);
     crate::lifeline::tie_stray_rank()?;
-    Ok(Some(Box::new(Pmix::start(Session::start()?)?)))
+    Ok(Box::new(Pmix::start(Session::start()?)?))
 }
 
 struct Pmix {
@@ -41,7 +51,11 @@ impl Pmix {
         let size = size.ok_or_else(|| Error::Protocol("it gives no job size".to_owned()))?;
         let mut client = Self {
             size,
-            app_number: crate::app_number(number(&session, session.rank(), c"pmix.appnum")?),
+            app_number: crate::environment::app_number(number(
+                &session,
+                session.rank(),
+                c"pmix.appnum",
+            )?),
             universe_size: number(&session, WHOLE_JOB, c"pmix.univ.size")?,
             nodes: NodeMap::one_node(size),
             session,
@@ -51,7 +65,7 @@ impl Pmix {
             client.nodes = match client.described_nodes()? {
                 Some(nodes) => nodes,
                 // Not each rank's `pmix.nodeid`: Slurm and Open MPI 4 do not give it for other hosts.
-                None => crate::compare_hosts(&mut client)?,
+                None => crate::launcher::compare_hosts(&mut client)?,
             };
         }
         Ok(client)
@@ -138,7 +152,7 @@ impl Launcher for Pmix {
     }
 
     fn finalize(&mut self) -> Result<()> {
-        monitor::tell_keeper(false);
+        monitor::tell_wrapper(false);
         self.session.finalize()
     }
 }

@@ -66,6 +66,8 @@ impl Report {
             ..JobInfo::on_one_host(0, 2)
         }));
         let mut error = registry.open_mtl(job.clone()).err();
+        // This choice is for the present process, so its failure says nothing of a job.
+        registry.choose_launch_client().ok();
         let host = registry.host(job);
         let mut components = Vec::new();
         for framework in Framework::all() {

@@ -1,0 +1,83 @@
+//! The interface to a launcher, and what its clients share.
+
+use std::os::fd::RawFd;
+
+use crate::{Error, NodeMap, Result};
+
+/// The key under which rank 0 publishes what holds for the whole job.
+pub const JOB_KEY: &str = "mica.job";
+
+/// The value of [`JOB_KEY`] when rank 0 has exited without joining. Leaving the key out would not
+/// do: a PMIx launcher waits for a missing key to appear.
+pub const NO_JOB: &[u8] = b"absent";
+
+/// A rank's connection to whatever started the job.
+pub trait Launcher: Send {
+    /// The client's name: `pmi1`, `pmix` or `singleton`.
+    fn name(&self) -> &'static str;
+
+    /// This process's rank in the job.
+    fn rank(&self) -> u32;
+
+    /// The number of ranks in the job.
+    fn size(&self) -> u32;
+
+    /// Which of the job's programs this rank runs, counted from 0.
+    fn app_number(&self) -> u32;
+
+    /// How many ranks the job's resources could hold, if the launcher says.
+    fn universe_size(&self) -> Option<u32>;
+
+    /// Which ranks share a host.
+    fn nodes(&self) -> &NodeMap;
+
+    /// Offers a value to all ranks, which see it after the next barrier.
+    ///
+    /// A key is used once, and has at most 32 letters, digits, `.`, `_` or `-`.
+    fn publish(&mut self, key: &str, value: &[u8]) -> Result<()>;
+
+    /// Gets the value that `rank` published before a barrier that has ended.
+    ///
+    /// This may be called while a later barrier is under way.
+    fn fetch(&mut self, rank: u32, key: &str) -> Result<Vec<u8>>;
+
+    /// Enters a barrier over all ranks.
+    ///
+    /// The descriptor becomes readable once [`end_barrier`](Self::end_barrier) will not block.
+    /// `None` means that it will not block now.
+    fn begin_barrier(&mut self) -> Result<Option<RawFd>>;
+
+    /// Waits for the barrier that [`begin_barrier`](Self::begin_barrier) entered.
+    fn end_barrier(&mut self) -> Result<()>;
+
+    /// Shows `message`, unless it is empty, and asks the launcher to end the job with `code`.
+    ///
+    /// If this returns, the caller should exit with the same code.
+    fn abort(&mut self, code: i32, message: &str);
+
+    /// Tells the launcher that this rank has finished in good order.
+    fn finalize(&mut self) -> Result<()>;
+}
+
+/// Refuses a key that some launcher would not carry.
+pub(crate) fn check_key(key: &str) -> Result<()> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if key.len() > 32 || !key.chars().all(is_plain) {
+        return Err(Error::BadKey(key.to_owned()));
+    }
+    Ok(())
+}
+
+/// Finds the node map the slow way, for a placement that the launcher has not described.
+/// It has a barrier, so either every rank calls it or none does.
+pub(crate) fn compare_hosts(launcher: &mut dyn Launcher) -> Result<NodeMap> {
+    const KEY: &str = "launch.host";
+    // Two machines may have been given the same name.
+    let mut host = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    host.extend(rustix::system::uname().nodename().to_bytes());
+    launcher.publish(KEY, &host)?;
+    launcher.begin_barrier()?;
+    launcher.end_barrier()?;
+    let hosts = (0..launcher.size()).map(|rank| launcher.fetch(rank, KEY));
+    Ok(NodeMap::from_hosts(hosts.collect::<Result<Vec<_>>>()?))
+}

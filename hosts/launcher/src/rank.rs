@@ -1,0 +1,95 @@
+//! One running rank, as its supervisor or wrapper sees it.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use mica_launch::monitor::{MAX_PACKET, Notice};
+use mica_launch::pmi1::wire::MAX_LINE;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+use rustix::process::{Pid, Signal, kill_process_group};
+
+pub(crate) struct Rank {
+    /// The process that was started, which leads the rank's process group. `None` once reaped.
+    pub pid: Option<Pid>,
+    /// Its PMI socket, if we serve that, until the rank closes it.
+    pub pmi: Option<OwnedFd>,
+    /// Its [monitor](mica_launch::monitor) channel, until the rank closes it.
+    pub monitor: Option<OwnedFd>,
+    /// What has come on the PMI socket and has not been answered.
+    requests: Vec<u8>,
+}
+
+impl Rank {
+    pub fn new(pid: Pid, pmi: Option<OwnedFd>, monitor: OwnedFd) -> Self {
+        Self {
+            pid: Some(pid),
+            pmi,
+            monitor: Some(monitor),
+            requests: Vec::new(),
+        }
+    }
+
+    /// Signals the rank and whatever it has started in its process group.
+    pub fn signal(&self, signal: Signal) {
+        if let Some(pid) = self.pid {
+            // It fails only if the group has already gone.
+            let _ = kill_process_group(pid, signal);
+        }
+    }
+
+    /// The next PMI request that has come whole, or that is already too long to be one.
+    pub fn take_request(&mut self) -> Option<Vec<u8>> {
+        loop {
+            match self.requests.iter().position(|&byte| byte == b'\n') {
+                Some(end) => return Some(self.requests.drain(..=end).collect()),
+                None if self.requests.len() > MAX_LINE => return Some(self.requests.split_off(0)),
+                None => {}
+            }
+            let mut buffer = [0; MAX_LINE];
+            self.requests.extend(receive(&mut self.pmi, &mut buffer)?);
+        }
+    }
+
+    /// Sends a PMI reply. A rank has few requests open, so a full socket is its fault.
+    pub fn reply(&self, line: &str) -> io::Result<()> {
+        match self.pmi.as_ref().map(|it| send_now(it, line.as_bytes())) {
+            Some(Err(Errno::AGAIN)) => Err(io::ErrorKind::WouldBlock.into()),
+            // A rank that has died is dealt with when it is reaped.
+            _ => Ok(()),
+        }
+    }
+
+    /// The next notice that has come.
+    pub fn take_notice(&mut self) -> Option<Notice> {
+        let mut buffer = [0; MAX_PACKET];
+        loop {
+            if let Some(notice) = Notice::parse(receive(&mut self.monitor, &mut buffer)?) {
+                return Some(notice);
+            }
+        }
+    }
+
+    /// Asks what the rank waits for, and says whether the question went out.
+    pub fn ask_for_state(&self) -> bool {
+        let sent = self.monitor.as_ref().map(|it| send_now(it, b"?"));
+        sent.is_some_and(|it| it.is_ok())
+    }
+}
+
+fn send_now(socket: &OwnedFd, bytes: &[u8]) -> rustix::io::Result<usize> {
+    send(socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
+}
+
+/// Reads what has come, without waiting, and closes the socket if the other side has.
+fn receive<'a>(socket: &mut Option<OwnedFd>, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    loop {
+        match recv(socket.as_ref()?, &mut *buffer, RecvFlags::DONTWAIT) {
+            Ok((length @ 1.., _)) => return Some(&buffer[..length]),
+            Err(Errno::AGAIN) => return None,
+            // The rank closed with data of ours unread. What it sent can still be read.
+            Err(Errno::CONNRESET) => {}
+            _ => *socket = None,
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! This host: its name, the processors that this process may use, and how they are grouped.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+/// A kind of group of processors, from the smallest up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Level {
+    Thread,
+    Core,
+    Numa,
+    Package,
+    Host,
+}
+
+impl Level {
+    /// The level that `mpirun` calls `name`.
+    pub fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "hwthread" => Self::Thread,
+            "core" => Self::Core,
+            "numa" => Self::Numa,
+            "package" | "socket" => Self::Package,
+            "node" => Self::Host,
+            _ => return None,
+        })
+    }
+}
+
+/// One hardware thread.
+#[derive(Clone, Copy)]
+pub(crate) struct Processor {
+    pub number: usize,
+    /// The lowest-numbered thread of its core.
+    pub core: usize,
+    pub numa: usize,
+    pub package: usize,
+}
+
+impl Processor {
+    /// Reads a processor's place. Where the kernel hides it, each is a core of one package.
+    fn read(number: usize) -> Self {
+        let mut entries = fs::read_dir(folder_of(number))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let numa =
+            entries.find_map(|it| it.file_name().to_str()?.strip_prefix("node")?.parse().ok());
+        Self {
+            number,
+            core: core_of(number),
+            numa: numa.unwrap_or(0),
+            package: first_number_in(number, "physical_package_id").unwrap_or(0),
+        }
+    }
+
+    /// A value that two processors share if they are in the same group of `level`.
+    pub fn group(&self, level: Level) -> [usize; 4] {
+        match level {
+            Level::Thread => [self.package, self.numa, self.core, self.number],
+            Level::Core => [self.package, self.numa, self.core, 0],
+            Level::Numa => [0, self.numa, 0, 0],
+            Level::Package => [self.package, 0, 0, 0],
+            Level::Host => [0; 4],
+        }
+    }
+}
+
+fn folder_of(processor: usize) -> String {
+    format!("/sys/devices/system/cpu/cpu{processor}")
+}
+
+fn first_number_in(processor: usize, file: &str) -> Option<usize> {
+    let text = fs::read_to_string(format!("{}/topology/{file}", folder_of(processor))).ok()?;
+    text.trim().split([',', '-']).next()?.parse().ok()
+}
+
+fn core_of(processor: usize) -> usize {
+    first_number_in(processor, "thread_siblings_list").unwrap_or(processor)
+}
+
+/// The number of allowed threads, or else cores. Every job asks, so this reads less than [`read`].
+pub(crate) fn count(level: Level) -> usize {
+    let threads = allowed().into_iter();
+    match level {
+        Level::Thread => threads.len(),
+        _ => threads.map(core_of).collect::<BTreeSet<_>>().len(),
+    }
+}
+
+/// The numbers of the processors in this process's affinity mask.
+fn allowed() -> Vec<usize> {
+    match sched_getaffinity(None) {
+        Ok(mask) => (0..CpuSet::MAX_CPU).filter(|&it| mask.is_set(it)).collect(),
+        Err(_) => vec![0],
+    }
+}
+
+/// The allowed processors with their places.
+pub(crate) fn read() -> Vec<Processor> {
+    allowed().into_iter().map(Processor::read).collect()
+}
+
+/// Sorts processors into their groups of `level`, neighbours next to each other.
+pub(crate) fn groups(processors: &[Processor], level: Level) -> Vec<Vec<Processor>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for &processor in processors {
+        groups
+            .entry(processor.group(level))
+            .or_default()
+            .push(processor);
+    }
+    groups.into_values().collect()
+}
+
+/// This host's name.
+pub(crate) fn this_host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
