@@ -40,7 +40,7 @@ pub fn parsers() -> Vec<Parser> {
         Parser::new(
             "soft frame",
             soft_frame,
-            [soft::Kind::Offer as u8; Header::SIZE + 32],
+            [soft::Kind::Rts as u8; Header::SIZE + 32],
         ),
         Parser::new("tcp prefix", tcp_prefix, prefix.emit()),
         Parser::new("rxd datagram", rxd_datagrams, datagram()),
@@ -66,7 +66,7 @@ pub fn parsers() -> Vec<Parser> {
 }
 
 fn soft_frame(bytes: &[u8]) -> bool {
-    use soft::{Accept, Data, Kind, Offer, Stamp};
+    use soft::{Cts, Data, Kind, Rts, Stamp};
     let Some((&header, payload)) = bytes.split_first_chunk() else {
         return false;
     };
@@ -78,12 +78,13 @@ fn soft_frame(bytes: &[u8]) -> bool {
     let data = Data::parse(header);
     assert_eq!(Data::parse(data.emit()), data);
     match kind {
-        Kind::Offer => Offer::parse(payload)
+        Kind::Rts => Rts::parse(payload)
             .inspect(|it| assert_eq!(it.emit().bytes(), payload))
             .is_some(),
-        Kind::Accept => Accept::parse(payload)
-            .inspect(|it| assert_eq!(Accept::parse(it.emit().bytes()).as_ref(), Some(it)))
+        Kind::Cts => Cts::parse(payload)
+            .inspect(|it| assert_eq!(Cts::parse(it.emit().bytes()).as_ref(), Some(it)))
             .is_some(),
+        Kind::RtsInline => soft::parse_inline(payload).is_some(),
         _ => true,
     }
 }

@@ -5,28 +5,27 @@
 //! asks for a loan from what the others are not borrowing. Only if that is refused do its messages
 //! go by rendezvous.
 
-use std::time::{Duration, Instant};
-
 use mica_framework::JobInfo;
-use mica_framework::mtl::prelude::*;
 
 use crate::params::Config;
-use crate::state::State;
 use crate::store;
-use crate::wire::{Kind, Words};
 
-/// How long a refused sender waits before it says why.
-const WARN_AFTER: Duration = Duration::from_secs(5);
-
-/// The receiver's side.
+/// The receiver's side, for all senders.
 pub struct Budget {
     /// Each sender's first credit.
-    pub share: usize,
+    share: usize,
     /// What can still be lent.
     unlent: usize,
-    /// The peer that last refused a loan, since when, and the send that had to wait for that.
-    refusal: Option<(PeerId, Instant, OperationId)>,
-    has_warned: bool,
+}
+
+/// The receiver's side, for one sender.
+pub struct Account {
+    /// What the sender has used, and that is free again.
+    freed: usize,
+    /// It is told for each quarter of its share.
+    batch: usize,
+    /// What it has borrowed beyond its share.
+    debt: usize,
 }
 
 impl Budget {
@@ -35,9 +34,51 @@ impl Budget {
         Self {
             share,
             unlent: config.unexpected_budget.0.saturating_sub(share),
-            refusal: None,
-            has_warned: false,
         }
+    }
+
+    pub fn share(&self) -> usize {
+        self.share
+    }
+
+    pub fn open_account(&self) -> Account {
+        Account {
+            freed: 0,
+            batch: self.share / 4,
+            debt: 0,
+        }
+    }
+
+    /// Pays the sender's debt from what has been freed, and returns the rest as its credit.
+    pub fn settle(&mut self, account: &mut Account) -> usize {
+        let freed = std::mem::take(&mut account.freed);
+        let repaid = freed.min(account.debt);
+        account.debt -= repaid;
+        self.unlent += repaid;
+        freed - repaid
+    }
+
+    /// The credit for a sender that has asked for `amount`. It may be less.
+    pub fn grant(&mut self, account: &mut Account, amount: usize) -> usize {
+        let freed = self.settle(account);
+        let loan = amount.saturating_sub(freed).min(self.unlent);
+        self.unlent -= loan;
+        account.debt += loan;
+        freed + loan
+    }
+
+    /// Takes back the loan of a sender that is lost.
+    pub fn forgive(&mut self, account: &mut Account) {
+        self.unlent += std::mem::take(&mut account.debt);
+    }
+}
+
+impl Account {
+    /// An eager message has left the budget. Says whether it is time to [settle](Budget::settle).
+    #[inline(always)]
+    pub fn free(&mut self, len: usize) -> bool {
+        self.freed += store::cost(len);
+        self.freed >= self.batch
     }
 }
 
@@ -81,107 +122,36 @@ impl Credit {
         self.balance -= store::cost(len);
     }
 
+    /// What to ask for so that messages of these lengths can go, unless it has been asked already.
+    pub fn ask(&mut self, lengths: impl Iterator<Item = usize>) -> Option<usize> {
+        (self.loan == Loan::None).then(|| {
+            let amount = lengths.map(store::cost).sum::<usize>().max(self.share / 4);
+            self.loan = Loan::Asked(amount);
+            amount
+        })
+    }
+
+    pub fn awaits_loan(&self) -> bool {
+        matches!(self.loan, Loan::Asked(_))
+    }
+
+    /// Takes a loan. Says whether it falls short of the `next` eager message's length.
+    pub fn on_loan(&mut self, amount: usize, next: Option<usize>) -> bool {
+        self.add(amount);
+        let is_refused = matches!(self.loan, Loan::Asked(asked) if amount < asked)
+            && next.is_some_and(|len| !self.covers(len));
+        self.loan = if is_refused {
+            Loan::Refused
+        } else {
+            Loan::None
+        };
+        is_refused
+    }
+
     /// No send is queued, so a later one may ask again.
     pub fn forget_refusal(&mut self) {
         if self.loan == Loan::Refused {
             self.loan = Loan::None;
-        }
-    }
-}
-
-impl State {
-    /// The credit does not cover the peer's oldest queued send. Asks for enough for all that are
-    /// queued, and says whether there is an answer to wait for.
-    #[cold]
-    pub fn borrow(&mut self, to: PeerId) -> bool {
-        let peer = self.peer(to);
-        if peer.credit.loan == Loan::None {
-            let sizes = peer.sends.iter().map(Outgoing::size);
-            let needed = sizes
-                .filter(|&len| len <= peer.eager_limit)
-                .map(store::cost);
-            let amount = needed.sum::<usize>().max(peer.credit.share / 4);
-            peer.credit.loan = Loan::Asked(amount);
-            self.queue_control(to, Kind::Borrow, amount as u64, Words::default());
-        }
-        matches!(self.peer(to).credit.loan, Loan::Asked(_))
-    }
-
-    pub fn on_borrow(&mut self, from: PeerId, amount: usize) {
-        let freed = self.repay(from);
-        let lent = amount.saturating_sub(freed).min(self.budget.unlent);
-        self.budget.unlent -= lent;
-        self.peer(from).debt += lent;
-        self.queue_control(from, Kind::Loan, (freed + lent) as u64, Words::default());
-    }
-
-    pub fn on_loan(&mut self, from: PeerId, amount: usize) {
-        let peer = self.enlist(from);
-        peer.credit.add(amount);
-        let asked = std::mem::take(&mut peer.credit.loan);
-        if matches!(asked, Loan::Asked(asked) if amount < asked)
-            && let Some(send) = peer.sends.front()
-            && send.size() <= peer.eager_limit
-            && !peer.credit.covers(send.size())
-        {
-            peer.credit.loan = Loan::Refused;
-            self.budget.refusal = Some((from, Instant::now(), send.id()));
-        }
-    }
-
-    /// An eager message has left the budget. Its sender is told for each quarter of its share.
-    #[inline(always)]
-    pub fn free(&mut self, from: PeerId, len: usize) {
-        let Some(peer) = self.peers.get_mut(from) else {
-            return;
-        };
-        peer.freed += store::cost(len);
-        if peer.freed >= self.budget.share / 4 {
-            self.return_credit(from);
-        }
-    }
-
-    #[cold]
-    pub fn return_credit(&mut self, to: PeerId) {
-        match self.repay(to) as u64 {
-            0 => {}
-            freed => self.queue_control(to, Kind::Credit, freed, Words::default()),
-        }
-    }
-
-    /// Pays the peer's debt from what it has had freed, and returns the rest.
-    fn repay(&mut self, from: PeerId) -> usize {
-        let peer = self.peer(from);
-        let freed = std::mem::take(&mut peer.freed);
-        let repaid = freed.min(peer.debt);
-        peer.debt -= repaid;
-        self.budget.unlent += repaid;
-        freed - repaid
-    }
-
-    /// A peer that is lost will not use what is left of its loan.
-    pub fn forgive(&mut self, peer: PeerId) {
-        self.budget.unlent += std::mem::take(&mut self.peer(peer).debt);
-    }
-
-    /// Says once why a send has been waiting: a program that counts on buffering is now stuck.
-    pub fn warn_of_refusal(&mut self, wait: &mut WaitSet) {
-        let Some((peer, since, id)) = self.budget.refusal.filter(|_| !self.budget.has_warned)
-        else {
-            return;
-        };
-        if let Some(rest) = WARN_AFTER.checked_sub(since.elapsed()) {
-            return wait.within(rest);
-        }
-        self.budget.refusal = None;
-        if self.rendezvous.sends.values().any(|it| it.send.id() == id) {
-            self.budget.has_warned = true;
-            let peer = self.name_of(peer);
-            self.host.warn(&format!(
-                "a small send to {peer} has waited {WARN_AFTER:?} for its receive, because the receiver's \
-                 budget for unmatched messages is used up. Receive sooner, or raise \
-                 mtl_soft_unexpected_budget",
-            ));
         }
     }
 }

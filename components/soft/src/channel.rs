@@ -20,22 +20,22 @@ const FRAMES_PER_CONFIRMATION: u32 = 1024;
 /// The payload of a frame that may have to be sent again.
 enum Kept {
     Copy(Stored),
-    /// The send's own buffer.
-    Lent(Outgoing),
+    /// The buffer of a zero-copy send.
+    ZeroCopy(Outgoing),
 }
 
 #[derive(Default)]
 pub struct Channel {
     /// Empty until the first send.
-    pub routes: Vec<Route>,
+    routes: Vec<Route>,
     /// The route that numbered frames take.
     lane: usize,
     /// Its module, one load nearer.
     lane_module: usize,
     /// The largest payload that every route takes.
-    pub max_payload: usize,
+    max_payload: usize,
     /// Some route can lose frames.
-    pub keeps_frames: bool,
+    keeps_frames: bool,
     /// Some route can lose frames, or still hold them when this process ends.
     needs_confirmations: bool,
 
@@ -67,6 +67,40 @@ impl Channel {
             self.keeps_frames || routes.iter().any(|route| route.caps.background);
         self.routes = routes;
         self.take_lane(0);
+    }
+
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        !self.routes.is_empty()
+    }
+
+    pub fn routes(&self) -> &[Route] {
+        &self.routes
+    }
+
+    pub fn routes_mut(&mut self) -> &mut [Route] {
+        &mut self.routes
+    }
+
+    /// The route through this module, if there is one.
+    pub fn route(&mut self, module: usize) -> Option<&mut Route> {
+        self.routes.iter_mut().find(|route| route.module == module)
+    }
+
+    #[inline]
+    pub fn max_payload(&self) -> usize {
+        self.max_payload
+    }
+
+    #[inline]
+    pub fn keeps_frames(&self) -> bool {
+        self.keeps_frames
+    }
+
+    /// For a process's channel to itself: whether every frame that it sent has been handled.
+    #[inline]
+    pub fn is_drained(&self) -> bool {
+        self.next == self.expected
     }
 
     fn take_lane(&mut self, route: usize) {
@@ -111,8 +145,13 @@ impl Channel {
 
     /// Sends a contiguous message as the next frame, and completes the send when that is confirmed.
     /// Without room, it gives the send back.
-    pub fn lend(&mut self, wire: Wire<'_>, word: u64, send: Outgoing) -> Result<(), Outgoing> {
-        let header = self.stamp().emit(Kind::Lent, word);
+    pub fn send_zero_copy(
+        &mut self,
+        wire: Wire<'_>,
+        word: u64,
+        send: Outgoing,
+    ) -> Result<(), Outgoing> {
+        let header = self.stamp().emit(Kind::ZeroCopy, word);
         let payload = send.bytes().unwrap_or_default();
         let is_sent = match wire.modules[self.lane().module].lend(wire.to, header, payload) {
             Sent::Yes => true,
@@ -123,7 +162,7 @@ impl Channel {
             return Err(send);
         }
         self.lane().count(Protocol::Eager, 1, send.size());
-        self.kept.push_back((header, Kept::Lent(send)));
+        self.kept.push_back((header, Kept::ZeroCopy(send)));
         (self.next, self.unconfirmed) = (self.next.next(), 0);
         Ok(())
     }
@@ -175,7 +214,7 @@ impl Channel {
             .enumerate()
             .position(|(index, route)| {
                 let send = |module: usize| modules[module].send(to, header, payload);
-                index != lane && route.offer(send) == Sent::Yes
+                index != lane && route.try_send(send) == Sent::Yes
             });
         found.inspect(|&index| self.take_lane(index)).is_some()
     }
@@ -187,7 +226,7 @@ impl Channel {
             let (header, payload) = &kept[kept.len() - self.to_repeat];
             let payload = match payload {
                 Kept::Copy(stored) => wire.store.bytes(stored),
-                Kept::Lent(send) => send.bytes().unwrap_or_default(),
+                Kept::ZeroCopy(send) => send.bytes().unwrap_or_default(),
             };
             let is_sent = self.transmit(wire.modules, wire.to, *header, payload);
             self.kept = kept;
@@ -261,13 +300,13 @@ impl Channel {
         }
     }
 
-    /// Lets go of the oldest kept frames. `finish` ends the sends that lent theirs.
+    /// Lets go of the oldest kept frames. `finish` ends the zero-copy sends among them.
     #[inline(never)]
     pub fn release(&mut self, count: usize, store: &mut Store, finish: impl Fn(Outgoing)) {
         for (_, payload) in self.kept.drain(..count.min(self.kept.len())) {
             match payload {
                 Kept::Copy(stored) => store.release(stored),
-                Kept::Lent(send) => finish(send),
+                Kept::ZeroCopy(send) => finish(send),
             }
         }
         self.to_repeat = self.to_repeat.min(self.kept.len());

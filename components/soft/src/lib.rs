@@ -2,34 +2,34 @@
 //!
 //! A message's way:
 //!
-//! 1. `send` puts it on its peer's `channel`, which numbers every frame (`wire`). A small message
-//!    goes whole, while the receiver's `budget` has room. Of any other, only an offer goes.
-//! 2. `arrival` puts frames back in order, and `receive` matches them (`matching`).
-//! 3. The receiver of an offer accepts it (`rendezvous`). The bytes then come as fragments striped
-//!    over the routes, or by put and get (`direct`), whichever has been faster (`method`).
+//! 1. `eager::sender` takes it from its peer's queue. A small message goes at once, while the
+//!    receiver's `budget` has room. Any other goes by `rendezvous`, and only its RTS leaves now.
+//! 2. The peer's `channel` numbers every frame (`wire`) and gives it to one of its `routes`.
+//! 3. `module::arrival` puts frames back in order, and the `matcher` finds their receives.
+//! 4. The receiver of an RTS answers with a CTS. The bytes then come as fragments striped over the
+//!    routes, or by put and get (`transfers`), whichever has been faster (`method`).
 //!
-//! A channel over links that can break keeps its frames until they are confirmed, and `failure`
-//! sends them again. Nothing here does I/O: a btl's callback only changes state and queues
-//! answers, which go out when the btl has returned.
+//! Each part owns its state, and is handed the parts that it calls. Only `module` knows them all:
+//! it passes on the host's calls, the btls' frames, and the news of a failure.
+//!
+//! Nothing here does I/O or reads a clock of its own. A btl's callback only changes state and
+//! queues answers, which go out when the btl has returned.
 
-mod arrival;
 mod budget;
 mod channel;
-mod direct;
-mod failure;
-mod matching;
+mod eager;
+mod matcher;
 mod method;
 mod module;
 mod params;
-mod receive;
+mod peers;
 mod rendezvous;
+mod rma;
 mod routes;
-mod send;
-mod state;
 mod store;
 #[cfg(test)]
 mod tests;
-mod window;
+mod transfers;
 mod wire;
 
 mica_framework::builtin_mtl!(module::Soft, name = "soft", priority = 20);

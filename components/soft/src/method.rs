@@ -3,7 +3,10 @@
 //! Two copies through a ring win when the cores share a cache, and a single copy by the kernel when
 //! they do not. That can change within seconds, so the losers are tried again now and then.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use mica_framework::tracing;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Method {
@@ -25,6 +28,9 @@ const ROUNDS_PER_CYCLE: usize = 256;
 const FIRST_SURVEY_ROUNDS: usize = 2 * METHODS.len();
 /// Costs for a byte carry over to a size at most this many doublings away.
 const INHERITANCE_REACH: usize = 3;
+
+/// Tells the time. The module is given one, so that a test can supply its own.
+pub type Clock = Arc<dyn Fn() -> Instant + Send + Sync>;
 
 /// A message that is being timed.
 pub struct Trial {
@@ -49,13 +55,15 @@ struct Class {
 pub struct Chooser {
     forced: Option<Method>,
     classes: Vec<Class>,
+    clock: Clock,
 }
 
 impl Chooser {
-    pub fn new(forced: Option<Method>) -> Self {
+    pub fn new(forced: Option<Method>, clock: Clock) -> Self {
         Self {
             forced,
             classes: Vec::new(),
+            clock,
         }
     }
 
@@ -74,7 +82,7 @@ impl Chooser {
         }
         let class = &mut self.classes[index];
         class.in_flight += 1;
-        class.busy_since.get_or_insert_with(Instant::now);
+        class.busy_since.get_or_insert_with(&*self.clock);
         (class.method, Some(Trial { class: index }))
     }
 
@@ -96,9 +104,16 @@ impl Chooser {
         (class.in_flight, class.bytes, class.messages) =
             (class.in_flight - 1, class.bytes + len, class.messages + 1);
         if let Some(since) = class.busy_since.take_if(|_| class.in_flight == 0) {
-            class.busy += since.elapsed();
+            class.busy += (self.clock)() - since;
             if class.bytes >= ROUND_BYTES && class.messages >= ROUND_MESSAGES {
+                let before = class.cheapest();
                 class.end_round();
+                let (best, size) = (class.cheapest(), 1usize << trial.class);
+                if class.rounds == FIRST_SURVEY_ROUNDS
+                    || class.rounds > FIRST_SURVEY_ROUNDS && best != before
+                {
+                    tracing::debug!("messages from {size} bytes are fastest by {best:?}");
+                }
             }
         }
     }
@@ -109,7 +124,7 @@ impl Class {
         let cost = std::mem::take(&mut self.busy).as_nanos() as f32
             / std::mem::take(&mut self.bytes) as f32;
         let known = &mut self.costs[self.method as usize];
-        // A page fault or a preemption can only add time, so bad news is believed slowly.
+        // A page fault or a preemption can only add time, so a rise counts only in steps.
         *known = if *known == 0.0 {
             cost
         } else {
@@ -165,7 +180,7 @@ mod tests {
 
     #[test]
     fn a_new_size_begins_with_what_suits_its_neighbour() {
-        let mut chooser = Chooser::new(None);
+        let mut chooser = Chooser::new(None, Arc::new(Instant::now));
         assert_eq!(chooser.choose(1 << 20, true).0, Method::Fragments);
         share_of_best(&mut chooser.classes[20], [150, 95, 70], FIRST_SURVEY_ROUNDS);
         let methods = [1 << 19, 1 << 23, 1 << 24].map(|len| chooser.choose(len, true).0);

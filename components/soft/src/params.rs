@@ -38,6 +38,12 @@ impl Config {
         (self.unexpected_budget.0 / 2 / senders.max(1)).clamp(SMALLEST_SHARE, LARGEST_SHARE)
     }
 
+    /// The size from which zero-copy sends are used. `None` where peers can be removed, which would
+    /// end a send while its pages are still on their way.
+    pub fn zero_copy_from(&self, job: &JobInfo) -> Option<usize> {
+        (!job.is_open).then_some(self.lend_from.0)
+    }
+
     pub fn forced_method(&self) -> Option<Method> {
         match self.large_messages.as_str() {
             "fragments" => Some(Method::Fragments),

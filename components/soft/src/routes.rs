@@ -21,7 +21,7 @@ const PROTOCOL_NAMES: [&str; 3] = ["eager", "rendezvous", "direct"];
 pub enum Health {
     Up,
     Lost,
-    /// It was lost, and its module tries again when it is offered frames.
+    /// It was lost, and its module tries again when it is given frames.
     Retrying,
 }
 
@@ -36,8 +36,8 @@ pub struct Route {
 }
 
 impl Route {
-    /// Offers a frame to the route's module. Only a route that is up is ever waited for.
-    pub fn offer(&mut self, send: impl FnOnce(usize) -> Sent) -> Sent {
+    /// Gives a frame to the route's module. Only a route that is up is ever waited for.
+    pub fn try_send(&mut self, send: impl FnOnce(usize) -> Sent) -> Sent {
         if self.health == Health::Lost {
             return Sent::Connecting;
         }
@@ -95,7 +95,7 @@ pub fn stripe(
             .map(|(index, route)| (route.load, index))
             .filter(|&turn| Some(turn) > refused)
             .min()?;
-        match routes[turn.1].offer(&mut send) {
+        match routes[turn.1].try_send(&mut send) {
             Sent::Full => return None,
             Sent::Connecting => refused = Some(turn),
             Sent::Yes => {
@@ -180,5 +180,8 @@ pub fn find(peer: &Peer, modules: &mut [Module], passed_over: &str) -> Result<(V
         modules[first.module].name(),
         routes.len()
     );
+    for reason in tried {
+        tracing::debug!("{peer} is not reached by {reason}");
+    }
     Ok((routes, share.min(LARGEST_SHARE)))
 }

@@ -24,15 +24,15 @@ pub enum Kind {
     Begin,
     /// Nothing; the next bytes of that message.
     Piece,
-    /// Context and tag; an [`Offer`].
-    Offer,
-    /// The send's id; an [`Accept`].
-    Accept,
+    /// Ready to send, which opens a rendezvous. Context and tag; an [`Rts`].
+    Rts,
+    /// Clear to send. The send's id; a [`Cts`].
+    Cts,
     /// The receive's id; how many bytes a put has placed.
     Placed,
-    /// The id of a send whose bytes have all arrived.
-    Done,
-    /// Context and tag; the id of an offer to take back, if it has not matched.
+    /// Finished. The id of a send whose bytes have all arrived.
+    Fin,
+    /// Context and tag; the id of a send whose RTS is taken back, if it has not matched.
     Withdraw,
     /// The id of a send that has been withdrawn.
     Withdrawn,
@@ -45,18 +45,21 @@ pub enum Kind {
     Confirm,
     Data,
     /// As `Eager`, but the send ends only when the frame is confirmed, so that is done at once.
-    Lent,
+    ZeroCopy,
     /// Bytes of the budget that the sender asks for, beyond its credit.
     Borrow,
     /// The answer to `Borrow`: bytes of credit, which may be none.
     Loan,
+    /// An RTS that brings its whole message, and so is answered by a FIN alone. Context and tag;
+    /// the send's id, then the bytes.
+    RtsInline,
 }
 
-const KINDS: [Kind; 17] = {
+const KINDS: [Kind; 18] = {
     use Kind::*;
     [
-        Eager, Begin, Piece, Offer, Accept, Placed, Done, Withdraw, Withdrawn, Removal, Credit,
-        Query, Confirm, Data, Lent, Borrow, Loan,
+        Eager, Begin, Piece, Rts, Cts, Placed, Fin, Withdraw, Withdrawn, Removal, Credit, Query,
+        Confirm, Data, ZeroCopy, Borrow, Loan, RtsInline,
     ]
 };
 const KEPT: u64 = 0x80;
@@ -143,7 +146,7 @@ pub fn envelope(from: PeerId, word: u64) -> Envelope {
     }
 }
 
-/// The header of one fragment of an accepted message.
+/// The header of one fragment that a CTS has asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Data {
     pub receive: u64,
@@ -182,15 +185,15 @@ impl Remote {
     }
 }
 
-/// A message whose bytes stay with the sender until it has matched.
+/// Ready to send: announces a message whose bytes stay with the sender until it has matched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Offer {
+pub struct Rts {
     pub len: usize,
     pub send: u64,
     pub memory: Remote,
 }
 
-impl Offer {
+impl Rts {
     pub fn emit(self) -> Words {
         Words::new([
             self.len as u64,
@@ -210,18 +213,18 @@ impl Offer {
     }
 }
 
-/// Asks for part of an offered message: by a put if `memory` is given, else as fragments.
+/// Clear to send: asks for part of a matched message, by a put if `memory` is given, else as fragments.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Accept {
+pub struct Cts {
     pub receive: u64,
     pub range: Range<usize>,
     /// The start of the receive's buffer.
     pub memory: Remote,
-    /// The send must wait for `Done`.
-    pub will_confirm: bool,
+    /// The send must wait for a FIN.
+    pub will_fin: bool,
 }
 
-impl Accept {
+impl Cts {
     pub fn emit(&self) -> Words {
         let (Range { start, end }, Remote { address, key }) = (self.range.clone(), self.memory);
         Words::new([
@@ -230,20 +233,29 @@ impl Accept {
             end as u64,
             address,
             key,
-            self.will_confirm.into(),
+            self.will_fin.into(),
         ])
     }
 
     pub fn parse(payload: &[u8]) -> Option<Self> {
-        let [receive, start, end, address, key, will_confirm] = words(payload)?;
+        let [receive, start, end, address, key, will_fin] = words(payload)?;
         let (range, memory) = (start as usize..end as usize, Remote { address, key });
         Some(Self {
             receive,
             range,
             memory,
-            will_confirm: will_confirm != 0,
+            will_fin: will_fin != 0,
         })
     }
+}
+
+/// What an `RtsInline` has in front of its message.
+pub const INLINE_PREFIX: usize = size_of::<u64>();
+
+/// The send's id and the message in an `RtsInline`.
+pub fn parse_inline(payload: &[u8]) -> Option<(u64, &[u8])> {
+    let (send, message) = payload.split_first_chunk::<INLINE_PREFIX>()?;
+    Some((u64::from_le_bytes(*send), message))
 }
 
 /// The payload of a control frame.
@@ -296,7 +308,7 @@ mod tests {
             peer: PeerId(9),
             tag: 5,
         };
-        let header = stamp.emit(Kind::Offer, envelope_word(&to));
+        let header = stamp.emit(Kind::Rts, envelope_word(&to));
         assert_eq!(
             header.to_bytes(),
             [
@@ -305,7 +317,7 @@ mod tests {
         );
         assert_eq!(
             (kind(header), Stamp::parse(header)),
-            (Some(Kind::Offer), stamp)
+            (Some(Kind::Rts), stamp)
         );
         assert_eq!(envelope(PeerId(9), header.1), to);
     }

@@ -11,8 +11,8 @@ pub mod ip;
 pub mod layout;
 mod library;
 mod lifelines;
+pub mod matching;
 mod poller;
-mod stash;
 mod ticker;
 
 pub use counts::{PathCounts, PeerCounts};
@@ -22,5 +22,4 @@ pub use flat::{FlatReceive, FlatSend, Remains};
 pub use library::{Library, has_device};
 pub use lifelines::Lifelines;
 pub use poller::Poller;
-pub use stash::{Stash, Stashed};
 pub use ticker::Ticker;

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use mica_framework::kit::matching;
 use mica_framework::mtl::prelude::*;
 
 use crate::endpoint::Token;
@@ -23,7 +24,7 @@ impl Ofi {
             Step::Claimed(_) => {}
             _ if receive.is_posted => self.endpoint.cancel(token),
             _ => {
-                self.receives.dequeue(token);
+                self.receives.dequeue(&receive.flat.envelope(), token);
                 self.on_cancelled(token);
             }
         }
@@ -31,8 +32,10 @@ impl Ofi {
 
     #[cold]
     pub fn on_cancelled(&mut self, token: Token) {
-        if matches!(&self.requests[token], Request::Receive(it) if it.is_recalled) {
-            return self.receives.backlog.push_front(token);
+        if let Request::Receive(receive) = &self.requests[token]
+            && receive.is_recalled
+        {
+            return (self.receives.backlog).push_oldest((receive.flat.envelope(), token));
         }
         let Request::Receive(receive) = self.requests.remove(token) else {
             return;
@@ -47,18 +50,14 @@ impl Ofi {
 
     /// Takes out the oldest unmatched receive that fits the message.
     pub fn recall(&mut self, message: &Envelope) -> Result<Option<Incoming>> {
-        let fitting = self
+        let receives = self
             .requests
             .iter()
             .filter_map(|(token, request)| match request {
-                Request::Receive(it) if it.flat.envelope().matches(message) => {
-                    Some((it.order, token))
-                }
+                Request::Receive(it) => Some((it.order, (it.flat.envelope(), token))),
                 _ => None,
             });
-        let mut fitting: Vec<_> = fitting.collect();
-        fitting.sort_unstable();
-        for (order, token) in fitting {
+        for (order, (_, token)) in matching::fitting(message, receives) {
             if let Some(receive) = self
                 .unmatched_receive(token, order)
                 .filter(|it| it.is_posted)
@@ -77,7 +76,7 @@ impl Ofi {
                 .is_some_and(|it| !it.is_posted)
                 && let Request::Receive(receive) = self.requests.remove(token)
             {
-                self.receives.dequeue(token);
+                self.receives.dequeue(&receive.flat.envelope(), token);
                 return Ok(Some(receive.flat.into_handle()));
             }
         }

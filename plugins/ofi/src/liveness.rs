@@ -229,7 +229,7 @@ impl Ofi {
         } else if remote.has_ended {
             if let Request::Receive(receive) = request {
                 self.receives.posted -= usize::from(receive.is_posted);
-                self.receives.dequeue(token);
+                self.receives.dequeue(&receive.flat.envelope(), token);
             }
             request.abandon(&loss, &mut self.whole_sends);
         } else {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use mica_framework::kit::FlatReceive;
+use mica_framework::kit::{FlatReceive, matching};
 use mica_framework::mtl::prelude::*;
 
 use crate::endpoint::{Completion, Posted, Token};
@@ -48,7 +48,7 @@ pub struct Pieces {
 
 pub struct Receives {
     /// Unmatched receives that the provider does not have, oldest first.
-    pub backlog: VecDeque<Token>,
+    pub backlog: matching::Posted<(Envelope, Token)>,
     /// Matched ones that it does not have. They end by themselves, so room is kept for them.
     pub matched: VecDeque<Token>,
     /// How many the provider has, and at which number it gets no more that are unmatched.
@@ -68,7 +68,7 @@ impl Receives {
         let excess = needs_excess.then(|| Vacant::new(provider.max_message));
         let room = provider.receive_queue.saturating_sub(OWN_RECEIVES);
         Ok(Self {
-            backlog: VecDeque::new(),
+            backlog: Default::default(),
             matched: VecDeque::new(),
             posted: 0,
             started: 0,
@@ -88,12 +88,9 @@ impl Receives {
     }
 
     /// Takes a receive out of the queue in which it waits.
-    pub fn dequeue(&mut self, token: Token) {
-        for queue in [&mut self.backlog, &mut self.matched] {
-            if let Some(position) = queue.iter().position(|&queued| queued == token) {
-                queue.remove(position);
-            }
-        }
+    pub fn dequeue(&mut self, pattern: &Envelope, token: Token) {
+        self.backlog.take_where(pattern, |it| it.1 == token);
+        self.matched.retain(|&queued| queued != token);
     }
 }
 
@@ -129,13 +126,13 @@ impl Ofi {
     pub fn start_receive(&mut self, handle: Incoming) {
         let pattern = handle.envelope();
         if let Some(message) = self.unmatched.stash.take(&pattern) {
-            return self.deliver(message.contents, handle);
+            return self.deliver(message.body, handle);
         }
         self.receives.started += 1;
         let receive = Receive::new(handle, Step::Unmatched, self.receives.started);
         let token = self.requests.insert(Request::Receive(receive));
         if !self.receives.backlog.is_empty() || !self.post_unmatched(token) {
-            self.receives.backlog.push_back(token);
+            self.receives.backlog.push((pattern, token));
         }
         if pattern.peer != PeerId::ANY {
             // From now on the peer is watched. If it is lost, the next tick ends the receive.
@@ -165,10 +162,10 @@ impl Ofi {
             }
             events += 1;
         }
-        while let Some(&token) = self.receives.backlog.front()
+        while let Some(&(_, token)) = self.receives.backlog.oldest()
             && self.post_unmatched(token)
         {
-            self.receives.backlog.pop_front();
+            self.receives.backlog.take_oldest();
             events += 1;
         }
         // The provider cannot match a receive that it does not have, so that is done here.

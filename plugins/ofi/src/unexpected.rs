@@ -7,7 +7,7 @@
 use std::time::{Duration, Instant};
 
 use mica_framework::Span;
-use mica_framework::kit::{Stash, Stashed};
+use mica_framework::kit::matching;
 use mica_framework::mtl::prelude::*;
 
 use crate::endpoint::{Completion, Token};
@@ -39,7 +39,7 @@ enum Place {
 
 #[derive(Default)]
 pub struct Unmatched {
-    pub stash: Stash<Token>,
+    pub stash: matching::Unexpected<Token>,
     /// The requests that are [`Unexpected`] and that no receive has matched.
     pub count: usize,
     /// Claims to [`fetch`](Ofi::fetch), for a provider that stops reading. Some may be out of date.
@@ -60,14 +60,13 @@ impl Ofi {
                 return Ok(Some(found));
             }
             if claim && let Some(message) = stash.take(pattern) {
-                return Ok(Some(found(&message)));
+                return Ok(Some(found(message.envelope, message.len, message.body)));
             }
             if !self.provider.can_match {
                 return Ok(None);
             }
             if self.receives.backlog.is_empty() {
-                let message = self.peek(self.tags.pattern(pattern), claim)?;
-                return Ok(message.as_ref().map(found));
+                return self.peek(self.tags.pattern(pattern), claim);
             }
             // What has arrived may belong to a receive that the provider has not seen.
             if self.take_over()? == 0 {
@@ -100,7 +99,7 @@ impl Ofi {
     }
 
     /// The oldest of the provider's unmatched messages that fits. Only a claim's token lasts.
-    fn peek(&mut self, pattern: Pattern, claim: bool) -> Result<Option<Stashed<Token>>> {
+    fn peek(&mut self, pattern: Pattern, claim: bool) -> Result<Option<Found>> {
         let token = self.requests.vacant_key();
         let flags = FI_PEEK | if claim { FI_CLAIM } else { 0 };
         // SAFETY: the search has no memory.
@@ -123,11 +122,10 @@ impl Ofi {
         }
         match answer.error {
             // A long message's length was sent ahead of it, so the provider has that too.
-            0 => Ok(Some(Stashed {
-                envelope: self.tags.decode(header.tag),
-                len: self.await_provider(|module| module.length_of(header, len))?,
-                contents: token,
-            })),
+            0 => {
+                let len = self.await_provider(|module| module.length_of(header, len))?;
+                Ok(Some(found(self.tags.decode(header.tag), len, token)))
+            }
             FI_ENOMSG => Ok(None),
             _ => Err(self.endpoint.explain(&answer)),
         }
@@ -174,26 +172,16 @@ impl Ofi {
     pub fn on_unexpected_bytes(&mut self, header: Header, bytes: Vec<u8>) {
         let len = self.length_of(header, bytes.len()).unwrap_or(0);
         let request = self.unexpected(header, Place::Here(Ok(bytes)));
-        let contents = self.requests.insert(request);
-        self.match_here(Stashed {
-            envelope: self.tags.decode(header.tag),
-            len,
-            contents,
-        });
+        let token = self.requests.insert(request);
+        self.match_here(found(self.tags.decode(header.tag), len, token));
     }
 
-    fn match_here(&mut self, message: Stashed<Token>) {
-        let fits = |&token: &Token| match &self.requests[token] {
-            Request::Receive(receive) => receive.flat.envelope().matches(&message.envelope),
-            _ => false,
-        };
-        let position = self.receives.backlog.iter().position(fits);
-        let token = position.and_then(|position| self.receives.backlog.remove(position));
-        match token.map(|token| self.requests.remove(token)) {
-            Some(Request::Receive(receive)) => {
-                self.deliver(message.contents, receive.flat.into_handle())
-            }
-            _ => self.unmatched.stash.push(message),
+    fn match_here(&mut self, message: Found) {
+        let (envelope, token) = (message.envelope, message.claim as Token);
+        let receive = self.receives.backlog.take_match(envelope);
+        match receive.map(|(_, receive)| self.requests.remove(receive)) {
+            Some(Request::Receive(receive)) => self.deliver(token, receive.flat.into_handle()),
+            _ => self.unmatched.stash.push(envelope, message.len, token),
         }
     }
 
@@ -264,10 +252,11 @@ impl Ofi {
     }
 }
 
-fn found(message: &Stashed<Token>) -> Found {
+/// A message's claim is the token of its request.
+fn found(envelope: Envelope, len: usize, token: Token) -> Found {
     Found {
-        envelope: message.envelope,
-        len: message.len,
-        claim: message.contents as u64,
+        envelope,
+        len,
+        claim: token as u64,
     }
 }

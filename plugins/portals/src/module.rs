@@ -99,6 +99,11 @@ impl Mtl for Portals {
                 pid: address.process,
             });
         }
+        tracing::info!(
+            "joining {} ranks from Portals node {:#x}",
+            ranks.len(),
+            self.address.node
+        );
         self.protocol
             .network
             .join(&ranks, self.protocol.config.depth)
@@ -168,7 +173,7 @@ impl Mtl for Portals {
     }
 
     fn unmatched(&self, most: usize) -> Vec<Found> {
-        self.protocol.stash.oldest(most)
+        self.protocol.unexpected.oldest(most)
     }
 
     fn pending(&self, most: usize) -> Vec<Pending> {
@@ -191,6 +196,7 @@ impl Portals {
         work: impl FnOnce(&mut Protocol<Interface>) -> Result<T>,
     ) -> T {
         work(&mut self.protocol).unwrap_or_else(|cause| {
+            tracing::info!("the Portals interface has failed: {cause}");
             self.failure.get_or_insert(cause);
             T::default()
         })

@@ -41,11 +41,11 @@ pub enum Event {
     Matched(Token, Arrival),
     /// A search has found nothing.
     NotFound,
-    /// Exposed memory can be got from now on.
-    Exposed(Token),
+    /// Registered memory can be got from now on.
+    Registered(Token),
     /// The peer has got it.
     Fetched(Token),
-    /// That has ended badly, or the memory could not be exposed.
+    /// That has ended badly, or the memory could not be registered.
     NotFetched(Token, Error),
     /// A get has ended well.
     Got(Token),
@@ -92,7 +92,7 @@ pub trait Network {
     ///
     /// # Safety
     /// `memory` must stay valid until it is fetched or unlinked.
-    unsafe fn expose(
+    unsafe fn register(
         &mut self,
         peer: PeerId,
         key: u32,
@@ -100,7 +100,7 @@ pub trait Network {
         token: Token,
     ) -> Result<Option<Entry>>;
 
-    /// Gets exposed memory from `offset` on.
+    /// Gets registered memory from `offset` on.
     ///
     /// # Safety
     /// `into` must stay valid until the get's event.

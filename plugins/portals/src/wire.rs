@@ -39,7 +39,7 @@ pub enum Form {
 pub struct Long {
     pub len: usize,
     pub key: u32,
-    /// They are exposed only when the receiver asks, for one get each time.
+    /// They are registered only when the receiver asks, for one get each time.
     pub is_deferred: bool,
 }
 
@@ -89,13 +89,13 @@ pub enum Signal {
     Stopped,
     /// Whether the receiver is over its budget for unmatched messages.
     Throttle(bool),
-    /// Asks for a deferred message to be exposed.
-    Expose {
+    /// Clear to send: asks for a deferred message to be registered.
+    Cts {
         key: u32,
         is_last: bool,
     },
     /// The answer to that.
-    Exposed,
+    Registered,
 }
 
 impl Signal {
@@ -106,8 +106,8 @@ impl Signal {
             Self::Stop => (2, false, 0),
             Self::Stopped => (3, false, 0),
             Self::Throttle(is_on) => (4, is_on, 0),
-            Self::Expose { key, is_last } => (5, is_last, key),
-            Self::Exposed => (6, false, 0),
+            Self::Cts { key, is_last } => (5, is_last, key),
+            Self::Registered => (6, false, 0),
         };
         kind << 33 | u64::from(flag) << 32 | u64::from(key)
     }
@@ -120,8 +120,8 @@ impl Signal {
             2 => Self::Stop,
             3 => Self::Stopped,
             4 => Self::Throttle(flag),
-            5 => Self::Expose { key, is_last: flag },
-            6 => Self::Exposed,
+            5 => Self::Cts { key, is_last: flag },
+            6 => Self::Registered,
             _ => return None,
         })
     }
@@ -179,11 +179,11 @@ mod tests {
                 (header, form)
             );
         }
-        let expose = Signal::Expose {
+        let cts = Signal::Cts {
             key: 9,
             is_last: true,
         };
-        for (signal, header) in [(Signal::Stop, 0x4_0000_0000), (expose, 0xb_0000_0009)] {
+        for (signal, header) in [(Signal::Stop, 0x4_0000_0000), (cts, 0xb_0000_0009)] {
             assert_eq!(
                 (signal.to_header(), Signal::from_header(header)),
                 (header, Some(signal))

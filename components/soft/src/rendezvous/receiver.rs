@@ -1,166 +1,260 @@
 //! The receiver's side of a rendezvous.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use mica_framework::btl::{Access, Module};
 use mica_framework::mtl::prelude::*;
+use slotmap::{DefaultKey, SlotMap};
 
-use super::{ReceiveId, Receiving, id, word};
-use crate::direct::{Purpose, Registered};
-use crate::method::Method;
-use crate::state::State;
-use crate::wire::{Accept, Data, Kind, Offer, Remote, Words};
+use super::id::{id, key};
+use crate::method::{Chooser, Method, Trial};
+use crate::peers::Peers;
+use crate::transfers::{Purpose, Registered, Transfers};
+use crate::wire::{Cts, Data, Kind, Remote, Rts, Words};
 
-impl State {
-    pub fn on_match(&mut self, envelope: Envelope, offer: Offer, receive: Incoming) {
-        let receiving = Receiving {
+struct Receiving {
+    receive: Incoming,
+    envelope: Envelope,
+    rts: Rts,
+    registered: Option<Registered>,
+    will_fin: bool,
+    attempt: u8,
+    arrived: usize,
+    trial: Option<Trial>,
+}
+
+impl Receiving {
+    /// A message that is too long is cut to the buffer.
+    fn wanted(&self) -> usize {
+        self.rts.len.min(self.receive.size())
+    }
+
+    /// Whether the fragment belongs to the latest attempt, which it may itself begin.
+    fn admits(&mut self, from: PeerId, data: Data, len: usize) -> bool {
+        let age = self.attempt.wrapping_sub(data.attempt) as i8;
+        let fits = self.envelope.peer == from && data.offset + len <= self.wanted();
+        if fits && age < 0 {
+            (self.attempt, self.arrived) = (data.attempt, 0);
+        }
+        fits && age <= 0
+    }
+}
+
+/// The receives that have matched an RTS.
+pub struct Receiver {
+    receives: SlotMap<DefaultKey, Receiving>,
+    /// Those that have not been answered yet.
+    matches: VecDeque<DefaultKey>,
+    chooser: Chooser,
+}
+
+impl Receiver {
+    pub fn new(chooser: Chooser) -> Self {
+        Self {
+            receives: SlotMap::new(),
+            matches: VecDeque::new(),
+            chooser,
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.receives.is_empty()
+    }
+
+    pub fn has(&self, receive: u64) -> bool {
+        self.receives.contains_key(key(receive))
+    }
+
+    pub fn receives(&self) -> impl Iterator<Item = &Incoming> {
+        self.receives.values().map(|it| &it.receive)
+    }
+
+    pub fn on_match(&mut self, envelope: Envelope, rts: Rts, receive: Incoming) {
+        self.matches.push_back(self.receives.insert(Receiving {
             receive,
             envelope,
-            offer,
+            rts,
             registered: None,
-            will_confirm: true,
+            will_fin: true,
             attempt: 0,
             arrived: 0,
             trial: None,
-        };
-        let id = self.rendezvous.receives.insert(receiving);
-        self.rendezvous.matches.push_back(id);
+        }));
     }
 
-    /// Answers the offers that have matched, and returns how many.
-    pub fn accept_matches(&mut self, modules: &mut [Module]) -> usize {
-        let count = self.rendezvous.matches.len();
-        while let Some(id) = self.rendezvous.matches.pop_front() {
-            let Some(from) = self.rendezvous.receives.get(id).map(|it| it.envelope.peer) else {
-                continue;
-            };
-            match self.connect(modules, from) {
-                Err(cause) if cause.kind() != ErrorKind::PeerUnknown => {
-                    self.fail_receive(id, cause);
-                }
-                _ => self.accept(modules, from, id),
-            }
-        }
-        count
+    #[inline]
+    pub fn has_matches(&self) -> bool {
+        !self.matches.is_empty()
     }
 
-    fn accept(&mut self, modules: &mut [Module], from: PeerId, id: ReceiveId) {
-        let (Some(peer), Some(receiving)) = (
-            self.peers.get_mut(from),
-            self.rendezvous.receives.get_mut(id),
-        ) else {
+    /// The next receive to [`answer`](Self::answer), and its sender.
+    pub fn next_match(&mut self) -> Option<(u64, PeerId)> {
+        std::iter::from_fn(|| self.matches.pop_front())
+            .find_map(|key| Some((id(key), self.receives.get(key)?.envelope.peer)))
+    }
+
+    /// Chooses how the bytes cross, and queues the CTS, the get, or both.
+    pub fn answer(
+        &mut self,
+        peers: &mut Peers,
+        transfers: &mut Transfers,
+        modules: &mut [Module],
+        receive: u64,
+    ) {
+        let Some(receiving) = self.receives.get_mut(key(receive)) else {
             return;
         };
-        let (len, offer) = (receiving.wanted(), receiving.offer);
+        let (from, len, rts) = (receiving.envelope.peer, receiving.wanted(), receiving.rts);
         if len == 0 {
-            return self.on_arrived(id, 0);
+            return self.on_arrived(peers, transfers, receive, 0);
         }
-        let may_be_direct =
-            offer.memory.is_some() && peer.direct_from.is_some_and(|least| len >= least);
+        let is_local = from == peers.me();
+        let peer = peers.entry(from);
+        let may_be_direct = rts.memory.is_some() && peer.is_direct_for(len);
         // SAFETY: the registration is released when the receive is, and all bytes have landed by then.
         let span = unsafe { receiving.receive.span() }.filter(|_| may_be_direct);
         let mut method = Method::Fragments;
         if let Some(span) = span {
             let route = peer.channel.lane();
-            (method, receiving.trial) = self.chooser.choose(len, route.caps.direct_uses_cpu);
+            (method, receiving.trial) = match is_local {
+                true => (Method::Get, None),
+                false => self.chooser.choose(len, route.caps.direct_uses_cpu),
+            };
             if method != Method::Fragments {
                 receiving.registered =
                     Registered::new(modules, route.module, span.part(0, len), Access::ReadWrite);
             }
         }
+        tracing::trace!("rendezvous of {len} bytes from peer {}: {method:?}", from.0);
         let Some(local) = receiving.registered else {
             // Before the peer is added its routes are not known, and they may be ones that break.
-            receiving.will_confirm = peer.channel.keeps_frames || peer.channel.routes.is_empty();
-            return self.ask_for(id, 0..len, Remote::default());
+            receiving.will_fin = peer.channel.keeps_frames() || !peer.channel.is_open();
+            return self.send_cts(peers, receive, 0..len, Remote::default());
         };
         // On a page boundary, so that the two sides do not write to the same cache lines.
-        let own = if method == Method::Split {
-            (len / 2).next_multiple_of(4096).min(len)
-        } else {
-            len
+        let own = match method {
+            Method::Split => (len / 2).next_multiple_of(4096).min(len),
+            _ => len,
         };
-        self.transfers
-            .queue(from, local, offer.memory, 0..own, Purpose::Get(id, 0..own));
+        let range = 0..own;
+        transfers.queue(
+            from,
+            local,
+            rts.memory,
+            0..own,
+            Purpose::Get { receive, range },
+        );
         if own < len {
-            self.ask_for(id, own..len, local.remote());
+            self.send_cts(peers, receive, own..len, local.remote());
         }
     }
 
-    pub fn ask_for(&mut self, id: ReceiveId, range: Range<usize>, memory: Remote) {
-        if let Some(&Receiving {
-            envelope,
-            offer,
-            will_confirm,
-            ..
-        }) = self.rendezvous.receives.get(id)
-        {
-            let accept = Accept {
-                receive: word(id),
+    /// Asks for a range of the message: by a put if `memory` is given, else as fragments.
+    pub fn send_cts(&self, peers: &mut Peers, receive: u64, range: Range<usize>, memory: Remote) {
+        if let Some(receiving) = self.receives.get(key(receive)) {
+            let cts = Cts {
+                receive,
                 range,
                 memory,
-                will_confirm,
+                will_fin: receiving.will_fin,
             };
-            self.queue_control(envelope.peer, Kind::Accept, offer.send, accept.emit());
+            peers.queue_control(
+                receiving.envelope.peer,
+                Kind::Cts,
+                receiving.rts.send,
+                cts.emit(),
+            );
         }
     }
 
-    /// A fragment has come: with its `payload`, or straight into its landing.
-    pub fn on_data(&mut self, from: PeerId, data: Data, len: usize, payload: Option<&[u8]>) {
-        if let Some(receiving) = self.rendezvous.receives.get_mut(id(data.receive))
+    /// The final place of a fragment.
+    pub fn landing(&mut self, from: PeerId, data: Data, len: usize) -> Option<&mut UninitSlice> {
+        let receiving = self.receives.get_mut(key(data.receive))?;
+        let is_admitted = receiving.admits(from, data, len);
+        let buffer = receiving.receive.bytes_mut().filter(|_| is_admitted)?;
+        Some(&mut buffer[data.offset..][..len])
+    }
+
+    /// A fragment of `len` bytes has come. The `payload` is empty if they went to their landing.
+    pub fn on_data(
+        &mut self,
+        peers: &mut Peers,
+        transfers: &mut Transfers,
+        from: PeerId,
+        data: Data,
+        len: usize,
+        payload: &[u8],
+    ) {
+        if let Some(receiving) = self.receives.get_mut(key(data.receive))
             && receiving.admits(from, data, len)
         {
-            receiving
-                .receive
-                .write(data.offset, payload.unwrap_or_default());
-            self.on_arrived(id(data.receive), len);
+            receiving.receive.write(data.offset, payload);
+            self.on_arrived(peers, transfers, data.receive, len);
         }
     }
 
-    /// No bytes at all means that the sender has given the message up.
-    pub fn on_placed(&mut self, from: PeerId, receive: u64, len: usize) {
-        let id = id(receive);
-        match self.rendezvous.receives.get(id) {
-            Some(receiving) if receiving.envelope.peer == from && len > 0 => {
-                self.on_arrived(id, len)
-            }
-            Some(receiving) if receiving.envelope.peer == from => {
-                let cause = Error::peer_lost("the sender has removed this peer");
-                self.fail_receive(id, cause);
-            }
-            _ => {}
+    /// The sender has put `len` bytes. None at all means that it has given the message up.
+    pub fn on_placed(
+        &mut self,
+        peers: &mut Peers,
+        transfers: &mut Transfers,
+        from: PeerId,
+        receive: u64,
+        len: usize,
+    ) {
+        match self.receives.get(key(receive)) {
+            Some(receiving) if receiving.envelope.peer != from => {}
+            _ if len > 0 => self.on_arrived(peers, transfers, receive, len),
+            _ => self.fail(
+                transfers,
+                receive,
+                Error::peer_lost("the sender has removed this peer"),
+            ),
         }
     }
 
-    pub fn on_arrived(&mut self, id: ReceiveId, len: usize) {
-        let Some(receiving) = self.rendezvous.receives.get_mut(id) else {
+    /// Counts bytes that are in place, and ends the receive with the last.
+    pub fn on_arrived(
+        &mut self,
+        peers: &mut Peers,
+        transfers: &mut Transfers,
+        receive: u64,
+        len: usize,
+    ) {
+        let Some(receiving) = self.receives.get_mut(key(receive)) else {
             return;
         };
         receiving.arrived = receiving.arrived.saturating_add(len);
         if receiving.arrived >= receiving.wanted()
-            && let Some(Receiving {
-                receive,
-                envelope,
-                offer,
-                will_confirm,
-                ..
-            }) = self.end_receive(id)
+            && let Some(whole) = self.end(transfers, receive)
         {
-            if will_confirm {
-                self.queue_control(envelope.peer, Kind::Done, offer.send, Words::default());
+            let Envelope { peer, tag, .. } = whole.envelope;
+            if whole.will_fin {
+                peers.queue_control(peer, Kind::Fin, whole.rts.send, Words::default());
             }
-            receive.complete(envelope.peer, envelope.tag, offer.len);
+            whole.receive.complete(peer, tag, whole.rts.len);
         }
     }
 
-    pub(super) fn fail_receive(&mut self, id: ReceiveId, cause: Error) {
-        if let Some(receiving) = self.end_receive(id) {
+    pub fn fail(&mut self, transfers: &mut Transfers, receive: u64, cause: Error) {
+        if let Some(receiving) = self.end(transfers, receive) {
             receiving.receive.fail(cause);
         }
     }
 
-    fn end_receive(&mut self, id: ReceiveId) -> Option<Receiving> {
-        let mut receiving = self.rendezvous.receives.remove(id)?;
-        self.transfers.release(receiving.registered);
+    /// Fails every rendezvous from the peer.
+    pub fn abandon(&mut self, transfers: &mut Transfers, peer: PeerId, cause: &Error) {
+        let from_peer = (self.receives.iter()).filter(|(_, it)| it.envelope.peer == peer);
+        for receive in from_peer.map(|(key, _)| id(key)).collect::<Vec<_>>() {
+            self.fail(transfers, receive, cause.clone());
+        }
+    }
+
+    fn end(&mut self, transfers: &mut Transfers, receive: u64) -> Option<Receiving> {
+        let mut receiving = self.receives.remove(key(receive))?;
+        transfers.release(receiving.registered);
         if let Some(trial) = receiving.trial.take() {
             self.chooser.finish(trial, receiving.arrived);
         }

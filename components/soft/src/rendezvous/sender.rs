@@ -1,101 +1,167 @@
 //! The sender's side of a rendezvous.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use mica_framework::btl::{Access, Module};
 use mica_framework::mtl::prelude::*;
+use slotmap::{DefaultKey, SlotMap};
 
-use super::{Rendezvous, SendId, Sending, Stream, id, word};
-use crate::channel::Wire;
-use crate::direct::{Purpose, Registered};
+use super::id::{id, key};
+use crate::peers::Peers;
 use crate::routes::{self, Protocol};
-use crate::state::State;
-use crate::wire::{self, Accept, Data, Kind, Offer, Remote, Words};
+use crate::transfers::{Purpose, Registered, Transfers};
+use crate::wire::{self, Cts, Data, INLINE_PREFIX, Kind, Remote, Rts, Words};
 
 /// A smaller stripe would cost more than it gains.
 const SMALLEST_STRIPE: usize = 16 << 10;
 /// Packing goes through a buffer that should stay in the cache.
 const LARGEST_PACKED: usize = 64 << 10;
+/// A message inside its RTS is copied once more, which up to here costs less than a round trip.
+const LARGEST_INLINE: usize = 4 << 10;
 
-impl State {
-    /// Offers the peer's oldest queued send. The offer queues in turn if there is no room.
-    pub fn offer_first(&mut self, modules: &mut [Module], to: PeerId) -> bool {
-        let Some(peer) = self.peers.get_mut(to) else {
-            return false;
-        };
-        let Some(send) = peer.sends.pop_front() else {
-            return false;
-        };
-        let (len, envelope) = (send.size(), wire::envelope_word(&send.envelope()));
-        // SAFETY: the registration is released when the send is, and a peer is done with it by then.
-        let span =
-            unsafe { send.span() }.filter(|_| peer.direct_from.is_some_and(|least| len >= least));
-        let registered = span.and_then(|span| {
-            Registered::new(modules, peer.channel.lane().module, span, Access::Read)
-        });
-        let memory = registered.map_or(Remote::default(), Registered::remote);
-        let id = self.rendezvous.sends.insert(Sending {
+struct Sending {
+    send: Outgoing,
+    registered: Option<Registered>,
+    /// What the receiver last asked for.
+    cts: Option<Cts>,
+    attempt: u8,
+    /// A fragment of this attempt has gone.
+    has_begun: bool,
+    /// Bytes that have gone in the RTS, or as fragments in the first attempt.
+    streamed: usize,
+}
+
+/// Part of a message that is going out as fragments.
+struct Stream {
+    send: u64,
+    receive: u64,
+    rest: Range<usize>,
+}
+
+/// The sends whose RTS has gone or is queued.
+#[derive(Default)]
+pub struct Sender {
+    sends: SlotMap<DefaultKey, Sending>,
+    streams: PeerMap<VecDeque<Stream>>,
+    packed: Vec<u8>,
+    /// What `packed` holds, so that a full route does not cause packing again and again.
+    packed_piece: Option<(u64, Range<usize>)>,
+}
+
+impl Sender {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.sends.is_empty()
+    }
+
+    pub fn has(&self, send: u64) -> bool {
+        self.sends.contains_key(key(send))
+    }
+
+    pub fn sends(&self) -> impl Iterator<Item = &Outgoing> {
+        self.sends.values().map(|it| &it.send)
+    }
+
+    #[inline]
+    pub fn has_streams(&self, to: PeerId) -> bool {
+        self.streams.get(to).is_some_and(|it| !it.is_empty())
+    }
+
+    /// Sends the RTS, and says whether there was room. If not, it is queued as a control frame.
+    pub fn start(&mut self, peers: &mut Peers, modules: &mut [Module], send: Outgoing) -> bool {
+        let (to, len) = (send.envelope().peer, send.size());
+        let envelope = wire::envelope_word(&send.envelope());
+        let (peer, mut wire) = peers.with_wire(to, modules);
+        let key = self.sends.insert(Sending {
             send,
-            registered,
-            accepted: None,
+            registered: None,
+            cts: None,
             attempt: 0,
             has_begun: false,
             streamed: 0,
         });
-        let offer = Offer {
+        let sending = &mut self.sends[key];
+        let room = (peer.channel.max_payload() - INLINE_PREFIX).min(peer.eager_limit());
+        if len <= room.min(LARGEST_INLINE) && peer.credit.covers(len) {
+            self.packed_piece = None;
+            self.packed.resize(INLINE_PREFIX + len, 0);
+            let (prefix, message) = self.packed.split_at_mut(INLINE_PREFIX);
+            prefix.copy_from_slice(&id(key).to_le_bytes());
+            sending.send.read(0, message);
+            if (peer.channel).send(wire.again(), Kind::RtsInline, envelope, &self.packed) {
+                peer.credit.spend(len);
+                // The FIN counts a message of which nothing was streamed.
+                peer.channel
+                    .lane()
+                    .count(Protocol::Rendezvous, (len > 0).into(), len);
+                sending.streamed = len;
+                return true;
+            }
+        }
+        // SAFETY: the registration is released when the send is, and a peer is done with it by then.
+        if let Some(span) = unsafe { sending.send.span() }.filter(|_| peer.is_direct_for(len)) {
+            let module = peer.channel.lane().module;
+            sending.registered = Registered::new(wire.modules, module, span, Access::Read);
+        }
+        let rts = Rts {
             len,
-            send: word(id),
-            memory,
+            send: id(key),
+            memory: (sending.registered).map_or(Remote::default(), Registered::remote),
         }
         .emit();
-        let is_sent = peer.channel.send(
-            Wire {
-                to,
-                modules,
-                store: &mut self.store,
-            },
-            Kind::Offer,
-            envelope,
-            offer.bytes(),
-        );
+        let is_sent = peer.channel.send(wire, Kind::Rts, envelope, rts.bytes());
         if !is_sent {
-            self.queue_control(to, Kind::Offer, envelope, offer);
+            peers.queue_control(to, Kind::Rts, envelope, rts);
         }
         is_sent
     }
 
     /// `None` if the range is not part of the message.
-    pub fn on_accept(&mut self, from: PeerId, send: u64, accept: Accept) -> Option<()> {
-        let Some(sending) = self.rendezvous.sending(from, send) else {
+    pub fn on_cts(
+        &mut self,
+        peers: &mut Peers,
+        transfers: &mut Transfers,
+        from: PeerId,
+        send: u64,
+        cts: Cts,
+    ) -> Option<()> {
+        let Some(sending) = self.sending(from, send) else {
             // The peer was removed meanwhile, and waits for bytes that will not come.
-            self.queue_control(from, Kind::Placed, accept.receive, Words::new([0]));
+            peers.queue_control(from, Kind::Placed, cts.receive, Words::new([0]));
             return Some(());
         };
-        if accept.range.is_empty() || accept.range.end > sending.send.size() {
+        let (receive, range, memory) = (cts.receive, cts.range.clone(), cts.memory);
+        if range.is_empty() || range.end > sending.send.size() {
             return None;
         }
-        sending.accepted = Some(accept.clone());
-        let Accept {
-            receive,
-            range,
-            memory,
-            ..
-        } = accept;
+        sending.cts = Some(cts);
         match sending.registered.filter(|_| memory.is_some()) {
-            Some(local) => self.transfers.queue(
-                from,
-                local,
-                memory,
-                range.clone(),
-                Purpose::Put(id(send), receive, range),
-            ),
-            None => self.stream(from, id(send), receive, range),
+            Some(local) => {
+                let purpose = Purpose::Put {
+                    send,
+                    receive,
+                    range: range.clone(),
+                };
+                transfers.queue(from, local, memory, range, purpose);
+            }
+            None => self.stream(peers, from, send, receive, range),
         }
         Some(())
     }
 
-    pub fn stream(&mut self, to: PeerId, send: SendId, receive: u64, rest: Range<usize>) {
-        self.enlist(to).streams.push_back(Stream {
+    /// Queues a range of the message to go as fragments.
+    pub fn stream(
+        &mut self,
+        peers: &mut Peers,
+        to: PeerId,
+        send: u64,
+        receive: u64,
+        rest: Range<usize>,
+    ) {
+        peers.enlist(to);
+        let streams = self.streams.get_or_insert_with(to, VecDeque::new);
+        streams.push_back(Stream {
             send,
             receive,
             rest,
@@ -103,36 +169,40 @@ impl State {
     }
 
     /// Sends one fragment of the peer's oldest stream, and says whether there may be more to do.
-    pub fn stream_fragment(&mut self, modules: &mut [Module], to: PeerId) -> bool {
-        let Some(peer) = self.peers.get_mut(to) else {
+    pub fn stream_fragment(
+        &mut self,
+        peers: &mut Peers,
+        transfers: &mut Transfers,
+        modules: &mut [Module],
+        to: PeerId,
+    ) -> bool {
+        let Some(streams) = self.streams.get_mut(to) else {
             return false;
         };
-        let Some(stream) = peer.streams.front_mut() else {
+        let Some(stream) = streams.front_mut() else {
             return false;
         };
-        let Rendezvous {
-            sends,
-            packed,
-            packed_piece,
-            ..
-        } = &mut self.rendezvous;
-        let Some(sending) = sends.get_mut(stream.send) else {
-            return peer.streams.pop_front().is_some();
+        let Some(sending) = self.sends.get_mut(key(stream.send)) else {
+            return streams.pop_front().is_some();
         };
-        let (whole, routes) = (sending.send.size(), &mut peer.channel.routes);
-        let stripe = whole.div_ceil(routes.len()).max(SMALLEST_STRIPE);
-        let len = stripe.min(peer.channel.max_payload).min(stream.rest.len());
+        let will_fin = sending.cts.as_ref().is_some_and(|cts| cts.will_fin);
+        // A send that ends with a FIN holds its buffer until the bytes are there.
+        let is_zero_copy =
+            will_fin && peers.zero_copy_from().is_some() && sending.send.bytes().is_some();
+        let channel = &mut peers.entry(to).channel;
+        let stripe = (sending.send.size().div_ceil(channel.routes().len())).max(SMALLEST_STRIPE);
+        let len = stripe.min(channel.max_payload()).min(stream.rest.len());
         let offset = stream.rest.start;
         let payload = match sending.send.bytes() {
             Some(bytes) => &bytes[offset..][..len],
             None => {
                 let piece = Some((stream.send, offset..offset + len.min(LARGEST_PACKED)));
-                if *packed_piece != piece {
-                    packed.resize(len.min(LARGEST_PACKED), 0);
-                    sending.send.read(offset, packed);
-                    *packed_piece = piece;
+                if self.packed_piece != piece {
+                    self.packed.resize(len.min(LARGEST_PACKED), 0);
+                    sending.send.read(offset, &mut self.packed);
+                    self.packed_piece = piece;
                 }
-                packed
+                &self.packed
             }
         };
         let header = Data {
@@ -142,11 +212,7 @@ impl State {
         }
         .emit();
         let len = payload.len();
-        // A send that ends with the receiver's `Done` holds its buffer until the bytes are there.
-        let lends = self.lend_from.is_some()
-            && sending.send.bytes().is_some()
-            && sending.accepted.as_ref().is_some_and(|it| it.will_confirm);
-        let Some(route) = routes::stripe(routes, len, |module| match lends {
+        let Some(route) = routes::stripe(channel.routes_mut(), len, |module| match is_zero_copy {
             true => modules[module].lend(to, header, payload),
             false => modules[module].send(to, header, payload),
         }) else {
@@ -158,79 +224,62 @@ impl State {
         }
         sending.has_begun = true;
         stream.rest.start += len;
-        if let Some(Stream { send, .. }) =
-            peer.streams.pop_front_if(|stream| stream.rest.is_empty())
-            && sending
-                .accepted
-                .as_ref()
-                .is_some_and(|accept| !accept.will_confirm)
+        if let Some(Stream { send, .. }) = streams.pop_front_if(|stream| stream.rest.is_empty())
+            && !will_fin
         {
-            self.end_send(send, Outgoing::complete);
+            self.end(transfers, send, Outgoing::complete);
         }
         true
     }
 
-    pub fn on_done(&mut self, from: PeerId, send: u64) {
-        let Some(sending) = self.rendezvous.sending(from, send) else {
+    pub fn on_fin(
+        &mut self,
+        peers: &mut Peers,
+        transfers: &mut Transfers,
+        from: PeerId,
+        send: u64,
+    ) {
+        let Some(sending) = self.sending(from, send) else {
             return;
         };
-        let (is_direct, streamed) = (sending.registered.is_some(), sending.streamed);
+        let (route, streamed) = (peers.entry(from).channel.lane(), sending.streamed);
         let rest = sending.send.size().saturating_sub(streamed);
-        if is_direct && rest > 0 {
-            self.peer(from)
-                .channel
-                .lane()
-                .count(Protocol::Direct, u64::from(streamed == 0), rest);
+        if sending.registered.is_some() && rest > 0 {
+            route.count(Protocol::Direct, u64::from(streamed == 0), rest);
         } else if streamed == 0 {
-            self.peer(from)
-                .channel
-                .lane()
-                .count(Protocol::Rendezvous, 1, 0);
+            route.count(Protocol::Rendezvous, 1, 0);
         }
-        self.end_send(id(send), Outgoing::complete);
+        self.end(transfers, send, Outgoing::complete);
     }
 
-    pub fn withdraw(&mut self, operation: OperationId, envelope: &Envelope) {
-        let offered = self
-            .rendezvous
-            .sends
-            .iter()
-            .find(|(_, sending)| sending.send.id() == operation);
-        if let Some((id, Sending { accepted: None, .. })) = offered {
-            self.queue_control(
-                envelope.peer,
-                Kind::Withdraw,
-                wire::envelope_word(envelope),
-                Words::new([word(id)]),
-            );
+    /// Asks the receiver to give back the RTS of a send that is to be cancelled.
+    pub fn withdraw(&self, peers: &mut Peers, operation: OperationId, envelope: &Envelope) {
+        let sending = self.sends.iter().find(|(_, it)| it.send.id() == operation);
+        if let Some((key, Sending { cts: None, .. })) = sending {
+            let word = wire::envelope_word(envelope);
+            peers.queue_control(envelope.peer, Kind::Withdraw, word, Words::new([id(key)]));
         }
     }
 
-    pub fn on_withdrawn(&mut self, from: PeerId, send: u64) {
-        if self.rendezvous.sending(from, send).is_some() {
-            self.end_send(id(send), Outgoing::cancelled);
+    pub fn on_withdrawn(&mut self, transfers: &mut Transfers, from: PeerId, send: u64) {
+        if self.sending(from, send).is_some() {
+            self.end(transfers, send, Outgoing::cancelled);
         }
     }
 
-    /// Fragments to the peer may be missing, so every accepted message goes again.
+    /// Fragments to the peer may be missing, so every message that has had its CTS goes again.
     pub fn stream_again(&mut self, to: PeerId) {
-        let Some(peer) = self.peers.get_mut(to) else {
-            return;
-        };
-        peer.streams.clear();
-        for (send, sending) in self
-            .rendezvous
-            .sends
-            .iter_mut()
-            .filter(|(_, it)| it.send.envelope().peer == to)
-        {
-            if let Some(Accept { receive, range, .. }) = sending.accepted.clone() {
+        let streams = self.streams.get_or_insert_with(to, VecDeque::new);
+        streams.clear();
+        for (key, sending) in &mut self.sends {
+            if sending.send.envelope().peer == to
+                && let Some(Cts { receive, range, .. }) = sending.cts.clone()
+            {
                 // An attempt that sent nothing needs no number, so many failures cannot wrap them.
-                sending.attempt = sending
-                    .attempt
-                    .wrapping_add(std::mem::take(&mut sending.has_begun).into());
-                peer.streams.push_back(Stream {
-                    send,
+                let has_begun = std::mem::take(&mut sending.has_begun);
+                sending.attempt = sending.attempt.wrapping_add(has_begun.into());
+                streams.push_back(Stream {
+                    send: id(key),
                     receive,
                     rest: range,
                 });
@@ -238,13 +287,23 @@ impl State {
         }
     }
 
-    pub(super) fn end_send(&mut self, id: SendId, finish: impl FnOnce(Outgoing)) {
-        if let Some(Sending {
-            send, registered, ..
-        }) = self.rendezvous.sends.remove(id)
-        {
-            self.transfers.release(registered);
-            finish(send);
+    /// Fails every rendezvous to the peer.
+    pub fn abandon(&mut self, transfers: &mut Transfers, peer: PeerId, cause: &Error) {
+        self.streams.remove(peer);
+        let to_peer = (self.sends.iter()).filter(|(_, it)| it.send.envelope().peer == peer);
+        for send in to_peer.map(|(key, _)| id(key)).collect::<Vec<_>>() {
+            self.end(transfers, send, |send| send.fail(cause.clone()));
+        }
+    }
+
+    fn sending(&mut self, from: PeerId, send: u64) -> Option<&mut Sending> {
+        (self.sends.get_mut(key(send))).filter(|it| it.send.envelope().peer == from)
+    }
+
+    fn end(&mut self, transfers: &mut Transfers, send: u64, finish: impl FnOnce(Outgoing)) {
+        if let Some(sending) = self.sends.remove(key(send)) {
+            transfers.release(sending.registered);
+            finish(sending.send);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The protocols, driven over a simulated network.
 
 mod network;
+mod protocols;
 mod world;
 
 use mica_framework::btl::{Caps, Header};
@@ -385,7 +386,7 @@ fn junk_from_a_peer_leaves_the_others_unharmed() {
                 number: Number::new(number),
                 confirmed: Number::new(random.u32(..)),
             };
-            let header = Header(stamp.emit(Kind::Eager, 0).0 | random.u64(..18), second);
+            let header = Header(stamp.emit(Kind::Eager, 0).0 | random.u64(..19), second);
             let payload = payload[..[0, 1, 4, 6][random.usize(..4)]]
                 .iter()
                 .flat_map(|word| word.to_le_bytes());

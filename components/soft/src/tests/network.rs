@@ -41,6 +41,9 @@ pub struct Network {
     pub cut: Vec<usize>,
     pub dead: Vec<u32>,
     pub registrations: i64,
+    /// Every frame that a module has taken.
+    pub frames: Vec<Header>,
+    pub warnings: Vec<String>,
 }
 
 impl Network {
@@ -81,6 +84,8 @@ impl Port {
             cut,
             dead,
             registrations: 0,
+            frames: Vec::new(),
+            warnings: Vec::new(),
         };
         let (transfers, reported_lost) = Default::default();
         Self {
@@ -176,6 +181,7 @@ impl Btl for Port {
             link.queue.truncate(survivors);
             link.is_broken = true;
         }
+        network.frames.push(header);
         Sent::Yes
     }
 
@@ -292,6 +298,10 @@ impl Job for Port {
 
     fn mac(&self, _: &[u8]) -> Mac {
         Mac::default()
+    }
+
+    fn warn(&self, message: &str) {
+        self.network().warnings.push(message.into());
     }
 }
 

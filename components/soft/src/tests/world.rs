@@ -1,9 +1,13 @@
 //! Several ranks in one thread, with a record of every operation.
 
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
 use mica_framework::mtl::prelude::*;
 use mica_framework::mtl::{Buffer, Cursor, Operation, Status};
 
 use super::network::{Plan, Port};
+use crate::method::Clock;
 use crate::module::Soft;
 use crate::params::Config;
 
@@ -14,7 +18,7 @@ const MOST_ROUNDS: usize = 200_000;
 pub struct Call {
     pub rank: u32,
     pub operation: Operation,
-    memory: std::sync::Mutex<Vec<u8>>,
+    memory: Mutex<Vec<u8>>,
 }
 
 impl Call {
@@ -39,7 +43,10 @@ pub struct World {
     #[expect(clippy::vec_box, reason = "an operation must not move")]
     pub calls: Vec<Box<Call>>,
     pub port: Port,
+    pub is_contiguous: bool,
     pub random: fastrand::Rng,
+    /// The ranks' clock, which moves only when they run or a test moves it.
+    pub now: Arc<Mutex<Instant>>,
 }
 
 pub fn envelope(peer: u32, tag: i32) -> Envelope {
@@ -71,19 +78,26 @@ impl World {
             large_messages: method.into(),
             lend_from: Size(2000),
         };
+        let now = Arc::new(Mutex::new(Instant::now()));
+        let clock: Clock = {
+            let now = now.clone();
+            Arc::new(move || *now.lock().unwrap())
+        };
         let ranks: Vec<_> = (0..running)
-            .map(|rank| Soft::open(&config, &port.host(rank)).unwrap())
+            .map(|rank| Soft::with_clock(&config, &port.host(rank), clock.clone()).unwrap())
             .collect();
         port.network().addresses = ranks.iter().map(Soft::address).collect();
         Self {
             ranks,
             calls: Vec::new(),
             port,
+            is_contiguous: false,
             random: fastrand::Rng::with_seed(!seed),
+            now,
         }
     }
 
-    /// Records a call, whose buffer is contiguous three times in four.
+    /// Records a call. Its buffer is contiguous three times in four, or always.
     fn call(&mut self, rank: u32, bytes: Vec<u8>) -> (usize, Buffer) {
         let call = Box::new(Call {
             rank,
@@ -94,7 +108,7 @@ impl World {
             let mut memory = call.memory.lock().unwrap();
             (memory.as_mut_ptr(), memory.len())
         };
-        let is_packed = self.random.u8(..4) == 0;
+        let is_packed = self.random.u8(..4) == 0 && !self.is_contiguous;
         let buffer = if is_packed {
             Buffer::packed(&raw const *call, len)
         } else {
@@ -152,6 +166,7 @@ impl World {
         for _ in 0..rounds {
             let rank = self.random.usize(..self.ranks.len());
             self.ranks[rank].progress().unwrap();
+            *self.now.lock().unwrap() += Duration::from_micros(1);
         }
     }
 

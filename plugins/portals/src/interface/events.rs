@@ -25,7 +25,7 @@ impl Interface {
                 Event::Matched(number, arrival(event))
             }
             (REQUEST, PTL_EVENT_SEARCH, PTL_NI_NO_MATCH) => Event::NotFound,
-            (REQUEST, PTL_EVENT_LINK, PTL_NI_OK) => Event::Exposed(number),
+            (REQUEST, PTL_EVENT_LINK, PTL_NI_OK) => Event::Registered(number),
             (REQUEST, PTL_EVENT_GET, PTL_NI_OK) => Event::Fetched(number),
             (REQUEST, PTL_EVENT_REPLY, PTL_NI_OK) => Event::Got(number),
             (REQUEST, PTL_EVENT_LINK | PTL_EVENT_GET, failure) => {

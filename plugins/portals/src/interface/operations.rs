@@ -105,7 +105,7 @@ impl Network for Interface {
         unsafe { self.append(MESSAGES, &entry, PTL_PRIORITY_LIST, label(REQUEST, token)) }
     }
 
-    unsafe fn expose(
+    unsafe fn register(
         &mut self,
         peer: PeerId,
         key: u32,

@@ -3,32 +3,10 @@
 use mica_framework::kit::FlatReceive;
 use mica_framework::mtl::prelude::*;
 
-use super::receive::{Receive, Step};
-use super::{Protocol, Request};
+use super::Protocol;
+use super::request::{Fetch, Receive, Request, Step};
 use crate::network::{Network, Token};
 use crate::wire::{Long, Signal};
-
-#[derive(Clone, Copy)]
-pub struct Fetch {
-    pub message: Envelope,
-    long: Long,
-    /// The bytes that fit the receive, and those of them that have come.
-    wanted: usize,
-    got: usize,
-    /// The interface has its get, and so its buffer.
-    pub is_getting: bool,
-}
-
-impl Fetch {
-    /// The length of its next get, and whether that is the last.
-    fn piece(&self, longest: usize) -> (usize, bool) {
-        let rest = self.wanted - self.got;
-        match self.long.is_deferred && rest > longest {
-            true => (longest, false),
-            false => (rest, true),
-        }
-    }
-}
 
 impl<N: Network> Protocol<N> {
     pub(super) fn fetch(&mut self, flat: FlatReceive, message: Envelope, long: Long) {
@@ -59,18 +37,17 @@ impl<N: Network> Protocol<N> {
         }
     }
 
-    /// Asks the peer to expose the next piece of its oldest deferred message that has matched.
+    /// Asks the peer to register the next piece of its oldest deferred message that has matched.
     fn ask(&mut self, peer: PeerId) {
         if let Some(&token) = self.deferred.get(peer).and_then(|queue| queue.front())
             && let Some(&mut fetch) = self.fetch_of(token)
         {
             let (key, (_, is_last)) = (fetch.long.key, fetch.piece(self.longest));
-            self.signals
-                .push_back((peer, Signal::Expose { key, is_last }));
+            self.signals.push_back((peer, Signal::Cts { key, is_last }));
         }
     }
 
-    pub(super) fn on_piece_exposed(&mut self, peer: PeerId) {
+    pub(super) fn on_piece_registered(&mut self, peer: PeerId) {
         let first = self.deferred.get(peer).and_then(|queue| queue.front());
         self.unfetched.extend(first);
     }

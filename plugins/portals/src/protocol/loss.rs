@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 
 use mica_framework::mtl::prelude::*;
 
-use super::{Protocol, Request};
+use super::Protocol;
+use super::request::Request;
 use crate::network::{Entry, Network, Token};
 
 /// The reviews for which the interface may keep a buffer, before the module closes.
@@ -17,10 +18,12 @@ impl<N: Network> Protocol<N> {
     /// Fails the sends and gets of which the interface has no buffer, and returns their error.
     pub fn lose(&mut self, peer: PeerId, cause: Error) -> Error {
         if self.losses.get(peer).is_none() {
+            tracing::info!("rank {} is lost: {cause}", peer.0);
             self.held_reviews = 0;
         }
         let loss = || Error::peer_lost(format_args!("rank {} is lost: {cause}", peer.0));
         let loss = self.losses.get_or_insert_with(peer, loss).clone();
+        self.search.forget_answer();
         self.streaming.remove(&peer);
         self.deferred.remove(peer);
         self.close_lane(peer);
@@ -34,12 +37,13 @@ impl<N: Network> Protocol<N> {
 
     /// Unlinks the entries for lost peers, and returns the other peers that are waited for.
     pub fn review(&mut self) -> Result<BTreeSet<PeerId>> {
+        self.review_search()?;
         for (token, peer) in self.awaited() {
             // Events end requests meanwhile, and a token may then be given to another.
             if let Some(loss) = self.losses.get(peer).cloned()
                 && self.peer_of(token) == Some(peer)
             {
-                self.unexpose(token)?;
+                self.deregister(token)?;
                 if self.peer_of(token) == Some(peer)
                     && let Some(handle) = self.withdraw(token)?
                 {
@@ -63,7 +67,7 @@ impl<N: Network> Protocol<N> {
     }
 
     /// Takes back a send's entry, unless a get is using it.
-    fn unexpose(&mut self, token: Token) -> Result<()> {
+    fn deregister(&mut self, token: Token) -> Result<()> {
         // An entry that has been fetched is gone, and its handle may be another's by now.
         while self.take_event()? {}
         if let Some(entry) = self.entry_of(token)

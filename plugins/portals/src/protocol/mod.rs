@@ -2,9 +2,9 @@
 //!
 //! A short message is one put. It is copied into a block, and so completes at once; with no block
 //! free it goes from the caller's buffer. A long or synchronous message is an empty put that tells
-//! the receiver where to get the bytes. They are exposed beforehand, unless the message is
+//! the receiver where to get the bytes. They are registered beforehand, unless the message is
 //! *deferred*, because it is too long for one get or the interface is short of entries. Then the
-//! receiver asks for each piece with `Expose`, one at a time for each peer.
+//! receiver asks for each piece with a `Cts`, one at a time for each peer.
 //!
 //! # Flow control
 //!
@@ -19,8 +19,10 @@
 //! full. Past its budget the receiver says `Throttle`, and short messages are then sent as long ones.
 
 mod fetch;
+mod lane;
 mod loss;
 mod receive;
+mod request;
 mod send;
 #[cfg(test)]
 mod simulation;
@@ -29,25 +31,20 @@ mod tests;
 
 use std::collections::{BTreeSet, VecDeque};
 
-use mica_framework::kit::{PeerCounts, Stash};
+use mica_framework::kit::PeerCounts;
+use mica_framework::kit::matching::{Posted, Unexpected};
 use mica_framework::mtl::prelude::*;
 use slab::Slab;
 
 use crate::network::{Arrival, Event, Network, Token};
 use crate::params::Config;
 use crate::wire::Signal;
-use receive::{Contents, Receive};
-use send::{Lane, Send};
+use lane::Lane;
+use request::{Contents, Receive, Request, Search, Send};
 
 /// The events of one `progress`.
 const BATCH: usize = 64;
-
-enum Request {
-    Send(Send),
-    Receive(Receive),
-    /// A search for an unmatched message.
-    Search,
-}
+const PROTOCOL_NAMES: [&str; 3] = ["copy_block", "user_buffer", "get"];
 
 pub struct Protocol<N> {
     /// First, so that it has let go of all memory before the requests fail.
@@ -64,7 +61,7 @@ pub struct Protocol<N> {
     free_blocks: Vec<usize>,
     /// Long sends by their keys, and how many have an entry.
     keys: Slab<Token>,
-    exposed: usize,
+    registered: usize,
     /// Deferred sends that their receivers have asked for, and whether for the last time.
     asked: VecDeque<(Token, bool)>,
     puts: usize,
@@ -73,7 +70,7 @@ pub struct Protocol<N> {
     pub repeats: u64,
 
     /// Receives that the interface has had no room for, oldest first.
-    unposted: VecDeque<Token>,
+    unposted: Posted<(Envelope, Token)>,
     posted: usize,
     started_receives: u64,
     /// Receives of long messages whose gets have not started.
@@ -81,10 +78,10 @@ pub struct Protocol<N> {
     gets: usize,
     /// Receives of deferred messages, by sender. Only the first has asked.
     deferred: PeerMap<VecDeque<Token>>,
-    pub stash: Stash<Contents>,
-    stashed_bytes: usize,
-    /// Whether the search under way has found a message, once that is known.
-    search_answer: Option<bool>,
+    /// The oldest unmatched messages, which have been taken over from the interface.
+    pub unexpected: Unexpected<Contents>,
+    unexpected_bytes: usize,
+    search: Search,
 
     /// Peers that were told `Go`, and have not `Stopped`.
     streaming: BTreeSet<PeerId>,
@@ -110,19 +107,19 @@ impl<N: Network> Protocol<N> {
             queued: Vec::new(),
             free_blocks: (0..config.copy_blocks).rev().collect(),
             keys: Slab::new(),
-            exposed: 0,
+            registered: 0,
             asked: VecDeque::new(),
             puts: 0,
-            traffic: PeerCounts::new("portals", send::PROTOCOL_NAMES),
-            unposted: VecDeque::new(),
+            traffic: PeerCounts::new("portals", PROTOCOL_NAMES),
+            unposted: Posted::default(),
             posted: 0,
             started_receives: 0,
             unfetched: VecDeque::new(),
             gets: 0,
             deferred: PeerMap::default(),
-            stash: Stash::default(),
-            stashed_bytes: 0,
-            search_answer: None,
+            unexpected: Unexpected::default(),
+            unexpected_bytes: 0,
+            search: Search::Idle,
             streaming: BTreeSet::new(),
             throttled: BTreeSet::new(),
             is_disabled: false,
@@ -137,19 +134,24 @@ impl<N: Network> Protocol<N> {
     /// Returns how many things happened.
     pub fn progress(&mut self) -> Result<usize> {
         while self.unreported < BATCH && self.take_event()? {}
-        if self.is_disabled && self.streaming.is_empty() {
-            while self.stash_one()? {}
+        if self.is_disabled && self.streaming.is_empty() && self.take_over(usize::MAX)?.is_exhausted
+        {
+            tracing::info!(
+                "the portal is enabled again, after it ran out of room for unmatched messages"
+            );
             self.network.enable()?;
             self.is_disabled = false;
             self.recoveries += 1;
         }
-        if !self.throttled.is_empty() && self.stashed_bytes <= self.config.unexpected_budget.0 / 2 {
+        if !self.throttled.is_empty()
+            && self.unexpected_bytes <= self.config.unexpected_budget.0 / 2
+        {
             let throttled = std::mem::take(&mut self.throttled).into_iter();
             self.signals
                 .extend(throttled.map(|peer| (peer, Signal::Throttle(false))));
         }
         let started = self.start_waiting_receives()? + self.start_queued_sends()?;
-        self.expose_asked()?;
+        self.register_asked()?;
         while let Some(&(to, signal)) = self.signals.front()
             && (self.losses.get(to).is_some() || self.network.signal(to, signal)?)
         {
@@ -167,11 +169,11 @@ impl<N: Network> Protocol<N> {
         match event {
             Event::Accepted(token) => self.on_answer(token, true),
             Event::Refused(token) => self.on_answer(token, false),
-            Event::Exposed(token) => self.on_exposed(token),
+            Event::Registered(token) => self.on_registered(token),
             Event::Fetched(token) => self.on_unlinked(token, true),
             Event::NotFetched(token, cause) => self.on_not_fetched(token, cause),
             Event::Matched(token, arrival) => self.on_arrival(token, &arrival),
-            Event::NotFound => self.search_answer = Some(false),
+            Event::NotFound => self.on_searched(false),
             Event::Got(token) => self.on_got(token),
             Event::Failed(token, cause) => match self.requests.get(token) {
                 Some(Request::Send(_)) => self.on_put_failed(token, cause),
@@ -180,16 +182,15 @@ impl<N: Network> Protocol<N> {
                 None => {}
             },
             Event::Disabled => {
+                self.search.forget_answer();
                 if !std::mem::replace(&mut self.is_disabled, true) {
                     self.signals
                         .extend(self.streaming.iter().map(|&peer| (peer, Signal::Stop)));
                 }
             }
             Event::Signal(from, Signal::Stopped) => _ = self.streaming.remove(&from),
-            Event::Signal(from, Signal::Expose { key, is_last }) => {
-                self.on_asked(from, key, is_last)
-            }
-            Event::Signal(from, Signal::Exposed) => self.on_piece_exposed(from),
+            Event::Signal(from, Signal::Cts { key, is_last }) => self.on_asked(from, key, is_last),
+            Event::Signal(from, Signal::Registered) => self.on_piece_registered(from),
             Event::Signal(from, signal) => self.on_pace_signal(from, signal),
             Event::Unreachable(peer, cause) => _ = self.lose(peer, cause),
         }

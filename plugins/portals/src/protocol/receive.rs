@@ -1,67 +1,36 @@
 //! The receiver's side.
 //!
-//! Probes, and recovery from flow control, move unmatched messages from the interface to the stash.
-//! They always take the oldest, and a receive looks in the stash first, so MPI's order holds.
+//! Probes, and recovery from flow control, move unmatched messages from the interface to the
+//! unexpected queue, by searches. They always take the oldest, a receive looks in that queue first,
+//! and none is posted while a search is unanswered, so MPI's order holds.
 
-use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
-use mica_framework::kit::{FlatReceive, Stashed};
+use mica_framework::kit::FlatReceive;
+use mica_framework::kit::matching::{self, Message};
 use mica_framework::mtl::prelude::*;
 
-use super::fetch::Fetch;
-use super::{BATCH, Protocol, Request};
-use crate::network::{Arrival, Entry, Network, Token};
-use crate::wire::{Form, Long, Signal};
+use super::request::{Contents, Receive, Request, Search, Step};
+use super::{BATCH, Protocol};
+use crate::network::{Arrival, Network, Token};
+use crate::wire::{Form, Signal};
 
-/// The interface answers a search by itself, so one that takes this long has failed.
-const SEARCH_LIMIT: Duration = Duration::from_secs(60);
+/// The interface answers a search by itself, so one that outlasts this many reviews has failed.
+const MOST_SEARCH_REVIEWS: u32 = 120;
 
-pub struct Receive {
-    pub flat: FlatReceive,
-    pub step: Step,
-    /// Its place among the receives, while it is unmatched.
-    pub order: u64,
+/// What [`Protocol::take_over`] has done.
+pub struct TakenOver {
+    pub count: usize,
+    /// The interface has said that it holds no more.
+    pub is_exhausted: bool,
 }
 
-#[derive(Clone, Copy)]
-pub enum Step {
-    Unposted,
-    Posted(Entry),
-    Fetching(Fetch),
-}
-
-/// A stashed message.
-pub enum Contents {
-    Short(Vec<u8>),
-    Long(Long),
-}
-
-impl Receive {
-    fn new(handle: Incoming, order: u64) -> Self {
-        Self {
-            flat: FlatReceive::new(handle),
-            step: Step::Unposted,
-            order,
+fn cost(contents: &Contents) -> usize {
+    size_of::<Message<Contents>>()
+        + match contents {
+            Contents::Short(bytes) => bytes.len(),
+            Contents::Long(_) => 0,
         }
-    }
-
-    /// The peer that it waits for, which may be a wildcard.
-    pub fn source(&self) -> PeerId {
-        match self.step {
-            Step::Fetching(fetch) => fetch.message.peer,
-            Step::Unposted | Step::Posted(_) => self.flat.envelope().peer,
-        }
-    }
-}
-
-fn cost(message: &Stashed<Contents>) -> usize {
-    let bytes = if let Contents::Short(bytes) = &message.contents {
-        bytes.len()
-    } else {
-        0
-    };
-    size_of_val(message) + bytes
 }
 
 fn overflow_bytes(arrival: &Arrival) -> Option<&[u8]> {
@@ -76,38 +45,41 @@ fn overflow_bytes(arrival: &Arrival) -> Option<&[u8]> {
 
 impl<N: Network> Protocol<N> {
     pub fn receive(&mut self, handle: Incoming) -> Result<()> {
-        match self.stash.take(&handle.envelope()) {
-            Some(message) => self.unstash(message, handle),
+        match self.unexpected.take(&handle.envelope()) {
+            Some(message) => self.receive_unexpected(message, handle),
             None => {
                 self.started_receives += 1;
+                let pattern = handle.envelope();
                 let receive = Receive::new(handle, self.started_receives);
                 let token = self.requests.insert(Request::Receive(receive));
-                self.unposted.push_back(token);
+                self.unposted.push((pattern, token));
             }
         }
         self.post_receives().map(drop)
     }
 
     pub fn receive_claimed(&mut self, claim: u64, handle: Incoming) -> Result<()> {
-        match self.stash.take_claimed(claim) {
-            Ok(message) => self.unstash(message, handle),
+        match self.unexpected.take_claimed(claim) {
+            Ok(message) => self.receive_unexpected(message, handle),
             Err(cause) => handle.fail(cause),
         }
         self.post_receives().map(drop)
     }
 
-    fn unstash(&mut self, message: Stashed<Contents>, handle: Incoming) {
-        self.stashed_bytes -= cost(&message);
-        self.deliver(message, handle);
+    fn receive_unexpected(&mut self, message: Message<Contents>, handle: Incoming) {
+        self.unexpected_bytes -= cost(&message.body);
+        self.deliver(message.envelope, message.body, handle);
     }
 
     pub fn probe(&mut self, pattern: &Envelope, claim: bool) -> Result<Option<Found>> {
         loop {
-            if let Some(found) = self.stash.probe(pattern, claim) {
+            if let Some(found) = self.unexpected.probe(pattern, claim) {
                 return Ok(Some(found));
             }
-            if self.stash_some()? == 0 {
-                return self.losses.get(pattern.peer).cloned().map_or(Ok(None), Err);
+            let taken = self.take_over(BATCH)?;
+            if taken.count == 0 {
+                let loss = self.losses.get(pattern.peer).filter(|_| taken.is_exhausted);
+                return loss.cloned().map_or(Ok(None), Err);
             }
         }
     }
@@ -120,15 +92,16 @@ impl<N: Network> Protocol<N> {
             + if self.unposted.is_empty() {
                 0
             } else {
-                self.stash_some()?
+                self.take_over(BATCH)?.count
             })
     }
 
     /// Gives the interface the receives and gets that it has room for, and returns how many.
     fn post_receives(&mut self) -> Result<usize> {
         let before = self.posted + self.gets;
-        while self.posted < self.config.depth && self.post_one()? {
-            self.unposted.pop_front();
+        let is_searching = matches!(self.search, Search::Asked { .. });
+        while !is_searching && self.posted < self.config.depth && self.post_one()? {
+            self.unposted.take_oldest();
             self.posted += 1;
         }
         while self.gets < self.config.depth && self.get_one()? {
@@ -140,7 +113,7 @@ impl<N: Network> Protocol<N> {
 
     /// Posts the oldest receive that waits for that. False if there is none, or no room.
     fn post_one(&mut self) -> Result<bool> {
-        if let Some(&token) = self.unposted.front()
+        if let Some(&(_, token)) = self.unposted.oldest()
             && let Request::Receive(Receive { flat, step, .. }) = &mut self.requests[token]
         {
             // SAFETY: the request keeps its buffer until it has matched or is unlinked.
@@ -151,31 +124,46 @@ impl<N: Network> Protocol<N> {
         Ok(false)
     }
 
-    fn stash_some(&mut self) -> Result<usize> {
-        let mut count = 0;
-        while count < BATCH && self.stash_one()? {
-            count += 1;
+    /// Takes over up to `most` of the interface's unmatched messages. It does not wait for an answer
+    /// that is not there yet: a later call goes on from that.
+    pub(super) fn take_over(&mut self, most: usize) -> Result<TakenOver> {
+        let (mut count, mut is_exhausted) = (0, false);
+        while count < most && !is_exhausted {
+            if let Search::Idle = self.search {
+                let token = self.requests.insert(Request::Search);
+                self.search = Search::Asked { token, reviews: 0 };
+                self.network.take_unmatched(token)?;
+            }
+            while matches!(self.search, Search::Asked { .. }) && self.take_event()? {}
+            let Search::Answered { is_found } = self.search else {
+                break;
+            };
+            self.search = Search::Idle;
+            (count, is_exhausted) = (count + usize::from(is_found), !is_found);
         }
-        Ok(count)
+        Ok(TakenOver {
+            count,
+            is_exhausted,
+        })
     }
 
-    /// Takes over the oldest unmatched message. False if there is none.
-    pub(super) fn stash_one(&mut self) -> Result<bool> {
-        let (token, deadline) = (
-            self.requests.insert(Request::Search),
-            Instant::now() + SEARCH_LIMIT,
-        );
-        self.network.take_unmatched(token)?;
-        while Instant::now() < deadline {
-            self.take_event()?;
-            if let Some(is_found) = self.search_answer.take() {
-                self.requests.remove(token);
-                return Ok(is_found);
+    pub(super) fn on_searched(&mut self, is_found: bool) {
+        if let Search::Asked { token, .. } = self.search {
+            self.requests.remove(token);
+            self.search = Search::Answered { is_found };
+        }
+    }
+
+    pub(super) fn review_search(&mut self) -> Result<()> {
+        if let Search::Asked { reviews, .. } = &mut self.search {
+            *reviews += 1;
+            if *reviews > MOST_SEARCH_REVIEWS {
+                return Err(Error::failed(
+                    "the Portals interface has not answered a search",
+                ));
             }
         }
-        Err(Error::failed(
-            "the Portals interface has not answered a search",
-        ))
+        Ok(())
     }
 
     pub(super) fn on_matched(&mut self, token: Token, arrival: &Arrival) {
@@ -201,7 +189,7 @@ impl<N: Network> Protocol<N> {
     }
 
     fn on_found(&mut self, arrival: &Arrival) {
-        self.search_answer = Some(true);
+        self.on_searched(true);
         let (len, contents) = match arrival.form {
             Form::Short => (
                 arrival.len,
@@ -209,49 +197,32 @@ impl<N: Network> Protocol<N> {
             ),
             Form::Long(long) => (long.len, Contents::Long(long)),
         };
-        let message = Stashed {
-            envelope: arrival.envelope,
-            len,
-            contents,
-        };
-        let fits = |&token: &Token| match &self.requests[token] {
-            Request::Receive(receive) => receive.flat.envelope().matches(&message.envelope),
-            _ => false,
-        };
-        match self
-            .unposted
-            .iter()
-            .copied()
-            .find(fits)
-            .and_then(|token| self.take_receive(token))
-        {
-            Some(receive) => self.deliver(message, receive.flat.into_handle()),
-            None => {
-                self.stashed_bytes += cost(&message);
-                let source = message.envelope.peer;
-                self.stash.push(message);
-                if self.stashed_bytes > self.config.unexpected_budget.0
-                    && self.throttled.insert(source)
+        let envelope = arrival.envelope;
+        let receive = self.unposted.take_match(envelope);
+        match receive.map(|(_, token)| self.requests.remove(token)) {
+            Some(Request::Receive(it)) => self.deliver(envelope, contents, it.flat.into_handle()),
+            _ => {
+                self.unexpected_bytes += cost(&contents);
+                self.unexpected.push(envelope, len, contents);
+                if self.unexpected_bytes > self.config.unexpected_budget.0
+                    && self.throttled.insert(envelope.peer)
                 {
-                    self.signals.push_back((source, Signal::Throttle(true)));
+                    tracing::debug!(
+                        "past the budget: rank {} is to use rendezvous",
+                        envelope.peer.0
+                    );
+                    self.signals
+                        .push_back((envelope.peer, Signal::Throttle(true)));
                 }
             }
         }
     }
 
-    fn deliver(
-        &mut self,
-        Stashed {
-            envelope,
-            len,
-            contents,
-        }: Stashed<Contents>,
-        mut handle: Incoming,
-    ) {
+    fn deliver(&mut self, envelope: Envelope, contents: Contents, mut handle: Incoming) {
         match contents {
             Contents::Short(bytes) => {
                 handle.write(0, &bytes);
-                handle.complete(envelope.peer, envelope.tag, len);
+                handle.complete(envelope.peer, envelope.tag, bytes.len());
             }
             Contents::Long(long) => self.fetch(FlatReceive::new(handle), envelope, long),
         }
@@ -259,18 +230,14 @@ impl<N: Network> Protocol<N> {
 
     /// Takes back the oldest unmatched receive that fits the message.
     pub fn take_posted(&mut self, message: &Envelope) -> Result<Option<Incoming>> {
-        let fitting = self
+        let receives = self
             .requests
             .iter()
             .filter_map(|(token, request)| match request {
-                Request::Receive(it) if it.flat.envelope().matches(message) => {
-                    Some((it.order, token))
-                }
+                Request::Receive(it) => Some((it.order, (it.flat.envelope(), token))),
                 _ => None,
             });
-        let mut fitting: Vec<_> = fitting.collect();
-        fitting.sort_unstable();
-        for (_, token) in fitting {
+        for (_, (_, token)) in matching::fitting(message, receives) {
             if let Some(handle) = self.withdraw(token)? {
                 return Ok(Some(handle));
             }
@@ -309,20 +276,14 @@ impl<N: Network> Protocol<N> {
         let Request::Receive(receive) = self.requests.remove(token) else {
             return None;
         };
-        self.forget(token, receive.step);
-        Some(receive)
-    }
-
-    /// Takes a receive out of the queue or the count of its step.
-    fn forget(&mut self, token: Token, step: Step) {
-        let queue = match step {
-            Step::Posted(_) => return self.posted -= 1,
-            Step::Fetching(fetch) if fetch.is_getting => return self.gets -= 1,
-            Step::Unposted => &mut self.unposted,
-            Step::Fetching(_) => &mut self.unfetched,
-        };
-        if let Some(position) = queue.iter().position(|&queued| queued == token) {
-            queue.remove(position);
+        match receive.step {
+            Step::Unposted => {
+                _ = (self.unposted).take_where(&receive.flat.envelope(), |it| it.1 == token)
+            }
+            Step::Posted(_) => self.posted -= 1,
+            Step::Fetching(fetch) if fetch.is_getting => self.gets -= 1,
+            Step::Fetching(_) => self.unfetched.retain(|&queued| queued != token),
         }
+        Some(receive)
     }
 }

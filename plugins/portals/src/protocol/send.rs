@@ -1,114 +1,18 @@
 //! The sender's side.
 
-use std::collections::VecDeque;
-
-use mica_framework::Span;
 use mica_framework::kit::FlatSend;
 use mica_framework::mtl::prelude::*;
 
-use super::{Protocol, Request};
-use crate::network::{Entry, Network, Source, Token};
+use super::Protocol;
+use super::lane::{Lane, Pace};
+use super::request::{Registration, Request, Send, Way};
+use crate::network::{Network, Source, Token};
 use crate::wire::{Form, KEYS, Long, Signal};
 
-pub const PROTOCOL_NAMES: [&str; 3] = ["copy_block", "user_buffer", "get"];
+/// Places in [`PROTOCOL_NAMES`](super::PROTOCOL_NAMES).
 const COPY_BLOCK: usize = 0;
 const USER_BUFFER: usize = 1;
 const GET: usize = 2;
-
-/// Puts that may be under way to one peer.
-const WINDOW: usize = 64;
-
-pub struct Send {
-    pub to: Envelope,
-    len: usize,
-    /// `None` once it has completed, which a copied send does at once.
-    pub flat: Option<FlatSend>,
-    way: Way,
-    /// The interface has its put, and has not answered.
-    is_put: bool,
-    is_accepted: bool,
-}
-
-#[derive(Clone, Copy)]
-enum Way {
-    Block(usize),
-    UserBuffer,
-    /// A long message that has no key yet.
-    Waiting,
-    Long(Long, Exposure),
-}
-
-/// The steps of a long message. A deferred one takes them for each piece.
-#[derive(Clone, Copy)]
-enum Exposure {
-    None,
-    /// With whether the coming get is the last.
-    Linking(Entry, bool),
-    Linked(Entry, bool),
-    Fetched,
-}
-
-/// How many puts may be under way.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Pace {
-    #[default]
-    One,
-    /// Told `Go`. A put that is still under way may have been refused before that.
-    Starting,
-    Stream,
-    Stopping,
-}
-
-/// The sends to one peer that it has not accepted.
-#[derive(Default)]
-pub struct Lane {
-    queue: VecDeque<Token>,
-    /// Puts that are under way or were refused, oldest first.
-    put: VecDeque<Token>,
-    refused: usize,
-    pace: Pace,
-    /// It was refused, and waits for [`Protocol::resume`].
-    is_paused: bool,
-    is_throttled: bool,
-}
-
-impl Lane {
-    fn may_put(&self) -> bool {
-        let window = match self.pace {
-            Pace::Stream => WINDOW,
-            Pace::One => 1,
-            Pace::Starting | Pace::Stopping => 0,
-        };
-        self.put.len() < window && self.refused == 0 && !self.is_paused
-    }
-}
-
-impl Send {
-    fn new(to: Envelope, len: usize, flat: Option<FlatSend>, way: Way) -> Self {
-        Self {
-            to,
-            len,
-            flat,
-            way,
-            is_put: false,
-            is_accepted: false,
-        }
-    }
-
-    /// The entry through which the peer can read its bytes.
-    pub fn entry(&self) -> Option<Entry> {
-        match self.way {
-            Way::Long(_, Exposure::Linking(entry, _) | Exposure::Linked(entry, _)) => Some(entry),
-            _ => None,
-        }
-    }
-
-    fn span(&self) -> Span {
-        let bytes = self.flat.as_ref().map_or(&[][..], FlatSend::message);
-        // SAFETY: the request keeps these bytes until the interface has let go of them.
-        unsafe { Span::new(bytes.as_ptr(), bytes.len()) }
-    }
-}
 
 impl<N: Network> Protocol<N> {
     /// Sends a short message by way of a block, if one is free.
@@ -218,22 +122,24 @@ impl<N: Network> Protocol<N> {
                     Long {
                         is_deferred: false, ..
                     },
-                    Exposure::Linking(..),
+                    Registration::Linking(..),
                 ) => break,
                 Way::Long(long, _) => (Form::Long(long), Source::Memory(send.span().part(0, 0))),
                 Way::Waiting => {
                     // Entries are kept for the sends that are asked for, which end by themselves.
                     let is_cramped =
-                        self.exposed + self.config.depth.div_ceil(8) >= self.config.depth;
+                        self.registered + self.config.depth.div_ceil(8) >= self.config.depth;
                     let (len, key) = (send.len, self.keys.insert(token) as u32);
-                    let mut exposure = Exposure::None;
+                    let mut exposure = Registration::None;
                     if len <= self.longest && !is_cramped {
                         // SAFETY: the request keeps its bytes until they are fetched or unlinked.
-                        let entry = unsafe { self.network.expose(peer, key, send.span(), token)? };
-                        self.exposed += usize::from(entry.is_some());
-                        exposure = entry.map_or(exposure, |entry| Exposure::Linking(entry, true));
+                        let entry =
+                            unsafe { self.network.register(peer, key, send.span(), token)? };
+                        self.registered += usize::from(entry.is_some());
+                        exposure =
+                            entry.map_or(exposure, |entry| Registration::Linking(entry, true));
                     }
-                    let is_deferred = matches!(exposure, Exposure::None);
+                    let is_deferred = matches!(exposure, Registration::None);
                     send.way = Way::Long(
                         Long {
                             len,
@@ -342,38 +248,41 @@ impl<N: Network> Protocol<N> {
         }
     }
 
-    pub(super) fn expose_asked(&mut self) -> Result<()> {
+    pub(super) fn register_asked(&mut self) -> Result<()> {
         while let Some(&(token, is_last)) = self.asked.front()
-            && self.exposed < self.config.depth
+            && self.registered < self.config.depth
         {
             if let Some(Request::Send(send)) = self.requests.get_mut(token)
                 && let Way::Long(long, exposure) = send.way
             {
                 // The event of the last piece's get may be yet to come.
-                if matches!(exposure, Exposure::Linking(..) | Exposure::Linked(..)) {
+                if matches!(
+                    exposure,
+                    Registration::Linking(..) | Registration::Linked(..)
+                ) {
                     break;
                 }
                 // SAFETY: the request keeps its bytes until they are fetched or unlinked.
                 let entry = unsafe {
                     self.network
-                        .expose(send.to.peer, long.key, send.span(), token)?
+                        .register(send.to.peer, long.key, send.span(), token)?
                 };
                 let Some(entry) = entry else { break };
-                send.way = Way::Long(long, Exposure::Linking(entry, is_last));
-                self.exposed += 1;
+                send.way = Way::Long(long, Registration::Linking(entry, is_last));
+                self.registered += 1;
             }
             self.asked.pop_front();
         }
         Ok(())
     }
 
-    pub(super) fn on_exposed(&mut self, token: Token) {
+    pub(super) fn on_registered(&mut self, token: Token) {
         if let Some(Request::Send(send)) = self.requests.get_mut(token)
-            && let Way::Long(long, Exposure::Linking(entry, is_last)) = send.way
+            && let Way::Long(long, Registration::Linking(entry, is_last)) = send.way
         {
-            send.way = Way::Long(long, Exposure::Linked(entry, is_last));
+            send.way = Way::Long(long, Registration::Linked(entry, is_last));
             if long.is_deferred {
-                self.signals.push_back((send.to.peer, Signal::Exposed));
+                self.signals.push_back((send.to.peer, Signal::Registered));
             }
         }
     }
@@ -382,14 +291,14 @@ impl<N: Network> Protocol<N> {
     pub(super) fn on_unlinked(&mut self, token: Token, was_fetched: bool) {
         if let Some(Request::Send(send)) = self.requests.get_mut(token)
             && let Way::Long(_, exposure) = &mut send.way
-            && let Exposure::Linking(_, is_last) | Exposure::Linked(_, is_last) = *exposure
+            && let Registration::Linking(_, is_last) | Registration::Linked(_, is_last) = *exposure
         {
             *exposure = if is_last && was_fetched {
-                Exposure::Fetched
+                Registration::Fetched
             } else {
-                Exposure::None
+                Registration::None
             };
-            self.exposed -= 1;
+            self.registered -= 1;
             self.complete_if_done(token);
             self.release_if_lost(token);
         }
@@ -414,7 +323,7 @@ impl<N: Network> Protocol<N> {
     fn complete_if_done(&mut self, token: Token) {
         if let Request::Send(Send {
             is_accepted: true,
-            way: Way::Block(_) | Way::UserBuffer | Way::Long(_, Exposure::Fetched),
+            way: Way::Block(_) | Way::UserBuffer | Way::Long(_, Registration::Fetched),
             ..
         }) = self.requests[token]
             && let Some(handle) = self.take_send(token)
@@ -454,7 +363,7 @@ impl<N: Network> Protocol<N> {
         }
     }
 
-    /// Starts no more puts to a lost peer, and exposes nothing more to it.
+    /// Starts no more puts to a lost peer, and registers nothing more to it.
     pub(super) fn close_lane(&mut self, peer: PeerId) {
         self.puts -= self.lanes.remove(peer).map_or(0, |lane| lane.put.len());
         let requests = &self.requests;

@@ -41,7 +41,7 @@ struct Unmatched {
 struct Node {
     posted: Vec<(Entry, Envelope, Span, Token)>,
     unmatched: VecDeque<Unmatched>,
-    exposed: Vec<(Entry, (PeerId, u32), Span, Token)>,
+    registered: Vec<(Entry, (PeerId, u32), Span, Token)>,
     is_disabled: bool,
     is_dead: bool,
     events: VecDeque<Event>,
@@ -55,6 +55,8 @@ pub struct World {
     answers: Vec<(PeerId, Event)>,
     /// Unmatched messages that fit a node.
     room: usize,
+    /// A search is answered some time after it was made, as hardware may do.
+    pub searches_slowly: bool,
     entries: u32,
     random: fastrand::Rng,
 }
@@ -105,6 +107,7 @@ impl World {
             wires: BTreeMap::new(),
             answers: Vec::new(),
             room,
+            searches_slowly: false,
             entries: 0,
             random,
         }))
@@ -125,8 +128,8 @@ impl World {
                 Packet::Signal(_) => None,
             });
         let linked = self.nodes.iter().flat_map(|node| {
-            let exposed = node.exposed.iter().map(|it| it.2);
-            node.posted.iter().map(|it| it.2).chain(exposed)
+            let registered = node.registered.iter().map(|it| it.2);
+            node.posted.iter().map(|it| it.2).chain(registered)
         });
         (under_way.chain(linked)).any(|span| address.wrapping_sub(span.address()) < span.len())
     }
@@ -200,11 +203,11 @@ impl World {
                 into,
                 token,
             } => {
-                let position = node.exposed.iter().position(|it| it.1 == (from, key));
+                let position = node.registered.iter().position(|it| it.1 == (from, key));
                 let Some(position) = position else {
                     return Some(Event::Failed(token, Error::failed("a get of nothing")));
                 };
-                let (_, _, memory, send) = node.exposed.remove(position);
+                let (_, _, memory, send) = node.registered.remove(position);
                 store(&bytes_of(memory)[offset..], into);
                 // The events of a get keep no order with those of the next signal.
                 self.answers.push((target, Event::Fetched(send)));
@@ -306,7 +309,7 @@ impl Network for Simulated {
         Ok(Some(entry))
     }
 
-    unsafe fn expose(
+    unsafe fn register(
         &mut self,
         peer: PeerId,
         key: u32,
@@ -317,8 +320,8 @@ impl Network for Simulated {
             return Ok(None);
         };
         self.with_node(|node| {
-            node.exposed.push((entry, (peer, key), memory, token));
-            node.events.push_back(Event::Exposed(token));
+            node.registered.push((entry, (peer, key), memory, token));
+            node.events.push_back(Event::Registered(token));
         });
         Ok(Some(entry))
     }
@@ -351,21 +354,21 @@ impl Network for Simulated {
                 .count();
             receives
                 + node
-                    .exposed
-                    .extract_if(.., |exposed| exposed.0 == entry)
+                    .registered
+                    .extract_if(.., |registered| registered.0 == entry)
                     .count()
                 > 0
         })
     }
 
     fn take_unmatched(&mut self, token: Token) -> Result<()> {
-        self.with_node(|node| {
-            let found = node
-                .unmatched
-                .pop_front()
-                .map(|message| message.matched(token));
-            node.events.push_back(found.unwrap_or(Event::NotFound));
-        });
+        let found = self.with_node(|node| node.unmatched.pop_front());
+        let answer = found.map_or(Event::NotFound, |message| message.matched(token));
+        let mut world = self.world.borrow_mut();
+        match world.searches_slowly {
+            true => world.answers.push((self.me, answer)),
+            false => world.nodes[self.me.0 as usize].events.push_back(answer),
+        }
         Ok(())
     }
 

@@ -154,6 +154,7 @@ fn floods_arrive_whole_and_in_order_through_every_recovery() {
             [0, 400, 1 << 20][seed / 3 % 3],
             seed as u64,
         );
+        job.world.borrow_mut().searches_slowly = seed % 2 == 1;
         let (mut sends, mut receives) = (Vec::new(), [const { Vec::new() }; 3]);
         let mut sent = [0; 3];
         while receives.iter().any(|from| from.len() < COUNT) || sent != [COUNT; 3] {
@@ -215,13 +216,13 @@ fn floods_arrive_whole_and_in_order_through_every_recovery() {
             assert_eq!(
                 (
                     rank.free_blocks.len(),
-                    rank.stashed_bytes,
+                    rank.unexpected_bytes,
                     rank.posted,
                     rank.gets
                 ),
                 (4, 0, 0, 0)
             );
-            assert!(rank.exposed == 0 && rank.throttled.is_empty());
+            assert!(rank.registered == 0 && rank.throttled.is_empty());
             (recoveries, repeats) = (recoveries + rank.recoveries, repeats + rank.repeats);
         }
     }
@@ -377,7 +378,10 @@ fn no_buffer_comes_back_while_an_interface_has_it_though_a_live_peer_is_lost() {
             rank.requests.is_empty() && rank.keys.is_empty(),
             "seed {seed}"
         );
-        assert_eq!((rank.free_blocks.len(), rank.exposed, rank.gets), (4, 0, 0));
+        assert_eq!(
+            (rank.free_blocks.len(), rank.registered, rank.gets),
+            (4, 0, 0)
+        );
     }
 }
 

@@ -1,13 +1,14 @@
-//! The mtl `demo`: MPI's matching in two plain lists, over the btls.
+//! The mtl `demo`: MPI's matching by the kit's two queues, over the btls.
 //!
 //! Every message goes at once, in pieces, and the receiver keeps it until a receive fits. That is
-//! the least that is correct: it sets no bound on memory, and searches its lists one by one.
+//! the least that is correct: it sets no bound on memory, and copies every message twice.
 //! An mtl for a fabric that matches in hardware hands the same calls to that fabric instead.
 //! `cargo doc --open -p mica-framework` describes the life cycle and the optional methods.
 
 use std::collections::{HashMap, VecDeque};
 
 use mica_framework::btl::{self, Header, Receiver, Sent};
+use mica_framework::kit::matching::{Posted, Unexpected};
 use mica_framework::mtl::prelude::*;
 
 // A header's first word is one of these kinds, and its second word is as they say.
@@ -51,10 +52,9 @@ enum Queued {
 /// The receiving side, to which the btls deliver.
 #[derive(Default)]
 struct Matcher {
-    posted: Vec<Incoming>,
+    posted: Posted,
     arriving: PeerMap<Message>,
-    unexpected: Vec<Message>,
-    claimed: HashMap<u64, Message>,
+    unexpected: Unexpected<Message>,
     /// Synchronous sends that have gone and are not matched yet, by ticket.
     unmatched: HashMap<u64, Outgoing>,
     /// The tickets of peers' synchronous sends that have just been matched.
@@ -106,11 +106,8 @@ impl Mtl for Lists {
 
     fn receive(&mut self, receive: Incoming) {
         let (matcher, pattern) = (&mut self.matcher, receive.envelope());
-        match (matcher.find(&pattern), matcher.lost.get(pattern.peer)) {
-            (Some(index), _) => {
-                let message = matcher.unexpected.remove(index);
-                matcher.hand_over(message, receive);
-            }
+        match (matcher.unexpected.take(&pattern), matcher.lost.get(pattern.peer)) {
+            (Some(message), _) => matcher.hand_over(message.body, receive),
             (None, Some(cause)) => receive.fail(cause.clone()),
             (None, None) => matcher.posted.push(receive),
         }
@@ -118,33 +115,21 @@ impl Mtl for Lists {
     }
 
     fn probe(&mut self, pattern: &Envelope, claim: bool) -> Result<Option<Found>> {
-        let Some(index) = self.matcher.find(pattern) else {
-            return Ok(None);
-        };
-        let Message { envelope, len, .. } = self.matcher.unexpected[index];
-        let found = Found {
-            envelope,
-            len,
-            claim: self.new_ticket(),
-        };
-        if claim {
-            let message = self.matcher.unexpected.remove(index);
-            self.matcher.claimed.insert(found.claim, message);
-        }
-        Ok(Some(found))
+        Ok(self.matcher.unexpected.probe(pattern, claim))
     }
 
     fn receive_claimed(&mut self, claim: u64, receive: Incoming) {
-        match self.matcher.claimed.remove(&claim) {
-            Some(message) => self.matcher.hand_over(message, receive),
-            None => receive.fail(Error::invalid("no message has this claim")),
+        match self.matcher.unexpected.take_claimed(claim) {
+            Ok(message) => self.matcher.hand_over(message.body, receive),
+            Err(cause) => receive.fail(cause),
         }
         self.push_queues();
     }
 
-    fn cancel(&mut self, operation: OperationId, _: &Envelope) {
-        let posted = &mut self.matcher.posted;
-        (posted.extract_if(.., |receive| receive.id() == operation)).for_each(Incoming::cancelled);
+    fn cancel(&mut self, operation: OperationId, pattern: &Envelope) {
+        if let Some(receive) = self.matcher.posted.take_by_id(operation, pattern) {
+            receive.cancelled();
+        }
     }
 
     fn progress(&mut self) -> Result<usize> {
@@ -257,13 +242,6 @@ impl Lists {
 }
 
 impl Matcher {
-    /// The oldest message that fits a pattern.
-    fn find(&self, pattern: &Envelope) -> Option<usize> {
-        self.unexpected
-            .iter()
-            .position(|message| pattern.matches(&message.envelope))
-    }
-
     fn hand_over(&mut self, message: Message, mut receive: Incoming) {
         let Envelope { peer, tag, .. } = message.envelope;
         self.replies
@@ -274,13 +252,9 @@ impl Matcher {
 
     /// Gives a whole message to the oldest receive that it fits, or keeps it.
     fn arrived(&mut self, message: Message) {
-        let fits = |receive: &Incoming| receive.envelope().matches(&message.envelope);
-        match self.posted.iter().position(fits) {
-            Some(index) => {
-                let receive = self.posted.remove(index);
-                self.hand_over(message, receive);
-            }
-            None => self.unexpected.push(message),
+        match self.posted.take_match(message.envelope) {
+            Some(receive) => self.hand_over(message, receive),
+            None => self.unexpected.push(message.envelope, message.len, message),
         }
     }
 }
@@ -318,9 +292,7 @@ impl Receiver for Matcher {
     }
 
     fn lost(&mut self, peer: PeerId, cause: Error) {
-        for receive in self
-            .posted
-            .extract_if(.., |receive| receive.envelope().peer == peer)
+        for receive in self.posted.take_from(peer)
         {
             receive.fail(cause.clone());
         }

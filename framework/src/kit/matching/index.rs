@@ -2,7 +2,7 @@
 //!
 //! A map from each key to a queue would allocate for every new tag; this only links slots.
 
-use mica_framework::mtl::Envelope;
+use crate::mtl::Envelope;
 
 const NONE: u32 = u32::MAX;
 const FEWEST_BUCKETS: usize = 64;

@@ -1,0 +1,304 @@
+//! The table of peers: their channels and credit, and which of them have something to send.
+
+mod state;
+
+use mica_framework::btl::{Header, Module};
+use mica_framework::mtl::prelude::*;
+
+use self::state::Control;
+pub use self::state::PeerState;
+use crate::budget::Budget;
+use crate::channel::Wire;
+use crate::params::Config;
+use crate::routes;
+use crate::store::Store;
+use crate::wire::{self, Kind, Stamp, Words};
+
+pub struct Peers {
+    table: PeerMap<PeerState>,
+    /// The peers that have something to send.
+    backlog: Vec<PeerId>,
+    /// Whether any peer was ever lost or removed. Until then a receive need not look.
+    has_failures: bool,
+    budget: Budget,
+    /// Holds the frames that the channels keep.
+    kept: Store,
+    me: PeerId,
+    /// Whether peers are added and removed by the program, with no launcher.
+    is_open: bool,
+    zero_copy_from: Option<usize>,
+    /// Why the other btls are not in use, for the error when a peer has no route.
+    passed_over: String,
+}
+
+impl Peers {
+    pub fn new(config: &Config, host: &Host, passed_over: String) -> Self {
+        let job = host.job();
+        Self {
+            table: PeerMap::default(),
+            backlog: Vec::new(),
+            has_failures: false,
+            budget: Budget::new(config, job),
+            kept: Store::default(),
+            me: job.me,
+            is_open: job.is_open,
+            zero_copy_from: config.zero_copy_from(job),
+            passed_over,
+        }
+    }
+
+    /// This process.
+    #[inline]
+    pub fn me(&self) -> PeerId {
+        self.me
+    }
+
+    /// See [`Config::zero_copy_from`].
+    pub fn zero_copy_from(&self) -> Option<usize> {
+        self.zero_copy_from
+    }
+
+    /// What a peer needs to reach this process.
+    pub fn address(&self, modules: &[Module]) -> Vec<u8> {
+        routes::address(self.budget.share(), modules)
+    }
+
+    #[inline(always)]
+    pub fn get(&self, peer: PeerId) -> Option<&PeerState> {
+        self.table.get(peer)
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, peer: PeerId) -> Option<&mut PeerState> {
+        self.table.get_mut(peer)
+    }
+
+    /// The peer's state, made now if it had none.
+    #[inline]
+    pub fn entry(&mut self, peer: PeerId) -> &mut PeerState {
+        self.split(peer).0
+    }
+
+    /// Like [`entry`](Self::entry), with what its channel needs to send.
+    #[inline]
+    pub fn with_wire<'a>(
+        &'a mut self,
+        to: PeerId,
+        modules: &'a mut [Module],
+    ) -> (&'a mut PeerState, Wire<'a>) {
+        let (peer, _, store) = self.split(to);
+        (peer, Wire { to, modules, store })
+    }
+
+    #[inline(always)]
+    fn split(&mut self, peer: PeerId) -> (&mut PeerState, &mut Budget, &mut Store) {
+        let new = || PeerState::new(self.budget.open_account());
+        let state = self.table.get_or_insert_with(peer, new);
+        (state, &mut self.budget, &mut self.kept)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (PeerId, &PeerState)> {
+        self.table.iter()
+    }
+
+    pub fn name_of(&self, peer: PeerId) -> String {
+        let known = self.get(peer).and_then(|state| state.name.clone());
+        known.unwrap_or_else(|| match self.is_open {
+            true => format!("peer {}", peer.0),
+            false => format!("rank {}", peer.0),
+        })
+    }
+
+    /// Finds the routes to a peer, and opens its channel over them.
+    pub fn open(&mut self, modules: &mut [Module], known: &Peer) -> Result<&PeerState> {
+        let (routes, share) = routes::find(known, modules, &self.passed_over)?;
+        let caps = routes[0].caps;
+        // A key is good for one module only; a broken link could repeat a put; and a peer that can
+        // be removed must not be writing into this process then.
+        let is_direct =
+            caps.direct_from > 0 && routes.len() == 1 && !caps.interruptible && !self.is_open;
+        let peer = self.enlist(known.id);
+        peer.direct_from = is_direct.then_some(caps.direct_from);
+        peer.name = Some(known.to_string());
+        peer.credit.open(share);
+        peer.eager_limit = caps.eager_limit;
+        peer.channel.open(routes);
+        tracing::debug!(
+            eager_limit = caps.eager_limit,
+            put_and_get_from = ?peer.direct_from,
+            credit = share,
+            "protocols for {known}"
+        );
+        Ok(peer)
+    }
+
+    /// The way of a small message: written once, straight into the btl.
+    #[inline(always)]
+    pub fn try_send(&mut self, modules: &mut [Module], to: &Envelope, message: &[u8]) -> bool {
+        let Some(peer) = self.table.get_mut(to.peer) else {
+            return false;
+        };
+        if message.len() >= peer.express_below {
+            return false;
+        }
+        let wire = Wire {
+            to: to.peer,
+            modules,
+            store: &mut self.kept,
+        };
+        let is_sent = peer.credit.covers(message.len())
+            && (peer.channel).send_counted(wire, Kind::Eager, wire::envelope_word(to), message);
+        if is_sent {
+            peer.credit.spend(message.len());
+        }
+        is_sent
+    }
+
+    /// No send to the peer is queued, so [`try_send`](Self::try_send) cannot overtake one.
+    pub fn allow_express(&mut self, to: PeerId) {
+        let (is_me, zero_copy_from) = (to == self.me, self.zero_copy_from);
+        let peer = self.entry(to);
+        peer.credit.forget_refusal();
+        // The loopback is shorter still.
+        if !is_me && peer.refusal(to).is_none() {
+            let whole = peer.channel.max_payload().min(peer.eager_limit);
+            let zero_copy = zero_copy_from.filter(|_| peer.channel.keeps_frames());
+            peer.express_below = (whole + 1).min(zero_copy.unwrap_or(usize::MAX));
+        }
+    }
+
+    /// Puts the peer in the backlog, as something is about to be queued for it.
+    pub fn enlist(&mut self, peer: PeerId) -> &mut PeerState {
+        let new = || PeerState::new(self.budget.open_account());
+        let state = self.table.get_or_insert_with(peer, new);
+        state.express_below = 0;
+        if !std::mem::replace(&mut state.is_in_backlog, true) {
+            self.backlog.push(peer);
+        }
+        state
+    }
+
+    #[inline]
+    pub fn backlog(&self) -> &[PeerId] {
+        &self.backlog
+    }
+
+    /// Takes the peer at this place out of the backlog. The last takes its place.
+    pub fn delist(&mut self, place: usize) {
+        let peer = self.backlog.swap_remove(place);
+        self.entry(peer).is_in_backlog = false;
+    }
+
+    pub fn queue_control(&mut self, to: PeerId, kind: Kind, word: u64, payload: Words) {
+        self.enlist(to).controls.push_back(Control {
+            kind,
+            word,
+            payload,
+        });
+    }
+
+    /// Notes a frame's confirmation, and says whether the frame is the next in order.
+    #[inline]
+    pub fn admit(&mut self, from: PeerId, header: Header) -> bool {
+        let (peer, _, kept) = self.split(from);
+        peer.channel.admit(Stamp::parse(header), kept)
+    }
+
+    pub fn on_confirm(&mut self, from: PeerId, header: Header) {
+        let (peer, _, kept) = self.split(from);
+        (peer.channel).note_confirmation(Stamp::parse(header).confirmed, kept);
+    }
+
+    /// An eager message of the peer's has left the budget.
+    #[inline(always)]
+    pub fn free(&mut self, from: PeerId, len: usize) {
+        if self.get_mut(from).is_some_and(|it| it.account.free(len)) {
+            self.return_credit(from);
+        }
+    }
+
+    #[cold]
+    pub fn return_credit(&mut self, to: PeerId) {
+        let (peer, budget, _) = self.split(to);
+        match budget.settle(&mut peer.account) as u64 {
+            0 => {}
+            freed => self.queue_control(to, Kind::Credit, freed, Words::default()),
+        }
+    }
+
+    pub fn on_borrow(&mut self, from: PeerId, amount: usize) {
+        let (peer, budget, _) = self.split(from);
+        let credit = budget.grant(&mut peer.account, amount);
+        self.queue_control(from, Kind::Loan, credit as u64, Words::default());
+    }
+
+    #[inline]
+    pub fn has_failures(&self) -> bool {
+        self.has_failures
+    }
+
+    /// See [`PeerState::refusal`].
+    #[inline]
+    pub fn refusal(&self, peer: PeerId) -> Option<Error> {
+        self.has_failures.then(|| self.get(peer)?.refusal(peer))?
+    }
+
+    /// See [`PeerState::is_removed`].
+    #[inline]
+    pub fn is_removed(&self, peer: PeerId) -> bool {
+        self.has_failures && self.get(peer).is_some_and(PeerState::is_removed)
+    }
+
+    /// Marks the peer as lost for good, and lets go of its frames. False if it was lost already.
+    pub fn fail(&mut self, peer: PeerId, cause: &Error) -> bool {
+        if self.entry(peer).failure.is_some() {
+            return false;
+        }
+        self.has_failures = true;
+        self.enlist(peer);
+        let (state, budget, kept) = self.split(peer);
+        state.failure = Some(cause.clone());
+        state.controls = Default::default();
+        budget.forgive(&mut state.account);
+        (state.channel).release(usize::MAX, kept, |send| send.fail(cause.clone()));
+        true
+    }
+
+    /// Adds or removes the peer, and tells it so. The channel stays as it is, so that both sides
+    /// still agree if the peer is added again.
+    pub fn set_removed(&mut self, peer: PeerId, is_removed: bool) {
+        self.has_failures |= is_removed;
+        let state = self.entry(peer);
+        state.is_removed = is_removed;
+        // A peer that still has this side removed will say so again.
+        state.has_removed_us &= is_removed;
+        // Sent the first time too: a btl may make its link, and see a loss, only after a frame.
+        self.queue_control(peer, Kind::Removal, is_removed.into(), Words::default());
+    }
+
+    /// The peer has added or removed this side.
+    pub fn on_removal(&mut self, from: PeerId, is_removed: bool) {
+        self.has_failures |= is_removed;
+        self.enlist(from).has_removed_us = is_removed;
+        if !is_removed && self.entry(from).is_removed {
+            self.queue_control(from, Kind::Removal, 1, Words::default());
+        }
+    }
+
+    /// Asks each peer to confirm the frames that could still be lost if this process ended now.
+    /// Says whether there are none.
+    pub fn query_unconfirmed(&mut self) -> bool {
+        let at_risk = self.iter().filter(|(_, peer)| {
+            peer.failure.is_none()
+                && !peer.is_removed
+                && peer.channel.has_frames_at_risk(self.is_open)
+        });
+        let at_risk: Vec<_> = at_risk.map(|(id, _)| id).collect();
+        for &peer in &at_risk {
+            if self.entry(peer).channel.should_query() {
+                self.queue_control(peer, Kind::Query, 0, Words::default());
+            }
+        }
+        at_risk.is_empty()
+    }
+}

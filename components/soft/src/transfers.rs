@@ -1,0 +1,151 @@
+//! The queue of puts and gets, for rendezvous and for one-sided calls, and the memory that they use.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use mica_framework::Span;
+use mica_framework::btl::{Access, Module, Registration, Started, Transfer};
+use mica_framework::mtl::prelude::*;
+use slab::Slab;
+
+use crate::wire::Remote;
+
+/// Memory that one module has registered.
+#[derive(Clone, Copy)]
+pub struct Registered {
+    pub module: usize,
+    pub span: Span,
+    pub registration: Registration,
+}
+
+impl Registered {
+    pub fn new(modules: &mut [Module], module: usize, span: Span, access: Access) -> Option<Self> {
+        // SAFETY: the span is that of an operation or a window, whose end releases the registration.
+        let registered = unsafe { modules[module].register(span, access) };
+        let registration = registered
+            .inspect_err(|cause| tracing::debug!("not registered: {cause}"))
+            .ok()?;
+        Some(Self {
+            module,
+            span,
+            registration,
+        })
+    }
+
+    pub fn remote(self) -> Remote {
+        Remote {
+            address: self.span.address() as u64,
+            key: self.registration.key,
+        }
+    }
+}
+
+/// What a transfer is part of.
+pub enum Purpose {
+    /// A range of a rendezvous, from this side's send to the peer's receive.
+    Put {
+        send: u64,
+        receive: u64,
+        range: Range<usize>,
+    },
+    /// A range of a rendezvous, for this side's receive.
+    Get {
+        receive: u64,
+        range: Range<usize>,
+    },
+    RmaPut(Outgoing, Registered),
+    RmaGet(Incoming, Registered),
+}
+
+struct Job {
+    peer: PeerId,
+    module: usize,
+    transfer: Transfer,
+    purpose: Purpose,
+}
+
+#[derive(Default)]
+pub struct Transfers {
+    /// By token.
+    jobs: Slab<Job>,
+    unstarted: VecDeque<usize>,
+    /// To deregister once no btl is calling.
+    released: Vec<Registered>,
+}
+
+impl Transfers {
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        !self.unstarted.is_empty() || !self.released.is_empty()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty()
+    }
+
+    /// Moves `range`, which is the same part of the local and of the remote memory.
+    pub fn queue(
+        &mut self,
+        peer: PeerId,
+        local: Registered,
+        remote: Remote,
+        range: Range<usize>,
+        purpose: Purpose,
+    ) {
+        let transfer = Transfer {
+            local: local.span.part(range.start, range.len()),
+            handle: local.registration.handle,
+            remote_address: remote.address.wrapping_add(range.start as u64),
+            remote_key: remote.key,
+            token: self.jobs.vacant_key() as u64,
+        };
+        self.unstarted.push_back(self.jobs.insert(Job {
+            peer,
+            module: local.module,
+            transfer,
+            purpose,
+        }));
+    }
+
+    pub fn release(&mut self, registered: Option<Registered>) {
+        self.released.extend(registered);
+    }
+
+    pub fn deregister_released(&mut self, modules: &mut [Module]) {
+        for released in self.released.drain(..) {
+            modules[released.module].deregister(released.registration.handle);
+        }
+    }
+
+    /// Tries to start the oldest transfer, and returns its token and how that went.
+    ///
+    /// # Safety
+    /// `check` must refuse a transfer whose local memory is no longer this mtl's.
+    pub unsafe fn start_oldest(
+        &mut self,
+        modules: &mut [Module],
+        check: impl FnOnce(PeerId, &Purpose) -> Result<()>,
+    ) -> Option<(u64, Result<Started>)> {
+        let token = *self.unstarted.front()?;
+        let job = &self.jobs[token];
+        let module = &mut modules[job.module];
+        // SAFETY: `check` has vouched for the local memory, and the peer has named the remote one.
+        let started = check(job.peer, &job.purpose).and_then(|()| unsafe {
+            match job.purpose {
+                Purpose::Put { .. } | Purpose::RmaPut(..) => module.put(job.peer, &job.transfer),
+                Purpose::Get { .. } | Purpose::RmaGet(..) => module.get(job.peer, &job.transfer),
+            }
+        });
+        if !matches!(started, Ok(Started::Full)) {
+            self.unstarted.pop_front();
+        }
+        Some((token as u64, started))
+    }
+
+    /// Takes out a transfer that has ended.
+    pub fn finish(&mut self, token: u64) -> Option<(PeerId, Purpose)> {
+        let Job { peer, purpose, .. } = self.jobs.try_remove(token as usize)?;
+        Some((peer, purpose))
+    }
+}
