@@ -48,6 +48,16 @@ macro_rules! export_mtl {
     };
 }
 
+/// Makes this crate a layer plugin: `export_layer!(Acme, name = "acme", priority = 10)`.
+///
+/// A job uses a layer only if it asks for it. That of the highest priority lies nearest the wire.
+#[macro_export]
+macro_rules! export_layer {
+    ($type:ty, name = $name:literal, priority = $($rest:tt)*) => {
+        $crate::__component!(plugin, layer, Layer, $type, $name, $($rest)*);
+    };
+}
+
 /// Makes this crate an av plugin: `export_av!(Acme, name = "acme", priority = 10)`.
 #[macro_export]
 macro_rules! export_av {
@@ -78,6 +88,14 @@ macro_rules! builtin_btl {
 macro_rules! builtin_mtl {
     ($type:ty, name = $name:literal, priority = $($rest:tt)*) => {
         $crate::__component!(builtin, mtl, Mtl, $type, $name, $($rest)*);
+    };
+}
+
+/// Like [`export_layer!`], for a component that is linked into the host.
+#[macro_export]
+macro_rules! builtin_layer {
+    ($type:ty, name = $name:literal, priority = $($rest:tt)*) => {
+        $crate::__component!(builtin, layer, Layer, $type, $name, $($rest)*);
     };
 }
 

@@ -1,6 +1,6 @@
 //! The interfaces that Mica's components implement, and all that a plugin depends on.
 //!
-//! A *framework* is an interface: [`btl`], [`mtl`], [`av`] or [`fifo`]. A *component* implements
+//! A *framework* is an interface: [`btl`], [`mtl`], [`layer`], [`av`] or [`fifo`]. A *component* implements
 //! one as a plain Rust trait and names itself with that framework's export macro. Opening a
 //! component yields *modules*, the objects that do the work.
 //!
@@ -30,6 +30,7 @@ pub mod fifo;
 pub mod handover;
 mod host;
 pub mod kit;
+pub mod layer;
 mod memory;
 pub mod mtl;
 mod operation;

@@ -14,6 +14,8 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::Parser;
 
+#[path = "../../framework/src/layer/address.rs"]
+mod layer;
 #[path = "../../plugins/ofi/src/wire.rs"]
 mod ofi;
 #[path = "../../plugins/portals/src/wire.rs"]
@@ -54,6 +56,11 @@ pub fn parsers() -> Vec<Parser> {
             "portals header and address",
             portals_header_and_address,
             [0x81; 8 + ADDRESS_LEN + 12],
+        ),
+        Parser::new(
+            "layered address",
+            layered_address,
+            layer::join_address("zip (2)", vec![7, 0, 9]),
         ),
         Parser::new("IP addresses", ip_addresses, ip_address),
         Parser::new("window request", window_request, put()),
@@ -152,6 +159,12 @@ fn portals_header_and_address(bytes: &[u8]) -> bool {
     portals::Address::parse(bytes)
         .inspect(|it| assert!(bytes.starts_with(&it.to_bytes())))
         .is_some()
+}
+
+fn layered_address(bytes: &[u8]) -> bool {
+    let (formats, address) = layer::split_address(bytes);
+    assert_eq!(layer::join_address(formats, address.to_vec()), bytes);
+    !formats.is_empty()
 }
 
 fn ip_addresses(bytes: &[u8]) -> bool {

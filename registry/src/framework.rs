@@ -35,6 +35,8 @@ pub(crate) enum Rule {
     Covering,
     /// The one of highest priority that reaches the job's hosts, and opens.
     BestInReach,
+    /// Those that the selection list names, by falling priority.
+    OnRequest,
     /// The one of highest priority that opens.
     Best,
     /// All that open. Each communicator or window then asks them, by falling priority.
@@ -45,6 +47,8 @@ pub(crate) enum Rule {
 impl Framework {
     /// Matching transport layers.
     pub const MTL: Self = Self(&Descriptor::new("mtl", Rule::BestInReach));
+    /// Wrappers around the chosen btls.
+    pub const LAYER: Self = Self(&Descriptor::new("layer", Rule::OnRequest));
     /// Byte transfer layers.
     pub const BTL: Self = Self(&Descriptor::new("btl", Rule::Covering));
     /// Address vectors.
@@ -58,6 +62,7 @@ impl Framework {
     pub const ALL: &[Self] = &[
         // One to a line.
         Self::MTL,
+        Self::LAYER,
         Self::BTL,
         Self::AV,
         Self::FIFO,

@@ -1,5 +1,7 @@
 //! Loads and opens the components that the ranking calls for.
 
+use std::cell::RefCell;
+use std::path::Path;
 use std::sync::OnceLock;
 
 use dashmap::DashMap;
@@ -8,10 +10,11 @@ use mica_framework::{
     Btls, Component, Components, Host, JobInfo, Params, ReadRegion, Value, WriteRegion, abi, av,
     mtl,
 };
+use tracing::level_filters::LevelFilter;
 
 use crate::catalog::{Candidate, Catalog};
 use crate::ranking::{Ranking, Standing, Verdict};
-use crate::{Error, Framework, Location, Result, log};
+use crate::{Error, Framework, Location, Manifest, Reach, Result, log};
 
 /// The catalog, and the tables of what has been loaded and chosen from it. Components come back
 /// for avs and fifos at any time, from any thread.
@@ -47,6 +50,22 @@ impl Entrant<'_> {
     pub fn params<P: Params>(&self) -> mica_framework::Result<P> {
         P::from_values(&mut self.values().into_iter())
     }
+}
+
+/// Runs a plugin's start-up code in this process, to learn whether a job could load it.
+pub fn try_plugin(path: &Path) -> Result<()> {
+    Manifest::of_plugin(path)?;
+    load_file(path, LevelFilter::OFF).map(drop)
+}
+
+/// Loads a plugin whose manifest has been read.
+fn load_file(path: &Path, verbosity: LevelFilter) -> Result<Component> {
+    // SAFETY: the user has named the file or its folder, and so trusts it. Reading its manifest
+    // has checked its ABI number and its extents.
+    unsafe { abi::load(path, verbosity) }.map_err(|cause| Error::BadPlugin {
+        path: path.to_owned(),
+        cause: cause.to_string(),
+    })
 }
 
 /// A small table of few shards. The default number is found by reading the cgroup's files.
@@ -126,19 +145,14 @@ impl Loader {
         outcome.map(|()| losers)
     }
 
-    fn load(&self, candidate: &Candidate) -> mica_framework::Result<Component> {
+    pub fn load(&self, candidate: &Candidate) -> mica_framework::Result<Component> {
         let framework = candidate.manifest.framework;
         let load = || match &candidate.location {
             Location::BuiltIn(component) => Ok(component()),
             Location::Linked => Err(mica_framework::Error::invalid("it has no entry points")),
             Location::File(path) => {
                 let filter = log::filter(self.catalog.verbosity(framework));
-                // SAFETY: the file lies on the search path, whose plugins the user trusts, and
-                // its extents were checked when its manifest was read.
-                unsafe { abi::load(path, filter) }.map_err(|cause| {
-                    let (path, cause) = (path.clone(), cause.to_string());
-                    mica_framework::Error::failed(Error::BadPlugin { path, cause })
-                })
+                load_file(path, filter).map_err(mica_framework::Error::failed)
             }
         };
         let entry = (self.loaded).entry((framework, candidate.manifest.name.clone()));
@@ -148,11 +162,15 @@ impl Loader {
 
 impl Components for Loader {
     fn open_btls(&self, host: &Host) -> mica_framework::Result<Btls> {
+        let advice = "a btl or a layer cannot open the btls; to wrap them, implement `Layer`";
+        let _opening = Opening::enter(Framework::BTL, advice)?;
         let mut modules = Vec::new();
         let losers = self.rank(Framework::BTL, *host.job(), |entrant| {
             let (candidate, component) = (entrant.candidate, entrant.component()?);
             let (name, exclusivity) = (&candidate.manifest.name, candidate.priority().into());
-            let opened = component.open_btl(name, exclusivity, &entrant.values(), host)?;
+            let may_leave_host = !matches!(candidate.manifest.reach, Reach::Process | Reach::Host);
+            let identity = abi::Identity::new(name, exclusivity, may_leave_host);
+            let opened = component.open_btl(&identity, &entrant.values(), host)?;
             if opened.is_empty() {
                 return Err(mica_framework::Error::unavailable(
                     "it found nothing to run on",
@@ -163,6 +181,8 @@ impl Components for Loader {
             Ok(Verdict::Chosen(details.join("; ")))
         });
         let passed_over = losers.map_err(|error| fatal(&error))?;
+        self.wrap_in_layers(host, &mut modules)
+            .map_err(|error| fatal(&error))?;
         Ok(Btls {
             modules,
             passed_over,
@@ -170,6 +190,7 @@ impl Components for Loader {
     }
 
     fn open_av(&self, host: &Host, options: &av::Options) -> mica_framework::Result<av::Module> {
+        let _opening = Opening::enter(Framework::AV, "an av cannot open the selected av")?;
         let open = |component: Component, values: Vec<Value>| {
             Ok((String::new(), component.open_av(&values, host, options)?))
         };
@@ -194,6 +215,30 @@ impl Components for Loader {
     ) -> mica_framework::Result<ReaderModule> {
         let (component, values) = self.fifo()?;
         component.open_fifo_reader(values, entries, credits)
+    }
+}
+
+thread_local! {
+    /// The frameworks whose components this thread is opening.
+    static OPENING: RefCell<Vec<Framework>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Keeps a component from opening its own framework, and so itself, without end.
+struct Opening;
+
+impl Opening {
+    fn enter(framework: Framework, advice: &str) -> mica_framework::Result<Self> {
+        if OPENING.with_borrow(|opening| opening.contains(&framework)) {
+            return Err(mica_framework::Error::failed(advice));
+        }
+        OPENING.with_borrow_mut(|opening| opening.push(framework));
+        Ok(Self)
+    }
+}
+
+impl Drop for Opening {
+    fn drop(&mut self) {
+        OPENING.with_borrow_mut(Vec::pop);
     }
 }
 

@@ -120,7 +120,7 @@ impl<'a> Ranking<'a> {
 
     fn choose(&mut self, candidate: &'a Candidate, detail: String) -> Verdict {
         let reaches_all = match (self.framework.0.rule, candidate.manifest.reach) {
-            (Rule::Each, _) => false,
+            (Rule::Each | Rule::OnRequest, _) => false,
             (Rule::Covering, Reach::Process) => self.job.size == 1 && !self.job.is_open,
             (Rule::Covering, Reach::Host | Reach::Fabric) => !self.job.spans_hosts(),
             _ => true,
@@ -140,7 +140,7 @@ impl<'a> Ranking<'a> {
             && self.standings.iter().any(is_unavailable)
             && (self.chosen.iter()).all(|one| one.manifest.reach == Reach::Process);
         match self.framework.0.rule {
-            Rule::Each => true,
+            Rule::Each | Rule::OnRequest => true,
             Rule::Covering => self.sufficient.is_some() || !asked_in_vain,
             Rule::Best | Rule::BestInReach => self.sufficient.is_some(),
         }
@@ -184,6 +184,7 @@ impl<'a> Ranking<'a> {
     fn misfit(&self, reach: Reach, is_requested: bool) -> Option<String> {
         let job = &self.job;
         let reason = match (self.framework.0.rule, reach) {
+            (Rule::OnRequest, _) if !is_requested => "not asked for",
             (Rule::Covering, Reach::Host) if job.local_size == 1 && !job.is_open => {
                 "not needed: no other rank is on this host"
             }
@@ -195,7 +196,8 @@ impl<'a> Ranking<'a> {
                 "not asked for, and the job is on one host"
             }
             (Rule::BestInReach, Reach::Fabric) => {
-                let list = self.catalog.filter(Framework::BTL).asked()?;
+                let asked = |framework| self.catalog.filter(framework).asked();
+                let list = asked(Framework::BTL).or(asked(Framework::LAYER))?;
                 return Some(format!("not asked for, and {} asks for btls", list.setting));
             }
             _ => return None,

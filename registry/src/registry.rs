@@ -81,6 +81,7 @@ impl Registry {
             log::show_parameters(self.catalog(), &self.parameters());
         }
         let (mtl, name) = opened?;
+        self.loader.check_layers(name)?;
         Ok(Selection {
             mtl,
             summary: format!("mtl {name}{}", self.fifo_summary()),
@@ -154,6 +155,20 @@ impl Registry {
         }
         let recorded = standings.get(&framework).map(|all| all.clone());
         Ok(recorded.unwrap_or_default())
+    }
+
+    /// Loads a component without opening it, so that a plugin that cannot load is noticed before a
+    /// job needs it. One that the selection list rules out is left alone.
+    pub fn load(&self, candidate: &Candidate) -> mica_framework::Result<()> {
+        let manifest = &candidate.manifest;
+        let bar = self
+            .catalog()
+            .filter(manifest.framework)
+            .bars(manifest.names());
+        match candidate.location {
+            Location::File(_) if bar.is_none() => self.loader.load(candidate).map(drop),
+            _ => Ok(()),
+        }
     }
 
     /// The files with a plugin's name that are broken, or hidden by another component.

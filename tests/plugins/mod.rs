@@ -1,5 +1,7 @@
 //! Plugins that are built apart from Mica: `mica plugin new`, `check` and `install`.
 
+mod abi;
+mod layers;
 mod workshop;
 
 use std::path::{Path, PathBuf};
@@ -14,8 +16,12 @@ fn check(plugin: &Path) -> Run {
 
 /// A job that finds `plugin` and no other of the workshop's.
 fn job_with(plugin: &Path, ranks: usize) -> Run {
+    with_plugin(job(ranks), plugin)
+}
+
+fn with_plugin(run: Run, plugin: &Path) -> Run {
     let name = plugin.file_name().unwrap().display();
-    job(ranks).file(
+    run.file(
         &format!(".local/share/mica/plugins/{name}"),
         std::fs::read(plugin).unwrap(),
     )
@@ -190,46 +196,4 @@ fn a_plugins_panic_is_an_error_for_the_jobs_that_ask_for_it() {
         .c("loaded")
         .succeeds())
     .complains("goes on without btl faulty");
-}
-
-const BTL_ABI: &str = "framework/src/abi/btl.rs";
-
-#[test]
-fn a_plugin_from_after_a_further_optional_method_works() {
-    let plugin = Draft::new("btl", "newer")
-        .with_own_framework()
-        .edit(BTL_ABI, |code| {
-            let start = code.find("pub trait RawBtl").unwrap();
-            let end = start + code[start..].find("\n}\n").unwrap();
-            code.insert_str(end, "\n    fn from_the_future(&self) {}");
-        })
-        .build();
-    job_with(&plugin, 2)
-        .mca("btl", "newer")
-        .c("exchange")
-        .succeeds();
-}
-
-#[test]
-fn an_incompatible_plugin_is_refused_in_one_sentence() {
-    let plugin = Draft::new("btl", "alien")
-        .with_own_framework()
-        .replace(
-            "framework/src/btl.rs",
-            "pub latency: u32",
-            "pub latency: u64",
-        )
-        .build();
-    job_with(&plugin, 2).c("loaded").succeeds();
-    let outcome = job_with(&plugin, 2).mca("btl", "alien").c("loaded").fails();
-    let refusals: Vec<_> = outcome
-        .stderr
-        .lines()
-        .filter(|line| line.contains("alien"))
-        .collect();
-    assert!(
-        refusals.len() == 1 && outcome.stderr.len() < 600,
-        "{outcome}"
-    );
-    outcome.complains("libmca_btl_alien.so: its interfaces do not match");
 }

@@ -11,6 +11,8 @@ use crate::support::mica;
 /// A crate's files, by their paths in it.
 pub struct Draft {
     library: String,
+    /// The folder of its own copy of the framework, beside the crate's.
+    copy: String,
     files: BTreeMap<PathBuf, String>,
 }
 
@@ -22,22 +24,25 @@ impl Draft {
             .succeeds();
         let mut draft = Self {
             library: format!("libmca_{framework}_{name}.so"),
+            copy: String::new(),
             files: BTreeMap::new(),
         };
         draft.read(&written.path("crate"), Path::new(""));
         draft
     }
 
-    /// Gives the crate a copy of the framework to edit, in `framework`.
-    pub fn with_own_framework(mut self) -> Self {
+    /// Gives the crate a copy of the framework to edit, in `framework`. Crates that give the same
+    /// `name` share the copy, and must edit it alike.
+    pub fn with_own_framework(mut self, name: &str) -> Self {
         let prefix = mica().args(["info", "--path", "prefix"]).succeeds().stdout;
         let source = Path::new(prefix.trim_end()).join("share/mica/source");
         self.read(&source.join("framework"), Path::new("framework"));
         // Cargo tells the copies apart only if they lie outside their crates' folders.
-        let copy = format!("../{}.mica", self.library);
+        self.copy = format!("{name}.mica");
+        let copy = format!("../{}", self.copy);
         let workspace = fs::read_to_string(source.join("Cargo.toml")).unwrap();
         self.files
-            .insert(format!("{copy}/Cargo.toml").into(), workspace);
+            .insert("framework/../Cargo.toml".into(), workspace);
         self.replace("Cargo.toml", source.to_str().unwrap(), &copy)
     }
 
@@ -55,6 +60,15 @@ impl Draft {
         self.edit(file, |text| *text = text.replacen(old, new, 1))
     }
 
+    /// Adds a line at the end of the struct, trait or impl block that starts with `marker`.
+    pub fn append_to(self, file: &str, marker: &str, line: &str) -> Self {
+        self.edit(file, |text| {
+            let start = text.find(marker).expect(marker);
+            let end = start + text[start..].find("\n}\n").unwrap();
+            text.insert_str(end, &format!("\n{line}"));
+        })
+    }
+
     pub fn code(&self) -> &str {
         &self.files[Path::new("src/lib.rs")]
     }
@@ -70,7 +84,7 @@ impl Draft {
         });
         for (path, text) in &self.files {
             let path = match path.starts_with("framework") {
-                true => workshop.join(format!("{}.mica", self.library)).join(path),
+                true => workshop.join(&self.copy).join(path),
                 false => folder.join(path),
             };
             if fs::read_to_string(&path).ok().as_ref() != Some(text) {

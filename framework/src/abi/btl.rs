@@ -5,10 +5,11 @@ use abi_stable::std_types::{RBox, ROption, RResult, RSlice, RString, RVec};
 use abi_stable::{StableAbi, sabi_trait};
 
 use super::edge::Edge;
-use super::{Component, Interface, Padded, Spare, Values};
+use super::{Component, Identity, Interface, Padded, Spare, Values};
 use crate::btl::{
     Access, Btl, Caps, Header, Inbox, Receiver, Registration, Sent, Started, Transfer,
 };
+use crate::layer::{join_address, split_address};
 use crate::{Counter, Error, Host, Peer, PeerId, Result, Span, Value, WaitSet};
 
 #[sabi_trait]
@@ -117,19 +118,21 @@ fn erase<T: Btl>(btl: T) -> Object {
 pub struct Module {
     object: Object,
     caps: Padded<Caps>,
-    exclusivity: i64,
-    name: RString,
-    spare: Spare<32>,
+    identity: Identity,
 }
 
 #[allow(missing_docs)]
 impl Module {
     /// Wraps a module that was made without the registry, as a simulated link is.
     pub fn new(name: &str, exclusivity: i64, btl: impl Btl) -> Result<Self> {
-        Self::from_object(name, exclusivity, erase(btl))
+        Self::with_identity(Identity::new(name, exclusivity, true), btl)
     }
 
-    fn from_object(name: &str, exclusivity: i64, object: Object) -> Result<Self> {
+    pub(super) fn with_identity(identity: Identity, btl: impl Btl) -> Result<Self> {
+        Self::from_object(identity, erase(btl))
+    }
+
+    fn from_object(identity: Identity, object: Object) -> Result<Self> {
         let caps = object
             .caps()
             .into_option()
@@ -144,20 +147,32 @@ impl Module {
         Ok(Self {
             object,
             caps,
-            exclusivity,
-            name: name.into(),
-            spare: Spare::ZERO,
+            identity,
         })
     }
 
     /// The component's name.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.identity.name
     }
 
     /// Of the modules that reach a peer, only those with the highest exclusivity are used.
     pub fn exclusivity(&self) -> i64 {
-        self.exclusivity
+        self.identity.exclusivity
+    }
+
+    /// False for a btl whose reach is `"host"` or `"process"`.
+    pub fn may_leave_host(&self) -> bool {
+        self.identity.may_leave_host
+    }
+
+    /// The names of the [layers](crate::layer) that wrap it, from the wire up.
+    pub fn layers(&self) -> impl Iterator<Item = &str> {
+        self.identity.layers.split_terminator(',')
+    }
+
+    pub(super) fn identity(&self) -> Identity {
+        self.identity.clone()
     }
 
     #[inline]
@@ -166,10 +181,26 @@ impl Module {
     }
 
     pub fn address(&self) -> Vec<u8> {
+        join_address(&self.identity.formats, self.bare_address())
+    }
+
+    /// The btl's own address, which says nothing of layers.
+    pub(crate) fn bare_address(&self) -> Vec<u8> {
         self.object.address().into()
     }
 
+    /// A peer whose layers differ is unreachable, so nothing is sent that it would misread.
     pub fn connect(&mut self, peer: &Peer, addresses: &[&[u8]]) -> Result<()> {
+        let (formats, bare): (Vec<_>, Vec<_>) =
+            addresses.iter().map(|it| split_address(it)).unzip();
+        let ours = self.identity.formats.as_str();
+        match formats.into_iter().find(|&theirs| theirs != ours) {
+            Some(theirs) => Err(other_layers(theirs, ours)),
+            None => self.connect_bare(peer, &bare),
+        }
+    }
+
+    pub(crate) fn connect_bare(&mut self, peer: &Peer, addresses: &[&[u8]]) -> Result<()> {
         let addresses: Vec<_> = addresses.iter().copied().map(RSlice::from_slice).collect();
         self.object
             .connect(peer, addresses.as_slice().into())
@@ -234,6 +265,16 @@ impl Module {
     }
 }
 
+fn other_layers(theirs: &str, ours: &str) -> Error {
+    let [theirs, ours] = [theirs, ours].map(|formats| match formats {
+        "" => "no layer".to_owned(),
+        _ => format!("layer {}", formats.replace(char::is_control, "?")),
+    });
+    Error::unreachable(format_args!(
+        "the peer has {theirs} over it and this process has {ours}, so give both the same `layer` settings"
+    ))
+}
+
 /// A btl component's entry points.
 #[repr(C)]
 #[derive(StableAbi)]
@@ -259,17 +300,16 @@ impl Component {
         })
     }
 
-    /// Opens a btl's modules, which carry the given name and exclusivity.
+    /// Opens a btl's modules, each with this identity.
     pub fn open_btl(
         &self,
-        name: &str,
-        exclusivity: i64,
+        identity: &Identity,
         values: &[Value],
         host: &Host,
     ) -> Result<Vec<Module>> {
         let open = self.entry::<Entry>()?.open;
         let objects = Values::with(values, |values| open(values, host)).into_result()?;
-        let module = |object| Module::from_object(name, exclusivity, object);
+        let module = |object| Module::from_object(identity.clone(), object);
         objects.into_iter().map(module).collect()
     }
 }

@@ -18,6 +18,7 @@ pub(super) const INTERFACES: &[(&str, &TypeLayout)] = &[
     interface::<super::av::Entry>(),
     interface::<super::btl::Entry>(),
     interface::<super::fifo::Entry>(),
+    interface::<super::layer::Entry>(),
     interface::<super::mtl::Entry>(),
 ];
 

@@ -38,7 +38,7 @@ pub struct Check {
 /// A framework's checks, the simplest first.
 pub fn suite(framework: Framework) -> &'static [Check] {
     match framework {
-        Framework::BTL => btl::SUITE,
+        Framework::BTL | Framework::LAYER => btl::SUITE,
         Framework::MTL => mtl::SUITE,
         Framework::AV => av::SUITE,
         Framework::FIFO => fifo::SUITE,
@@ -49,7 +49,7 @@ pub fn suite(framework: Framework) -> &'static [Check] {
 /// How many processes take part in each check of a component.
 fn processes(manifest: &Manifest) -> u32 {
     match manifest.framework {
-        Framework::BTL | Framework::MTL if manifest.reach != Reach::Process => 2,
+        Framework::BTL | Framework::LAYER | Framework::MTL if manifest.reach != Reach::Process => 2,
         _ => 1,
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use mica_framework::{Host, JobInfo, PeerId};
-use mica_registry::{Manifest, Registry, Verdict};
+use mica_registry::{Framework, Manifest, Registry, Verdict};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use serde::Serialize;
@@ -87,6 +87,11 @@ impl Rig {
         let mine = (standings.into_iter().flatten()).find(|one| one.name == self.manifest.name);
         match (opened, mine.map(|standing| standing.verdict)) {
             (_, Some(Verdict::Unavailable(cause))) => Err(Stop::Ended(Outcome::Unavailable(cause))),
+            (_, Some(Verdict::PassedOver(reason)))
+                if self.manifest.framework == Framework::LAYER =>
+            {
+                Err(Stop::Ended(Outcome::Unavailable(reason)))
+            }
             (_, Some(Verdict::PassedOver(reason))) => Err(Stop::trouble(reason)),
             (Err(cause), _) if cause.contains("panicked: ") => Err(Rule::NoPanic.broken(cause)),
             (Err(cause), _) => Err(Rule::Opening.broken(cause)),

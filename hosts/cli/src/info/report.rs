@@ -71,12 +71,22 @@ impl Report {
         let host = registry.host(job);
         let mut components = Vec::new();
         for framework in Framework::all() {
-            let standings = registry
+            let mut standings = registry
                 .standings(framework, &host)
                 .unwrap_or_else(|cause| {
                     error.get_or_insert(cause);
                     Vec::new()
                 });
+            // A plugin that this job passes over may be the one that another job needs.
+            for candidate in registry.candidates(framework) {
+                if let Err(cause) = registry.load(candidate) {
+                    let (name, verdict) = (
+                        candidate.manifest.name.clone(),
+                        Verdict::Failed(cause.to_string()),
+                    );
+                    standings.insert(0, Standing { name, verdict });
+                }
+            }
             let if_untried = match error {
                 Some(_) => "the job stops at an error",
                 None => "not needed: the chosen mtl does not run over btls",

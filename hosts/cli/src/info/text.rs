@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use mica_registry::Parameter;
 
-use super::report::Report;
+use super::report::{Component, Report};
 
 /// How much to show.
 pub struct Detail {
@@ -58,14 +58,15 @@ fn components(out: &mut String, report: &Report) -> fmt::Result {
         "\nComponents by priority, for {} ranks on {place}",
         report.ranks
     )?;
-    let width = widest(report.components.iter().map(|one| &one.name));
-    for one in &report.components {
+    let label = |one: &Component| format!("{:4} {}", one.framework, one.name);
+    let labels: Vec<_> = report.components.iter().map(label).collect();
+    let width = widest(labels.iter());
+    for (one, label) in report.components.iter().zip(&labels) {
         let mark = if one.chosen { '*' } else { ' ' };
-        let (framework, name, priority) = (&one.framework, &one.name, one.priority);
         write!(
             out,
-            "{mark} {framework:4} {name:width$} {priority:>6}  {}",
-            one.verdict
+            "{mark} {label:width$} {:>6}  {}",
+            one.priority, one.verdict
         )?;
         // What is not part of the install is what a puzzled user needs to find.
         if one.location.starts_with('/') && !one.location.starts_with(&report.prefix) {

@@ -54,27 +54,61 @@ pub fn main(args: Args) -> Result<ExitCode> {
         [] => suite(*framework).to_vec(),
         names => (names.iter().map(|name| find(*framework, name))).collect::<Result<_>>()?,
     };
-    let (program, environment) = (std::env::current_exe()?, settings.rank_environment()?);
+    let mut has_passed = false;
+    for (title, settings) in beds(settings, &manifest)? {
+        println!("Checking {framework} {name} {version}{title}");
+        match run(&checks, &settings, &manifest, args.patience)? {
+            None => has_passed = true,
+            Some(cause) => eprintln!("mica: {framework} {name} cannot run here{title}: {cause}"),
+        }
+    }
+    if !has_passed {
+        return Ok(UNAVAILABLE.into());
+    }
+    println!("{framework} {name} passes.");
+    Ok(ExitCode::SUCCESS)
+}
 
-    println!("Checking {framework} {name} {version}");
+/// The settings for each run of the suite, and the words that tell the runs apart. A layer is tried
+/// over a btl that stays within a host and over one that does not, unless the user has chosen.
+fn beds(settings: Settings, manifest: &Manifest) -> Result<Vec<(String, Settings)>> {
+    let registry = Registry::new(&settings, Some(&crate::prefix::locate()?))?;
+    if manifest.framework != Framework::LAYER || registry.text_of("btl").is_some() {
+        return Ok(vec![(String::new(), settings)]);
+    }
+    let over = |btl| {
+        (
+            format!(" over {btl}"),
+            settings.clone().command_line("btl", btl),
+        )
+    };
+    Ok(vec![over("sm"), over("tcp")])
+}
+
+/// Runs the checks, and returns why the component cannot run, if it cannot.
+fn run(
+    checks: &[Check],
+    settings: &Settings,
+    manifest: &Manifest,
+    patience: u64,
+) -> Result<Option<String>> {
+    let (framework, name) = (manifest.framework, &manifest.name);
+    let (program, environment) = (std::env::current_exe()?, settings.rank_environment()?);
     for check in checks {
         let command = |rank: u32| {
             let mut command = Command::new(&program);
             command.args(["plugin", "perform", framework.name(), name, check.name]);
-            command.args([rank.to_string(), args.patience.to_string()]);
+            command.args([rank.to_string(), patience.to_string()]);
             command.envs(environment.clone());
             command
         };
         let (outcome, printed) =
-            check.supervise(&manifest, Duration::from_secs(args.patience), command)?;
+            check.supervise(manifest, Duration::from_secs(patience), command)?;
         let line = |word: &str, text: &str| println!("  {word:7} {:11} {text}", check.name);
         match outcome {
             Outcome::Passed => line("ok", check.purpose),
             Outcome::Skipped(reason) => line("skipped", &format!("{}: {reason}", check.purpose)),
-            Outcome::Unavailable(cause) => {
-                eprintln!("mica: {framework} {name} cannot run here: {cause}");
-                return Ok(UNAVAILABLE.into());
-            }
+            Outcome::Unavailable(cause) => return Ok(Some(cause)),
             // What follows a broken rule would mostly fail for the same cause, and slowly.
             Outcome::Broken(rule, evidence) => {
                 line("FAILED", check.purpose);
@@ -87,8 +121,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         }
         eprint!("{printed}");
     }
-    println!("{framework} {name} passes.");
-    Ok(ExitCode::SUCCESS)
+    Ok(None)
 }
 
 /// The settings under which a job gets the component. A file is linked into the folder `front`,

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use mica_registry::{Location, Manifest, Registry, Settings};
+use mica_registry::{Error, Location, Manifest, Registry, Settings};
+use tempfile::NamedTempFile;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,8 +24,15 @@ pub fn main(Args { file }: Args) -> Result<ExitCode> {
     let folder = mica_registry::user_plugin_folder()
         .context("there is no folder for the user's plugins: set HOME or XDG_DATA_HOME")?;
     let target = folder.join(manifest.file_name());
-    replace(&file, &folder, &target)
-        .with_context(|| format!("cannot write {}", target.display()))?;
+    let unwritable = || format!("cannot write {}", target.display());
+    let draft = copy_into(&file, &folder).with_context(unwritable)?;
+    // From its new folder, as the libraries that it needs may be sought beside it.
+    mica_registry::try_plugin(draft.path()).map_err(|error| match error {
+        Error::BadPlugin { cause, .. } => Error::BadPlugin { path: file, cause },
+        other => other,
+    })?;
+    // Running jobs have the old file mapped, so it must be replaced and not overwritten.
+    draft.persist(&target).with_context(unwritable)?;
     println!(
         "Installed {}; delete that file to remove it.\nA job uses it with --mca {framework} {name}",
         target.display()
@@ -44,17 +52,16 @@ pub fn main(Args { file }: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Running jobs have the old file mapped, so it must be replaced and not overwritten.
-fn replace(file: &Path, folder: &Path, target: &Path) -> std::io::Result<()> {
+/// A copy of `file` in `folder`, under a name that no job looks at.
+fn copy_into(file: &Path, folder: &Path) -> std::io::Result<NamedTempFile> {
     // Whatever the umask: plugins that others can write are refused.
     fs::DirBuilder::new()
         .recursive(true)
         .mode(0o755)
         .create(folder)?;
-    let draft = tempfile::NamedTempFile::new_in(folder)?;
+    let draft = NamedTempFile::new_in(folder)?;
     fs::copy(file, &draft)?;
     fs::set_permissions(&draft, fs::Permissions::from_mode(0o755))?;
     draft.as_file().sync_all()?;
-    draft.persist(target)?;
-    Ok(())
+    Ok(draft)
 }

@@ -44,8 +44,10 @@ fn framework_parser() -> impl TypedValueParser<Value = Framework> {
 }
 
 fn framework(name: &str) -> Result<Framework> {
-    Framework::from_name(&name.to_ascii_lowercase())
-        .with_context(|| format!("{name:?} is no framework; those are btl, mtl, av and fifo"))
+    Framework::from_name(&name.to_ascii_lowercase()).with_context(|| {
+        let names: Vec<_> = Framework::all().map(Framework::name).collect();
+        format!("{name:?} is no framework; those are {}", names.join(", "))
+    })
 }
 
 /// Refuses a name under which no job would load a plugin. Returns whether it is a standard plugin's.

@@ -32,8 +32,13 @@ fn template(framework: Framework) -> Result<Template> {
     Ok(match framework {
         Framework::BTL => Template {
             code: include_str!("templates/btl.rs"),
-            description: "Fragments over Unix sockets",
-            dependencies: "rustix = { version = \"1\", features = [\"event\", \"net\"] }\n",
+            description: "Fragments as Unix datagrams",
+            dependencies: "",
+        },
+        Framework::LAYER => Template {
+            code: include_str!("templates/layer.rs"),
+            description: "A checksum on every fragment",
+            dependencies: "",
         },
         Framework::MTL => Template {
             code: include_str!("templates/mtl.rs"),

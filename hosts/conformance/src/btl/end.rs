@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use mica_framework::btl::{Caps, Header, Module, Receiver, Sent};
 use mica_framework::{Error, Job, PeerId, Result, WaitSet};
+use mica_registry::Framework;
 
 use crate::driver::Driver;
 use crate::outcome::{Checked, Rule, Stop};
@@ -32,7 +33,11 @@ impl<'a> End<'a> {
     /// Opens the modules and swaps addresses.
     pub fn open(rig: &'a Rig) -> Checked<Self> {
         let mut modules = rig.open(|| rig.host().open_btls())?.modules;
-        modules.retain(|module| module.name() == rig.manifest.name);
+        let name = &rig.manifest.name;
+        modules.retain(|module| match rig.manifest.framework {
+            Framework::LAYER => module.layers().any(|layer| layer == name),
+            _ => module.name() == name,
+        });
         let address = |module: &Module| watched("address", || module.address());
         Ok(Self {
             rig,

@@ -1,19 +1,17 @@
-//! The btl `demo`: fragments between the ranks of one host, over Unix sockets.
+//! The btl `demo`: fragments between the ranks of one host, as Unix datagrams.
 //!
 //! Put your interconnect in place of the sockets, and keep `mica plugin check` passing.
-//! `cargo doc --open -p mica-framework` describes the life cycle and the optional methods.
+//! `cargo doc --open -p mica-framework` describes the life cycle, the optional methods and the kit.
 
-use std::io::IoSlice;
-use std::os::fd::OwnedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::Duration;
 
 use mica_framework::btl::prelude::*;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{self, Errno};
-use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use mica_framework::kit::{EventFlags, Greeting, Lifelines, Poller, Ticker};
 
 /// Keeps this btl's proofs apart from those of others.
-const PURPOSE: [u8; 8] = *b"greeting";
-const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
+const PURPOSE: [u8; 8] = *b"datagram";
 
 /// Each field is a parameter, which `mica info` lists: `--mca btl_demo_max_send 16k`.
 #[derive(Params)]
@@ -23,191 +21,101 @@ pub struct Config {
     max_send: Size,
 }
 
-/// A listening socket, and one connection for each direction to each peer.
+/// One socket that all peers send to, and one for each peer that this rank sends to.
 pub struct Sockets {
     host: Host,
-    listener: OwnedFd,
-    address: Vec<u8>,
-    outbound: PeerMap<Outbound>,
-    inbound: Vec<Inbound>,
+    inbound: UnixDatagram,
+    /// Anyone on this host can send to a socket, so each datagram starts with a greeting.
+    outbound: PeerMap<(UnixDatagram, Greeting)>,
     packet: Vec<u8>,
-}
-
-struct Outbound {
-    socket: OwnedFd,
-    is_full: bool,
-    is_broken: bool,
-}
-
-struct Inbound {
-    socket: OwnedFd,
-    /// Known once the first packet has proved it.
-    peer: Option<PeerId>,
+    poller: Poller<u64>,
+    lifelines: Lifelines,
+    ticker: Ticker,
 }
 
 impl Btl for Sockets {
     type Params = Config;
 
     fn open(config: &Config, host: &Host) -> Result<Vec<Self>> {
-        let listener = new_socket()?;
-        // Given no name, the kernel picks an unused one, which leaves no file.
-        net::bind(&listener, &SocketAddrUnix::new_unnamed()).context("bind")?;
-        net::listen(&listener, 4096).context("listen")?;
-        let name = net::getsockname(&listener).and_then(SocketAddrUnix::try_from);
-        let name = name.context("getsockname")?;
+        let (lifelines, poller) = (Lifelines::open(host)?, Poller::new()?);
+        let inbound = UnixDatagram::bind_addr(&name(&lifelines.address())?)?;
+        inbound.set_nonblocking(true)?;
+        poller.add(&inbound, 0, EventFlags::IN)?;
         Ok(vec![Self {
             host: host.clone(),
-            listener,
-            address: name.abstract_name().unwrap_or_default().to_vec(),
+            inbound,
             outbound: PeerMap::default(),
-            inbound: Vec::new(),
-            packet: vec![0; Header::SIZE + config.max_send.0],
+            packet: vec![0; Greeting::SIZE + Header::SIZE + config.max_send.0],
+            poller,
+            lifelines,
+            ticker: Ticker::new(Duration::from_millis(200)),
         }])
     }
 
     fn caps(&self) -> Caps {
-        Caps::send_up_to(self.packet.len() - Header::SIZE)
+        Caps::send_up_to(self.packet.len() - Greeting::SIZE - Header::SIZE)
     }
 
     fn address(&self) -> Vec<u8> {
-        self.address.clone()
+        self.lifelines.address().into()
     }
 
     fn connect(&mut self, peer: &Peer, addresses: &[&[u8]]) -> Result<()> {
         let (true, [address]) = (peer.is_local, addresses) else {
             return Err(Error::unreachable("it is on another host"));
         };
-        let socket = new_socket()?;
-        let address = SocketAddrUnix::new_abstract_name(address).context("the peer's address")?;
-        net::connect(&socket, &address).map_err(Error::peer_lost)?;
-        // Anyone on this host can connect, so the first packet proves who this is.
-        let greeting = Header(self.host.job().name, 0);
-        let proof = self.host.proof(PURPOSE, peer.name, 0);
-        send_packet(&socket, greeting, &proof).map_err(Error::peer_lost)?;
+        let (socket, name) = (UnixDatagram::unbound()?, name(address)?);
+        socket.set_nonblocking(true)?;
+        socket.connect_addr(&name).map_err(Error::peer_lost)?;
+        // Edge-triggered: one event whenever the peer has made room.
+        (self.poller).add(&socket, 0, EventFlags::OUT | EventFlags::ET)?;
+        self.lifelines.watch(peer, address)?;
+        let greeting = Greeting::new(&self.host, PURPOSE, peer.name);
+        self.outbound.insert(peer.id, (socket, greeting));
         tracing::info!("connected to {peer}");
-        let link = Outbound {
-            socket,
-            is_full: false,
-            is_broken: false,
-        };
-        self.outbound.insert(peer.id, link);
         Ok(())
     }
 
     fn send(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
-        let Some(link) = self.outbound.get_mut(to) else {
-            return Sent::Full;
+        let send = |(socket, greeting): &(UnixDatagram, Greeting)| {
+            socket.send(&[greeting.as_bytes(), &header.to_bytes(), payload].concat())
         };
-        match send_packet(&link.socket, header, payload) {
-            Ok(_) => return Sent::Yes,
-            Err(Errno::AGAIN) => link.is_full = true,
-            Err(_) => link.is_broken = true,
+        match self.outbound.get(to).map(send) {
+            Some(Ok(_)) => Sent::Yes,
+            // If the peer has ended, `progress` will say so.
+            _ => Sent::Full,
         }
-        Sent::Full
     }
 
     fn progress(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
-        let mut events = 0;
-        match net::accept_with(&self.listener, FLAGS) {
-            Ok(socket) => {
-                self.inbound.push(Inbound { socket, peer: None });
-                // More may be waiting, and all must be heard before a peer counts as lost.
-                return Ok(1);
+        let mut events = usize::from(self.poller.fetch()?);
+        if let Ok(len) = self.inbound.recv(&mut self.packet) {
+            if let Some((from, rest)) = Greeting::admit(&self.host, PURPOSE, &self.packet[..len])
+                && let Some((header, payload)) = rest.split_first_chunk()
+            {
+                inbox.deliver(from, Header::from_bytes(*header), payload);
             }
-            Err(Errno::AGAIN) => {}
-            Err(error) => return Err(error).context("accept"),
-        }
-        for index in (0..self.inbound.len()).rev() {
-            events += self.receive(index, inbox);
-        }
-        if events == 0 {
-            events += self.tend_outbound(inbox);
+            events += 1;
+        } else if self.ticker.is_due() {
+            // Only with the socket empty: all that a peer has sent comes before its loss.
+            for peer in self.lifelines.ended()? {
+                inbox.lost(peer, Error::peer_lost("it has ended"));
+                self.outbound.remove(peer);
+                events += 1;
+            }
         }
         Ok(events)
     }
 
     fn before_sleep(&mut self, wait: &mut WaitSet) {
-        wait.readable(&self.listener);
-        for link in &self.inbound {
-            wait.readable(&link.socket);
-        }
-        for (_, link) in self.outbound.iter() {
-            if link.is_full || link.is_broken {
-                wait.writable(&link.socket);
-            }
-        }
-    }
-
-    fn describe(&self) -> String {
-        "Unix sockets".into()
+        wait.readable(&self.poller);
+        self.ticker.before_sleep(wait);
     }
 }
 
-impl Sockets {
-    /// Takes one packet from a connection, if it has one. Returns how many things happened.
-    fn receive(&mut self, index: usize, inbox: &mut Inbox<'_>) -> usize {
-        let link = &mut self.inbound[index];
-        let len = match io::read(&link.socket, &mut self.packet[..]) {
-            Err(Errno::AGAIN) => return 0,
-            outcome => outcome.unwrap_or(0),
-        };
-        let packet = self.packet[..len].split_first_chunk();
-        let packet = packet.map(|(header, payload)| (Header::from_bytes(*header), payload));
-        match (packet, link.peer) {
-            (Some((header, payload)), Some(peer)) => inbox.deliver(peer, header, payload),
-            (Some((Header(name, _), proof)), None) => link.peer = admit(&self.host, name, proof),
-            (None, Some(peer)) => {
-                inbox.lost(peer, Error::peer_lost("it closed its socket"));
-                self.outbound.remove(peer);
-            }
-            (None, None) => {}
-        }
-        if packet.is_none() || link.peer.is_none() {
-            self.inbound.swap_remove(index);
-        }
-        1
-    }
-
-    /// Notices room to send, and peers that ended without ever sending.
-    fn tend_outbound(&mut self, inbox: &mut Inbox<'_>) -> usize {
-        let (mut events, mut broken) = (0, None);
-        for (peer, link) in self.outbound.iter_mut() {
-            if link.is_broken {
-                broken = Some(peer);
-            } else if link.is_full && has_room(&link.socket) {
-                link.is_full = false;
-                events += 1;
-            }
-        }
-        if let Some(peer) = broken {
-            inbox.lost(peer, Error::peer_lost("it no longer listens"));
-            self.outbound.remove(peer);
-            events += 1;
-        }
-        events
-    }
-}
-
-/// The peer that calls itself `name`, if it has proved that it is in the job.
-fn admit(host: &Host, name: u64, proof: &[u8]) -> Option<PeerId> {
-    let is_proved = host.verify(PURPOSE, name, 0, proof.try_into().ok()?);
-    is_proved.then(|| host.identify(name))?
-}
-
-/// A socket that keeps packets whole and in order, and never blocks.
-fn new_socket() -> Result<OwnedFd> {
-    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None).context("socket")
-}
-
-fn send_packet(socket: &OwnedFd, header: Header, payload: &[u8]) -> io::Result<usize> {
-    let header = header.to_bytes();
-    let parts = [IoSlice::new(&header), IoSlice::new(payload)];
-    net::sendmsg(socket, &parts, &mut Default::default(), SendFlags::NOSIGNAL)
-}
-
-fn has_room(socket: &OwnedFd) -> bool {
-    let mut watch = [PollFd::new(socket, PollFlags::OUT)];
-    poll(&mut watch, Some(&Timespec::default())) == Ok(1)
+/// A socket's name in the abstract namespace, which leaves no file.
+fn name(address: &[u8]) -> Result<SocketAddr> {
+    Ok(SocketAddr::from_abstract_name(address)?)
 }
 
 // Below sm and pcie, so that on one host a job uses it only when asked to.
