@@ -120,6 +120,18 @@ fn ofi_matches_whatever_the_providers_queues_hold() {
     );
 }
 
+#[test]
+fn ofi_parks_sends_while_the_launcher_is_slow() {
+    if let Some(network) = libfabric() {
+        let run = job(3)
+            .mca("mtl", "ofi")
+            .mca("mtl_ofi_provider_include", "tcp");
+        let run = with_library_path(run).within(&network);
+        run.rust(crate::peers::modex::with_a_slow_launcher)
+            .succeeds();
+    }
+}
+
 fn across(cluster: &Cluster, ranks_per_host: usize) -> Run {
     cluster
         .job(ranks_per_host)

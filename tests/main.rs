@@ -30,6 +30,7 @@ mod networks;
 mod one_host;
 mod one_mpi;
 mod pcie;
+mod peers;
 mod plugins;
 mod progress;
 mod routes;

@@ -117,7 +117,7 @@ fn ranks_whose_selections_differ_stop_and_both_are_named() {
 fn a_rank_of_another_version_stops_the_job_and_both_are_named() {
     let from_the_future = || {
         let mut launcher = crate::launchers::connect();
-        // Every version's card begins with the version and the host.
+        // Every version's modex record begins with the version and the host.
         launcher.publish("mica.card", b"\x059.9.9\x03far").unwrap();
         launcher.publish(mica_launch::JOB_KEY, &[0; 33]).unwrap();
         launcher.begin_barrier().unwrap();

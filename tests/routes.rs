@@ -137,13 +137,14 @@ fn one_job_uses_sm_within_hosts_and_tcp_between_them() {
 
 /// `verbs` is left out, as it needs a device.
 #[test]
-fn every_av_works_with_every_btl() {
+fn every_av_carries_the_addresses_of_every_btl() {
     for av in ["table", "map", "shared"] {
         for btl in ["sm", "tcp", "pcie", "rxd"] {
             let run = job(3)
                 .mca("btl", btl)
                 .mca("av", av)
-                .mca("av_base_verbose", "10");
+                .mca("av_base_verbose", "10")
+                .mca("mtl_base_verbose", "60");
             let outcome = run
                 .c("exchange")
                 .args(["--max", "20000", "--rounds", "3"])
@@ -151,6 +152,11 @@ fn every_av_works_with_every_btl() {
             outcome
                 .prints("exchange ok")
                 .complains(&format!("av {av}: chosen"));
+            for (rank, peer) in [(0, 1), (1, 2), (2, 1)] {
+                outcome.complains(&format!(
+                    "[{rank}]: mtl reading a modex record from the av peer={peer}"
+                ));
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
 
-use mica_launch::{Client, Detection, Launcher, NodeMap, Result};
+use mica_launch::{Client, Detection, Error, Launcher, NodeMap, Result};
 
 use crate::support::Cluster;
 
@@ -72,10 +72,11 @@ impl Launcher for Pretender {
     fn fetch(&mut self, rank: u32, key: &str) -> Result<Vec<u8>> {
         FETCHES.fetch_add(1, Relaxed);
         let real = real_ranks(self.size).iter().position(|&real| real == rank);
-        self.real.fetch(
-            real.expect("only the addresses of peers in use are fetched") as u32,
-            key,
-        )
+        let absent = || Error::NotPublished {
+            rank,
+            key: key.into(),
+        };
+        self.real.fetch(real.ok_or_else(absent)? as u32, key)
     }
     fn begin_barrier(&mut self) -> Result<Option<std::os::fd::RawFd>> {
         self.real.begin_barrier()
@@ -92,7 +93,7 @@ impl Launcher for Pretender {
 }
 
 /// The plugins' allocations included, touched or not.
-fn heap_bytes() -> usize {
+pub fn heap_bytes() -> usize {
     // SAFETY: it only reads the allocator's statistics.
     let heap = unsafe { libc::mallinfo2() };
     heap.uordblks + heap.hblkhd

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::networks::{BTLS, KEEP_ERRORS};
+use crate::peers::launcher::{Request, meddle};
 use crate::support::{Cluster, Namespace, Outcome, Run, Running, c_source};
 
 /// Rank 1 computes for `argv[1]` seconds, and rank 0 waits for it as the words in `argv[2]` say.
@@ -17,8 +18,9 @@ int main(int argc, char **argv) {
     if (strstr(argv[2], "talked")) MPI_Barrier(MPI_COMM_WORLD);
     if (strstr(argv[2], "exits")) MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     int source = strstr(argv[2], "any") ? MPI_ANY_SOURCE : 1;
-    if (source != 1 && rank == 1) MPI_Send(bytes, 1, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
-    if (source != 1 && rank == 0) MPI_Recv(bytes, 1, MPI_BYTE, source, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    int is_heard = source != 1 && !strstr(argv[2], "unheard");
+    if (is_heard && rank == 1) MPI_Send(bytes, 1, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+    if (is_heard && rank == 0) MPI_Recv(bytes, 1, MPI_BYTE, source, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     if (rank == 0) puts("waiting");
     if (rank == 1) nap(atof(argv[1]));
     if (strstr(argv[2], "finalizes")) return MPI_Finalize();
@@ -108,6 +110,46 @@ fn a_receive_from_any_source_names_a_silent_host_that_it_has_heard_from() {
 }
 
 #[test]
+fn a_silent_host_ends_a_job_that_waits_for_any_source_and_never_heard_from_it() {
+    for btl in BTLS {
+        a_silent_host_ends_the_job(btl, waiting("any, unheard"));
+    }
+}
+
+/// The launcher's barrier with this number never hears from rank 1.
+fn cut_off_before_barrier<const NUMBER: u32>() {
+    meddle(|rank, request| {
+        if (rank, request) == (1, Request::Barrier(NUMBER)) {
+            println!("waiting");
+            std::thread::sleep(Duration::from_secs(60));
+        }
+    });
+    mica::initialize().unwrap().finalize().unwrap();
+}
+
+#[test]
+fn a_silent_host_ends_a_job_that_is_joining() {
+    let Some(cluster) = Cluster::new(2) else {
+        return;
+    };
+    let run = cluster
+        .job(1)
+        .env("MICA_MCA_mpi_join_timeout", "10")
+        .args(KEEP_ERRORS);
+    let outcome = cut_off(&cluster, run.rust(cut_off_before_barrier::<0>));
+    let errors = fs::read_to_string(outcome.path("errors")).unwrap();
+    assert!(
+        errors.contains("has not joined the job in 10 s"),
+        "{errors}"
+    );
+}
+
+#[test]
+fn a_silent_host_ends_a_job_in_its_last_barrier() {
+    a_silent_host_ends_the_job("tcp", |run| run.rust(cut_off_before_barrier::<2>));
+}
+
+#[test]
 fn rxd_names_a_silent_host() {
     a_silent_host_ends_the_job("rxd", waiting("talked"));
 }
@@ -153,7 +195,8 @@ fn a_rank_that_computes_past_the_timeout_is_not_taken_for_dead() {
         let run = impatient(cluster.job(1), btl, "6").arg(c_source(WAITS_FOR_RANK_1));
         run.args(["15", how]).spawn()
     };
-    let jobs = BTLS.map(|btl| ["talked", "finalizes", "any"].map(|how| start(btl, how)));
+    let jobs =
+        BTLS.map(|btl| ["talked", "finalizes", "any", "any, unheard"].map(|how| start(btl, how)));
     for outcome in jobs.into_iter().flatten().map(Running::wait) {
         assert!(outcome.status.success(), "{outcome}");
     }
@@ -226,7 +269,7 @@ fn a_peer_that_has_finalized_is_not_lost_however_slow_the_launcher() {
         let run = cluster.job(1).env("MICA_MCA_btl", btl);
         run.arg(c_source(STOPS_THE_LAUNCHER)).arg(how).spawn()
     };
-    let jobs = BTLS.map(|btl| ["talked", "strangers"].map(|how| start(btl, how)));
+    let jobs = BTLS.map(|btl| ["talked", "unconnected"].map(|how| start(btl, how)));
     for outcome in jobs.into_iter().flatten().map(Running::wait) {
         assert!(outcome.status.success(), "{outcome}");
     }

@@ -46,24 +46,30 @@ impl Cluster {
     /// A job with this many ranks on each host, in blocks, to be given a program. Set parameters
     /// with `env("MICA_MCA_btl", ..)`, as this launcher has no `--mca`.
     pub fn job(&self, ranks_per_host: usize) -> Run {
-        self.launch(Run::new(&self.launcher), ranks_per_host)
+        self.uneven_job(&vec![ranks_per_host; self.hosts.len()])
+    }
+
+    /// Like [`job`](Self::job), with a number of ranks for each host.
+    pub fn uneven_job(&self, ranks: &[usize]) -> Run {
+        self.launch(Run::new(&self.launcher), ranks)
     }
 
     /// The same job, started by `mica run`, which hands it to the launcher.
     pub fn mica_run(&self, ranks_per_host: usize) -> Run {
         let folder = self.launcher.parent().unwrap().display();
         let run = mica().env("PATH", format!("{folder}:/usr/bin:/bin"));
-        self.launch(run.arg("run"), ranks_per_host)
+        self.launch(run.arg("run"), &vec![ranks_per_host; self.hosts.len()])
     }
 
-    fn launch(&self, run: Run, ranks_per_host: usize) -> Run {
-        let hosts =
-            (1..=self.hosts.len()).map(|number| format!("10.77.0.{number}:{ranks_per_host}"));
+    fn launch(&self, run: Run, ranks: &[usize]) -> Run {
+        let hosts = (1..)
+            .zip(ranks)
+            .map(|(number, ranks)| format!("10.77.0.{number}:{ranks}"));
         run.env("HYDRA_LAUNCHER", "ssh")
             .env("HYDRA_LAUNCHER_EXEC", self.folder.path().join("ssh"))
             .env("HYDRA_IFACE", "lab0")
             .args(["-hosts", &hosts.collect::<Vec<_>>().join(",")])
-            .args(["-n", &(ranks_per_host * self.hosts.len()).to_string()])
+            .args(["-n", &ranks.iter().sum::<usize>().to_string()])
             .within(&self.switch)
     }
 }

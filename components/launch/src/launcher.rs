@@ -16,6 +16,11 @@ pub trait Launcher: Send {
     /// The client's name: `pmi1`, `pmix` or `singleton`.
     fn name(&self) -> &'static str;
 
+    /// What the launcher calls the job: the same in all its ranks, and not in other jobs.
+    fn job_name(&self) -> Option<String> {
+        None
+    }
+
     /// This process's rank in the job.
     fn rank(&self) -> u32;
 

@@ -1,18 +1,20 @@
 //! Joining a job that a launcher started.
 
-use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use mica_framework::{Context, Job, JobInfo, Mac, Peer};
-use mica_launch::{JOB_KEY, Launcher, NO_JOB, NodeMap, monitor};
+use mica_framework::JobInfo;
+use mica_framework::kit::{Detector, Observation, Suspicion};
+use mica_launch::{JOB_KEY, Launcher, NO_JOB, monitor};
 use mica_registry::{Registry, Settings};
 
 use crate::backoff::Load;
-use crate::card::{Card, Secret};
-use crate::{Engine, Error, JoinError, PeerId, Peers, Result};
-
-const CARD_KEY: &str = "mica.card";
+use crate::modex::{Modex, RECORD_KEY, Record, is_readable};
+use crate::peers::{Facts, Key, Peers};
+use crate::threads::lock;
+use crate::watchdog::{LOST_STATUS, Watchdog};
+use crate::{Engine, JoinError, PeerId, Result};
 
 /// The engine's own parameters, whose names start with `mpi_`.
 #[derive(mica_framework::Params)]
@@ -29,145 +31,33 @@ pub struct Parameters {
     /// `cb_nodes` gives their total. The value at the file's rank 0 holds.
     #[param(default = 4, range = 1.., level = 4)]
     pub file_aggregators_per_host: u32,
+    /// Seconds for which a job on several hosts waits for its ranks to join; 0 for ever. Before they
+    /// have, a silent host cannot be told from a rank that is late.
+    #[param(default = 600, range = 0..=86400, level = 3)]
+    join_timeout: u32,
+    /// Seconds for which a rank waits for its host's first rank to fetch an address into av
+    /// `shared`. After that it asks the launcher itself.
+    #[param(default = 2, range = 1..=86400, level = 6)]
+    modex_share_timeout: u32,
 }
 
-/// The job's ranks. An address is fetched when it is first needed.
-pub struct Ranks {
-    launcher: Mutex<Box<dyn Launcher>>,
-    nodes: NodeMap,
-    info: JobInfo,
-    card: OnceLock<Card>,
-    secret: OnceLock<Secret>,
-    is_oversubscribed: OnceLock<bool>,
-    /// The ranks on other hosts whose addresses a component has asked for.
-    contacts: Mutex<BTreeSet<u32>>,
-}
-
-impl Ranks {
-    fn new(launcher: Box<dyn Launcher>) -> Self {
-        let (rank, nodes) = (launcher.rank(), launcher.nodes().clone());
-        let host_index = nodes.node_of(rank);
-        let info = JobInfo {
-            hosts: nodes.node_count(),
-            host_index,
-            local_size: nodes.ranks_on(host_index),
-            local_rank: nodes.local_rank(rank),
-            ..JobInfo::on_one_host(rank, launcher.size())
-        };
-        Self {
-            launcher: Mutex::new(launcher),
-            nodes,
-            info,
-            card: OnceLock::new(),
-            secret: OnceLock::new(),
-            is_oversubscribed: OnceLock::new(),
-            contacts: Mutex::default(),
-        }
-    }
-
-    pub fn contacts(&self) -> MutexGuard<'_, BTreeSet<u32>> {
-        self.contacts.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn launcher(&self) -> MutexGuard<'_, Box<dyn Launcher>> {
-        self.launcher.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Publishes this rank's card, and learns the secret, with one barrier.
-    ///
-    /// Rank 0 also publishes a byte that says whether its host is crowded, then the secret.
-    fn exchange(&self, card: Card, is_oversubscribed: bool) -> Result<(), JoinError> {
-        let mut launcher = self.launcher();
-        launcher.publish(CARD_KEY, &self.card.get_or_init(|| card).to_bytes()?)?;
-        if self.info.me.0 == 0 {
-            let secret = mica_framework::random::<32>()?;
-            launcher.publish(
-                JOB_KEY,
-                &[&[is_oversubscribed.into()], &secret[..]].concat(),
-            )?;
-        }
-        launcher.begin_barrier()?;
-        launcher.end_barrier()?;
-        let job = launcher.fetch(0, JOB_KEY)?;
-        if job == NO_JOB {
-            return Err(mica_launch::Error::FirstRankAbsent.into());
-        }
-        self.is_oversubscribed
-            .get_or_init(|| job.first() == Some(&1));
-        self.secret.get_or_init(|| Secret::derive(&job));
-        drop(launcher);
-        // So ranks that disagree stop now, at a cost that does not grow with the job.
-        if self.info.me.0 != 0 {
-            self.card_of(0)?;
-        }
-        Ok(())
-    }
-
-    fn own_card(&self) -> Result<&Card> {
-        (self.card.get()).ok_or_else(|| Error::failed("no address is known during open"))
-    }
-
-    /// Another rank's card, if this one can work with it.
-    fn card_of(&self, rank: u32) -> Result<Card> {
-        let own = self.own_card()?;
-        let bytes = self.launcher().fetch(rank, CARD_KEY);
-        let bytes = bytes.context("asking the launcher for an address")?;
-        let [me, other] = [self.info.me.0, rank].map(|rank| format!("rank {rank}"));
-        let card = own.read_other(&bytes, &me, &other)?;
-        own.check_btls(&card, self.is_local(rank), &me, &other)?;
-        Ok(card)
-    }
-
-    fn is_local(&self, rank: u32) -> bool {
-        self.nodes.node_of(rank) == self.info.host_index
-    }
-}
-
-impl Job for Ranks {
-    fn info(&self) -> JobInfo {
-        self.info
-    }
-
-    fn peer(&self, peer: PeerId) -> Result<Peer> {
-        let (PeerId(rank), size) = (peer, self.info.size);
-        let called = format!("rank {rank}");
-        if rank >= size {
-            return Err(Error::invalid(format_args!(
-                "there is no {called} in a job of {size}"
-            )));
-        }
-        if peer == self.info.me {
-            return Ok(self.own_card()?.peer(peer, rank.into(), true, &called));
-        }
-        let (card, is_local) = (self.card_of(rank)?, self.is_local(rank));
-        if !is_local {
-            self.contacts().insert(rank);
-        }
-        Ok(card.peer(peer, rank.into(), is_local, &called))
-    }
-
-    fn identify(&self, name: u64) -> Option<PeerId> {
-        (name < self.info.size.into()).then_some(PeerId(name as u32))
-    }
-
-    fn warn(&self, message: &str) {
-        monitor::report_warning(&format!("rank {}: {message}", self.info.me.0));
-    }
-
-    fn mac(&self, message: &[u8]) -> Mac {
-        match self.secret.get() {
-            Some(secret) => secret.mac(message),
-            // Asked too early. A code that matches no other is the safe answer.
-            None => mica_framework::random().unwrap_or([0xff; 16]),
-        }
-    }
-}
+/// The engine of the job that a launcher started this process in, and how often it is joined.
+static JOINED: Mutex<Option<(Engine, usize)>> = Mutex::new(None);
 
 impl Engine {
     /// Joins the job that this process was started in, or makes it a job of one.
     ///
     /// `prefix` is the install whose plugins and parameter files to use.
+    ///
+    /// Under a launcher the engine is counted: a further call gives the same one, with the first
+    /// call's settings, and it closes at the last [`finalize`](Self::finalize). A launcher takes no
+    /// rank back after that, so whoever may join again later keeps one count.
     pub fn join(settings: &Settings, prefix: Option<&Path>) -> Result<Self, JoinError> {
+        let mut joined = lock(&JOINED);
+        if let Some((engine, count)) = joined.as_mut().filter(|(it, _)| it.is_own_process()) {
+            *count += 1;
+            return Ok(engine.clone());
+        }
         let registry = Registry::new(settings, prefix);
         let launcher = match &registry {
             Ok(registry) => registry.open_launcher()?,
@@ -176,81 +66,204 @@ impl Engine {
                 Registry::new(&Settings::default().environment(&[]), None)?.open_launcher()?
             }
         };
-        let ranks = Arc::new(Ranks::new(launcher));
+        let is_launched = launcher.name() != "singleton";
+        let (info, nodes) = (place_in_job(&*launcher)?, launcher.nodes().clone());
+        let _span = tracing::info_span!("join", rank = info.me.0, size = info.size).entered();
+        let peers = Peers::new(info, nodes, Modex::new(launcher));
         // A launcher kills a rank that closes its connection, before the caller could show the error.
-        Self::join_as(ranks.clone(), registry).inspect_err(|_| std::mem::forget(ranks))
+        let engine =
+            Self::join_as(peers.clone(), registry).inspect_err(|_| std::mem::forget(peers))?;
+        if is_launched {
+            *joined = Some((engine.clone(), 1));
+        }
+        Ok(engine)
+    }
+
+    /// Whether [`join`](Self::join) would give this engine again.
+    pub fn is_counted(&self) -> bool {
+        lock(&JOINED)
+            .as_ref()
+            .is_some_and(|(it, _)| it.is_same(self))
+    }
+
+    /// Gives back one count, and says whether none is left.
+    pub(crate) fn release(&self) -> bool {
+        let mut joined = lock(&JOINED);
+        let Some((_, count)) = joined.as_mut().filter(|(it, _)| it.is_same(self)) else {
+            return true;
+        };
+        *count -= 1;
+        joined.take_if(|(_, count)| *count == 0).is_some()
     }
 
     fn join_as(
-        ranks: Arc<Ranks>,
+        peers: Arc<Peers>,
         registry: mica_registry::Result<Registry>,
     ) -> Result<Self, JoinError> {
         let registry = registry?;
         let parameters: Parameters = registry.values_of("mpi")?;
-        let mut selection = registry.open_mtl(ranks.clone())?;
-        if ranks.info.me.0 == 0 {
-            registry
-                .warnings()
-                .iter()
-                .for_each(|warning| monitor::report_warning(warning));
+        let mut selection = registry.open_mtl(peers.clone())?;
+        let (job, host, caps) = (
+            peers.info,
+            registry.host(peers.clone()),
+            selection.mtl.caps(),
+        );
+        let load = Load::observe(job.local_size);
+        let is_oversubscribed = match parameters.crowded.as_str() {
+            "auto" => load.is_oversubscribed(),
+            answer => answer == "yes",
+        };
+        let record = Record::new(&selection, &registry, &host)?;
+        if job.me.0 == 0 {
+            (registry.warnings().iter()).for_each(|warning| monitor::report_warning(warning));
         }
-        let load = Load::observe(ranks.info.local_size);
-        ranks.exchange(
-            Card::new(&selection, &registry, &registry.host(ranks.clone()))?,
-            match parameters.crowded.as_str() {
-                "auto" => load.is_oversubscribed(),
-                answer => answer == "yes",
-            },
+        let facts = exchange(&peers, record, is_oversubscribed, parameters.join_timeout)?;
+        peers.modex.open(
+            &host,
+            Duration::from_secs(parameters.modex_share_timeout.into()),
         )?;
-        selection.mtl.start()?;
-        if selection.mtl.caps().starts_together {
-            let mut launcher = ranks.launcher();
-            launcher.begin_barrier()?;
-            launcher.end_barrier()?;
+        peers
+            .modex
+            .insert(job.me, Ok(&peers.own_record()?.to_bytes()?));
+        // So ranks that disagree stop now, at a cost that does not grow with the job.
+        peers.resolve(PeerId(0))?;
+        if !caps.parks_sends {
+            tracing::debug!("the mtl parks no sends, so every modex record is fetched now");
+            (0..job.size).for_each(|rank| peers.modex.fetch(rank));
         }
-        let (job, peers) = (ranks.info, Peers::Launched(ranks));
+        selection.mtl.start()?;
+        if caps.starts_together {
+            barrier(&peers, parameters.join_timeout)?;
+        }
+        peers.facts.get_or_init(|| facts);
         let engine = Self::new(selection.mtl, job, peers, registry, load)?;
+        *lock(&engine.0.watchdog) = Watchdog::start(&engine.0.peers);
         // Peers may need an answer before the program's first call.
         engine.engage_service(&mut engine.0.core.lock());
+        tracing::info!(
+            hosts = job.hosts,
+            "joined as rank {} of {}",
+            job.me.0,
+            job.size
+        );
         Ok(engine)
     }
 
-    pub(crate) fn ranks(&self) -> Option<&Ranks> {
-        match &self.0.peers {
-            Peers::Launched(ranks) => Some(ranks),
-            Peers::Open(_) => None,
-        }
+    /// Whether `other` is a clone of this engine.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// The job as its components see it, unless no launcher started it.
+    /// The job as its components see it, unless this is an endpoint.
     pub fn host(&self) -> Option<mica_framework::Host> {
-        match &self.0.peers {
-            Peers::Launched(ranks) => Some(self.registry().host(ranks.clone())),
-            Peers::Open(_) => None,
-        }
+        (!self.0.job.is_open).then(|| self.registry().host(self.0.peers.clone()))
     }
 
-    /// The index of the host on which a rank runs.
+    /// The index of the host on which a rank runs. A peer outside the job counts as a host of its own.
     pub fn node_of(&self, peer: PeerId) -> u32 {
-        self.ranks().map_or(0, |ranks| ranks.nodes.node_of(peer.0))
+        match peer.0.checked_sub(self.0.job.size) {
+            None => self.0.peers.nodes.node_of(peer.0),
+            Some(other) => self.0.job.hosts + other,
+        }
     }
 
     /// Whether rank 0's host has more ranks than cores for them. All ranks give the same answer,
     /// so they can choose an algorithm by it.
     #[inline]
     pub fn is_oversubscribed(&self) -> bool {
-        self.ranks()
-            .is_some_and(|ranks| ranks.is_oversubscribed.get() == Some(&true))
+        self.0
+            .peers
+            .facts
+            .get()
+            .is_some_and(|it| it.is_oversubscribed)
     }
 
     /// Which of the job's programs this rank runs, from 0.
     pub fn app_number(&self) -> u32 {
-        self.ranks()
-            .map_or(0, |ranks| ranks.launcher().app_number())
+        self.0.peers.facts.get().map_or(0, |it| it.app_number)
     }
 
     /// How many ranks the job's resources could hold, if the launcher says.
     pub fn universe_size(&self) -> Option<u32> {
-        self.ranks()?.launcher().universe_size()
+        self.0.peers.facts.get()?.universe_size
     }
+}
+
+fn place_in_job(launcher: &dyn Launcher) -> Result<JobInfo> {
+    let (rank, nodes) = (launcher.rank(), launcher.nodes());
+    let host_index = nodes.node_of(rank);
+    let job = match launcher.job_name() {
+        Some(name) => blake3::hash(name.as_bytes()).into(),
+        None if launcher.size() == 1 => mica_framework::random()?,
+        None => [0; blake3::OUT_LEN],
+    };
+    let job = u32::from_le_bytes(std::array::from_fn(|index| job[index]));
+    Ok(JobInfo {
+        name: u64::from(job) << 32 | u64::from(rank),
+        hosts: nodes.node_count(),
+        host_index,
+        local_size: nodes.ranks_on(host_index),
+        local_rank: nodes.local_rank(rank),
+        ..JobInfo::on_one_host(rank, launcher.size())
+    })
+}
+
+/// Publishes this rank's modex record, and learns the job's key, with one barrier.
+///
+/// Rank 0 also publishes a byte that says whether its host is oversubscribed, then the secret.
+fn exchange(
+    peers: &Peers,
+    record: Record,
+    is_oversubscribed: bool,
+    timeout: u32,
+) -> Result<Facts, JoinError> {
+    let record = peers.own_record.get_or_init(|| record).to_bytes()?;
+    peers.modex.launcher()?.publish(RECORD_KEY, &record)?;
+    if peers.info.me.0 == 0 {
+        let job = [
+            &[is_oversubscribed.into()],
+            &mica_framework::random::<32>()?[..],
+        ]
+        .concat();
+        peers.modex.launcher()?.publish(JOB_KEY, &job)?;
+    }
+    tracing::debug!(bytes = record.len(), "published the modex record");
+    barrier(peers, timeout)?;
+    let mut launcher = peers.modex.launcher()?;
+    let job = launcher.fetch(0, JOB_KEY)?;
+    if job == NO_JOB {
+        return Err(mica_launch::Error::FirstRankAbsent.into());
+    }
+    peers.key.get_or_init(|| Key::of_job(&job));
+    Ok(Facts {
+        is_oversubscribed: job.first() == Some(&1),
+        app_number: launcher.app_number(),
+        universe_size: launcher.universe_size(),
+    })
+}
+
+/// Passes a barrier of the launcher's. Across hosts it ends the job after `timeout` seconds, as the
+/// launcher would wait for ever for a host that has gone silent.
+fn barrier(peers: &Peers, timeout: u32) -> Result<(), JoinError> {
+    let has_ended = peers.modex.launcher()?.begin_barrier()?;
+    let (detector, mut suspicion) = (
+        Detector::after(timeout, "mpi_join_timeout"),
+        Suspicion::default(),
+    );
+    let interval = detector.interval();
+    while let Some(fd) = has_ended.filter(|_| peers.info.hosts > 1)
+        && !peers
+            .modex
+            .barrier_has_ended(fd, |fd| is_readable(fd, interval))?
+    {
+        let late = Observation::Unanswered(&"unless it is late to call MPI_Init");
+        if let Some(cause) = detector.observe(&mut suspicion, late, Instant::now()) {
+            let cause = cause.within(format_args!(
+                "some rank has not joined the job in {timeout} s"
+            ));
+            peers.modex.abort(LOST_STATUS, &cause.to_string());
+            return Err(cause.into());
+        }
+    }
+    Ok(peers.modex.launcher()?.end_barrier()?)
 }

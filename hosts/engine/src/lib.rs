@@ -1,6 +1,8 @@
 //! The engine drives the selected mtl for a whole process. MPI's semantics lie above it.
 //!
 //! - `join` and `endpoint` make an [`Engine`], with and without a launcher; `leave` ends a job.
+//! - `peers` is the one peer table, and the `modex` has the peers' addresses. `membership` adds and
+//!   removes peers, `wireup` tells endpoints of each other, and the `watchdog` finds silent hosts.
 //! - `messages` hands sends and receives to the mtl, under the one `lock`. `requeue` has the messages
 //!   of receives that were dropped.
 //! - `wait` makes progress until a condition holds. It spins for as long as `backoff` says, then
@@ -12,16 +14,17 @@
 //! - `report` tells `mica run` what the rank waits for, and what it has sent.
 
 mod backoff;
-mod card;
 mod endpoint;
 mod error;
 mod event;
-mod introduction;
 mod join;
 mod leave;
 mod lock;
+mod membership;
 mod memory;
 mod messages;
+mod modex;
+mod peers;
 mod probes;
 mod ready;
 mod report;
@@ -33,12 +36,15 @@ mod sync;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod wait;
 mod wakeup;
+mod watchdog;
+mod wireup;
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::{Wake, Waker};
 
 pub use error::JoinError;
@@ -51,14 +57,16 @@ pub use mica_framework::mtl::{
 pub use mica_framework::{Counter, Error, ErrorKind, PeerId, Result, Span};
 use mica_framework::{JobInfo, mtl};
 use mica_registry::Registry;
+pub use peers::{PeerEvent, PeerEvents};
 pub use probes::Probing;
 pub use report::{Label, Role};
 pub use requeue::Probed;
-pub use service::without_signals;
 pub use tasks::Drive;
+pub use threads::without_signals;
 
 use crate::backoff::Load;
 use crate::lock::Lock;
+use crate::peers::Peers;
 
 /// A process's way to its peers. Clones are the same engine, and any thread may use it.
 ///
@@ -89,7 +97,8 @@ struct Shared {
     service_bell: sleep::Bell,
     /// Tells the service thread to stop watching and serve.
     hurry: AtomicBool,
-    peers: Peers,
+    peers: Arc<Peers>,
+    watchdog: Mutex<Option<watchdog::Watchdog>>,
     job: JobInfo,
     caps: Caps,
     /// See [`mtl::Mtl::lists_queues`].
@@ -117,11 +126,6 @@ struct Core {
     watches: memory::Watches,
     /// For a hang report: the last probe that found nothing, and the count of visits then.
     vain_probe: Option<(Envelope, u64)>,
-}
-
-enum Peers {
-    Launched(Arc<join::Ranks>),
-    Open(Arc<endpoint::Members>),
 }
 
 struct Notifier(Weak<Shared>);
@@ -159,7 +163,7 @@ impl Engine {
     fn new(
         mtl: mtl::Module,
         job: JobInfo,
-        peers: Peers,
+        peers: Arc<Peers>,
         registry: Registry,
         load: Load,
     ) -> Result<Self> {
@@ -188,8 +192,9 @@ impl Engine {
             load,
             service_bell,
             hurry: false.into(),
-            reporter: report::Reporter::new(matches!(peers, Peers::Launched(_))),
+            reporter: report::Reporter::new(!job.is_open),
             peers,
+            watchdog: Mutex::default(),
             job,
             caps,
             lists_queues,
@@ -198,6 +203,7 @@ impl Engine {
         }));
         if job.size > 1 || job.is_open {
             engine.start_service(&mut engine.0.core.lock());
+            engine.start_peer_task();
         }
         Ok(engine)
     }
@@ -283,19 +289,6 @@ impl Engine {
             .as_ref()
             .map(|mtl| mtl.unmatched(most))
             .unwrap_or_default()
-    }
-
-    /// Leaves the job in good order. Under a launcher, this waits for all ranks to do the same.
-    ///
-    /// Operations that are still in flight fail, and so does every later call.
-    pub fn finalize(&self) -> Result<()> {
-        if self.0.process != std::process::id() || self.0.core.lock().mtl.is_none() {
-            return Ok(());
-        }
-        match &self.0.peers {
-            Peers::Launched(ranks) => self.leave_job(ranks),
-            Peers::Open(_) => self.leave_peers(),
-        }
     }
 
     /// Closes the mtl first: that fails its operations, so that the tasks which own them can go.

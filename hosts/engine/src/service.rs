@@ -18,7 +18,7 @@ use std::time::Duration;
 use crate::backoff::Backoff;
 use crate::sleep::Alarm;
 use crate::sleepers::Ring;
-use crate::{Core, Drive, Engine};
+use crate::{Core, Drive, Engine, threads};
 
 const FIRST_INTERVAL: Duration = Duration::from_micros(200);
 /// Each look interrupts a core for some microseconds, which is 0.1% of this.
@@ -98,8 +98,7 @@ impl Engine {
     /// Starts the thread, parked.
     pub(crate) fn start_service(&self, core: &mut Core) {
         let engine = self.clone();
-        let builder = std::thread::Builder::new().name("mica-service".into());
-        match without_signals(|| builder.spawn(move || engine.run_service())) {
+        match threads::spawn("mica-service", move || engine.run_service()) {
             Ok(thread) => core.service.thread = Some(thread),
             Err(cause) => mica_launch::monitor::report_warning(&format!(
                 "no thread could be started ({cause}), so messages move only inside calls to Mica"
@@ -149,7 +148,6 @@ impl Engine {
             }
             seen = self.activity();
             drop(core);
-            self.await_introductions();
             self.run_tasks(Drive::Always);
             if !happened {
                 let call = Alarm {
@@ -195,7 +193,6 @@ impl Engine {
             }
             self.advance(&mut core);
             drop(core);
-            self.await_introductions();
             self.run_tasks(Drive::Always);
             self.0.tasks.ask_for_call();
 
@@ -213,18 +210,5 @@ impl Engine {
             }
         }
         Next::Watch
-    }
-}
-
-/// Starts a thread with all signals blocked, so that the program's never land on it.
-pub fn without_signals<R>(start_thread: impl FnOnce() -> R) -> R {
-    // SAFETY: the sets are plain data that these calls fill, and the mask is put back.
-    unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&raw mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
-        let result = start_thread();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, std::ptr::null_mut());
-        result
     }
 }

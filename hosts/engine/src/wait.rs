@@ -181,9 +181,6 @@ impl Engine {
             self.engage_service(&mut core);
         }
         drop(core);
-        if happened {
-            self.await_introductions();
-        }
         self.run_tasks(Drive::InCalls);
     }
 

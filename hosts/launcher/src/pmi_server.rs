@@ -1,6 +1,7 @@
 //! The launcher's side of PMI-1, without I/O: requests go in and answers come out.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 
 use mica_launch::pmi1::wire::{Line, MAPPING_KEY};
 
@@ -30,6 +31,8 @@ pub(crate) enum Answer {
 }
 
 pub(crate) struct PmiServer {
+    /// Tells the job from others, also on other hosts.
+    name: u64,
     table: HashMap<String, String>,
     stages: Vec<Stage>,
     app_numbers: Vec<usize>,
@@ -42,6 +45,7 @@ impl PmiServer {
     pub fn new(app_numbers: Vec<usize>, universe_size: u32) -> Self {
         let mapping = format!("(vector,(0,1,{}))", app_numbers.len());
         Self {
+            name: RandomState::new().hash_one(std::process::id()),
             table: HashMap::from([(MAPPING_KEY.to_owned(), mapping)]),
             stages: vec![Stage::Started; app_numbers.len()],
             app_numbers,
@@ -82,7 +86,7 @@ impl PmiServer {
             }
             "init" => return Some(Answer::Fail(Fault::NotFinalized)),
             "get_maxes" => "maxes kvsname_max=256 keylen_max=64 vallen_max=1024 rc=0".to_owned(),
-            "get_my_kvsname" => format!("my_kvsname kvsname=mica{} rc=0", std::process::id()),
+            "get_my_kvsname" => format!("my_kvsname kvsname=mica{:x} rc=0", self.name),
             "get_appnum" => format!("appnum appnum={} rc=0", self.app_numbers[rank]),
             "get_universe_size" => format!("universe_size size={} rc=0", self.universe_size),
             "put" => {

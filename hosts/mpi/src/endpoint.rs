@@ -73,6 +73,11 @@ impl Endpoint {
         self.peer(ANY_SOURCE)
     }
 
+    /// The engine under the [`raw`](crate::raw) layer, which has peer events, put and get.
+    pub fn engine(&self) -> &Engine {
+        self.everyone.engine()
+    }
+
     /// What this endpoint has sent: messages and bytes by component, protocol and peer.
     pub fn counters(&self) -> Vec<Counter> {
         self.everyone.counters()

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use mica_engine::Engine;
 
@@ -43,6 +43,9 @@ pub struct Universe {
     finalize_on_drop: bool,
 }
 
+/// The world and the process alone, for as long as the job can be joined again.
+static PREDEFINED: Mutex<Option<[Communicator; 2]>> = Mutex::new(None);
+
 /// What the communicators of one process share.
 pub(crate) struct Shared {
     pub engine: Engine,
@@ -77,16 +80,30 @@ impl Shared {
 impl Universe {
     /// Joins the job that a launcher started, or makes a job of one if none did. Collective.
     ///
+    /// Under a launcher, a process that has not left its job may join it again, as two libraries in
+    /// one program would. That is a local call, which gives the same world with the first settings.
+    ///
     /// Plugins come from the install at `prefix`. Without one, they are those that the `bundled`
     /// feature embeds, or else those of the install around the program (`PREFIX/bin/program`).
     pub fn join(settings: &Settings, prefix: Option<&Path>) -> Result<Self> {
+        let mut predefined = PREDEFINED.lock().unwrap_or_else(PoisonError::into_inner);
         let engine = Engine::join(settings, find_prefix(prefix)?.as_deref())
             .map_err(crate::error::joining)?;
-        let size = engine.size() as Rank;
-        let shared = Shared::new(engine);
+        predefined.take_if(|[world, _]| !world.engine().is_same(&engine));
+        let [world, alone] = predefined.clone().unwrap_or_else(|| {
+            let (size, shared) = (engine.size() as Rank, Shared::new(engine));
+            [
+                shared.predefine("MPI_COMM_WORLD", Group::consecutive(0, size)),
+                shared.predefine("MPI_COMM_SELF", Group::consecutive(shared.own_peer, 1)),
+            ]
+        });
+        *predefined = world
+            .engine()
+            .is_counted()
+            .then(|| [world.clone(), alone.clone()]);
         Ok(Self {
-            world: shared.predefine("MPI_COMM_WORLD", Group::consecutive(0, size)),
-            alone: shared.predefine("MPI_COMM_SELF", Group::consecutive(shared.own_peer, 1)),
+            world,
+            alone,
             finalize_on_drop: true,
         })
     }
@@ -113,10 +130,13 @@ impl Universe {
     }
 
     /// Leaves the job once every rank has come here and all that was sent has arrived. Calls on
-    /// communicators fail from then on.
+    /// communicators fail from then on. While another `Universe` holds the job, this returns at once.
     pub fn finalize(mut self) -> Result<()> {
         self.finalize_on_drop = false;
-        Ok(self.engine().finalize()?)
+        let left = self.engine().finalize();
+        let mut predefined = PREDEFINED.lock().unwrap_or_else(PoisonError::into_inner);
+        predefined.take_if(|[world, _]| !world.engine().is_counted());
+        Ok(left?)
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use mica_framework::btl::Header;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::connections::{Connection, Stage};
+use crate::connection::{Connection, Stage};
 use crate::module::Tcp;
 use crate::wire::Kind;
 

@@ -1,19 +1,20 @@
 //! Finding a path to a peer that works, and giving up when none does.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use mica_framework::av::Handle;
-use mica_framework::kit::{Observation, Suspicion};
+use mica_framework::kit::Observation;
 use mica_framework::{ErrorKind, PeerId, Result, tracing};
 use rustix::event::epoll::EventFlags;
 use socket2::Socket;
 use zerocopy::IntoBytes;
 
-use crate::connections::{Origin, Standing};
+use crate::connection::Origin;
 use crate::module::Tcp;
 use crate::poller::Token;
+use crate::remote::{Dialer, Path, Standing};
 use crate::wire::{Callee, Hello};
 use crate::{socket, writer};
 
@@ -21,59 +22,6 @@ use crate::{socket, writer};
 const FIRST_PATIENCE: Duration = Duration::from_millis(1500);
 /// The pause after the first round of failures. It doubles, up to 128 times this.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
-
-/// An address of one of a peer's modules.
-pub struct Path {
-    /// The address, in the module's av.
-    pub target: Handle,
-    pub source: Option<IpAddr>,
-    /// The index of the peer's module.
-    pub module: u16,
-    pub is_internal: bool,
-    /// The peer is known to have listened here, so a refusal means that it has ended.
-    pub is_proven: bool,
-}
-
-/// The search for a working path to one peer.
-#[derive(Default)]
-pub struct Dialer {
-    pub paths: Vec<Path>,
-    /// The index of the path that is being tried, or is next.
-    current: usize,
-    /// The connection that is being set up.
-    attempt: Option<Socket>,
-    /// When to give up the attempt, or to make the next.
-    due: Option<Instant>,
-    failures: Failures,
-    /// Set from the report of a loss until the next connection. Each path then gets one try, and
-    /// not before this time.
-    pub rests_until: Option<Instant>,
-}
-
-/// The present run of failed attempts.
-#[derive(Default)]
-struct Failures {
-    suspicion: Suspicion,
-    count: usize,
-    refusals_in_a_row: usize,
-}
-
-impl Dialer {
-    /// Forgets past failures: the peer's host has answered.
-    pub fn succeeded(&mut self) {
-        self.failures = Failures::default();
-    }
-
-    /// Ends a search that has failed. The next may begin after `pause`.
-    pub fn rest(&mut self, pause: Duration) {
-        (self.failures, self.rests_until) = (Failures::default(), Some(Instant::now() + pause));
-    }
-
-    /// How often every path has failed.
-    fn rounds(&self) -> u32 {
-        (self.failures.count / self.paths.len()).min(7) as u32
-    }
-}
 
 impl Tcp {
     /// Starts to dial `peer`, unless that is under way or has no use.

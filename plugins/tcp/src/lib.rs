@@ -19,14 +19,16 @@
 mod acceptor;
 mod burst;
 mod closing;
-mod connections;
+mod connection;
 mod dial;
+mod established;
 mod events;
 mod module;
 mod pace;
 mod params;
 mod poller;
 mod reader;
+mod remote;
 mod socket;
 mod splice;
 mod stall;

@@ -12,11 +12,11 @@ use slab::Slab;
 
 use crate::acceptor::Acceptor;
 use crate::burst::{self, ACK_DELAY};
-use crate::connections::{Connection, Remote, Stage, Standing};
-use crate::dial::Path;
+use crate::connection::{Connection, Stage};
 use crate::pace::Pace;
 use crate::params::Config;
 use crate::poller::Poller;
+use crate::remote::{Path, Remote, Standing};
 use crate::wire::Kind;
 use crate::{reader, writer};
 

@@ -12,24 +12,12 @@ use std::time::{Duration, Instant};
 use mica_framework::Result;
 use mica_framework::btl::Inbox;
 
+use crate::connection::Stall;
 use crate::module::Tcp;
 use crate::socket::{self, Queue};
 
 /// A kernel answers at most two probes a second, so the first few may go unanswered for this long.
 const LEAST_PATIENCE: Duration = Duration::from_secs(2);
-
-/// What is known of a connection's sending.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Stall {
-    /// The peer has acknowledged everything.
-    #[default]
-    Drained,
-    /// It has not, or that has not been checked since the last write.
-    Sending,
-    /// The peer has no room, and the socket has no timeout. With the time from which a probe has
-    /// gone unanswered, if one has.
-    Closed(Option<Instant>),
-}
 
 impl Tcp {
     /// A connection that was drained has been written to.

@@ -134,6 +134,10 @@ impl Launcher for Pmi1 {
         "pmi1"
     }
 
+    fn job_name(&self) -> Option<String> {
+        Some(self.table.clone())
+    }
+
     fn rank(&self) -> u32 {
         self.rank
     }

@@ -159,6 +159,11 @@ impl Session {
         Ok(session)
     }
 
+    pub fn namespace(&self) -> Option<String> {
+        let name = CStr::from_bytes_until_nul(&self.me.namespace).ok()?;
+        Some(name.to_string_lossy().into())
+    }
+
     pub fn rank(&self) -> u32 {
         self.me.rank
     }

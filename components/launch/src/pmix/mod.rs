@@ -92,6 +92,10 @@ impl Launcher for Pmix {
         "pmix"
     }
 
+    fn job_name(&self) -> Option<String> {
+        self.session.namespace()
+    }
+
     fn rank(&self) -> u32 {
         self.session.rank()
     }

@@ -42,7 +42,6 @@ impl Engine {
         let operations = pending
             .into_iter()
             .flatten()
-            .filter(|it| it.envelope != self.nothing_from(it.envelope.peer))
             .map(|it| self.describe_pending(it));
         let unmatched = self.unmatched(MOST_LINES + 1).into_iter().map(|found| {
             let source = self.describe(found.envelope, Role::Receiver);

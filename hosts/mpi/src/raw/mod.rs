@@ -15,7 +15,7 @@ pub use attributes::{Attributes, Keyval};
 pub use buffered::SendBuffer;
 #[doc(inline)]
 pub use mica_datatype::raw::{Buffer, Region};
-pub use mica_engine::{Drive, Engine};
+pub use mica_engine::{Drive, Engine, PeerEvent, PeerEvents, PeerId};
 pub use persistent::Persistent;
 pub use point_to_point::{SendMode, receive, send, send_receive, send_receive_replace, try_send};
 pub(crate) use probe::find;

@@ -24,6 +24,7 @@ use mica_framework::btl::{Header, Inbox};
 
 use self::assembly::Assembly;
 use self::receiver::Receiver;
+pub use self::sender::Limits;
 use self::sender::Sender;
 pub use self::store::Stores;
 use crate::wire::{Control, DATA, PROBE, UNLISTED, URGENT};
@@ -33,15 +34,6 @@ pub const BATCH: usize = 96;
 
 /// Datagrams to transmit, each with its body: segments, and at most one acknowledgement.
 pub type Batch<'a> = ArrayVec<(Control, &'a [u8]), { BATCH + 1 }>;
-
-/// The sizes that a channel keeps to.
-#[derive(Clone, Copy)]
-pub struct Limits {
-    /// The longest segment.
-    pub segment: usize,
-    /// The bytes that may be unacknowledged before sends are refused.
-    pub credit: usize,
-}
 
 /// Both directions between this process and one peer.
 pub struct Channel {

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use mica_framework::btl::Header;
 use zerocopy::IntoBytes;
 
-use super::Limits;
 use super::congestion::{Congestion, RoundTrip};
 use super::receiver::ACK_DELAY;
 use super::store::{Store, Stored};
@@ -18,6 +17,15 @@ const REORDERING: u64 = 3;
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
 /// The shortest wait for the answer to a ping, which a peer that computes gives late.
 const PING_WAIT: Duration = Duration::from_millis(25);
+
+/// The sizes that a channel keeps to.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// The longest segment.
+    pub segment: usize,
+    /// The bytes that may be unacknowledged before sends are refused.
+    pub credit: usize,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {

@@ -10,75 +10,16 @@ use rustix::event::epoll::EventFlags;
 use socket2::Socket;
 
 use crate::burst::Burst;
-use crate::dial::{Dialer, Path};
+use crate::connection::{Connection, Origin, Stage, Stall};
 use crate::module::Tcp;
 use crate::poller::Token;
 use crate::reader::Reader;
-use crate::stall::Stall;
+use crate::remote::{Path, Remote, Standing};
 use crate::wire::{Callee, Hello, Kind};
 use crate::writer::Writer;
 
 /// After this many connections in a row that come up and soon time out, the link counts as down.
 const MOST_STALLS: u32 = 4;
-
-/// What a module knows of one peer.
-#[derive(Default)]
-pub struct Remote {
-    pub name: u64,
-    pub standing: Standing,
-    pub dialer: Dialer,
-    /// The connection that takes this side's fragments.
-    pub sending: Option<usize>,
-    /// All of them. There are several after both sides dialed at once, and where several of the
-    /// peer's modules lead to this one.
-    connections: Vec<usize>,
-    /// The last serial number from each of the peer's modules.
-    serials: Vec<(u16, u64)>,
-    /// See [`MOST_STALLS`].
-    stalls: u32,
-}
-
-#[derive(Default)]
-pub enum Standing {
-    #[default]
-    Present,
-    /// To be reported as lost, once all that it sent is in.
-    Leaving(Error),
-    /// It has ended.
-    Lost,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Origin {
-    Accepted,
-    Dialed { path: usize, welcome: Header },
-}
-
-/// How far a connection is in making way for another.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
-    Open,
-    /// `Moved` is to be written when there is room.
-    Moving,
-    /// `Moved` is written, and the peer's is awaited.
-    Moved,
-}
-
-pub struct Connection {
-    pub socket: Socket,
-    pub reader: Reader,
-    pub writer: Writer,
-    pub burst: Burst,
-    pub stage: Stage,
-    pub stall: Stall,
-    opened: Instant,
-    peer: PeerId,
-    /// The index of the peer's module.
-    module: u16,
-    origin: Origin,
-    /// Epoll is watching for room to write.
-    awaits_room: bool,
-}
 
 impl Tcp {
     pub fn remote(&mut self, peer: PeerId) -> &mut Remote {
@@ -437,17 +378,5 @@ impl Tcp {
         let paths = self.remotes.get(peer).map_or(&[][..], |r| &r.dialer.paths);
         let proven = paths.iter().filter(|path| path.is_proven);
         proven.map(|path| self.address_of(path.target)).collect()
-    }
-}
-
-impl Remote {
-    /// Records a hello's serial number, unless it is not the newest.
-    fn take_serial(&mut self, module: u16, serial: u64) -> bool {
-        match self.serials.iter_mut().find(|(known, _)| *known == module) {
-            Some((_, last)) if *last >= serial => return false,
-            Some((_, last)) => *last = serial,
-            None => self.serials.push((module, serial)),
-        }
-        true
     }
 }

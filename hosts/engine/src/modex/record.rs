@@ -1,24 +1,31 @@
-//! What a process tells its peers about itself, and the secret that they share.
+//! The modex record, or business card: what a process tells its peers about itself.
 
-use mica_framework::{Context, Host, Mac, Peer, PeerId};
+use std::os::unix::fs::MetadataExt;
+
+use mica_framework::{Context, Error, Host, Peer, PeerId, Result};
 use mica_registry::{Framework, Reach, Registry, Selection, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, JoinError, Result};
+use crate::JoinError;
 
 /// A process's address, with what a peer must agree on before using it.
-#[derive(Serialize, Deserialize)]
-pub struct Card {
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
     /// These two come first, so that any version can read them.
     version: String,
     host: String,
+    /// See [`mica_framework::JobInfo::name`].
+    pub name: u64,
+    /// Equal for processes that can share memory and local sockets. Within a launched job the
+    /// launcher says that, and this is `None`.
+    machine: Option<[u8; 16]>,
     selection: String,
     btls: Vec<Btl>,
     address: Vec<u8>,
 }
 
 /// An open btl that reaches other processes.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Btl {
     name: String,
     leaves_host: bool,
@@ -26,8 +33,8 @@ struct Btl {
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-impl Card {
-    /// The card of a process for which `registry` has made `selection`.
+impl Record {
+    /// The record of a process for which `registry` has made `selection`.
     pub fn new(selection: &Selection, registry: &Registry, host: &Host) -> Result<Self, JoinError> {
         let standings = registry.standings(Framework::BTL, host)?;
         let is_open = |name: &str| {
@@ -43,17 +50,38 @@ impl Card {
         Ok(Self {
             version: VERSION.into(),
             host: rustix::system::uname().nodename().to_string_lossy().into(),
+            name: host.job().name,
+            machine: None,
             selection: selection.summary.clone(),
             btls: btls.collect(),
             address: selection.mtl.address(),
         })
     }
 
+    /// The same process's record for peers outside its job, who reach it at `address`.
+    pub fn for_other_jobs(&self, address: Vec<u8>) -> Result<Self> {
+        let boot =
+            std::fs::read("/proc/sys/kernel/random/boot_id").context("reading the boot id")?;
+        let network =
+            std::fs::metadata("/proc/self/ns/net").context("finding the network namespace")?;
+        let machine = blake3::hash(&[&boot[..], &network.ino().to_le_bytes()].concat());
+        Ok(Self {
+            machine: machine.as_bytes().first_chunk().copied(),
+            address,
+            ..self.clone()
+        })
+    }
+
+    /// Whether two records [for other jobs](Self::for_other_jobs) are of one machine.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        self.machine.is_some() && self.machine == other.machine
+    }
+
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         postcard::to_stdvec(self).context("encoding an address")
     }
 
-    /// Reads the card of the process called `other`, and checks that this one, `me`, can work
+    /// Reads the record of the process called `other`, and checks that this one, `me`, can work
     /// with it.
     pub fn read_other(&self, bytes: &[u8], me: &str, other: &str) -> Result<Self> {
         let garbled = |_| Error::invalid(format_args!("the address of {other} is garbled"));
@@ -65,15 +93,15 @@ impl Card {
                  use the same install everywhere"
             )));
         }
-        let card: Self = postcard::from_bytes(bytes).map_err(garbled)?;
-        if card.selection != self.selection {
+        let record: Self = postcard::from_bytes(bytes).map_err(garbled)?;
+        if record.selection != self.selection {
             return Err(Error::invalid(format_args!(
                 "{other} on {there} selected {}, but {me} on {here} selected {}; \
                  give all of them the same settings",
-                card.selection, self.selection
+                record.selection, self.selection
             )));
         }
-        Ok(card)
+        Ok(record)
     }
 
     /// Checks that this process, `me`, has a btl in common with the one called `other`.
@@ -85,8 +113,8 @@ impl Card {
         if self.btls == theirs.btls || self.btls.iter().any(joins) {
             return Ok(());
         }
-        let list = |card: &Self| {
-            let names = card.btls.iter().map(|btl| btl.name.as_str());
+        let list = |record: &Self| {
+            let names = record.btls.iter().map(|btl| btl.name.as_str());
             names.fold("self".to_owned(), |list, name| list + "," + name)
         };
         Err(Error::invalid(format_args!(
@@ -99,10 +127,11 @@ impl Card {
         )))
     }
 
-    pub fn peer(&self, id: PeerId, name: u64, is_local: bool, called: &str) -> Peer {
+    /// The record's owner as components see it.
+    pub fn peer(&self, id: PeerId, is_local: bool, called: &str) -> Peer {
         Peer::new(
             id,
-            name,
+            self.name,
             is_local,
             &format!("{called} on {}", self.host),
             &self.address,
@@ -110,33 +139,20 @@ impl Card {
     }
 }
 
-/// What only the job's members know. It has no `Debug`, so that it cannot reach a log.
-pub struct Secret([u8; 32]);
-
-impl Secret {
-    pub fn derive(material: &[u8]) -> Self {
-        Self(blake3::derive_key("Mica job secret, version 1", material))
-    }
-
-    pub fn mac(&self, message: &[u8]) -> Mac {
-        let mut mac = Mac::default();
-        mac.copy_from_slice(&blake3::keyed_hash(&self.0, message).as_bytes()[..size_of::<Mac>()]);
-        mac
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn card(host: &str, btls: &[&str]) -> Card {
+    fn record(host: &str, btls: &[&str]) -> Record {
         let btl = |&name: &&str| Btl {
             name: name.into(),
             leaves_host: name != "sm",
         };
-        Card {
+        Record {
             version: VERSION.into(),
             host: host.into(),
+            name: 0,
+            machine: None,
             selection: "mtl soft".into(),
             btls: btls.iter().map(btl).collect(),
             address: Vec::new(),
@@ -145,9 +161,9 @@ mod tests {
 
     #[test]
     fn another_version_is_refused_with_both_named() {
-        // Nothing is known of what follows these two in its card.
+        // Nothing is known of what follows these two in its record.
         let theirs = postcard::to_stdvec(&("9.9.9", "a")).unwrap();
-        let refusal = card("b", &[]).read_other(&theirs, "rank 1", "rank 0");
+        let refusal = record("b", &[]).read_other(&theirs, "rank 1", "rank 0");
         let text = refusal.err().unwrap().to_string();
         let both = format!("rank 0 on a runs Mica 9.9.9, but rank 1 on b runs Mica {VERSION}");
         assert!(text.contains(&both), "{text}");
@@ -156,7 +172,7 @@ mod tests {
     #[test]
     fn different_btls_must_have_one_in_common_that_goes_far_enough() {
         let passes = |mine: &[&str], theirs: &[&str], is_local| {
-            (card("b", mine).check_btls(&card("a", theirs), is_local, "", "")).is_ok()
+            (record("b", mine).check_btls(&record("a", theirs), is_local, "", "")).is_ok()
         };
         assert!(passes(&["sm", "tcp"], &["verbs", "tcp"], false));
         assert!(passes(&["sm", "tcp"], &["sm", "rxd"], true));

@@ -1,0 +1,67 @@
+//! The thread that ends a job when one of its hosts has gone silent.
+//!
+//! A launcher ends the job when a rank dies, but waits for ever for a silent host, and so would a
+//! rank that waits for any source or for a live rank that waits in turn. So the first rank of each
+//! host watches the next host, and asks the launcher to end the job when that is lost.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use mica_framework::Job;
+
+use crate::peers::Peers;
+use crate::threads;
+
+/// A job that is shorter makes no connection for the watch.
+const FIRST_LOOK: Duration = Duration::from_secs(3);
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// The time that the program and the launcher get to end the job themselves, with a better reason.
+pub const GRACE: Duration = Duration::from_secs(4);
+/// The exit status of a job that has lost a host.
+pub const LOST_STATUS: i32 = 1;
+
+pub struct Watchdog {
+    /// Dropped to end the thread.
+    stop: Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Watchdog {
+    /// Starts the thread, in the ranks that need one.
+    pub fn start(peers: &Arc<Peers>) -> Option<Self> {
+        if peers.info.hosts == 1 || peers.info.local_rank != 0 {
+            return None;
+        }
+        let ((stop, stopped), watched) = (mpsc::channel(), peers.clone());
+        let sleep = move |time| {
+            (stopped.recv_timeout(time) == Err(RecvTimeoutError::Timeout)).then_some(())
+        };
+        let thread = threads::spawn("mica-watchdog", move || _ = watch(&watched, sleep));
+        let warn = |cause: &_| peers.warn(&format!("a silent host may go unnoticed: {cause}"));
+        let thread = thread.inspect_err(warn).ok()?;
+        Some(Self { stop, thread })
+    }
+
+    pub fn stop(self) {
+        drop(self.stop);
+        self.thread.join().ok();
+    }
+}
+
+/// `sleep` gives `None` when the thread is to end.
+fn watch(peers: &Peers, sleep: impl Fn(Duration) -> Option<()>) -> Option<()> {
+    sleep(FIRST_LOOK)?;
+    peers.watch_next_host();
+    loop {
+        sleep(LOOK_INTERVAL)?;
+        if peers.losses() > 0
+            && let Some(cause) = peers.remote_loss(|_| true)
+        {
+            sleep(GRACE)?;
+            peers.modex.abort(LOST_STATUS, &cause.to_string());
+            return Some(());
+        }
+    }
+}

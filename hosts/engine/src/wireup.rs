@@ -1,0 +1,66 @@
+//! Wire-up: endpoints send each other their modex records, so only one of two needs to add the other.
+//!
+//! Without its record a peer could not be answered: not to fetch a long message, not to return
+//! credit, and not to confirm. So the first message in each direction is the sender's record.
+
+use crate::{Buffer, Drive, Engine, Envelope, Operation, PeerId, Result, SendMode};
+
+/// Far more than the addresses of all components together.
+const LONGEST_RECORD: usize = 64 << 10;
+
+impl Engine {
+    /// Communicators leave the last context free.
+    fn wireup_with(&self, peer: PeerId) -> Envelope {
+        Envelope {
+            context: self.0.caps.max_context,
+            peer,
+            tag: 0,
+        }
+    }
+
+    /// Connects to a peer whose record has been added, and sends it this endpoint's, once.
+    pub(crate) fn wire_up(&self, peer: PeerId) -> Result<()> {
+        self.announce(peer)?;
+        let (engine, peers) = (self.clone(), &self.0.peers);
+        let was_wired =
+            peers.with_entry(peer, |entry| std::mem::replace(&mut entry.is_wired, true))?;
+        if was_wired || peer == self.0.job.me {
+            return Ok(());
+        }
+        let record = peers.outward_record()?.to_bytes()?;
+        let task = async move {
+            let (send, to) = (Operation::new(), engine.wireup_with(peer));
+            let buffer = Buffer::contiguous(record.as_ptr(), record.len());
+            // SAFETY: a task is dropped early only once the mtl has closed.
+            unsafe { engine.start_send(&send, to, buffer, SendMode::Standard) };
+            engine.completion(&send).await;
+            let is_sent = send.outcome().is_ok();
+            engine
+                .0
+                .peers
+                .with_entry(peer, |entry| entry.is_wired = is_sent)
+                .ok();
+        };
+        self.spawn(task, Drive::Always);
+        Ok(())
+    }
+
+    /// Receives a new peer's record, and adds the peer unless the program has added or removed it.
+    pub(crate) async fn receive_record(self, peer: PeerId) {
+        let (receive, mut record) = (Operation::new(), vec![0; LONGEST_RECORD]);
+        let buffer = Buffer::contiguous(record.as_mut_ptr(), record.len());
+        // SAFETY: a task is dropped early only once the mtl has closed.
+        unsafe { self.start_receive(&receive, self.wireup_with(peer), buffer) };
+        self.completion(&receive).await;
+        let peers = &self.0.peers;
+        let is_new = peers.with_entry(peer, |entry| !entry.has_joined && !entry.is_removed);
+        let (Ok(status), Ok(true)) = (receive.outcome(), is_new) else {
+            return;
+        };
+        // If the record is unfit, what is parked for the peer fails with the reason.
+        peers.modex.insert(peer, Ok(&record[..status.len]));
+        if let Err(cause) = self.wire_up(peer) {
+            tracing::info!("peer {} cannot be answered: {cause}", peer.0);
+        }
+    }
+}
