@@ -59,6 +59,9 @@ fn a_new_mtl_carries_a_job() {
     // This mtl cannot say which receives it holds.
     let run = job_with(&plugin, 1).mca("mtl", "demo").c("deadlocks");
     run.arg("freed_receive").succeeds().prints("ok");
+    let run = job_with(&plugin, 3).mca("mtl", "demo");
+    run.rust(crate::peers::modex::with_a_slow_launcher)
+        .succeeds();
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use mica_framework::prelude::*;
 
-use crate::endpoint::Token;
+use crate::token::Token;
 
 /// A packet holds at least this many bytes.
 const PACKET_BYTES: usize = 1024;

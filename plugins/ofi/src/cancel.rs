@@ -6,8 +6,8 @@ use mica_framework::kit::matching;
 use mica_framework::mtl::prelude::*;
 
 use crate::endpoint::Token;
-use crate::module::{Ofi, Request};
-use crate::receive::{Receive, Step};
+use crate::module::Ofi;
+use crate::request::{Receive, Request, Step};
 
 /// A provider says nothing when a receive has matched and so cannot be cancelled. After this long
 /// without its answer, that is assumed.
@@ -41,7 +41,7 @@ impl Ofi {
             return;
         };
         if receive.is_doomed {
-            let loss = self.loss_of(receive.source(self));
+            let loss = self.loss_of(receive.source(&self.tags));
             receive.flat.into_handle().fail(loss);
         } else {
             receive.flat.into_handle().cancelled();

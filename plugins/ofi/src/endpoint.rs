@@ -14,14 +14,11 @@ use crate::budget::Budget;
 use crate::object::{Object, checked, failure};
 use crate::provider::Offer;
 use crate::sys::*;
+pub use crate::token::Token;
 use crate::wire::{Header, Pattern};
 
 const BATCH: usize = 16;
 const LONGEST_NAME: usize = 512;
-
-/// Names an operation in its [`Completion`]. Tokens are small numbers, and each is used for one
-/// operation at a time.
-pub type Token = usize;
 
 /// Room that the provider may use while an operation is under way.
 #[repr(C)]

@@ -5,43 +5,20 @@
 //! pinged while an operation waits for it, and is lost when a send fails, or when sends are refused
 //! and the failure detector finds its host silent.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use mica_framework::kit::{Detector, Observation, Remains, Suspicion};
 use mica_framework::mtl::prelude::*;
 
 use crate::endpoint::Token;
 use crate::keepalive::Keepalive;
-use crate::module::{Ofi, Request};
+use crate::module::Ofi;
 use crate::provider::socket_address;
+use crate::remote::Remote;
+use crate::request::Request;
 use crate::wire::{Address, Signal};
 
-pub const TICK: Duration = Duration::from_millis(500);
 /// How long the provider may keep a caller's buffer for a peer that is lost but may be alive.
 const HOLD_LIMIT: Duration = Duration::from_secs(10);
-
-#[derive(Default)]
-pub struct Remote {
-    /// The provider's handle. Until the peer's modex record is here there is none, and what is sent
-    /// to it is parked in the backlog.
-    pub address: Option<u64>,
-    is_local: bool,
-    /// Sends and signals that the provider has had no room for, oldest first.
-    pub backlog: VecDeque<Token>,
-    /// Something has been sent since the last ping, and may still lie in the provider's buffers.
-    pub is_unconfirmed: bool,
-    pub is_pinged: bool,
-    /// Runs from when the provider last took a send, or the peer's host answered.
-    pub suspicion: Suspicion,
-    /// For a peer on another host that has an IP address. Devices report the others' loss.
-    keepalive: Option<Box<Keepalive>>,
-    pub loss: Option<Error>,
-    /// Its process is known to be gone, so no more bytes move to or from it.
-    has_ended: bool,
-    /// Since when the provider has kept an operation with it in spite of its loss.
-    held_since: Option<Instant>,
-}
 
 impl Ofi {
     /// Makes the peer known on first use. The error is why it is lost.
@@ -133,8 +110,10 @@ impl Ofi {
             .iter()
             .filter_map(|(token, request)| match request {
                 Request::Send(send) => Some((token, send.flat.envelope().peer)),
-                Request::Receive(receive) => Some((token, receive.source(self))),
-                Request::Unexpected(it) if it.receive.is_some() => Some((token, it.source(self))),
+                Request::Receive(receive) => Some((token, receive.source(&self.tags))),
+                Request::Unexpected(it) if it.receive.is_some() => {
+                    Some((token, it.source(&self.tags)))
+                }
                 _ => None,
             });
         for (token, peer) in awaited.collect::<Vec<_>>() {
@@ -242,40 +221,5 @@ impl Ofi {
     pub fn loss_of(&mut self, peer: PeerId) -> Error {
         let loss = self.reach(peer).err();
         loss.unwrap_or_else(|| Error::peer_lost("its sender is lost"))
-    }
-}
-
-impl Remote {
-    /// Tells the detector that sends are still refused, or that the peer's host answers all the
-    /// same. Gives its verdict.
-    fn observe_refusal(&mut self, detector: &Detector) -> Option<Error> {
-        let keepalive = self.keepalive.as_mut()?;
-        let observation = match detector.is_suspect(&self.suspicion) && keepalive.is_answered() {
-            true => Observation::Answered,
-            false => Observation::Unanswered(&"the provider refuses sends to it"),
-        };
-        detector.observe(&mut self.suspicion, observation, Instant::now())
-    }
-
-    /// The provider has taken all its sends.
-    pub fn end_stall(&mut self) {
-        self.keepalive.iter_mut().for_each(|it| it.hang_up());
-    }
-}
-
-impl Request {
-    /// Fails its operation, and says whether the provider may still use its token.
-    fn abandon(&mut self, loss: &Error, whole_sends: &mut usize) -> bool {
-        let abandoned = |_remains| Self::Abandoned { _remains };
-        let (remains, is_in_use) = match std::mem::replace(self, abandoned(Remains::NONE)) {
-            Self::Send(send) => {
-                *whole_sends -= usize::from(send.is_whole());
-                (send.flat.abandon(loss.clone()), send.is_posted)
-            }
-            Self::Receive(receive) => (receive.flat.abandon(loss.clone()), true),
-            _ => (Remains::NONE, true),
-        };
-        *self = abandoned(remains);
-        is_in_use
     }
 }

@@ -2,22 +2,22 @@
 
 use std::time::{Duration, Instant};
 
-use mica_framework::kit::{Detector, Lifelines, PeerCounts, Remains, Ticker, has_device};
+use mica_framework::kit::{Detector, Lifelines, PeerCounts, Ticker, has_device};
 use mica_framework::mtl::prelude::*;
 use slab::Slab;
 
 use crate::budget::Budget;
 use crate::endpoint::{Completion, Endpoint, Token};
-use crate::liveness::{Remote, TICK};
 use crate::params::Config;
 use crate::provider::{Offer, Traits, av_kind};
-use crate::receive::{Receive, Receives};
-use crate::send::Send;
-use crate::signal::{Listener, Signalling};
-use crate::unexpected::{Unexpected, Unmatched};
+use crate::queues::{Listener, Receives, Unmatched};
+use crate::remote::Remote;
+use crate::request::{Receive, Request, Send, Unexpected};
 use crate::wire::{Address, Tags};
 
-/// Reading it in every round would slow a waiting rank's answer.
+/// How often peers are checked and pinged.
+const TICK: Duration = Duration::from_millis(500);
+/// Reading the clock in every round would slow a waiting rank's answer.
 const ROUNDS_PER_CLOCK_READING: u32 = 64;
 /// After this many readings with no event, a provider that stops reading is taken to have stopped.
 const IDLE_READINGS: u32 = 16;
@@ -26,22 +26,6 @@ const LONGEST_UNSEEN: usize = 4 << 20;
 /// How long after a piece the next one is expected, and the longest nap until then.
 const PIECE_TIME: Duration = Duration::from_millis(100);
 const PIECE_NAP: Duration = Duration::from_micros(10);
-
-/// What a token stands for.
-pub enum Request {
-    Send(Send),
-    Receive(Receive),
-    Unexpected(Unexpected),
-    Signal(Signalling),
-    /// The receive that is kept posted for peers' signals.
-    Listener,
-    /// A search, and then its answer.
-    Search(Option<Completion>),
-    /// Failed with its peer, while the provider may still use the token and these bytes.
-    Abandoned {
-        _remains: Remains,
-    },
-}
 
 /// The endpoint comes first, so that it has let go of all memory before the requests fail.
 pub struct Ofi {

@@ -1,125 +1,14 @@
 //! Receives, from their posting to the last piece of a long message.
 
-use std::collections::{HashMap, VecDeque};
-
-use mica_framework::kit::{FlatReceive, matching};
 use mica_framework::mtl::prelude::*;
 
 use crate::endpoint::{Completion, Posted, Token};
-use crate::module::{Ofi, Request};
-use crate::provider::Traits;
+use crate::module::Ofi;
+use crate::queues::OWN_RECEIVES;
+use crate::request::{Pieces, Receive, Request, Step};
 use crate::sys::{FI_CLAIM, FI_ECANCELED, FI_ETRUNC};
 use crate::vacant::Vacant;
 use crate::wire::{Body, Header, MOST_IDS, Pattern, Signal};
-
-/// Places in the provider's receive queue that are kept for the listener and a search.
-const OWN_RECEIVES: usize = 2;
-
-pub struct Receive {
-    pub flat: FlatReceive,
-    pub step: Step,
-    /// Its place among the receives, while it is unmatched.
-    pub order: u64,
-    /// The provider has it, and has not completed it.
-    pub is_posted: bool,
-    /// Its peer is lost, and it has been withdrawn if that could be done.
-    pub is_doomed: bool,
-    /// If the provider cancels it, it goes back to the backlog.
-    pub is_recalled: bool,
-}
-
-pub enum Step {
-    Unmatched,
-    /// The provider has its message, under a claim. Not every provider repeats the header.
-    Claimed(Header),
-    /// It has matched this marker of a long message.
-    Marked(Header),
-    Pieces(Box<Pieces>),
-}
-
-/// How far a long message has come.
-pub struct Pieces {
-    marker: Header,
-    len: usize,
-    received: usize,
-    /// The sender has been told to send them.
-    is_cleared: bool,
-}
-
-pub struct Receives {
-    /// Unmatched receives that the provider does not have, oldest first.
-    pub backlog: matching::Posted<(Envelope, Token)>,
-    /// Matched ones that it does not have. They end by themselves, so room is kept for them.
-    pub matched: VecDeque<Token>,
-    /// How many the provider has, and at which number it gets no more that are unmatched.
-    pub posted: usize,
-    most_unmatched: usize,
-    started: u64,
-    /// The lengths of long messages that no receive has taken up, by sender and id.
-    pub lengths: HashMap<(PeerId, u32), usize>,
-    /// Takes what does not fit a receive. When they truncate, the providers without a device drop
-    /// the connection, fail the sender or never return, so they are kept from doing it.
-    excess: Option<Vacant>,
-}
-
-impl Receives {
-    pub fn new(provider: &Traits) -> Result<Self> {
-        let needs_excess = !provider.has_device() && provider.can_scatter && provider.can_match;
-        let excess = needs_excess.then(|| Vacant::new(provider.max_message));
-        let room = provider.receive_queue.saturating_sub(OWN_RECEIVES);
-        Ok(Self {
-            backlog: Default::default(),
-            matched: VecDeque::new(),
-            posted: 0,
-            started: 0,
-            most_unmatched: match provider.can_match {
-                true => room - room.div_ceil(16),
-                false => 0,
-            },
-            lengths: HashMap::new(),
-            excess: excess.transpose()?,
-        })
-    }
-
-    /// Whether something waits for room in the provider.
-    #[inline]
-    pub fn is_behind(&self) -> bool {
-        !self.backlog.is_empty() || !self.matched.is_empty()
-    }
-
-    /// Takes a receive out of the queue in which it waits.
-    pub fn dequeue(&mut self, pattern: &Envelope, token: Token) {
-        self.backlog.take_where(pattern, |it| it.1 == token);
-        self.matched.retain(|&queued| queued != token);
-    }
-}
-
-impl Receive {
-    #[inline(always)]
-    fn new(handle: Incoming, step: Step, order: u64) -> Self {
-        Self {
-            flat: FlatReceive::new(handle),
-            step,
-            order,
-            is_posted: false,
-            is_doomed: false,
-            is_recalled: false,
-        }
-    }
-
-    pub fn is_unmatched(&self) -> bool {
-        matches!(self.step, Step::Unmatched)
-    }
-
-    /// The peer that it waits for, which may be a wildcard.
-    pub fn source(&self, module: &Ofi) -> PeerId {
-        match &self.step {
-            Step::Unmatched => self.flat.envelope().peer,
-            Step::Claimed(header) | Step::Marked(header) => module.tags.decode(header.tag).peer,
-            Step::Pieces(pieces) => module.tags.decode(pieces.marker.tag).peer,
-        }
-    }
-}
 
 impl Ofi {
     #[inline]

@@ -1,13 +1,12 @@
 //! Sends, in order for each peer even when the provider says "try again".
 
-use std::ops::Range;
-
 use mica_framework::kit::FlatSend;
 use mica_framework::mtl::prelude::*;
 
 use crate::endpoint::{Completion, Posted, Token};
-use crate::liveness::Remote;
-use crate::module::{Ofi, Request};
+use crate::module::Ofi;
+use crate::remote::Remote;
+use crate::request::{Request, Send, Way};
 use crate::sys::{FI_REMOTE_CQ_DATA, FI_TRANSMIT_COMPLETE};
 use crate::wire::{Body, Header, MARKER, MOST_IDS, Signal};
 
@@ -15,32 +14,6 @@ use crate::wire::{Body, Header, MARKER, MOST_IDS, Signal};
 const INJECT: usize = 0;
 const TAGGED: usize = 1;
 const RENDEZVOUS: usize = 2;
-
-pub struct Send {
-    pub flat: FlatSend,
-    /// The provider has it, and has not completed it.
-    pub is_posted: bool,
-    is_unacknowledged: bool,
-    way: Way,
-}
-
-enum Way {
-    /// One send, which the provider completes by itself.
-    Short,
-    /// One send, which may stay in the provider's queue until it is received.
-    Whole,
-    /// The marker of a long message.
-    Marker,
-    /// What is left to post of it, and the receive's id.
-    Pieces(Range<usize>, u32),
-}
-
-impl Send {
-    /// Whether it is among [`Ofi::whole_sends`].
-    pub fn is_whole(&self) -> bool {
-        matches!(self.way, Way::Whole)
-    }
-}
 
 impl Ofi {
     /// Sends a small message to a known peer without a request.

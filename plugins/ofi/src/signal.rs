@@ -1,43 +1,11 @@
 //! Mica's own messages between ranks, and the listener, which is the receive that takes them.
 
-use mica_framework::Span;
 use mica_framework::mtl::prelude::*;
 
 use crate::endpoint::{Completion, Token};
-use crate::module::{Ofi, Request};
-use crate::vacant::Vacant;
+use crate::module::Ofi;
+use crate::request::{Request, Signalling};
 use crate::wire::{Body, Class, Header, Signal};
-
-/// A signal that is queued, or that the provider has.
-pub struct Signalling {
-    pub peer: PeerId,
-    pub signal: Signal,
-    /// The send that it is about.
-    pub id: u32,
-    /// In a box, as requests move.
-    pub body: Option<Box<Body>>,
-}
-
-pub struct Listener {
-    token: Token,
-    /// The provider has had no room for it.
-    pub is_unposted: bool,
-    landing: Vacant,
-}
-
-impl Listener {
-    pub fn new(token: Token, room: usize) -> Result<Self> {
-        Ok(Self {
-            token,
-            is_unposted: true,
-            landing: Vacant::new(room.max(size_of::<Body>()))?,
-        })
-    }
-
-    fn span(&self) -> Span {
-        self.landing.span()
-    }
-}
 
 impl Ofi {
     pub fn signal(&mut self, peer: PeerId, signal: Signal, id: u32, body: Option<Body>) {

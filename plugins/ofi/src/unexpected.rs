@@ -7,12 +7,11 @@
 use std::time::{Duration, Instant};
 
 use mica_framework::Span;
-use mica_framework::kit::matching;
 use mica_framework::mtl::prelude::*;
 
 use crate::endpoint::{Completion, Token};
-use crate::module::{Ofi, Request};
-use crate::receive::Step;
+use crate::module::Ofi;
+use crate::request::{Place, Request, Step, Unexpected};
 use crate::sys::{FI_CLAIM, FI_ENOMSG, FI_PEEK};
 use crate::wire::{Header, Pattern};
 
@@ -20,37 +19,6 @@ use crate::wire::{Header, Pattern};
 const SEARCH_LIMIT: Duration = Duration::from_secs(60);
 /// Messages that are taken over at a time.
 const BATCH: usize = 256;
-
-/// A message that is in the stash, or that a probe has claimed.
-pub struct Unexpected {
-    header: Header,
-    place: Place,
-    /// The receive that has matched it while it is [`Place::Arriving`].
-    pub receive: Option<Incoming>,
-}
-
-/// Where its bytes are.
-enum Place {
-    /// That many are with the provider, claimed under the message's token.
-    Provider(usize),
-    Arriving(Vec<u8>),
-    Here(Result<Vec<u8>>),
-}
-
-#[derive(Default)]
-pub struct Unmatched {
-    pub stash: matching::Unexpected<Token>,
-    /// The requests that are [`Unexpected`] and that no receive has matched.
-    pub count: usize,
-    /// Claims to [`fetch`](Ofi::fetch), for a provider that stops reading. Some may be out of date.
-    unfetched: Vec<Token>,
-}
-
-impl Unexpected {
-    pub fn source(&self, module: &Ofi) -> PeerId {
-        module.tags.decode(self.header.tag).peer
-    }
-}
 
 impl Ofi {
     pub fn search(&mut self, pattern: &Envelope, claim: bool) -> Result<Option<Found>> {

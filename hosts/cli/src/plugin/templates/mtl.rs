@@ -60,6 +60,8 @@ struct Matcher {
     /// The tickets of peers' synchronous sends that have just been matched.
     replies: Vec<(PeerId, u64)>,
     lost: PeerMap<Error>,
+    /// The losses that the host has not been told of.
+    unreported: Vec<(PeerId, Error)>,
 }
 
 struct Message {
@@ -84,6 +86,13 @@ impl Mtl for Lists {
         })
     }
 
+    fn caps(&self) -> Caps {
+        Caps {
+            parks_sends: true,
+            ..Caps::default()
+        }
+    }
+
     fn address(&self) -> Vec<u8> {
         let all: Vec<_> = self
             .btls
@@ -106,7 +115,10 @@ impl Mtl for Lists {
 
     fn receive(&mut self, receive: Incoming) {
         let (matcher, pattern) = (&mut self.matcher, receive.envelope());
-        match (matcher.unexpected.take(&pattern), matcher.lost.get(pattern.peer)) {
+        match (
+            matcher.unexpected.take(&pattern),
+            matcher.lost.get(pattern.peer),
+        ) {
             (Some(message), _) => matcher.hand_over(message.body, receive),
             (None, Some(cause)) => receive.fail(cause.clone()),
             (None, None) => matcher.posted.push(receive),
@@ -136,6 +148,9 @@ impl Mtl for Lists {
         let mut events = 0;
         for btl in &mut self.btls {
             events += btl.progress(&mut self.matcher)?;
+        }
+        for (peer, cause) in self.matcher.unreported.drain(..) {
+            self.host.report_lost(peer, cause);
         }
         Ok(events + self.push_queues())
     }
@@ -169,6 +184,8 @@ impl Lists {
         for (&peer, queue) in &mut queues {
             match self.route(peer) {
                 Ok(route) => events += self.push(peer, route, queue),
+                // The peer's address is on its way, so the queue stays parked.
+                Err(cause) if cause.kind() == ErrorKind::PeerUnknown => {}
                 Err(cause) => {
                     events += 1;
                     for queued in queue.drain(..) {
@@ -236,7 +253,7 @@ impl Lists {
             }
         }
         let cause = Error::unreachable(format!("no btl reaches {peer}"));
-        self.matcher.lost(id, cause.clone());
+        self.matcher.lost.insert(id, cause.clone());
         Err(cause)
     }
 }
@@ -292,8 +309,7 @@ impl Receiver for Matcher {
     }
 
     fn lost(&mut self, peer: PeerId, cause: Error) {
-        for receive in self.posted.take_from(peer)
-        {
+        for receive in self.posted.take_from(peer) {
             receive.fail(cause.clone());
         }
         for (_, send) in self
@@ -302,6 +318,7 @@ impl Receiver for Matcher {
         {
             send.fail(cause.clone());
         }
+        self.unreported.push((peer, cause.clone()));
         self.lost.insert(peer, cause);
     }
 }
