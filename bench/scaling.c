@@ -77,6 +77,48 @@ static void report(const char *name, void (*run)(int), int source) {
     if (rank == 0) printf("%s %.0f\n", name, best / n * 1e9);
 }
 
+/* N round trips, beside whatever is idle. */
+static void round_trips(int unused) {
+    (void)unused;
+    for (int i = 0, value = 0; i < n; i++) {
+        if (rank == 0) MPI_Send(&value, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
+        MPI_Recv(&value, 1, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        if (rank == 1) MPI_Send(&value, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+    }
+}
+
+/* A round trip beside nothing, and beside N idle receives, buffered sends, collectives and windows. */
+static void idle(void) {
+    enum { LONG = 1 << 15 };
+    static char message[LONG];
+    MPI_Win *windows = calloc(n, sizeof *windows);
+    MPI_Comm other;
+    void *address;
+    int room;
+    MPI_Comm_dup(MPI_COMM_WORLD, &other);
+    report("beside,nothing", round_trips, 0);
+
+    for (int i = 0; i < n; i++) MPI_Irecv(values + i, 1, MPI_INT, 1 - rank, 1 + i, MPI_COMM_WORLD, requests + i);
+    report("beside,receives", round_trips, 0);
+    for (int i = 0; i < n; i++) MPI_Cancel(requests + i);
+    MPI_Waitall(n, requests, MPI_STATUSES_IGNORE);
+
+    MPI_Buffer_attach(MPI_BUFFER_AUTOMATIC, 0);
+    for (int i = 0; rank == 0 && i < n; i++) MPI_Bsend(message, LONG, MPI_BYTE, 1, 0, other);
+    report("beside,buffered-sends", round_trips, 0);
+    for (int i = 0; rank == 1 && i < n; i++) MPI_Recv(message, LONG, MPI_BYTE, 0, 0, other, MPI_STATUS_IGNORE);
+    MPI_Buffer_detach(&address, &room);
+
+    for (int i = 0; rank == 0 && i < n; i++) MPI_Ibarrier(other, requests + i);
+    report("beside,collectives", round_trips, 0);
+    for (int i = 0; rank == 1 && i < n; i++) MPI_Ibarrier(other, requests + i);
+    MPI_Waitall(n, requests, MPI_STATUSES_IGNORE);
+
+    for (int i = 0; i < n; i++) MPI_Win_allocate(8, 8, MPI_INFO_NULL, MPI_COMM_WORLD, &address, windows + i);
+    report("beside,windows", round_trips, 0);
+    for (int i = 0; i < n; i++) MPI_Win_free(windows + i);
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -89,6 +131,7 @@ int main(int argc, char **argv) {
         report("unexpected", unexpected, 0);
         report("unexpected,any-source", unexpected, MPI_ANY_SOURCE);
         report("communicators", communicators, 0);
+        idle();
     } else {
         struct rusage usage;
         report("ranks,ring", ring, (rank + size - 1) % size);

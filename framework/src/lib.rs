@@ -24,6 +24,7 @@ mod buffer;
 mod copier;
 mod counter;
 pub mod descriptors;
+mod envelope;
 mod error;
 mod export;
 pub mod fifo;

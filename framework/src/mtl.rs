@@ -23,6 +23,7 @@ use abi_stable::StableAbi;
 use crate::abi::Growable;
 pub use crate::abi::mtl::Module;
 pub use crate::buffer::{Buffer, Cursor};
+pub use crate::envelope::{ANY_TAG, Envelope, Pending, SendMode, Status};
 pub use crate::operation::{Incoming, Operation, OperationId, Outgoing, Token};
 use crate::{Counter, Error, Host, Params, PeerId, Result, Span, WaitSet};
 
@@ -33,66 +34,6 @@ pub mod prelude {
         SendMode,
     };
     pub use crate::prelude::*;
-}
-
-/// The wildcard tag. A message's own tag is never negative.
-pub const ANY_TAG: i32 = -1;
-
-/// A send's destination, or a receive's pattern, in which the peer and the tag may be wildcards.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, StableAbi, Growable)]
-#[growable(bytes = 16)]
-pub struct Envelope {
-    /// Keeps communicators apart.
-    pub context: u32,
-    /// The other side.
-    pub peer: PeerId,
-    /// The program's own label.
-    pub tag: i32,
-}
-
-impl Envelope {
-    /// Whether this pattern fits a message whose `peer` is its source.
-    #[inline]
-    pub fn matches(&self, message: &Envelope) -> bool {
-        self.context == message.context
-            && (self.peer == PeerId::ANY || self.peer == message.peer)
-            && (self.tag == ANY_TAG || self.tag == message.tag)
-    }
-}
-
-/// When a send completes.
-#[repr(u8)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
-pub enum SendMode {
-    /// Once its buffer is free.
-    Standard,
-    /// Not before a receive has matched it.
-    Synchronous,
-}
-
-/// What a completed operation moved.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
-pub struct Status {
-    /// The other side.
-    pub source: PeerId,
-    /// The message's tag.
-    pub tag: i32,
-    /// The number of bytes.
-    pub len: usize,
-    /// Whether it was cancelled, and so moved nothing.
-    pub cancelled: bool,
-}
-
-impl Status {
-    /// No message.
-    pub const EMPTY: Self = Self {
-        source: PeerId::ANY,
-        tag: ANY_TAG,
-        len: 0,
-        cancelled: false,
-    };
 }
 
 /// A message that has arrived and that no receive has matched.
@@ -117,19 +58,6 @@ pub struct Arrival {
     pub envelope: Envelope,
     /// Higher for a later message of the same sender.
     pub order: u64,
-}
-
-/// A send or receive that has not completed.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi, Growable)]
-#[growable(bytes = 48)]
-pub struct Pending {
-    /// The destination, or the pattern.
-    pub envelope: Envelope,
-    /// The size of its buffer.
-    pub len: usize,
-    /// Whether it is a send.
-    pub is_send: bool,
 }
 
 /// An mtl's limits.

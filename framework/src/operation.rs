@@ -15,7 +15,7 @@ use abi_stable::std_types::ROption::{self, RNone, RSome};
 
 use crate::abi::{OpenEnd, Spare};
 use crate::buffer::Buffer;
-use crate::mtl::{Envelope, Pending, SendMode, Status};
+use crate::envelope::{Envelope, Pending, SendMode, Status};
 use crate::{Error, ErrorKind, PeerId, Result, Span, UninitSlice, abi};
 
 /// The state of one send or receive. A new one counts as done, and a done one can be used again.

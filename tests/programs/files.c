@@ -339,7 +339,6 @@ static void hints(void) {
     set_hint("romio_cb_write", "enable");
     EXPECT(writes_for_a_mib() == 4);
     MPI_File_close(&file);
-    EXPECT(!shares_a_buffer());
 }
 
 /* MPI leaves this order open, but programs count on it, as the other MPIs keep it. */

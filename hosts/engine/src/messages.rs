@@ -102,6 +102,39 @@ impl Engine {
         self.wait_until(|| operation.is_done());
     }
 
+    /// Sends a small message as [`try_send`](Self::try_send) does and starts a receive, for a caller
+    /// that then waits for it. Says whether it sent, and whether it started the receive.
+    ///
+    /// A send that is refused goes before the receive, which may copy a long message at once. But a
+    /// message to this process comes second, so that it is expected and is copied only once.
+    ///
+    /// # Safety
+    /// See [`Operation::start_receive`].
+    #[inline(always)]
+    pub unsafe fn try_send_and_receive(
+        &self,
+        (to, message): (Envelope, &[u8]),
+        operation: &Operation,
+        (from, buffer): (Envelope, Buffer),
+    ) -> (bool, bool) {
+        let core = &mut *self.0.core.lock();
+        let Some(mtl) = &mut core.mtl else {
+            return (false, false);
+        };
+        let is_to_self = to.peer == self.0.job.me;
+        if !is_to_self && !mtl.try_send(&to, message) {
+            return (false, false);
+        }
+        // SAFETY: passed on to the caller.
+        (core.requeued).receive(mtl, unsafe { operation.start_receive(from, buffer) });
+        let has_sent = !is_to_self || mtl.try_send(&to, message);
+        self.changed(core);
+        if operation.is_done() {
+            self.engage_service(core);
+        }
+        (has_sent, true)
+    }
+
     /// The message that a receive would match now, without making progress. A claimed one is left
     /// to [`start_receive_claimed`](Self::start_receive_claimed).
     pub fn probe(&self, pattern: Envelope, claim: bool) -> Result<Option<Probed>> {

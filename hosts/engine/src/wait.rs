@@ -1,9 +1,10 @@
 //! Making progress until a condition holds.
 
+use std::future::poll_fn;
 use std::os::fd::BorrowedFd;
 use std::pin::pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::backoff::Backoff;
 use crate::sleep::Alarm;
@@ -67,27 +68,21 @@ impl Engine {
 
     /// Like [`wait_until`](Self::wait_until), but gives up after `limit`. Says whether it held.
     pub fn wait_at_most(&self, limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
-        let alarm = Alarm {
-            fd: None,
-            deadline: std::time::Instant::now().checked_add(limit),
-        };
-        let (mut holds, mut rounds) = (condition(), 0u32);
-        if !holds {
-            let mut is_over = || {
-                (holds, rounds) = (condition(), rounds.wrapping_add(1));
-                // Reading the clock takes as long as a round.
-                holds || rounds.is_multiple_of(64) && alarm.has_rung()
-            };
-            self.keep_waiting_unless(&mut is_over, || alarm.has_rung(), alarm);
-        }
-        holds
+        let holds = poll_fn(|_| {
+            if condition() {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        });
+        self.block_on_at_most(limit, holds).is_some()
     }
 
     /// Makes progress until `fd` can be read, or for `limit`. Says whether it can.
     pub(crate) fn wait_readable(&self, fd: BorrowedFd<'_>, limit: Option<Duration>) -> bool {
         let mut alarm = Alarm {
             fd: Some(fd),
-            deadline: limit.map(|limit| std::time::Instant::now() + limit),
+            deadline: limit.map(|limit| Instant::now() + limit),
         };
         self.keep_waiting(&mut || alarm.has_rung(), alarm);
         alarm.deadline = None;
@@ -98,23 +93,44 @@ impl Engine {
     /// every round and registers no waker. It gets a real one only before the thread sleeps.
     #[inline]
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
-        let mut future = pin!(future);
-        let mut output = Poll::Pending;
-        let mut has_ended = |is_last_look| {
-            let waker = match is_last_look {
-                true => &self.0.notifier,
-                false => wakeup::spinning(),
-            };
-            output = future.as_mut().poll(&mut Context::from_waker(waker));
-            output.is_ready()
-        };
-        if !has_ended(false) {
-            self.spin_then_sleep(&mut has_ended, Alarm::default());
-        }
-        match output {
+        match self.poll_until(future, None) {
             Poll::Ready(output) => output,
             Poll::Pending => unreachable!("the wait ends only when the future is ready"),
         }
+    }
+
+    /// Like [`block_on`](Self::block_on), but drops the future after `limit`.
+    pub fn block_on_at_most<F: Future>(&self, limit: Duration, future: F) -> Option<F::Output> {
+        match self.poll_until(future, Some(limit)) {
+            Poll::Ready(output) => Some(output),
+            Poll::Pending => None,
+        }
+    }
+
+    #[inline(always)]
+    fn poll_until<F: Future>(&self, future: F, limit: Option<Duration>) -> Poll<F::Output> {
+        let mut future = pin!(future);
+        let mut poll = |waker| future.as_mut().poll(&mut Context::from_waker(waker));
+        let mut output = poll(wakeup::spinning());
+        if output.is_pending() {
+            let alarm = Alarm {
+                fd: None,
+                deadline: limit.and_then(|limit| Instant::now().checked_add(limit)),
+            };
+            let mut rounds = 0u32;
+            let mut is_over = |is_last_look| {
+                rounds = rounds.wrapping_add(1);
+                output = poll(match is_last_look {
+                    true => &self.0.notifier,
+                    false => wakeup::spinning(),
+                });
+                // Reading the clock takes as long as a round.
+                let is_time_to_look = is_last_look || rounds.is_multiple_of(64);
+                output.is_ready() || limit.is_some() && is_time_to_look && alarm.has_rung()
+            };
+            self.spin_then_sleep(&mut is_over, alarm);
+        }
+        output
     }
 
     /// Makes waiting threads ask their conditions again.

@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use mica_framework::{ReadRegion, WriteRegion};
 
@@ -84,6 +85,16 @@ impl Segment {
     #[inline]
     pub fn wait(&self, word: &AtomicU64, holds: impl FnMut(u64) -> bool + Unpin) -> Result<u64> {
         self.engine.block_on(self.until(word, holds))
+    }
+
+    /// Like [`wait`](Self::wait), but gives `None` after `limit`.
+    pub fn wait_at_most(
+        &self,
+        word: &AtomicU64,
+        limit: Duration,
+        holds: impl FnMut(u64) -> bool + Unpin,
+    ) -> Result<Option<u64>> {
+        (self.engine.block_on_at_most(limit, self.until(word, holds))).transpose()
     }
 
     /// Wakes a member, after a change to a word that it may await. Unless it sleeps, this is a load.

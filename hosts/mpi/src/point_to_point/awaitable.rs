@@ -6,8 +6,8 @@ use std::pin::pin;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::message::{decode, encode, room_for};
-use super::{Process, check_filled};
+use super::Process;
+use super::message::{check_filled, decode, encode, room_for};
 use crate::request::{Direction, Pending};
 use crate::{Buffer, BufferMut, Items, Result, Status, raw};
 
@@ -56,6 +56,7 @@ impl<Of> Process<'_, Of> {
         let message =
             poll_fn(|context| engine.poll_for_executor(context, |it| claim.as_mut().poll(it)))
                 .await?;
+        let message = message.into_message(engine);
         let receive = Pending::start(
             engine,
             room_for(message.status()),

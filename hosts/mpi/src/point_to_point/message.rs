@@ -3,11 +3,10 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Process, check_filled};
 use crate::error::error;
 use crate::{Buffer, BufferMut, Items, Result, Status, raw};
 
-/// A message that a [matched probe](Process::matched_probe) has claimed (MPI 5.0, section 3.8.2).
+/// A message that a [matched probe](super::Process::matched_probe) has claimed (MPI 5.0, section 3.8.2).
 /// If it is dropped, the next receive that fits gets it.
 #[must_use = "a claimed message that is dropped is left to other receives"]
 pub struct Message(pub(super) raw::Message);
@@ -31,31 +30,10 @@ impl Message {
         check_filled(&items, status).map(|()| (items, status))
     }
 
-    /// Receives it as what [`send_value`](Process::send_value) sent.
+    /// Receives it as what [`send_value`](super::Process::send_value) sent.
     pub fn receive_value<T: DeserializeOwned>(self) -> Result<(T, Status)> {
         let (bytes, status) = self.receive_vec()?;
         Ok((decode(&bytes, status)?, status))
-    }
-}
-
-impl<Of> Process<'_, Of> {
-    /// Sends any `serde` value.
-    ///
-    /// ```
-    /// # let universe = mica::initialize()?;
-    /// # let world = universe.world();
-    /// world.this_process().send_value(&("pressure", Some(1.5)))?;
-    /// let (reading, _) = world.this_process().receive_value::<(String, Option<f64>)>()?;
-    /// assert_eq!(reading, ("pressure".into(), Some(1.5)));
-    /// # Ok::<(), mica::Error>(())
-    /// ```
-    pub fn send_value<T: Serialize + ?Sized>(&self, value: &T) -> Result<()> {
-        self.send(&encode(value)?)
-    }
-
-    /// Receives what [`send_value`](Self::send_value) sent.
-    pub fn receive_value<T: DeserializeOwned>(&self) -> Result<(T, Status)> {
-        self.matched_probe()?.receive_value()
     }
 }
 
@@ -87,4 +65,17 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8], status: Status) -> Resul
         )
         .with_status(status)
     })
+}
+
+/// Refuses a message that left part of `buffer` without a value.
+#[inline]
+pub(super) fn check_filled(buffer: &impl Buffer, status: Status) -> Result<()> {
+    let (bytes, expected) = (status.bytes, buffer.as_raw().size());
+    if bytes == expected {
+        return Ok(());
+    }
+    let message = format!(
+        "the message has {bytes} bytes where {expected} were expected; do both sides name the same type?"
+    );
+    Err(crate::Error::new(crate::ErrorClass::Type, message).with_status(status))
 }

@@ -3,11 +3,13 @@
 mod awaitable;
 mod immediate;
 mod message;
+mod value;
 
 use std::marker::PhantomData;
 
 pub use immediate::Persistent;
 pub use message::Message;
+use message::check_filled;
 
 use crate::error::error;
 use crate::raw::{self, SendMode};
@@ -231,17 +233,4 @@ impl<'c, Of> Process<'c, Of> {
             (source.rank, source.receive_tag()),
         ))
     }
-}
-
-/// Refuses a message that left part of `buffer` without a value.
-#[inline]
-fn check_filled(buffer: &impl Buffer, status: Status) -> Result<()> {
-    let (bytes, expected) = (status.bytes, buffer.as_raw().size());
-    if bytes == expected {
-        return Ok(());
-    }
-    let message = format!(
-        "the message has {bytes} bytes where {expected} were expected; do both sides name the same type?"
-    );
-    Err(crate::Error::new(crate::ErrorClass::Type, message).with_status(status))
 }

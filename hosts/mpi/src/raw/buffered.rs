@@ -1,14 +1,12 @@
-//! Buffered sends (MPI 5.0, section 3.6).
+//! The room for buffered sends (MPI 5.0, section 3.6).
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use mica_engine::{Drive, Event};
-use mica_framework::mtl::Envelope;
+use mica_engine::{Engine, Event};
 
-use super::{Buffer, Engine, Transfer};
 use crate::error::error;
-use crate::{Communicator, Error, Result, lock};
+use crate::{Error, Result, lock};
 
 /// Room for messages whose [buffered](super::SendMode::Buffered) sends have returned but which have
 /// not left yet.
@@ -74,8 +72,12 @@ impl SendBuffer {
         }
     }
 
+    pub(super) fn is_attached(&self) -> bool {
+        lock(&self.0.ledger).attached.is_some()
+    }
+
     /// Takes room for a message, and returns its serial number.
-    fn reserve(&self, size: usize) -> Result<u64> {
+    pub(super) fn reserve(&self, size: usize) -> Result<u64> {
         let mut ledger = lock(&self.0.ledger);
         let room = ledger
             .attached
@@ -94,7 +96,7 @@ impl SendBuffer {
         Ok(serial)
     }
 
-    fn release(&self, serial: u64, size: usize, failure: Option<Error>) {
+    pub(super) fn release(&self, serial: u64, size: usize, failure: Option<Error>) {
         let mut ledger = lock(&self.0.ledger);
         ledger.used -= size;
         let was_oldest = ledger.waiting.first() == Some(&serial);
@@ -105,43 +107,4 @@ impl SendBuffer {
             self.0.has_advanced.notify();
         }
     }
-}
-
-/// # Safety
-/// The buffer is valid to read.
-#[inline(never)]
-pub(super) unsafe fn send(comm: &Communicator, to: Envelope, buffer: Buffer<'_>) -> Result<()> {
-    let has_own = lock(&comm.send_buffer().0.ledger).attached.is_some();
-    let room = if has_own {
-        comm.send_buffer()
-    } else {
-        &comm.shared().send_buffer
-    }
-    .clone();
-    let (engine, size) = (comm.engine(), buffer.size());
-    let serial = room.reserve(size).or_else(|_| {
-        engine.progress();
-        room.reserve(size)
-    })?;
-    // SAFETY: the caller vouches for the buffer, and these are its bytes.
-    let bytes =
-        (buffer.contiguous()).map(|start| unsafe { std::slice::from_raw_parts(start, size) });
-    if bytes.is_some_and(|bytes| engine.try_send(to, bytes)) {
-        room.release(serial, size, None);
-        return Ok(());
-    }
-    // SAFETY: the caller vouches for the buffer, and the task keeps the copy until it is sent.
-    let (copy, transfer) = unsafe {
-        let copy = buffer.to_packed();
-        let transfer = Transfer::send(engine, to, Buffer::bytes(copy.as_ptr(), size));
-        (copy, transfer)
-    };
-    let task = async move {
-        let failure = transfer.await.err();
-        drop(copy);
-        room.release(serial, size, failure);
-    };
-    // The send has returned, so it must arrive with no further call.
-    engine.spawn(task, Drive::Always);
-    Ok(())
 }

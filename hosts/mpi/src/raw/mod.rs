@@ -5,20 +5,25 @@
 
 mod attributes;
 mod buffered;
+mod message;
+mod outcome;
 mod persistent;
-mod point_to_point;
 mod probe;
+mod receive;
 mod request;
+mod send;
 mod transfer;
 
 pub use attributes::{Attributes, Keyval};
 pub use buffered::SendBuffer;
+pub use message::{Claim, Message};
 #[doc(inline)]
 pub use mica_datatype::raw::{Buffer, Region};
 pub use mica_engine::{Drive, Engine, PeerEvent, PeerEvents, PeerId};
 pub use persistent::Persistent;
-pub use point_to_point::{SendMode, receive, send, send_receive, send_receive_replace, try_send};
 pub(crate) use probe::find;
-pub use probe::{Message, claim, probe, try_claim, try_probe};
+pub use probe::{claim, probe, try_claim, try_probe};
+pub use receive::{receive, send_receive, send_receive_replace};
 pub use request::{Generalized, Request};
+pub use send::{SendMode, send, try_send};
 pub(crate) use transfer::{Slot, Transfer};

@@ -84,6 +84,7 @@ impl Persistent {
     ///
     /// # Safety
     /// See [`Request`]; the buffer that was given is valid.
+    #[inline]
     pub unsafe fn start(&self, request: &Request) -> Result<()> {
         // SAFETY: passed on from the caller.
         unsafe {

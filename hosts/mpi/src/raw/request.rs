@@ -1,13 +1,14 @@
 //! Operations that go on after the call that starts them (MPI 5.0, sections 3.7 and 13.2).
 
 use std::cell::UnsafeCell;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use mica_engine::{Drive, Event, Operation};
 
-use super::point_to_point::send_at_once;
+use super::outcome::{Outcome, TaskOutcome};
+use super::send::send_at_once;
 use super::transfer::{Slot, source_in, translate};
 use super::{Buffer, Engine, Message, SendMode};
 use crate::error::error;
@@ -53,34 +54,6 @@ struct Exchange {
     copy: Vec<u8>,
     /// `None` if the source is [`PROC_NULL`].
     comm: Option<Communicator>,
-}
-
-/// How a task has ended.
-#[derive(Default)]
-struct Outcome {
-    result: OnceLock<Result<Status>>,
-    has_ended: Event,
-}
-
-/// Makes a task's request done even if the task never ends.
-struct TaskOutcome(Arc<Outcome>);
-
-impl Drop for TaskOutcome {
-    fn drop(&mut self) {
-        self.0
-            .result
-            .get_or_init(|| match std::thread::panicking() {
-                true => Err(error!(
-                    Other,
-                    "the operation ended in a panic, whose message has been shown"
-                )),
-                false => Err(error!(
-                    Other,
-                    "Mica was shut down before the operation completed"
-                )),
-            });
-        self.0.has_ended.notify();
-    }
 }
 
 /// One for all generalized requests, as another thread may free one the moment it is complete.
@@ -172,7 +145,8 @@ impl Request {
         // SAFETY: passed on from the caller.
         unsafe {
             self.activate(State::Receive(message.status().source));
-            if let Some((engine, found)) = message.claimed.take() {
+            if let Some((engine, found)) = message.engine.as_ref().zip(message.claim.probed.take())
+            {
                 engine.start_receive_claimed(&self.slot.operation, found, self.slot.lend(buffer));
             }
         }
@@ -361,14 +335,16 @@ impl Request {
         self.discard().and(outcome)
     }
 
-    /// [`finish`](Self::finish) for the common case, which needs no look at the other kinds: a
-    /// receive from a named rank that has succeeded. After `None` nothing has changed.
+    /// [`finish`](Self::finish) for the common cases, which need no look at the other kinds: a send
+    /// that left at once, and a receive from a named rank that has succeeded. After `None` nothing
+    /// has changed.
     #[inline(always)]
-    pub fn finish_plain_receive(&self) -> Option<Status> {
-        let State::Receive(source @ 0..) = *self.state() else {
-            return None;
+    pub fn finish_plain(&self) -> Option<Status> {
+        let status = match *self.state() {
+            State::Receive(source @ 0..) => translate(self.slot.operation.success()?, |_| source),
+            State::Sent => Status::EMPTY,
+            _ => return None,
         };
-        let status = translate(self.slot.operation.success()?, |_| source);
         // SAFETY: by the promise, no other thread is looking. This state owns nothing.
         unsafe { self.state.get().write(State::Inactive) };
         Some(status)

@@ -29,6 +29,7 @@
 //! # Ok::<(), mica::Error>(())
 //! ```
 
+mod arena;
 mod pending;
 mod scope;
 
@@ -42,13 +43,13 @@ pub use scope::{Scope, scope};
 
 use crate::raw::Engine;
 use crate::{Result, Status, raw};
-use scope::Entry;
+use arena::{Arena, Entry, wait_unless_one_fails};
 
 /// An operation that was started in a [`scope`].
 pub struct Request<'scope> {
     entry: &'scope Entry,
     engine: &'scope Engine,
-    arena: &'scope scope::Arena,
+    arena: &'scope Arena,
 }
 
 impl<'scope> Request<'scope> {
@@ -122,23 +123,6 @@ pub fn wait_all<'scope>(
         wait_unless_one_fails(first.engine, requests.iter().map(Request::raw))?;
     }
     requests.into_iter().map(Request::wait).collect()
-}
-
-/// Waits until all are done, or finishes one that has failed while others are not.
-fn wait_unless_one_fails<'r>(
-    engine: &Engine,
-    requests: impl Iterator<Item = &'r raw::Request> + Clone,
-) -> Result<()> {
-    let failed = || requests.clone().find(|it| it.has_failed());
-    for request in requests.clone() {
-        engine.wait_unless(|| request.is_done(), || failed().is_some());
-        if !request.is_done()
-            && let Some(failed) = failed()
-        {
-            failed.finish()?;
-        }
-    }
-    Ok(())
 }
 
 /// Waits for one of the requests and removes it. Returns the index that it had and how it ended, or

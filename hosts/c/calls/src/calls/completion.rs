@@ -15,6 +15,8 @@ use crate::process;
 /// How often a test makes progress while that keeps finding work. A handshake with this process
 /// itself takes several rounds, and programs count on one test seeing it through.
 const TEST_ROUNDS: usize = 4;
+/// A shorter list of requests is searched faster than it is remembered.
+const LONG_LIST: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Manner {
@@ -87,12 +89,13 @@ fn conclude(
     }
     let request = handle.get()?;
     if manner != Manner::Peek
-        && request.persistent.is_none()
-        && let Some(received) = request.operation.finish_plain_receive()
+        && let Some(ended) = request.operation.finish_plain()
     {
-        Request::table().retire(handle.raw);
-        requests.set_at(index, Request::KIND.null.handle())?;
-        return status.set(&received);
+        if request.persistent.is_none() {
+            Request::table().retire(handle.raw);
+            requests.set_at(index, Request::KIND.null.handle())?;
+        }
+        return status.set(&ended);
     }
     conclude_any_kind(manner, requests, index, status)
 }
@@ -210,6 +213,19 @@ fn any_has_failed(count: usize, requests: HandlePtr<Request>) -> bool {
         .any(|it| it.operation.has_failed())
 }
 
+/// False if this thread has last asked about the same long list, and nothing has happened since. A
+/// program that polls then pays only for the requests up to the first that is pending.
+fn may_have_changed(count: usize, requests: HandlePtr<Request>) -> Result<bool> {
+    thread_local! {
+        static LAST: Cell<(u64, usize, u32)> = const { Cell::new((0, 0, 0)) };
+    }
+    if count < LONG_LIST {
+        return Ok(true);
+    }
+    let now = (process::engine()?.changes(), count, requests.at(0)?.raw);
+    Ok(LAST.replace(now) != now)
+}
+
 fn test_all(
     manner: Manner,
     count: Int,
@@ -228,7 +244,7 @@ fn test_all(
     };
     let done = seek(manner, all_done)?;
     flag.set(done.is_some())?;
-    match done.is_some() || any_has_failed(count, requests) {
+    match done.is_some() || may_have_changed(count, requests)? && any_has_failed(count, requests) {
         true => conclude_many(manner, requests, 0..count, statuses),
         false => Ok(()),
     }

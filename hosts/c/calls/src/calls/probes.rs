@@ -1,16 +1,14 @@
 //! Probes and matched receives (MPI 5.0, section 3.8).
 
-use std::sync::Mutex;
-
-use mica::{Status, raw};
+use mica::raw::{self, Claim};
 
 use super::blocks::Items;
 use super::point_to_point::from;
 use crate::arguments::{Handle, HandlePtr, Int, IntPtr, StatusPtr};
 use crate::constants::MPI_MESSAGE_NO_PROC;
 use crate::failure::{Failure, NO_OWNER, Result};
-use crate::objects::{Comm, Message, Request};
-use crate::process::lock;
+use crate::objects::{Comm, Message, Object, Request};
+use crate::process;
 
 pub fn probe(source: Int, tag: Int, comm: Handle<Comm>, status: StatusPtr) -> Result {
     let comm = comm.communicator()?;
@@ -32,18 +30,21 @@ pub fn iprobe(
     found.map_or(Ok(()), |found| status.set(&found))
 }
 
+#[inline(always)]
 fn return_claim(
     owner: u32,
-    (claimed, found): (raw::Message, Status),
+    claim: Claim,
     message: HandlePtr<Message>,
     status: StatusPtr,
 ) -> Result {
+    let found = claim.status();
     status.set(&found)?;
     if found.source == mica::PROC_NULL {
         return message.set(MPI_MESSAGE_NO_PROC.handle());
     }
-    let claimed = Mutex::new(Some(claimed));
-    message.create_for(owner, Message { message: claimed })
+    let (handle, object) = Message::table().revive(owner)?;
+    object.0.set(claim);
+    message.set(handle)
 }
 
 pub fn mprobe(
@@ -56,7 +57,7 @@ pub fn mprobe(
     let (owner, comm) = (comm.raw, comm.communicator()?);
     let (source, tag) = from(comm, source, tag)?;
     message.set_null()?;
-    return_claim(owner, raw::claim(comm, source, tag)?, message, status)
+    return_claim(owner, Claim::new(comm, source, tag)?, message, status)
 }
 
 pub fn improbe(
@@ -71,7 +72,7 @@ pub fn improbe(
     let (source, tag) = from(comm, source, tag)?;
     message.set_null()?;
     flag.set(false)?;
-    let Some(claim) = raw::try_claim(comm, source, tag)? else {
+    let Some(claim) = Claim::try_new(comm, source, tag)? else {
         return Ok(());
     };
     flag.set(true)?;
@@ -79,20 +80,16 @@ pub fn improbe(
 }
 
 /// Frees the handle, and returns its message and the communicator that this came on.
-fn take(message: HandlePtr<Message>) -> Result<(raw::Message, u32)> {
+#[inline(always)]
+fn take(message: HandlePtr<Message>) -> Result<(Claim, u32)> {
     let handle = message.handle()?;
     if handle.raw == MPI_MESSAGE_NO_PROC.handle() {
         message.set_null()?;
-        return Ok((raw::Message::NULL_PROCESS, NO_OWNER));
+        return Ok((Claim::default(), NO_OWNER));
     }
-    let object = handle.get()?;
-    let taken = (
-        lock(&object.message)
-            .take()
-            .unwrap_or(raw::Message::NULL_PROCESS),
-        handle.owner(),
-    );
-    message.free()?;
+    let taken = (handle.get()?.0.take(), handle.owner());
+    Message::table().retire(handle.raw);
+    message.set_null()?;
     Ok(taken)
 }
 
@@ -101,14 +98,15 @@ pub fn mrecv(items: Items, message: HandlePtr<Message>, status: StatusPtr) -> Re
     let (message, owner) = take(message)?;
     // SAFETY: the caller's contract.
     status
-        .report(unsafe { message.receive(buffer) })
+        .report(unsafe { message.receive(process::engine()?, buffer) })
         .map_err(|failure: Failure| failure.owned_by(owner))
 }
 
 pub fn imrecv(items: Items, message: HandlePtr<Message>, request: HandlePtr<Request>) -> Result {
     let buffer = items.buffer()?;
     request.check()?;
-    let (message, owner) = take(message)?;
+    let (claim, owner) = take(message)?;
+    let message = claim.into_message(process::engine()?);
     request.start(owner, |request| {
         // SAFETY: the caller's contract, and see `start`.
         unsafe { request.start_receive_claimed(message, buffer) };

@@ -13,7 +13,7 @@ mod request;
 mod table;
 mod window;
 
-use std::sync::Mutex;
+use std::cell::Cell;
 
 use mica::{ErrorClass, Group, raw};
 
@@ -106,11 +106,13 @@ impl Object for Group {
 }
 
 /// A message that a matched probe has claimed.
-pub struct Message {
-    /// Taken by the receive.
-    pub message: Mutex<Option<raw::Message>>,
-}
+#[derive(Default)]
+pub struct Message(pub Cell<raw::Claim>);
+
+// SAFETY: MPI gives a message to one thread at a time: its probe's, and then its receive's.
+unsafe impl Sync for Message {}
 
 impl Object for Message {
+    const ON_MESSAGE_PATH: bool = true;
     kind!(Message, "message", Request, MPI_MESSAGE_NULL, Message);
 }

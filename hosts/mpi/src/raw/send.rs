@@ -1,10 +1,11 @@
-//! Blocking sends and receives (MPI 5.0, sections 3.2, 3.4 and 3.10).
+//! Sends in each mode (MPI 5.0, sections 3.2, 3.4 and 3.6).
 
+use mica_engine::Drive;
 use mica_framework::mtl;
 
-use super::transfer::{Slot, source_in};
-use super::{Buffer, Request};
-use crate::{ANY_SOURCE, Communicator, PROC_NULL, Rank, Result, Status, Tag};
+use super::Buffer;
+use super::transfer::{Slot, Transfer};
+use crate::{Communicator, PROC_NULL, Rank, Result, Tag};
 
 /// When a send is complete (MPI 5.0, section 3.4).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,9 +68,7 @@ pub(super) unsafe fn send_at_once(
             })
         }
         // SAFETY: passed on from the caller.
-        (SendMode::Buffered, _) => unsafe {
-            super::buffered::send(comm, to, buffer).map(|()| true)?
-        },
+        (SendMode::Buffered, _) => unsafe { send_buffered(comm, to, buffer).map(|()| true)? },
         _ => false,
     };
     Ok((!sent).then_some(to))
@@ -112,92 +111,41 @@ unsafe fn send_and_wait(
     Ok(comm.engine().wait(&slot.operation).map(drop)?)
 }
 
-/// Receives a message that is no longer than the buffer.
-///
 /// # Safety
-/// The buffer is valid to write.
-#[inline(always)]
-pub unsafe fn receive(
-    comm: &Communicator,
-    buffer: Buffer<'_>,
-    source: Rank,
-    tag: Tag,
-) -> Result<Status> {
-    if source == PROC_NULL {
-        return Ok(Status::NULL_PROCESS);
+/// The buffer is valid to read.
+#[inline(never)]
+unsafe fn send_buffered(comm: &Communicator, to: mtl::Envelope, buffer: Buffer<'_>) -> Result<()> {
+    let has_own = comm.send_buffer().is_attached();
+    let room = if has_own {
+        comm.send_buffer()
+    } else {
+        &comm.shared().send_buffer
     }
-    let from = comm.envelope_from(source, tag)?;
-    let slot = const { Slot::new() };
-    // SAFETY: the caller vouches for the buffer, and the slot stays until its operation is done.
-    unsafe {
-        comm.engine()
-            .receive(&slot.operation, from, slot.lend(buffer))
+    .clone();
+    let (engine, size) = (comm.engine(), buffer.size());
+    let serial = room.reserve(size).or_else(|_| {
+        engine.progress();
+        room.reserve(size)
+    })?;
+    // SAFETY: the caller vouches for the buffer, and these are its bytes.
+    let bytes =
+        (buffer.contiguous()).map(|start| unsafe { std::slice::from_raw_parts(start, size) });
+    if bytes.is_some_and(|bytes| engine.try_send(to, bytes)) {
+        room.release(serial, size, None);
+        return Ok(());
+    }
+    // SAFETY: the caller vouches for the buffer, and the task keeps the copy until it is sent.
+    let (copy, transfer) = unsafe {
+        let copy = buffer.to_packed();
+        let transfer = Transfer::send(engine, to, Buffer::bytes(copy.as_ptr(), size));
+        (copy, transfer)
     };
-    slot.received(|peer| {
-        if source == ANY_SOURCE {
-            source_in(comm.peers(), peer)
-        } else {
-            source
-        }
-    })
-}
-
-/// Sends to one `(rank, tag)` and receives from another at the same time, so that a ring of these
-/// calls cannot deadlock.
-///
-/// # Safety
-/// `outgoing` is valid to read and `incoming` to write.
-pub unsafe fn send_receive(
-    comm: &Communicator,
-    outgoing: Buffer<'_>,
-    to: (Rank, Tag),
-    incoming: Buffer<'_>,
-    from: (Rank, Tag),
-) -> Result<Status> {
-    if outgoing.is_alias_of(incoming) {
-        // SAFETY: passed on from the caller.
-        return unsafe { send_receive_replace(comm, incoming, to, from) };
-    }
-    if from.0 != PROC_NULL {
-        comm.envelope_from(from.0, from.1)?;
-    }
-    let (send, receive) = (Request::new(), Request::new());
-    // The send goes first, since the peer is waiting for it.
-    // SAFETY: the caller vouches for the buffers, and both requests are waited for.
-    let posted = unsafe {
-        send.start_send(comm, outgoing, to.0, to.1, SendMode::Standard)?;
-        receive.start_receive(comm, incoming, from.0, from.1)
+    let task = async move {
+        let failure = transfer.await.err();
+        drop(copy);
+        room.release(serial, size, failure);
     };
-    let sent = send.wait(comm.engine());
-    if sent.is_err() {
-        receive.cancel(comm.engine())?;
-    }
-    sent.and(posted).and(receive.wait(comm.engine()))
-}
-
-/// Like [`send_receive`], with the message that arrives replacing the one that leaves.
-///
-/// # Safety
-/// The buffer is valid to read and write.
-pub unsafe fn send_receive_replace(
-    comm: &Communicator,
-    buffer: Buffer<'_>,
-    to: (Rank, Tag),
-    from: (Rank, Tag),
-) -> Result<Status> {
-    // SAFETY: the caller vouches for the buffer, and the copy outlasts the call.
-    unsafe {
-        let copy = if to.0 == PROC_NULL {
-            Vec::new()
-        } else {
-            buffer.to_packed()
-        };
-        send_receive(
-            comm,
-            Buffer::bytes(copy.as_ptr(), copy.len()),
-            to,
-            buffer,
-            from,
-        )
-    }
+    // The send has returned, so it must arrive with no further call.
+    engine.spawn(task, Drive::Always);
+    Ok(())
 }
