@@ -4,10 +4,7 @@ use abi_stable::StableAbi;
 
 use crate::abi::Growable;
 pub use crate::abi::host::Host;
-use crate::{Error, Peer, PeerId, ReadRegion, Result, WriteRegion, av, btl, fifo};
-
-/// A message authentication code under the job's secret.
-pub type Mac = [u8; 16];
+use crate::{Error, Mac, Peer, PeerId, ReadRegion, Result, WriteRegion, av, btl, fifo};
 
 /// This process's place in its job.
 #[repr(C)]

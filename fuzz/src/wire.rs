@@ -9,7 +9,7 @@ use mica::window::wire::{Action, Place, Request};
 use mica::{Datatype, Predefined};
 use mica_framework::Mac;
 use mica_framework::btl::Header;
-use mica_framework::handover::ADDRESS_LEN;
+use mica_framework::kit::fd_passing::ADDRESS_LEN;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::Parser;
@@ -114,12 +114,12 @@ fn datagram() -> Vec<u8> {
     let mut control = rxd::Control::new_zeroed();
     control.flags = rxd::DATA.into();
     let head = rxd::Head::new(1, 2, control, &body);
-    [&head.seal(&body, forged_mac)[..], &body].concat()
+    [&head.seal(&body, &forged_mac)[..], &body].concat()
 }
 
 fn rxd_datagrams(mut bytes: &[u8]) -> bool {
-    rxd::Head::open_quoted(bytes, |_, bytes| forged_mac(bytes));
-    while let Some((head, body)) = rxd::Head::open(&mut bytes, |_, bytes| forged_mac(bytes)) {
+    rxd::Head::open_quoted(bytes, &forged_mac);
+    while let Some((head, body)) = rxd::Head::open(&mut bytes, &forged_mac) {
         assert!(head.control.has(rxd::DATA) || body.len() <= rxd::BITMAP);
         assert!(rxd::Start::parse(body).is_none_or(|(_, len, part)| part.len() <= len));
         if bytes.is_empty() {

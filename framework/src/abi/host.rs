@@ -10,6 +10,7 @@ use super::av::RawOptions;
 use super::edge::caught;
 use super::{Padded, Spare};
 use crate::fifo::{ReaderModule, WriterModule};
+use crate::kit::{Keys, Proof};
 use crate::{
     Btls, Components, Error, Job, JobInfo, Mac, Peer, PeerId, ReadRegion, Result, WriteRegion, av,
     btl,
@@ -203,30 +204,29 @@ impl Host {
     }
 
     /// Proves to the peer named `to` that this process is in the job. `purpose` keeps protocols
-    /// apart; `counter` keeps a proof from being used twice, if the receiver looks at it.
+    /// apart; `counter` keeps a proof from being used twice, if the receiver looks at it. This is
+    /// the [`Proof`] that covers only a counter.
     pub fn proof(&self, purpose: [u8; 8], to: u64, counter: u64) -> Mac {
-        self.mac_over(purpose, self.job.name, to, counter)
+        let (from, covers) = (self.job.name, &[&counter.to_le_bytes()[..]]);
+        Proof {
+            purpose,
+            from,
+            to,
+            covers,
+        }
+        .code(self)
     }
 
     /// Whether `proof` is what [`proof`](Self::proof) gave the peer named `from`.
     pub fn verify(&self, purpose: [u8; 8], from: u64, counter: u64, proof: Mac) -> bool {
-        let expected = self.mac_over(purpose, from, self.job.name, counter);
-        // As one integer, so that the time taken does not tell how many bytes were right.
-        u128::from_le_bytes(expected) ^ u128::from_le_bytes(proof) == 0
-    }
-
-    fn mac_over(&self, purpose: [u8; 8], from: u64, to: u64, counter: u64) -> Mac {
-        let other = if from == self.job.name { to } else { from };
-        self.mac_for(
-            other,
-            [
-                purpose,
-                from.to_le_bytes(),
-                to.to_le_bytes(),
-                counter.to_le_bytes(),
-            ]
-            .as_flattened(),
-        )
+        let (to, covers) = (self.job.name, &[&counter.to_le_bytes()[..]]);
+        Proof {
+            purpose,
+            from,
+            to,
+            covers,
+        }
+        .holds(self, proof)
     }
 
     /// Tells the user something that they should know at any verbosity. Say it once.
@@ -267,5 +267,11 @@ impl Host {
         credits: WriteRegion,
     ) -> Result<ReaderModule> {
         self.services.open_fifo_reader(entries, credits).into()
+    }
+}
+
+impl Keys for Host {
+    fn mac_between(&self, from: u64, to: u64, message: &[u8]) -> Mac {
+        self.mac_for(if from == self.job.name { to } else { from }, message)
     }
 }

@@ -1,6 +1,6 @@
 //! Notices when a peer on this host has ended, which a fabric's library may never report.
 
-use crate::handover::{ADDRESS_LEN, Link, Listener};
+use crate::kit::fd_passing::{ADDRESS_LEN, Link, Listener};
 use crate::prelude::*;
 
 /// Connections that nobody accepts, and that the kernel breaks when the peer's listener closes.

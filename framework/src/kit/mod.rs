@@ -6,6 +6,7 @@
 mod counts;
 mod detector;
 mod discard;
+pub mod fd_passing;
 mod flat;
 mod greeting;
 pub mod ip;
@@ -14,6 +15,7 @@ mod library;
 mod lifelines;
 pub mod matching;
 mod poller;
+mod proof;
 mod ticker;
 
 pub use counts::{PathCounts, PeerCounts};
@@ -24,5 +26,6 @@ pub use greeting::Greeting;
 pub use library::{Library, has_device};
 pub use lifelines::Lifelines;
 pub use poller::Poller;
+pub use proof::{Keys, Mac, Proof};
 pub use rustix::event::epoll::EventFlags;
 pub use ticker::Ticker;

@@ -11,7 +11,7 @@
 //! | 1 | 0 | A [`Signal`] | Which | The id of the send that it is about |
 //! | 1 | 1 | A piece of a long message | The receive's id | |
 
-use mica_framework::handover::ADDRESS_LEN;
+use mica_framework::kit::fd_passing::ADDRESS_LEN;
 use mica_framework::mtl::prelude::*;
 
 const LEAST_CONTEXT_BITS: u32 = 12;

@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use mica_framework::SharedMemory;
 use mica_framework::btl::prelude::*;
 use mica_framework::fifo::{CREDITS_SIZE, ReaderModule, WriterModule};
-use mica_framework::handover::{ADDRESS_LEN, Link, Listener, Notice};
 use mica_framework::kit::Poller;
+use mica_framework::kit::fd_passing::{ADDRESS_LEN, Link, Listener, Notice};
 use rustix::event::epoll::EventFlags;
 use slab::Slab;
 

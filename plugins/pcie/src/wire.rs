@@ -1,7 +1,7 @@
 //! A module's address, and the parts of a slot in the aperture.
 
 use mica_framework::fifo::CREDITS_SIZE;
-use mica_framework::handover::ADDRESS_LEN;
+use mica_framework::kit::fd_passing::ADDRESS_LEN;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 #[repr(C)]

@@ -1,6 +1,6 @@
 //! What goes into a put's match bits and header word, and what an address holds.
 
-use mica_framework::handover::ADDRESS_LEN;
+use mica_framework::kit::fd_passing::ADDRESS_LEN;
 use mica_framework::mtl::prelude::*;
 
 /// The match bits of a message, or of a receive. Portals matches the source by itself.

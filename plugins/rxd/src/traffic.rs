@@ -132,7 +132,6 @@ impl Traffic {
             return;
         };
         let (me, name) = (self.host.job().name, remote.paths.name);
-        let mac = |bytes: &[u8]| self.host.mac_for(name, bytes);
         loop {
             let is_silent = remote.channel.silence() >= PATH_PATIENCE;
             let batch = remote.channel.transmit(&self.stores, now);
@@ -145,7 +144,7 @@ impl Traffic {
             }
             let mut heads = ArrayVec::<_, { BATCH + 1 }>::new();
             for &(control, body) in &batch {
-                heads.push(Head::new(me, name, control, body).seal(body, mac));
+                heads.push(Head::new(me, name, control, body).seal(body, &self.host));
             }
             let mut datagrams = ArrayVec::<Datagram<'_>, { BATCH + 1 }>::new();
             for (head, (_, body)) in heads.iter().zip(&batch) {
@@ -181,9 +180,7 @@ impl Traffic {
         let (now, mut latest) = (Instant::now(), None);
         for index in 0..packets.count() {
             let mut rest = packets.bytes(index);
-            while let Some((head, body)) =
-                Head::open(&mut rest, |name, bytes| self.host.mac_for(name, bytes))
-            {
+            while let Some((head, body)) = Head::open(&mut rest, &self.host) {
                 let is_mine = head.to.get() == self.host.job().name;
                 let Some(peer) = is_mine
                     .then(|| self.host.identify(head.from.get()))
@@ -249,9 +246,7 @@ impl Traffic {
                 continue;
             }
             // Anyone can send an ICMP error, but only on the path can they quote a genuine head.
-            let head = Head::open_quoted(packets.bytes(0), |name, bytes| {
-                self.host.mac_for(name, bytes)
-            });
+            let head = Head::open_quoted(packets.bytes(0), &self.host);
             let peer = head.and_then(|head| self.host.identify(head.to.get()));
             if let Some((peer, address)) = peer.zip(packets.address(0))
                 && let Some(remote) = self.remotes.get_mut(peer)

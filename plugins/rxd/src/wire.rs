@@ -6,6 +6,7 @@
 
 use mica_framework::Mac;
 use mica_framework::btl::Header;
+use mica_framework::kit::{Keys, Proof};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -72,60 +73,54 @@ impl Head {
 
     /// The head and its MAC.
     #[inline]
-    pub fn seal(&self, body: &[u8], mac: impl Fn(&[u8]) -> Mac) -> [u8; OVERHEAD] {
+    pub fn seal(&self, body: &[u8], keys: &impl Keys) -> [u8; OVERHEAD] {
         let mut sealed = [0; OVERHEAD];
         let (head, code) = sealed.split_at_mut(size_of::<Self>());
         head.copy_from_slice(self.as_bytes());
-        // Payloads are not covered, just as those of a TCP connection are not.
-        if self.control.has(DATA) || body.is_empty() {
-            code.copy_from_slice(&mac(head));
-        } else {
-            let mut both = [0; size_of::<Self>() + BITMAP];
-            both[..head.len()].copy_from_slice(head);
-            both[head.len()..][..body.len()].copy_from_slice(body);
-            code.copy_from_slice(&mac(&both[..head.len() + body.len()]));
-        }
+        code.copy_from_slice(&self.with_proof(body, |proof| proof.code(keys)));
         sealed
     }
 
     /// Takes a genuine datagram from the front of `bytes`, where the kernel may have joined several.
-    /// `mac` gets the sender's name, which chooses the key.
     #[inline]
-    pub fn open<'a>(
-        bytes: &mut &'a [u8],
-        mac: impl Fn(u64, &[u8]) -> Mac,
-    ) -> Option<(Self, &'a [u8])> {
+    pub fn open<'a>(bytes: &mut &'a [u8], keys: &impl Keys) -> Option<(Self, &'a [u8])> {
         let (head, code) = Self::split(bytes)?;
         let body = bytes.split_off(..head.len.get().into())?;
-        head.is_genuine(code, body, |bytes| mac(head.from.get(), bytes))
-            .then_some((head, body))
+        head.is_genuine(code, body, keys).then_some((head, body))
     }
 
-    /// Reads the start of a datagram, as an ICMP error quotes it. `mac` gets the addressee's name.
-    pub fn open_quoted(mut bytes: &[u8], mac: impl Fn(u64, &[u8]) -> Mac) -> Option<Self> {
+    /// Reads the start of a datagram, as an ICMP error quotes it.
+    pub fn open_quoted(mut bytes: &[u8], keys: &impl Keys) -> Option<Self> {
         let (head, code) = Self::split(&mut bytes)?;
-        head.is_genuine(code, bytes, |bytes| mac(head.to.get(), bytes))
-            .then_some(head)
+        head.is_genuine(code, bytes, keys).then_some(head)
     }
 
     #[inline]
-    fn split(bytes: &mut &[u8]) -> Option<(Self, u128)> {
+    fn split(bytes: &mut &[u8]) -> Option<(Self, Mac)> {
         let (head, rest) = Self::read_from_prefix(bytes).ok()?;
         let (code, rest) = rest.split_first_chunk()?;
         *bytes = rest;
-        Some((head, u128::from_le_bytes(*code)))
+        Some((head, *code))
     }
 
-    /// The codes are compared as integers, so that the time taken gives nothing away.
     #[inline]
-    fn is_genuine(&self, code: u128, body: &[u8], mac: impl Fn(&[u8]) -> Mac) -> bool {
+    fn is_genuine(&self, code: Mac, body: &[u8], keys: &impl Keys) -> bool {
         self.magic == MAGIC
             && (self.control.has(DATA) || body.len() <= BITMAP)
-            && self
-                .seal(body, mac)
-                .last_chunk()
-                .map(|c| u128::from_le_bytes(*c))
-                == Some(code)
+            && self.with_proof(body, |proof| proof.holds(keys, code))
+    }
+
+    /// Without a bitmap, the proof fits one block of the hash.
+    #[inline]
+    fn with_proof<T>(&self, body: &[u8], work: impl FnOnce(Proof) -> T) -> T {
+        // Payloads are not covered, just as those of a TCP connection are not.
+        let bitmap = if self.control.has(DATA) { &[] } else { body };
+        work(Proof {
+            purpose: *b"rxd head",
+            from: self.from.get(),
+            to: self.to.get(),
+            covers: &[self.control.as_bytes(), self.len.as_bytes(), bitmap],
+        })
     }
 }
 
@@ -183,7 +178,7 @@ mod tests {
 
     #[test]
     fn a_head_has_these_bytes() {
-        let sealed = head(DATA | URGENT, &[0; 258]).seal(&[], |_| *b"the sixteen code");
+        let sealed = head(DATA | URGENT, &[0; 258]).seal(&[], &|_: &[u8]| *b"the sixteen code");
         let bytes = b"rxd1\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0\
                       \x05\0\0\0\0\0\0\0\x06\0\0\0\0\0\0\0\x03\0\x02\x01the sixteen code";
         assert_eq!(&sealed, bytes);
@@ -202,23 +197,23 @@ mod tests {
 
     #[test]
     fn joined_datagrams_come_apart() {
-        let datagram = |body: &[u8]| [&head(DATA, body).seal(body, mac), body].concat();
+        let datagram = |body: &[u8]| [&head(DATA, body).seal(body, &mac), body].concat();
         let joined = [datagram(b"first"), datagram(b"second")].concat();
         let mut rest = &joined[..];
-        let bodies = std::iter::from_fn(|| Some(Head::open(&mut rest, |_, it| mac(it))?.1));
+        let bodies = std::iter::from_fn(|| Some(Head::open(&mut rest, &mac)?.1));
         assert!(bodies.eq([&b"first"[..], b"second"]));
     }
 
     #[test]
     fn any_change_to_an_acknowledgement_is_refused() {
         let mut random = fastrand::Rng::with_seed(1);
-        let genuine = [&head(0, b"bitmap").seal(b"bitmap", mac)[..], b"bitmap"].concat();
-        assert!(Head::open(&mut &genuine[..], |_, it| mac(it)).is_some());
+        let genuine = [&head(0, b"bitmap").seal(b"bitmap", &mac)[..], b"bitmap"].concat();
+        assert!(Head::open(&mut &genuine[..], &mac).is_some());
         for _ in 0..10_000 {
             let mut bytes = genuine.clone();
             bytes.resize(400, 0);
             bytes[random.usize(..genuine.len())] ^= random.u8(1..);
-            assert!(Head::open(&mut &bytes[..random.usize(..400)], |_, it| mac(it)).is_none());
+            assert!(Head::open(&mut &bytes[..random.usize(..400)], &mac).is_none());
         }
     }
 }

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use mica_framework::SharedMemory;
 use mica_framework::btl::prelude::*;
 use mica_framework::fifo::{Armed, ReaderModule};
-use mica_framework::handover::{Link, Notice};
+use mica_framework::kit::fd_passing::{Link, Notice};
 use slab::Slab;
 
 use crate::board::{self, Board};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mica_framework::btl::prelude::*;
 use mica_framework::fifo::{Armed, Pushed, WriterModule};
-use mica_framework::handover::{ADDRESS_LEN, Link, Notice};
+use mica_framework::kit::fd_passing::{ADDRESS_LEN, Link, Notice};
 use mica_framework::{SharedMemory, av};
 
 use crate::board::Board;

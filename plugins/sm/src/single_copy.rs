@@ -3,7 +3,7 @@
 use std::io;
 
 use mica_framework::btl::{Started, Transfer};
-use mica_framework::handover::Link;
+use mica_framework::kit::fd_passing::Link;
 use mica_framework::prelude::*;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 

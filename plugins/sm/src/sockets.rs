@@ -2,8 +2,8 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 
-use mica_framework::handover::Listener;
 use mica_framework::kit::Poller;
+use mica_framework::kit::fd_passing::Listener;
 use mica_framework::prelude::*;
 use rustix::event::epoll::EventFlags;
 use rustix::time::{ClockId, Timespec, clock_gettime};

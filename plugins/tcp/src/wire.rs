@@ -1,6 +1,7 @@
 //! What crosses a connection: the caller's [`Hello`], then frames both ways. All is little-endian.
 
 use mica_framework::btl::Header;
+use mica_framework::kit::Proof;
 use mica_framework::{Host, Mac};
 use zerocopy::little_endian::{U16, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -9,6 +10,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub const MOST_PAYLOAD: usize = 16 << 20;
 
 const MAGIC: [u8; 8] = *b"micatcp1";
+/// The purpose of the answer's proof. That of the hello's is [`MAGIC`].
+const WELCOME: [u8; 8] = *b"tcp back";
 
 /// The first bytes of a connection.
 #[repr(C)]
@@ -45,26 +48,28 @@ impl Hello {
             module: module.into(),
             proof: Mac::default(),
         };
-        hello.proof = hello.mac(host, callee, b"hello");
+        hello.proof = hello.with_proof(MAGIC, callee, |proof| proof.code(host));
         hello
     }
 
     /// Whether a member of the job wrote it for `callee`.
     pub fn is_genuine(&self, host: &Host, callee: Callee) -> bool {
-        // As integers, so that the time taken does not tell how many bytes were right.
-        let expected = u128::from_le_bytes(self.mac(host, callee, b"hello"));
-        self.magic == MAGIC && u128::from_le_bytes(self.proof) == expected
+        self.magic == MAGIC && self.with_proof(MAGIC, callee, |it| it.holds(host, self.proof))
     }
 
     /// The header of the [`Kind::Welcome`] that answers it.
     pub fn answer(&self, host: &Host, callee: Callee) -> Header {
-        Header::from_bytes(self.mac(host, callee, b"welcome"))
+        Header::from_bytes(self.with_proof(WELCOME, callee, |proof| proof.code(host)))
     }
 
-    fn mac(&self, host: &Host, callee: Callee, purpose: &[u8]) -> Mac {
+    fn with_proof<T>(&self, purpose: [u8; 8], callee: Callee, work: impl FnOnce(Proof) -> T) -> T {
         let fields = &self.as_bytes()[..Self::SIZE - size_of::<Mac>()];
-        let (name, module) = (callee.name.to_le_bytes(), callee.module.to_le_bytes());
-        host.mac(&[fields, &name, &module, purpose].concat())
+        work(Proof {
+            purpose,
+            from: self.name.get(),
+            to: callee.name,
+            covers: &[fields, &callee.module.to_le_bytes()],
+        })
     }
 }
 

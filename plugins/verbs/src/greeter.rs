@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use mica_framework::Mac;
+use mica_framework::kit::Proof;
 use mica_framework::prelude::*;
 use zerocopy::{IntoBytes, TryFromBytes};
 
@@ -74,7 +75,8 @@ impl Greeter {
             Owned::new("ibv_create_ah", route, device.api.ibv_destroy_ah)?
         };
         let offset = self.sent % DEPTH * DATAGRAM;
-        let datagram = [hello.as_bytes(), &seal(hello, host)].concat();
+        let code = with_proof(hello, |proof| proof.code(host));
+        let datagram = [hello.as_bytes(), &code].concat();
         self.outgoing.as_mut()[offset..][..DATAGRAM].copy_from_slice(&datagram);
         self.pair
             .post_datagram(self.outgoing.entry(offset, DATAGRAM), &route, to.greeter)?;
@@ -108,14 +110,18 @@ impl Greeter {
     }
 }
 
-fn seal(hello: &Hello, host: &Host) -> Mac {
-    host.mac(&[b"verbs hello", hello.as_bytes()].concat())
+fn with_proof<T>(hello: &Hello, work: impl FnOnce(Proof) -> T) -> T {
+    work(Proof {
+        purpose: *b"verbs hi",
+        from: hello.from,
+        to: hello.to,
+        covers: &[hello.as_bytes()],
+    })
 }
 
 fn unseal(datagram: &[u8], host: &Host) -> Option<Hello> {
-    let (hello, mac) = Hello::try_read_from_prefix(datagram).ok()?;
-    // As one integer, so that the time taken does not tell how many bytes were right.
-    let difference =
-        u128::from_le_bytes(mac.try_into().ok()?) ^ u128::from_le_bytes(seal(&hello, host));
-    (difference == 0 && hello.to == host.job().name).then_some(hello)
+    let (hello, code) = Hello::try_read_from_prefix(datagram).ok()?;
+    let code = code.try_into().ok()?;
+    let is_genuine = with_proof(&hello, |proof| proof.holds(host, code));
+    (is_genuine && hello.to == host.job().name).then_some(hello)
 }

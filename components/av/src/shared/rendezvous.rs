@@ -6,7 +6,7 @@
 use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
 
-use mica_framework::handover::own_users_process;
+use mica_framework::kit::fd_passing::own_users_process;
 use mica_framework::{Context, Error, Result};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};

@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use mica_framework::handover::{ADDRESS_LEN, Link, Listener, Notice};
+use mica_framework::kit::fd_passing::{ADDRESS_LEN, Link, Listener, Notice};
 use mica_framework::{Host, SharedMemory};
 use mica_registry::{Framework, Verdict};
 use zerocopy::{FromBytes, Immutable, IntoBytes};

@@ -1,4 +1,4 @@
-//! Hands shared memory from one rank to another on the same host, and leaves no file.
+//! Passes the descriptor of shared memory to another rank on the same host, with `SCM_RIGHTS`.
 //!
 //! A rank [listens](Listener) under a random name in the abstract namespace. Another
 //! [dials](Link::dial) it and [offers](Link::offer) a descriptor, without waiting for it to accept.
@@ -21,7 +21,7 @@ use crate::{Context, Error, Host, PeerId, Result};
 /// The length of a listener's address.
 pub const ADDRESS_LEN: usize = 16;
 
-const PURPOSE: [u8; 8] = *b"handover";
+const PURPOSE: [u8; 8] = *b"fd offer";
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// An offer is the sender's name, its note and two words of proof.
 type Offer = [[u8; 8]; 4];
