@@ -16,6 +16,8 @@ pub(crate) struct Descriptor {
     /// Components that only Open MPI has, between spaces, and those of ours that an include list
     /// gets in their place; none stands for all.
     pub foreign: &'static [(&'static str, &'static [&'static str])],
+    /// The component that serves whatever the selection list says, as no other does its job.
+    pub essential: Option<&'static str>,
 }
 
 impl Descriptor {
@@ -24,6 +26,7 @@ impl Descriptor {
             name,
             rule,
             foreign: &[],
+            essential: None,
         }
     }
 }
@@ -40,17 +43,31 @@ pub(crate) enum Rule {
     /// The one of highest priority that opens.
     Best,
     /// All that open. Each communicator or window then asks them, by falling priority.
-    #[allow(dead_code)]
     Each,
 }
 
 impl Framework {
+    /// Collectives.
+    pub const COLL: Self = Self(&Descriptor {
+        foreign: &[
+            ("basic inter libnbc self", &["tuned"]),
+            (
+                "accelerator acoll adapt cuda fca ftagree hcoll ml monitoring portals4 sync ucc xhc",
+                &[],
+            ),
+        ],
+        essential: Some("tuned"),
+        ..Descriptor::new("coll", Rule::Each)
+    });
     /// Matching transport layers.
     pub const MTL: Self = Self(&Descriptor::new("mtl", Rule::BestInReach));
     /// Wrappers around the chosen btls.
     pub const LAYER: Self = Self(&Descriptor::new("layer", Rule::OnRequest));
     /// Byte transfer layers.
-    pub const BTL: Self = Self(&Descriptor::new("btl", Rule::Covering));
+    pub const BTL: Self = Self(&Descriptor {
+        essential: Some("self"),
+        ..Descriptor::new("btl", Rule::Covering)
+    });
     /// Address vectors.
     pub const AV: Self = Self(&Descriptor::new("av", Rule::Best));
     /// Queues in shared or device memory.
@@ -61,6 +78,7 @@ impl Framework {
     /// Every framework, from the top of the stack down.
     pub const ALL: &[Self] = &[
         // One to a line.
+        Self::COLL,
         Self::MTL,
         Self::LAYER,
         Self::BTL,

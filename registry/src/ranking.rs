@@ -148,7 +148,7 @@ impl<'a> Ranking<'a> {
 
     /// Why the job has no use for a component, if it has none.
     fn objection(&self, candidate: &Candidate, is_requested: bool) -> Option<String> {
-        if self.framework.0.rule == Rule::Covering && candidate.manifest.name == "self" {
+        if self.framework.0.essential == Some(&candidate.manifest.name) {
             return None;
         }
         let filter = self.catalog.filter(self.framework);

@@ -84,7 +84,11 @@ impl Registry {
         self.loader.check_layers(name)?;
         Ok(Selection {
             mtl,
-            summary: format!("mtl {name}{}", self.fifo_summary()),
+            summary: format!(
+                "mtl {name}{}{}",
+                self.fifo_summary(),
+                self.coll_summary(host.job())
+            ),
         })
     }
 
@@ -98,6 +102,18 @@ impl Registry {
         open: impl FnMut(Entrant<'_>) -> mica_framework::Result<Verdict>,
     ) -> Result<()> {
         self.loader.rank(framework, job, open).map(drop)
+    }
+
+    /// The parameters of a [`Linked`](crate::Linked) component, whether or not it is selected.
+    pub fn params_of<P: Params>(&self, framework: Framework, name: &str) -> Result<P> {
+        let candidate = self
+            .candidates(framework)
+            .find(|one| one.manifest.name == name);
+        let values = candidate.map(|one| one.values(false)).unwrap_or_default();
+        P::from_values(&mut values.into_iter()).map_err(|error| Error::BadDeclaration {
+            owner: format!("{framework}_{name}_*"),
+            cause: error.to_string(),
+        })
     }
 
     /// What a component of `job` gets: the way to the selected btls, av and fifo.
@@ -187,6 +203,29 @@ impl Registry {
 
     fn catalog(&self) -> &Catalog {
         &self.loader.catalog
+    }
+
+    /// The colls that would be asked, in their order, and those of their parameters that are not at
+    /// their defaults. Ranks that differ in these would wait for each other in different algorithms.
+    fn coll_summary(&self, job: &JobInfo) -> String {
+        let (framework, mut summary) = (Framework::COLL, String::new());
+        let filter = self.catalog().filter(framework);
+        // Endpoints make no collective calls.
+        for candidate in self.candidates(framework).filter(|_| !job.is_open) {
+            let name = &candidate.manifest.name;
+            if filter.bars(candidate.manifest.names()).is_some()
+                && framework.0.essential != Some(name)
+            {
+                continue;
+            }
+            summary += &format!(", coll {name}");
+            let is_changed =
+                |one: &&Parameter| one.declaration.default_value().as_ref() != Ok(&one.value);
+            for parameter in candidate.parameters.iter().filter(is_changed) {
+                summary += &format!(", {} {}", parameter.name, parameter.text());
+            }
+        }
+        summary
     }
 
     /// The fifo that would serve and its parameters, found without loading it.

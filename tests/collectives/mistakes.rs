@@ -70,5 +70,10 @@ fn mistakes_are_named_and_leave_the_communicator_usable() {
             reductions::check(world, 1)
         })
     };
-    job(2).rust(check).succeeds();
+    for run in [
+        job(2).mca("coll", "tuned"),
+        super::sm::from_the_start(job(2)),
+    ] {
+        run.rust(check).succeeds();
+    }
 }

@@ -5,7 +5,8 @@ mod moves;
 mod nonblocking;
 mod partners;
 mod reductions;
-mod stage;
+mod selection;
+mod sm;
 
 use mica::{Communicator, ErrorClass, Op, Rank, Result, Settings};
 
@@ -45,14 +46,28 @@ fn check_all() {
     });
 }
 
-fn on_one_host(ranks: usize, crowded: &str, counts: &str) -> Run {
-    job(ranks).mca("mpi_crowded", crowded).env("COUNTS", counts)
+fn on_one_host(ranks: usize, oversubscribed: &str, counts: &str) -> Run {
+    job(ranks)
+        .mca("mpi_crowded", oversubscribed)
+        .env("COUNTS", counts)
+}
+
+/// The same, with only coll `tuned`.
+fn by_messages(ranks: usize, oversubscribed: &str, counts: &str) -> Run {
+    on_one_host(ranks, oversubscribed, counts).mca("coll", "tuned")
+}
+
+fn messages_sent(comm: &Communicator) -> u64 {
+    let counters = comm.counters().into_iter();
+    let of_btls =
+        counters.filter(|it| it.peer != mica_framework::PeerId::ANY && it.component() != "coll sm");
+    of_btls.map(|it| it.messages).sum()
 }
 
 #[test]
 fn one_and_two_ranks() {
     for ranks in [1, 2] {
-        on_one_host(ranks, "no", "0 1 33 1500 66000")
+        by_messages(ranks, "no", "0 1 33 1500 66000")
             .rust(check_all)
             .succeeds();
     }
@@ -60,16 +75,16 @@ fn one_and_two_ranks() {
 
 #[test]
 fn a_few_ranks_with_cores_of_their_own() {
-    on_one_host(3, "no", "1 1500 20000")
+    by_messages(3, "no", "1 1500 20000")
         .rust(check_all)
         .succeeds();
-    on_one_host(6, "no", "0 2 700 9000")
+    by_messages(6, "no", "0 2 700 9000")
         .rust(check_all)
         .succeeds();
 }
 
 #[test]
-fn a_few_crowded_ranks_over_tcp() {
+fn a_few_oversubscribed_ranks_over_tcp() {
     on_one_host(5, "yes", "0 3 2000 21000")
         .mca("btl", "tcp")
         .rust(check_all)
@@ -78,8 +93,8 @@ fn a_few_crowded_ranks_over_tcp() {
 
 #[test]
 fn many_ranks() {
-    on_one_host(19, "no", "2 1100").rust(check_all).succeeds();
-    on_one_host(34, "yes", "1").rust(check_all).succeeds();
+    by_messages(19, "no", "2 1100").rust(check_all).succeeds();
+    by_messages(34, "yes", "1").rust(check_all).succeeds();
 }
 
 #[test]
@@ -121,6 +136,12 @@ fn ranks_on_several_hosts() {
     };
     if let Some(cluster) = Cluster::new(3) {
         cluster.job(2).rust(check).succeeds();
+        let mut without_sm = cluster.job(2).env("MICA_MCA_coll", "han");
+        for collective in ["reduce", "allreduce"] {
+            without_sm =
+                without_sm.env(&format!("MICA_MCA_coll_han_{collective}_piece_size"), "16k");
+        }
+        without_sm.rust(check).succeeds();
     }
 }
 
@@ -133,26 +154,29 @@ fn long_broadcasts_are_relayed_between_different_datatypes() {
                 .try_for_each(|count| moves::broadcast(world, count))
         })
     };
-    job(4).mca("mpi_crowded", "no").rust(check).succeeds();
+    for coll in ["tuned", "sm"] {
+        let run = job(4).mca("mpi_crowded", "no").mca("coll", coll);
+        run.rust(check).succeeds();
+    }
 }
 
 #[test]
 fn a_sum_has_the_same_bits_whichever_algorithm_runs() {
     let print_sum = || in_world(reductions::print_inexact_sum);
     for ranks in [7, 18] {
-        let [spread, crowded] = ["no", "yes"].map(|crowded| {
-            let outcome = job(ranks)
-                .mca("mpi_crowded", crowded)
-                .rust(print_sum)
-                .succeeds();
-            let sums = outcome
-                .stdout
-                .lines()
-                .filter_map(|line| Some(line.split_once("sums: ")?.1.to_owned()));
-            sums.collect::<Vec<_>>()
+        let ways = [
+            ("no", "tuned"),
+            ("yes", "tuned"),
+            ("no", "sm"),
+            ("yes", "sm"),
+        ];
+        let sums = ways.map(|(oversubscribed, coll)| {
+            let run = sm::from_the_start(job(ranks).mca("mpi_crowded", oversubscribed));
+            let outcome = run.mca("coll", coll).rust(print_sum).succeeds();
+            let lines = outcome.stdout.lines();
+            Vec::from_iter(lines.filter_map(|line| Some(line.split_once("sums: ")?.1.to_owned())))
         });
-        assert_eq!(spread, vec![crowded[0].clone(); ranks]);
-        assert_eq!(spread, crowded);
+        assert_eq!(sums.concat(), vec![sums[0][0].clone(); ranks * ways.len()]);
     }
 }
 

@@ -67,7 +67,12 @@ fn groups_of_an_intercommunicator_get_each_others_data() {
             Ok(())
         })
     };
-    job(5).rust(check).succeeds();
+    for run in [
+        job(5).mca("coll", "tuned"),
+        super::sm::from_the_start(job(5)),
+    ] {
+        run.rust(check).succeeds();
+    }
 }
 
 #[test]

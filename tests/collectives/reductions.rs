@@ -60,12 +60,6 @@ pub fn check_reduce(comm: &Communicator, count: usize) -> Result<()> {
     .reduce(count)
 }
 
-/// Only allreduce, by an operation that does not commute.
-pub fn check_all_reduce(comm: &Communicator, count: usize) -> Result<()> {
-    let (op, rule) = (Op::new(false, compose), compose);
-    Case { comm, op, rule }.all_reduce(count).map(drop)
-}
-
 impl Case<'_> {
     fn own(&self, count: usize) -> Vec<u64> {
         (0..count)

@@ -90,6 +90,24 @@ impl<'a> Data<'a> {
         // SAFETY: the buffer is valid, and the range lies within it.
         unsafe { self.0.unpack(offset, packed) }
     }
+
+    /// Like [`read`](Self::read), into plain bytes that may be uninitialised or shared.
+    #[inline(always)]
+    pub fn pack_to(self, offset: usize, bytes: Data<'_>) {
+        let start = bytes.contiguous().expect("packed bytes are contiguous");
+        // SAFETY: the bytes are valid to write, and packing does not read them.
+        let packed = unsafe { std::slice::from_raw_parts_mut(start, bytes.size()) };
+        self.read(offset, packed);
+    }
+
+    /// The reverse of [`pack_to`](Self::pack_to).
+    #[inline(always)]
+    pub fn unpack_from(self, offset: usize, bytes: Data<'_>) {
+        self.write(
+            offset,
+            bytes.as_slice().expect("packed bytes are contiguous"),
+        );
+    }
 }
 
 impl mica_framework::mtl::Cursor for Data<'_> {
@@ -123,6 +141,8 @@ pub enum Parts<'a> {
     },
     /// Blocks anywhere, each with a datatype of its own.
     Listed(ValidRegions<'a>),
+    /// One block that stands for every rank's.
+    Same(Data<'a>),
 }
 
 /// Regions that stay valid for `'a`.
@@ -147,6 +167,7 @@ impl<'a> Parts<'a> {
                 all.items(starts[index] * unit..starts[index + 1] * unit)
             }
             Self::Listed(regions) => Data(regions.0[index].buffer()),
+            Self::Same(block) => block,
         }
     }
 

@@ -41,7 +41,7 @@ impl Endpoint {
         let engine = Engine::open(settings, find_prefix(prefix)?.as_deref(), secret)
             .map_err(crate::error::joining)?;
         let address = engine.address()?;
-        let everyone = Shared::new(engine).predefine("endpoint", Group::consecutive(0, Rank::MAX));
+        let everyone = Shared::new(engine)?.predefine("endpoint", Group::consecutive(0, Rank::MAX));
         Ok(Self { everyone, address })
     }
 

@@ -52,20 +52,23 @@ pub(crate) struct Shared {
     pub own_peer: u32,
     pub contexts: Contexts,
     pub directory: Directory,
+    pub coll: mica_coll::Selection,
     pub send_buffer: SendBuffer,
     pub file_defaults: OnceLock<Result<crate::file::Defaults>>,
 }
 
 impl Shared {
-    pub fn new(engine: Engine) -> Arc<Self> {
-        Arc::new(Self {
+    pub fn new(engine: Engine) -> Result<Arc<Self>> {
+        let coll = mica_coll::Selection::new(engine.registry(), engine.host().as_ref());
+        Ok(Arc::new(Self {
+            coll: coll.map_err(crate::error::joining)?,
             own_peer: engine.rank(),
             contexts: Contexts::new(engine.caps().max_context),
             directory: Directory::new(&engine),
             engine,
             send_buffer: SendBuffer::default(),
             file_defaults: OnceLock::new(),
-        })
+        }))
     }
 
     /// A communicator that needs no agreement, since every process makes it in the same turn.
@@ -90,13 +93,16 @@ impl Universe {
         let engine = Engine::join(settings, find_prefix(prefix)?.as_deref())
             .map_err(crate::error::joining)?;
         predefined.take_if(|[world, _]| !world.engine().is_same(&engine));
-        let [world, alone] = predefined.clone().unwrap_or_else(|| {
-            let (size, shared) = (engine.size() as Rank, Shared::new(engine));
-            [
-                shared.predefine("MPI_COMM_WORLD", Group::consecutive(0, size)),
-                shared.predefine("MPI_COMM_SELF", Group::consecutive(shared.own_peer, 1)),
-            ]
-        });
+        let [world, alone] = match predefined.clone() {
+            Some(both) => both,
+            None => {
+                let (size, shared) = (engine.size() as Rank, Shared::new(engine)?);
+                [
+                    shared.predefine("MPI_COMM_WORLD", Group::consecutive(0, size)),
+                    shared.predefine("MPI_COMM_SELF", Group::consecutive(shared.own_peer, 1)),
+                ]
+            }
+        };
         *predefined = world
             .engine()
             .is_counted()

@@ -6,7 +6,13 @@ use crate::Framework;
 /// A parameter that a component declares, or `mica run` reads, under such a name works as usual.
 const WITHOUT_EFFECT: &str = "\
     accelerator_ bml_ coll_adapt_ coll_base_ coll_basic_ coll_cuda_ coll_fca_ coll_han_ \
-    coll_hcoll_ coll_inter_ coll_libnbc_ coll_ml_ coll_sm_ coll_sync_ coll_tuned_ coll_ucc_ \
+    coll_hcoll_ coll_inter_ coll_libnbc_ coll_ml_ coll_self_ coll_sync_ coll_ucc_ \
+    coll_accelerator_ coll_acoll_ coll_ftagree_ coll_monitoring_ coll_portals4_ coll_xhc_ \
+    coll_sm_comm_ coll_sm_control_size coll_sm_fragment_size coll_sm_info_num_procs coll_sm_tree_degree \
+    coll_tuned_dynamic_rules_ coll_tuned_init_ coll_tuned_use_dynamic_rules coll_tuned_verbose \
+    coll_tuned_alltoall_intermediate_msg coll_tuned_alltoall_large_msg coll_tuned_alltoall_min_procs \
+    coll_tuned_alltoall_max_requests coll_tuned_alltoall_small_msg coll_tuned_scatter_min_procs \
+    coll_tuned_scatter_intermediate_msg coll_tuned_scatter_large_msg coll_tuned_scatter_max_requests \
     common_ errmgr_ ess_ fbtl_ fcoll_ fs_ grpcomm_ hook_ hwloc_ io_ iof_ memory_ mpool_ \
     odls_ ompi_ oob_ op_ opal_ orte_ osc_ oshmem_ part_ patcher_ plm_ pmix_ pml_ prte_ ras_ \
     rcache_ reachable_ regx_ rmaps_ rml_ routed_ rtc_ schizo_ sharedfp_ shmem_ smsc_ spml_ \
@@ -15,19 +21,21 @@ const WITHOUT_EFFECT: &str = "\
     mtl_mxm_ mtl_portals4_ mtl_psm_ mtl_psm2_ \
     btl_base_warn_component_unused btl_base_warn_peer_error \
     btl_sm_backing_directory btl_sm_free_list_ \
-    coll cpu_type initial_wdir num_procs prefixes mca_base_env_list mca_base_env_list_delimiter \
+    cpu_type initial_wdir num_procs prefixes mca_base_env_list mca_base_env_list_delimiter \
     mpi_abort_print_stack mpi_cuda_support mpi_leave_pinned mpi_leave_pinned_pipeline \
     mpi_oversubscribe mpi_param_check mpi_preconnect_all \
     mpi_preconnect_mpi mpi_show_handle_leaks mpi_warn_on_fork mpi_yield_when_idle";
 
 /// Whether old scripts set this key for a part of Open MPI that Mica does not have.
 pub(crate) fn is_without_effect(key: &str) -> bool {
-    WITHOUT_EFFECT
-        .split_whitespace()
-        .any(|known| match known.strip_suffix('_') {
-            Some(prefix) => key == prefix || key.starts_with(known),
-            None => key == known,
-        })
+    // Open MPI has more collectives with an `_algorithm`, and parameters of each algorithm.
+    (key.starts_with("coll_tuned_") && key.contains("_algorithm"))
+        || WITHOUT_EFFECT
+            .split_whitespace()
+            .any(|known| match known.strip_suffix('_') {
+                Some(prefix) => key == prefix || key.starts_with(known),
+                None => key == known,
+            })
 }
 
 /// Whether `key` is a parameter of Open MPI's launcher that `mica run` obeys, so that it counts
@@ -76,9 +84,73 @@ pub(crate) fn translate(key: String, text: &str) -> (String, String) {
         (super::keys::SHOW_LOAD_ERRORS, "all") => (&*key, "true"),
         (super::keys::SHOW_LOAD_ERRORS, "none") => (&*key, "false"),
         ("smsc", list) if rules_out_cma(list) => ("btl_sm_single_copy_mechanism", "none"),
-        _ => (&*key, text),
+        _ => (&*key, nearest_algorithm(&key, &lower).unwrap_or(text)),
     };
     (key.to_owned(), text.to_owned())
+}
+
+/// The algorithms of Open MPI's coll `tuned`, numbered from 1, each with the nearest of ours.
+const ALGORITHMS: [(&str, &str); 10] = [
+    (
+        "barrier",
+        "linear=linear double_ring=linear recursive_doubling=dissemination \
+         bruck=dissemination two_proc=dissemination tree=dissemination",
+    ),
+    (
+        "bcast",
+        "basic_linear=linear chain=chain pipeline=chain split_binary_tree=binary_tree \
+         binary_tree=binary_tree binomial=binomial knomial=knomial scatter_allgather=binary_tree \
+         scatter_allgather_ring=chain",
+    ),
+    (
+        "reduce",
+        "linear=linear chain=binomial pipeline=binomial binary=binomial binomial=binomial \
+         in-order_binary=binomial rabenseifner=binomial",
+    ),
+    (
+        "allreduce",
+        "basic_linear=reduce_bcast nonoverlapping=reduce_bcast \
+         recursive_doubling=recursive_doubling ring=ring segmented_ring=ring \
+         rabenseifner=rabenseifner allgather_reduce=direct",
+    ),
+    (
+        "reduce_scatter",
+        "non-overlapping=nonoverlapping recursive_halving=direct ring=direct butterfly=direct",
+    ),
+    ("scan", "linear=chain recursive_doubling=recursive_doubling"),
+    (
+        "gather",
+        "basic_linear=linear binomial=binomial linear_sync=linear",
+    ),
+    (
+        "scatter",
+        "basic_linear=linear binomial=binomial linear_nb=linear",
+    ),
+    (
+        "allgather",
+        "linear=direct bruck=bruck recursive_doubling=bruck ring=ring neighbor=ring \
+         two_proc=direct sparbit=bruck",
+    ),
+    (
+        "alltoall",
+        "linear=linear pairwise=pairwise modified_bruck=bruck linear_sync=linear two_proc=linear",
+    ),
+];
+
+/// Our algorithm for a number or a name of Open MPI's, if `key` forces one.
+fn nearest_algorithm(key: &str, text: &str) -> Option<&'static str> {
+    let collective = key
+        .strip_prefix("coll_tuned_")?
+        .strip_suffix("_algorithm")?;
+    let (_, pairs) = ALGORITHMS.iter().find(|(name, _)| *name == collective)?;
+    let mut pairs = pairs.split_whitespace().filter_map(|it| it.split_once('='));
+    match text.parse::<usize>() {
+        Ok(0) => Some("auto"),
+        // A later Open MPI may have more.
+        Ok(number) => Some(pairs.nth(number - 1).map_or("auto", |(_, ours)| ours)),
+        Err(_) if text == "ignore" => Some("auto"),
+        Err(_) => Some(pairs.find(|(theirs, _)| *theirs == text)?.1),
+    }
 }
 
 /// Of Open MPI's single-copy mechanisms, cross-memory attach is the one that `sm` has.

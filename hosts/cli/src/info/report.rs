@@ -69,6 +69,9 @@ impl Report {
         // This choice is for the present process, so its failure says nothing of a job.
         registry.choose_launch_client().ok();
         let host = registry.host(job);
+        if error.is_none() {
+            error = mica_coll::Selection::new(&registry, Some(&host)).err();
+        }
         let mut components = Vec::new();
         for framework in Framework::all() {
             let mut standings = registry

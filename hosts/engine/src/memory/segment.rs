@@ -11,7 +11,7 @@ use mica_framework::{ReadRegion, WriteRegion};
 use super::watch::{Membership, Watch};
 use crate::messages::finalized;
 use crate::wakeup::is_spinning;
-use crate::{Engine, Error, Result};
+use crate::{Engine, Envelope, Error, Result};
 
 /// Zeroed memory that the members of one [`Engine::share`] have mapped. It is aligned to 128 bytes,
 /// and to 4096 if it is that long. Once every member has dropped its last clone, it is used again.
@@ -78,6 +78,7 @@ impl Segment {
             word,
             holds,
             key: None,
+            source: None,
         }
     }
 
@@ -124,6 +125,7 @@ impl Segment {
         key: &mut Option<u64>,
         word: &AtomicU64,
         seen: u64,
+        source: Option<Envelope>,
         waker: &Waker,
     ) -> Result<()> {
         let index = (self.words().element_offset(word))
@@ -132,6 +134,7 @@ impl Segment {
             segment: self.membership.clone(),
             index,
             seen,
+            source,
             wakeup: self.engine.0.tasks.wakeup(waker),
         };
         let mut core = self.engine.0.core.lock();
@@ -155,6 +158,16 @@ pub struct Until<'s, F> {
     word: &'s AtomicU64,
     holds: F,
     key: Option<u64>,
+    source: Option<&'s Envelope>,
+}
+
+impl<'s, F> Until<'s, F> {
+    /// Has a hang report name the word's writer and communicator, as it would those of this receive.
+    #[inline(always)]
+    pub fn in_place_of(mut self, source: &'s Envelope) -> Self {
+        self.source = Some(source);
+        self
+    }
 }
 
 impl<F: FnMut(u64) -> bool + Unpin> Future for Until<'_, F> {
@@ -173,7 +186,13 @@ impl<F: FnMut(u64) -> bool + Unpin> Future for Until<'_, F> {
             return Poll::Ready(Err(has_ended(member)));
         }
         if !is_spinning(context.waker()) {
-            (this.segment).watch(&mut this.key, this.word, value, context.waker())?;
+            (this.segment).watch(
+                &mut this.key,
+                this.word,
+                value,
+                this.source.copied(),
+                context.waker(),
+            )?;
         }
         Poll::Pending
     }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use mica_framework::WaitSet;
+use mica_framework::mtl::Envelope;
 
 use super::arena::{Arena, Block};
 use super::doorbell::Doorbell;
@@ -53,6 +54,8 @@ pub struct Watch {
     pub index: usize,
     /// The value that did not satisfy the future.
     pub seen: u64,
+    /// The receive that it stands for in a hang report.
+    pub source: Option<Envelope>,
     pub wakeup: Wakeup,
 }
 
@@ -94,6 +97,11 @@ impl Watches {
             self.check_liveness(Instant::now());
         }
         self.wake_if(|it| it.word().load(Relaxed) != it.seen || it.segment.lost.get().is_some())
+    }
+
+    /// The receives that the awaited words stand for.
+    pub fn sources(&self) -> Vec<Envelope> {
+        self.awaited.values().filter_map(|it| it.source).collect()
     }
 
     pub fn wake_all(&mut self) {

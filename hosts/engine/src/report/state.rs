@@ -36,6 +36,7 @@ impl Engine {
         let probe = core
             .vain_probe
             .filter(|&(_, visit)| self.0.visits.get() - visit <= 1);
+        let flags = core.watches.sources();
         drop(core);
 
         let probe = probe.map(|(pattern, _)| self.describe(pattern, Role::Receiver));
@@ -51,6 +52,12 @@ impl Engine {
         let call = mpi_function_on_stack().unwrap_or("Mica".to_owned());
         let mut lines = vec![format!("waits in {call}")];
         lines.extend(probe.map(|source| format!("probes for a message {source}")));
+        let flags = flags
+            .into_iter()
+            .map(|it| self.describe(it, Role::Receiver));
+        lines.extend(shorten(
+            flags.map(|source| format!("awaits a flag {source}")),
+        ));
         lines.extend(shorten(operations));
         lines.extend(shorten(unmatched));
         lines.join("\n")

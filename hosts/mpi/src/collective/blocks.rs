@@ -1,9 +1,9 @@
 //! Buffers that have a block for each process.
 
-use super::data::{Data, Parts};
 use crate::error::error;
 use crate::raw::{Buffer, Region};
 use crate::{Datatype, Result};
+use mica_datatype::data::{Data, Parts};
 
 /// One block of memory for each process, in the order of their ranks.
 #[derive(Clone, Debug)]

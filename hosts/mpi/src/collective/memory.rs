@@ -2,9 +2,14 @@
 
 use mica_engine::{PeerId, Segment, Sharing};
 
-use super::{allgather_bytes, is_on_one_host};
+use super::allgather_bytes;
 use crate::error::error;
 use crate::{Communicator, Result};
+
+/// Whether all processes of an intracommunicator are on one host.
+pub(crate) fn is_on_one_host(comm: &Communicator) -> bool {
+    comm.for_coll().is_on_one_host()
+}
 
 /// Collective. It fails at all processes or at none.
 pub(crate) fn map_everywhere(

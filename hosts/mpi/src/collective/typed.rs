@@ -1,8 +1,11 @@
 //! The safe forms of the collectives.
 
+use mica_coll::starts_of;
+use mica_datatype::op::check_same_count;
+
 use super::{
-    AllGather, AllReduce, AllToAll, Barrier, Blocks, Broadcast, Gather, NeighborAllGather,
-    NeighborAllToAll, Reduce, ReduceScatter, Scan, Scatter, check_same_count, starts_of,
+    AllGather, AllReduce, AllToAll, Barrier, Blocks, Broadcast, Collective, Gather,
+    NeighborAllGather, NeighborAllToAll, Reduce, ReduceScatter, Scan, Scatter,
 };
 use crate::error::error;
 use crate::raw::{self, Region};
@@ -47,7 +50,7 @@ macro_rules! collectives {
                 $(let $write = $write.as_raw_mut();)?
                 let arguments = $arguments;
                 // SAFETY: the arguments lie within the buffers, whose borrows outlast the scope's tasks.
-                scope.spawn($comm, unsafe { $comm.start(arguments) }?)
+                scope.spawn_driven($comm, arguments.drive(), unsafe { $comm.start(arguments) }?)
             }
         )*}
     };
@@ -137,7 +140,7 @@ collectives! {
 
     /// Sends `send` to each [neighbour](Self::neighbors), and receives an equal block from each.
     fn neighbor_all_gather_into / immediate_neighbor_all_gather_into(@read send, @write receive,) {
-        NeighborAllGather { send: send.into(), receive: even(receive, comm.neighbors()?.sources.len())? }
+        NeighborAllGather { send: send.into(), receive: even(receive, comm.neighborhood()?.sources.len())? }
     }
 
     /// Sends `send` to each [neighbour](Self::neighbors), and receives `counts[i]` items from source `i`.
@@ -149,7 +152,7 @@ collectives! {
 
     /// Sends each [neighbour](Self::neighbors) one equal block, and receives one from each.
     fn neighbor_all_to_all_into / immediate_neighbor_all_to_all_into(@read send, @write receive,) {
-        let neighbors = comm.neighbors()?;
+        let neighbors = comm.neighborhood()?;
         NeighborAllToAll {
             send: even(send, neighbors.destinations.len())?,
             receive: even(receive, neighbors.sources.len())?,

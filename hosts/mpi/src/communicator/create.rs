@@ -1,10 +1,9 @@
 //! Making communicators from communicators (MPI 5.0, section 7.4.2).
 //!
-//! Every way is the same in the end: the members exchange [`Card`]s, and each reads off who is with
+//! Every way is the same in the end: the members exchange [`Record`]s, and each reads off who is with
 //! it and in which context they receive.
 
-use std::sync::atomic::Ordering;
-
+use mica_coll::Form;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Communicator;
@@ -16,7 +15,7 @@ use crate::{Group, Result, Tag, collective};
 /// What a process tells the others when they make a communicator.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct Card {
+pub(super) struct Record {
     pub peer: u32,
     pub context: u32,
     pub color: i32,
@@ -26,28 +25,28 @@ pub(super) struct Card {
 /// The color of a process that joins no communicator.
 const NO_COLOR: i32 = -1;
 
-impl Card {
+impl Record {
     pub fn read_all(bytes: &[u8]) -> Vec<Self> {
         bytes
             .chunks(size_of::<Self>())
-            .filter_map(|card| Self::read_from_bytes(card).ok())
+            .filter_map(|record| Self::read_from_bytes(record).ok())
             .collect()
     }
 }
 
-/// The cards of this process's group and, for an intercommunicator, of the remote one, by rank.
-pub(super) struct Cards {
-    pub local: Vec<Card>,
-    pub remote: Option<Vec<Card>>,
+/// The records of this process's group and, for an intercommunicator, of the remote one, by rank.
+pub(super) struct Records {
+    pub local: Vec<Record>,
+    pub remote: Option<Vec<Record>>,
 }
 
-impl Cards {
-    /// Fails if a process that wants a communicator has no context for it. Ask before any card is
+impl Records {
+    /// Fails if a process that wants a communicator has no context for it. Ask before any record is
     /// put aside: then all who took part fail together, and none goes on to wait for the others.
     fn require_contexts(&self) -> Result<()> {
         let mut all = self.local.iter().chain(self.remote.iter().flatten());
-        match all.find(|card| card.context == NONE_LEFT && card.color != NO_COLOR) {
-            Some(Card { peer, .. }) => Err(error!(
+        match all.find(|record| record.context == NONE_LEFT && record.color != NO_COLOR) {
+            Some(Record { peer, .. }) => Err(error!(
                 Other,
                 "world rank {peer} has as many communicators and windows as it can; free some"
             )),
@@ -60,7 +59,7 @@ impl Communicator {
     /// A communicator with the same members, topology and [inherited](super::Attribute::INHERITED)
     /// attributes, and messages of its own. Collective.
     pub fn duplicate(&self) -> Result<Self> {
-        let (duplicate, agreement) = self.start_duplicate();
+        let (duplicate, agreement) = self.duplicate_in(Form::Blocking);
         self.engine().block_on(agreement)?;
         Ok(duplicate)
     }
@@ -68,8 +67,12 @@ impl Communicator {
     /// Starts a [`duplicate`](Self::duplicate), as `MPI_Comm_idup` does. It can carry messages once
     /// the future, which is to run as a task of the engine, has ended.
     pub fn start_duplicate(&self) -> (Self, impl Future<Output = Result<()>> + Send + use<>) {
+        self.duplicate_in(Form::Nonblocking)
+    }
+
+    fn duplicate_in(&self, form: Form) -> (Self, impl Future<Output = Result<()>> + Send + use<>) {
         let context = self.shared().contexts.take(self.engine());
-        let exchange = self.exchange_cards(&context, 0, 0);
+        let exchange = self.allgather_records(form, &context, 0, 0);
         let (group, remote) = (self.group().clone(), self.remote_group().cloned());
         let duplicate = Self::assemble(
             self.shared(),
@@ -82,7 +85,7 @@ impl Communicator {
         let learner = duplicate.clone();
         (
             duplicate,
-            async move { learner.learn_cards(&exchange.await?) },
+            async move { learner.learn_records(&exchange.await?) },
         )
     }
 
@@ -133,9 +136,8 @@ impl Communicator {
             None,
         );
         let ranks = group.peers().filter_map(|peer| self.group().rank_of(peer));
-        members.learn_contexts(ranks.map(|rank| self.context_of(rank) + SUBSET));
-        members.0.next_tags[crate::collective::Form::Nonblocking as usize]
-            .store(tag, Ordering::Relaxed);
+        members.learn_contexts(ranks.map(|rank| self.0.context_of(rank) + SUBSET));
+        members.0.coll.set_next_tag(tag);
         members.duplicate().map(Some)
     }
 
@@ -149,63 +151,66 @@ impl Communicator {
             return Err(error!(Arg, "color is {color}, but it must not be negative"));
         }
         let context = self.shared().contexts.take(self.engine());
-        let exchange = self.exchange_cards(&context, color.unwrap_or(NO_COLOR), key);
-        let mut cards = self.engine().block_on(exchange)?;
-        cards.require_contexts()?;
-        for side in std::iter::once(&mut cards.local).chain(&mut cards.remote) {
-            side.retain(|card| Some(card.color) == color);
-            side.sort_by_key(|card| card.key);
+        let exchange =
+            self.allgather_records(Form::Blocking, &context, color.unwrap_or(NO_COLOR), key);
+        let mut records = self.engine().block_on(exchange)?;
+        records.require_contexts()?;
+        for side in std::iter::once(&mut records.local).chain(&mut records.remote) {
+            side.retain(|record| Some(record.color) == color);
+            side.sort_by_key(|record| record.key);
             if side.is_empty() {
                 return Ok(None);
             }
         }
-        self.of_cards(context, &cards, topology).map(Some)
+        self.of_records(context, &records, topology).map(Some)
     }
 
-    /// Starts to tell every member this process's card, and to gather theirs.
-    pub(super) fn exchange_cards(
+    /// Starts to tell every member this process's record, and to gather theirs.
+    pub(super) fn allgather_records(
         &self,
+        form: Form,
         context: &Context,
         color: i32,
         key: i32,
-    ) -> impl Future<Output = Result<Cards>> + Send + use<> {
-        let card = Card {
+    ) -> impl Future<Output = Result<Records>> + Send + use<> {
+        let record = Record {
             peer: self.shared().own_peer,
             context: context.number(),
             color,
             key,
         };
-        let gather = |over: &Self| collective::allgather_bytes(over, card.as_bytes().to_vec());
+        let gather =
+            |over: &Self| collective::start_allgather_bytes(over, form, record.as_bytes().to_vec());
         let (local, remote) = (gather(self.local()), self.is_inter().then(|| gather(self)));
         async move {
-            let local = Card::read_all(&local.await?);
+            let local = Record::read_all(&local.await?);
             let remote = match remote {
-                Some(remote) => Some(Card::read_all(&remote.await?)),
+                Some(remote) => Some(Record::read_all(&remote.await?)),
                 None => None,
             };
-            Ok(Cards { local, remote })
+            Ok(Records { local, remote })
         }
     }
 
-    /// The communicator of the processes on `cards`, in that order.
-    pub(super) fn of_cards(
+    /// The communicator of the processes on `records`, in that order.
+    pub(super) fn of_records(
         &self,
         context: Context,
-        cards: &Cards,
+        records: &Records,
         topology: Option<Topology>,
     ) -> Result<Self> {
-        let group = |side: &Vec<Card>| Group::of(side.iter().map(|card| card.peer));
-        let (local, remote) = (group(&cards.local), cards.remote.as_ref().map(group));
+        let group = |side: &Vec<Record>| Group::of(side.iter().map(|record| record.peer));
+        let (local, remote) = (group(&records.local), records.remote.as_ref().map(group));
         let made = Self::assemble(self.shared(), context, local, remote, topology);
-        made.learn_cards(cards).map(|()| made)
+        made.learn_records(records).map(|()| made)
     }
 
-    fn learn_cards(&self, cards: &Cards) -> Result<()> {
-        cards.require_contexts()?;
+    fn learn_records(&self, records: &Records) -> Result<()> {
+        records.require_contexts()?;
         self.local()
-            .learn_contexts(cards.local.iter().map(|card| card.context));
-        if let Some(remote) = &cards.remote {
-            self.learn_contexts(remote.iter().map(|card| card.context));
+            .learn_contexts(records.local.iter().map(|record| record.context));
+        if let Some(remote) = &records.remote {
+            self.learn_contexts(remote.iter().map(|record| record.context));
         }
         Ok(())
     }

@@ -42,7 +42,7 @@ impl Communicator {
         let own = self.0.context.number();
         let context = match role {
             Role::Receiver => own,
-            Role::Sender => self.context_of(self.peers().rank_of(envelope.peer.0)?),
+            Role::Sender => self.0.context_of(self.peers().rank_of(envelope.peer.0)?),
         };
         let offset = envelope
             .context

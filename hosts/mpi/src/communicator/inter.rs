@@ -1,10 +1,11 @@
 //! Joining two groups (MPI 5.0, section 7.6).
 
+use mica_coll::Form;
 use zerocopy::IntoBytes;
 
 use super::Communicator;
 use super::context::SUBSET;
-use super::create::{Card, Cards};
+use super::create::{Record, Records};
 use crate::error::error;
 use crate::raw::{Buffer, Transfer};
 use crate::{Rank, Result, Tag};
@@ -26,12 +27,12 @@ impl Communicator {
         let context = self.shared().contexts.take(self.engine());
         let local = self
             .engine()
-            .block_on(self.exchange_cards(&context, 0, 0))?
+            .block_on(self.allgather_records(Form::Blocking, &context, 0, 0))?
             .local;
 
-        // A leader that fails passes on no cards, so that its group fails too and does not hang.
+        // A leader that fails passes on no records, so that its group fails too and does not hang.
         let swapped = match self.rank() == leader {
-            true => swap_cards(bridge, tag, &local),
+            true => swap_records(bridge, tag, &local),
             false => Ok(Vec::new()),
         };
         let mut remote = swapped.clone().unwrap_or_default();
@@ -42,22 +43,25 @@ impl Communicator {
         root.broadcast_into(&mut remote)?;
         swapped?;
 
-        let remote = Card::read_all(&remote);
+        let remote = Record::read_all(&remote);
         if remote.is_empty() {
             return Err(error!(
                 Other,
                 "the leader, rank {leader}, could not reach the remote group"
             ));
         }
-        if let Some(card) = remote.iter().find(|card| self.group().contains(card.peer)) {
+        if let Some(record) = remote
+            .iter()
+            .find(|record| self.group().contains(record.peer))
+        {
             return Err(error!(
                 Comm,
-                "the two groups must be disjoint, but both have world rank {}", card.peer
+                "the two groups must be disjoint, but both have world rank {}", record.peer
             ));
         }
-        self.of_cards(
+        self.of_records(
             context,
-            &Cards {
+            &Records {
                 local,
                 remote: Some(remote),
             },
@@ -75,14 +79,17 @@ impl Communicator {
             ));
         }
         let context = self.shared().contexts.take(self.engine());
-        let cards = self
-            .engine()
-            .block_on(self.exchange_cards(&context, 0, high.into()))?;
-        let mut sides = [cards.local, cards.remote.unwrap_or_default()];
-        sides.sort_by_key(|side| side.first().map(|card| (card.key, card.peer)));
-        self.of_cards(
+        let records = self.engine().block_on(self.allgather_records(
+            Form::Blocking,
+            &context,
+            0,
+            high.into(),
+        ))?;
+        let mut sides = [records.local, records.remote.unwrap_or_default()];
+        sides.sort_by_key(|side| side.first().map(|record| (record.key, record.peer)));
+        self.of_records(
             context,
-            &Cards {
+            &Records {
                 local: sides.concat(),
                 remote: None,
             },
@@ -91,15 +98,19 @@ impl Communicator {
     }
 }
 
-/// Gives the other leader this group's cards, and returns the bytes of its group's.
-fn swap_cards(bridge: Option<(&Communicator, Rank)>, tag: Tag, cards: &[Card]) -> Result<Vec<u8>> {
+/// Gives the other leader this group's records, and returns the bytes of its group's.
+fn swap_records(
+    bridge: Option<(&Communicator, Rank)>,
+    tag: Tag,
+    records: &[Record],
+) -> Result<Vec<u8>> {
     let (bridge, other) = bridge.ok_or_else(|| error!(Comm, "the leader needs a peer_comm"))?;
     bridge.peers().check_rank("remote_leader", other)?;
     bridge.check_tag(tag)?;
     let engine = bridge.engine();
     let (mut from, mut to) = (
-        bridge.collective_from(other, tag),
-        bridge.collective_to(other, tag),
+        bridge.for_coll().envelope_from(other, tag),
+        bridge.for_coll().envelope_to(other, tag),
     );
     from.context += SUBSET;
     to.context += SUBSET;
@@ -120,8 +131,8 @@ fn swap_cards(bridge: Option<(&Communicator, Rank)>, tag: Tag, cards: &[Card]) -
         })
     };
     let mut length = 0usize;
-    swap(size_of_val(cards).as_bytes(), length.as_mut_bytes())?;
+    swap(size_of_val(records).as_bytes(), length.as_mut_bytes())?;
     let mut theirs = vec![0; length];
-    swap(cards.as_bytes(), &mut theirs)?;
+    swap(records.as_bytes(), &mut theirs)?;
     Ok(theirs)
 }

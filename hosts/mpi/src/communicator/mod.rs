@@ -7,20 +7,19 @@ pub(crate) mod directory;
 mod inter;
 
 use std::fmt;
-use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use mica_coll::{Form, Instance};
 use mica_engine::{Engine, Envelope, PeerId};
 
 pub use attribute::Attribute;
 
-use crate::collective::Form;
 use crate::error::error;
 use crate::group::Relation;
 use crate::raw::SendBuffer;
-use crate::topology::Topology;
+use crate::topology::{Neighbors, Topology};
 use crate::universe::Shared;
-use crate::{ANY_SOURCE, ANY_TAG, Group, Info, Rank, Result, Tag, collective, hints, lock};
+use crate::{ANY_SOURCE, ANY_TAG, Group, Info, Rank, Result, Tag, hints, lock};
 use context::Context;
 
 /// A group of processes that exchange messages which no other communicator sees.
@@ -45,10 +44,9 @@ struct Inner {
     /// An intercommunicator's own group, for the local steps of its collectives.
     local: Option<Communicator>,
     max_tag: Tag,
-    /// For each [`Form`] of collective.
-    next_tags: [AtomicI32; 3],
-    collective: collective::State,
+    coll: mica_coll::Module,
     topology: Option<Topology>,
+    neighbors: OnceLock<Neighbors>,
     send_buffer: SendBuffer,
     name: Mutex<String>,
     info: Mutex<Info>,
@@ -81,9 +79,9 @@ impl Communicator {
             peer_contexts: OnceLock::new(),
             local,
             max_tag: shared.engine.caps().max_tag,
-            next_tags: [0, 2, 4].map(AtomicI32::new),
-            collective: collective::State::default(),
+            coll: mica_coll::Module::new(shared.engine.caps().max_tag),
             topology,
+            neighbors: OnceLock::new(),
             send_buffer: SendBuffer::default(),
             name: Mutex::default(),
             info: Mutex::default(),
@@ -192,9 +190,16 @@ impl Communicator {
         &self.0.engine
     }
 
+    /// This communicator as the coll components see it.
+    #[inline(always)]
+    pub(crate) fn for_coll(&self) -> &dyn mica_coll::Communicator {
+        &*self.0
+    }
+
+    /// Where its [neighbours](Self::neighbors) are kept once they have been worked out.
     #[inline]
-    pub(crate) fn collective_state(&self) -> &collective::State {
-        &self.0.collective
+    pub(crate) fn known_neighbors(&self) -> &OnceLock<Neighbors> {
+        &self.0.neighbors
     }
 
     #[inline]
@@ -224,7 +229,7 @@ impl Communicator {
         self.peers().check_rank("dest", destination)?;
         self.check_tag(tag)?;
         Ok(Envelope {
-            context: self.context_of(destination),
+            context: self.0.context_of(destination),
             peer: self.peer(destination),
             tag,
         })
@@ -251,46 +256,11 @@ impl Communicator {
         })
     }
 
-    /// The tag of the next collective call, which has the one after it too. Take it when the call
-    /// is made, so that all members count alike.
-    ///
-    /// Each form counts apart. Some programs start a nonblocking collective before a barrier on one
-    /// rank and after it on another, which MPICH allows; and a plan keeps its tag for life.
-    #[inline]
-    pub(crate) fn next_collective_tag(&self, form: Form) -> Tag {
-        let (counter, step) = (
-            &self.0.next_tags[form as usize],
-            2 * self.0.next_tags.len() as Tag,
-        );
-        // Collective calls on one communicator are ordered, so this needs no atomic increment.
-        let tag = counter.load(Ordering::Relaxed);
-        let next = if tag < self.0.max_tag - step {
-            tag + step
-        } else {
-            tag % step
-        };
-        counter.store(next, Ordering::Relaxed);
-        tag
-    }
-
-    /// The envelope of a collective's message to a valid rank of [`peers`](Self::peers).
-    #[inline]
-    pub(crate) fn collective_to(&self, rank: Rank, tag: Tag) -> Envelope {
-        Envelope {
-            context: self.context_of(rank) + context::COLLECTIVE,
-            peer: self.peer(rank),
-            tag,
-        }
-    }
-
-    /// The envelope of a collective's message from a valid rank of [`peers`](Self::peers).
-    #[inline]
-    pub(crate) fn collective_from(&self, rank: Rank, tag: Tag) -> Envelope {
-        Envelope {
-            context: self.0.context.number() + context::COLLECTIVE,
-            peer: self.peer(rank),
-            tag,
-        }
+    /// Registers a collective call. Do so when it is made, so that all members count alike.
+    #[inline(always)]
+    pub(crate) fn collective_instance(&self, form: Form) -> Instance {
+        let local = self.0.local.as_ref().map(|local| &local.0.coll);
+        self.0.coll.instance(local, form)
     }
 
     #[inline]
@@ -311,14 +281,6 @@ impl Communicator {
         PeerId(self.0.peers.peer(rank))
     }
 
-    #[inline]
-    fn context_of(&self, rank: Rank) -> u32 {
-        match self.0.peer_contexts.get() {
-            Some(contexts) => contexts[rank as usize],
-            None => self.0.context.number(),
-        }
-    }
-
     /// Records the contexts that the peers chose, by rank.
     fn learn_contexts(&self, contexts: impl IntoIterator<Item = u32>) {
         let contexts: Box<[u32]> = contexts.into_iter().collect();
@@ -328,6 +290,60 @@ impl Communicator {
         {
             self.0.peer_contexts.get_or_init(|| contexts);
         }
+    }
+}
+
+impl Inner {
+    /// The context in which a valid rank of `peers` receives.
+    #[inline]
+    fn context_of(&self, rank: Rank) -> u32 {
+        match self.peer_contexts.get() {
+            Some(contexts) => contexts[rank as usize],
+            None => self.context.number(),
+        }
+    }
+}
+
+impl mica_coll::Communicator for Inner {
+    #[inline(always)]
+    fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    #[inline(always)]
+    fn selection(&self) -> &mica_coll::Selection {
+        &self.shared.coll
+    }
+
+    #[inline(always)]
+    fn module(&self) -> &mica_coll::Module {
+        &self.coll
+    }
+
+    #[inline(always)]
+    fn rank_and_peers(&self) -> (Rank, Rank) {
+        (self.rank, self.peers.size())
+    }
+
+    fn envelope_to(&self, rank: Rank, tag: Tag) -> Envelope {
+        Envelope {
+            context: self.context_of(rank) + context::COLLECTIVE,
+            peer: PeerId(self.peers.peer(rank)),
+            tag,
+        }
+    }
+
+    fn envelope_from(&self, rank: Rank, tag: Tag) -> Envelope {
+        Envelope {
+            context: self.context.number() + context::COLLECTIVE,
+            peer: PeerId(self.peers.peer(rank)),
+            tag,
+        }
+    }
+
+    #[inline(always)]
+    fn local_group(&self) -> Option<&dyn mica_coll::Communicator> {
+        self.local.as_ref().map(Communicator::for_coll)
     }
 }
 

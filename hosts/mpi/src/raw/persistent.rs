@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 
-use super::{Buffer, Engine, Region, Request, SendMode};
+use super::{Buffer, Drive, Engine, Region, Request, SendMode};
 use crate::{Communicator, PROC_NULL, Rank, Result, Tag};
 
 type Task = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
@@ -26,6 +26,7 @@ enum Plan {
     },
     Task {
         engine: Engine,
+        drive: Drive,
         make: Box<dyn Fn() -> Task + Send + Sync>,
     },
 }
@@ -74,8 +75,21 @@ impl Persistent {
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
+        Self::driven_task(engine, Drive::InCalls, make)
+    }
+
+    /// Like [`task`](Self::task), on the threads that `drive` names.
+    pub fn driven_task<F>(
+        engine: &Engine,
+        drive: Drive,
+        make: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
         Self(Plan::Task {
             engine: engine.clone(),
+            drive,
             make: Box::new(move || Box::pin(make())),
         })
     }
@@ -102,7 +116,11 @@ impl Persistent {
                     source,
                     tag,
                 } => request.start_receive(comm, data.buffer(), *source, *tag)?,
-                Plan::Task { engine, make } => request.start_task(engine, make()),
+                Plan::Task {
+                    engine,
+                    drive,
+                    make,
+                } => request.start_driven_task(engine, *drive, make()),
             }
         }
         Ok(())

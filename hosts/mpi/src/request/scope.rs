@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use mica_engine::Drive;
+
 use super::Request;
 use super::arena::Arena;
 use crate::error::error;
@@ -63,9 +65,19 @@ impl<'scope> Scope<'scope, '_> {
         comm: &Communicator,
         task: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<Request<'scope>> {
+        self.spawn_driven(comm, Drive::InCalls, task)
+    }
+
+    /// Like [`spawn`](Self::spawn), on the threads that `drive` names.
+    pub fn spawn_driven<T: Into<Status>>(
+        &'scope self,
+        comm: &Communicator,
+        drive: Drive,
+        task: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<Request<'scope>> {
         self.start(comm, |request| {
             // SAFETY: `start` keeps the promise for its request.
-            unsafe { request.start_task(comm.engine(), task) };
+            unsafe { request.start_driven_task(comm.engine(), drive, task) };
             Ok(())
         })
     }

@@ -57,6 +57,20 @@ impl Communicator {
 
     /// This process's neighbours in any kind of topology.
     pub fn neighbors(&self) -> Result<Neighbors> {
+        self.neighborhood().cloned()
+    }
+
+    /// The same [neighbours](Self::neighbors), without a copy.
+    #[inline]
+    pub fn neighborhood(&self) -> Result<&Neighbors> {
+        let known = self.known_neighbors();
+        match known.get() {
+            Some(neighbors) => Ok(neighbors),
+            None => self.find_neighbors().map(|it| known.get_or_init(|| it)),
+        }
+    }
+
+    fn find_neighbors(&self) -> Result<Neighbors> {
         let mutual = |ranks: Vec<Rank>| Neighbors {
             sources: ranks.clone(),
             destinations: ranks,

@@ -80,14 +80,12 @@ impl Layout for Varying {
 
     fn blocks(self, peers: usize) -> Result<Blocks> {
         let Self(buffer, counts, displacements, datatype) = self;
-        let items = datatype.committed()?;
-        let block = |index| {
+        let extent = datatype.committed()?.extent();
+        listed(peers, |index| {
             let (count, displacement) = (counts.at(index)?, displacements.at(index)?.offset());
-            let bytes = displacement.wrapping_mul(items.extent());
-            Ok((buffer.block(bytes, count, datatype)?.count, displacement))
-        };
-        let blocks = (0..peers).map(block).collect::<Result<Vec<_>>>()?;
-        Ok(Blocks::varying(buffer.raw(), items, blocks))
+            let bytes = displacement.wrapping_mul(extent);
+            Ok(buffer.block(bytes, count, datatype)?.into())
+        })
     }
 }
 
@@ -107,9 +105,18 @@ impl Layout for Listed {
             let bytes = displacements.at(index)?.offset();
             Ok(buffer.block(bytes, count, datatypes.at(index)?)?.into())
         };
-        let blocks = (0..peers).map(block).collect::<Result<_>>()?;
-        Ok(Blocks::listed(blocks))
+        listed(peers, block)
     }
+}
+
+/// A block for each of the `peers`, with one allocation.
+#[inline(always)]
+fn listed(peers: usize, block: impl Fn(usize) -> Result<Region>) -> Result<Blocks> {
+    let mut blocks = Vec::with_capacity(peers);
+    for index in 0..peers {
+        blocks.push(block(index)?);
+    }
+    Ok(Blocks::listed(blocks))
 }
 
 /// Whether a collective without a root is called in place. An intercommunicator has no such forms,

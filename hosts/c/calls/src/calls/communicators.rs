@@ -97,7 +97,7 @@ pub fn comm_idup_with_info(
     new.set_null()?;
     request.check()?;
     let (duplicate, agreement) = communicator.start_duplicate();
-    request.start_task(comm.raw, Box::pin(agreement))?;
+    request.start_driven_task(comm.raw, mica::raw::Drive::Always, agreement)?;
     return_duplicate(comm, duplicate, &hints, new)
 }
 

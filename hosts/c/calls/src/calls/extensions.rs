@@ -54,7 +54,7 @@ pub fn comm_iagree(comm: Handle<Comm>, flag: IntPtr, request: HandlePtr<Request>
         let _input = input;
         agreement.await
     };
-    request.start_task(comm.raw, Box::pin(task))
+    request.start_driven_task(comm.raw, mica::raw::Drive::Always, task)
 }
 
 pub fn comm_shrink(comm: Handle<Comm>, new: HandlePtr<Comm>) -> Result {

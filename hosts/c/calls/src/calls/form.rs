@@ -30,18 +30,22 @@ impl Form {
     /// Kept apart, so that a blocking call does not pay for the room that a task takes.
     #[inline(never)]
     fn defer(self, comm: Handle<Comm>, collective: impl Collective) -> Result {
-        let copies = Copies::of_call();
+        let (copies, drive) = (Copies::of_call(), collective.drive());
         let (owner, comm) = (comm.raw, comm.communicator()?);
         match self {
             Self::Blocking => unreachable!("`run` has dealt with it"),
             Self::Nonblocking(request) => {
                 request.check()?;
                 // SAFETY: the caller's contract.
-                let mut task: Task = Box::pin(unsafe { comm.start(collective) }?);
-                if let Some(copies) = copies {
-                    task = Box::pin(copies.after(task));
+                let task = unsafe { comm.start(collective) }?;
+                match copies {
+                    None => request.start_driven_task(owner, drive, task),
+                    Some(copies) => request.start_driven_task(
+                        owner,
+                        drive,
+                        copies.after(Box::pin(task) as Task),
+                    ),
                 }
-                request.start_task(owner, task)
             }
             Self::Persistent(info, request) => {
                 info.hints()?;
@@ -50,8 +54,8 @@ impl Form {
                 // SAFETY: the caller's contract, which holds at each `MPI_Start`.
                 let start = move || unsafe { plan.start() };
                 let persistent = match copies {
-                    None => Persistent::task(comm.engine(), start),
-                    Some(copies) => Persistent::task(comm.engine(), move || {
+                    None => Persistent::driven_task(comm.engine(), drive, start),
+                    Some(copies) => Persistent::driven_task(comm.engine(), drive, move || {
                         copies.fill();
                         copies.clone().after(Box::pin(start()) as Task)
                     }),

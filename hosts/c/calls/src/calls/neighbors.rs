@@ -10,7 +10,7 @@ use crate::objects::Comm;
 
 /// The numbers of sources and of destinations.
 fn degrees(comm: Handle<Comm>) -> Result<(usize, usize)> {
-    let neighbors = comm.communicator()?.neighbors()?;
+    let neighbors = comm.communicator()?.neighborhood()?;
     Ok((neighbors.sources.len(), neighbors.destinations.len()))
 }
 

@@ -103,10 +103,20 @@ impl HandlePtr<Request> {
     }
 
     pub fn start_task(self, owner: u32, task: Task) -> Result {
+        self.start_driven_task(owner, raw::Drive::InCalls, task)
+    }
+
+    #[inline]
+    pub fn start_driven_task(
+        self,
+        owner: u32,
+        drive: raw::Drive,
+        task: impl Future<Output = mica::Result<()>> + Send + 'static,
+    ) -> Result {
         let engine = process::engine()?;
         self.start(owner, |request| {
             // SAFETY: see `start`.
-            unsafe { request.start_task(engine, task) };
+            unsafe { request.start_driven_task(engine, drive, task) };
             Ok(())
         })
     }

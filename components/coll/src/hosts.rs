@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use mica_engine::PeerId;
+use mica_datatype::Rank;
 
-use crate::{Communicator, Rank};
+use crate::call::starts_of;
 
-pub(super) enum Placement {
+pub enum Placement {
     OneHost,
     /// Every process has a host to itself.
     OneEach,
@@ -14,7 +14,7 @@ pub(super) enum Placement {
 }
 
 /// The hosts, numbered in the order of their lowest ranks.
-pub(super) struct Hosts {
+pub struct Hosts {
     /// All ranks, host by host, each host's in rising order.
     ranks: Vec<Rank>,
     /// Where each host's ranks start in `ranks`, and where the last one's end.
@@ -25,20 +25,9 @@ pub(super) struct Hosts {
     pub keep_order: bool,
 }
 
-fn node_of(comm: &Communicator, rank: Rank) -> u32 {
-    comm.engine().node_of(PeerId(comm.group().peer(rank)))
-}
-
 impl Placement {
-    #[inline]
-    pub fn of(comm: &Communicator) -> &Self {
-        let nodes = (0..comm.size()).map(|rank| node_of(comm, rank));
-        comm.collective_state()
-            .placement
-            .get_or_init(|| Self::new(nodes))
-    }
-
-    fn new(nodes: impl Iterator<Item = u32>) -> Self {
+    /// `nodes` has the launcher's number for the host of each rank.
+    pub fn new(nodes: impl Iterator<Item = u32>) -> Self {
         let mut numbers = BTreeMap::new();
         let mut members: Vec<Vec<Rank>> = Vec::new();
         for (rank, node) in (0..).zip(nodes) {
@@ -56,7 +45,7 @@ impl Placement {
         Self::Grouped(Hosts {
             keep_order: ranks.is_sorted(),
             ranks,
-            starts: super::starts_of(members.iter().map(Vec::len)),
+            starts: starts_of(members.iter().map(Vec::len)),
             numbers,
         })
     }
@@ -77,19 +66,14 @@ impl Hosts {
         self.ranks.iter().map(|&rank| rank as usize)
     }
 
-    /// The host of `rank`, and its place among the ranks there.
-    pub fn locate(&self, comm: &Communicator, rank: Rank) -> (usize, usize) {
-        let host = self.numbers[&node_of(comm, rank)];
+    /// The host of `rank`, which runs on `node`, and its place among the ranks there.
+    pub fn locate(&self, node: u32, rank: Rank) -> (usize, usize) {
+        let host = self.numbers[&node];
         (
             host,
             self.ranks_on(host).partition_point(|&other| other < rank),
         )
     }
-}
-
-/// Whether all processes of an intracommunicator are on one host.
-pub(crate) fn is_on_one_host(comm: &Communicator) -> bool {
-    matches!(Placement::of(comm), Placement::OneHost)
 }
 
 #[cfg(test)]

@@ -5,12 +5,12 @@ use std::marker::PhantomPinned;
 use std::task::{Poll, ready};
 
 use arrayvec::ArrayVec;
-use mica_engine::{Engine, Envelope, Operation, PeerId, SendMode, Status};
+use mica_datatype::Result;
+use mica_datatype::data::Data;
+use mica_engine::{Engine, Operation, SendMode, Status};
 
-use super::data::Data;
-use super::team::Team;
-use crate::Result;
-use crate::error::error;
+use crate::call::wrong_length;
+use crate::comm::Comm;
 
 struct Message<'a> {
     operation: Operation,
@@ -29,33 +29,24 @@ impl Message<'_> {
     }
 
     #[inline(always)]
-    fn outcome(&self, team: &Team) -> Result<()> {
+    fn outcome(&self, comm: &Comm) -> Result<()> {
         let Some(Status { len: length, .. }) = self.operation.success() else {
             return Ok(self.operation.outcome().map(drop)?);
         };
         let expected = self.data.size();
-        match length == expected || team.allows_short_blocks {
+        match length == expected || comm.allows_short_blocks {
             true => Ok(()),
-            false => Err(too_short(length, expected)),
+            false => Err(wrong_length(length, expected)),
         }
     }
 }
 
-#[cold]
-fn too_short(length: usize, expected: usize) -> crate::Error {
-    error!(
-        Other,
-        "{length} bytes arrived where {expected} were expected: \
-         the processes disagree about a count or a datatype"
-    )
-}
-
-/// Sends and receives within a team. The first `INLINE` that need a request allocate nothing.
+/// Sends and receives within a communicator. The first `INLINE` that need a request allocate nothing.
 ///
 /// Its methods are always inlined: passing a buffer through memory stalls the CPU for longer than they take.
 /// The engine points into a batch, so it is only ever a local variable that is never moved.
-pub(super) struct Batch<'a, const INLINE: usize = 16> {
-    team: &'a Team<'a>,
+pub struct Batch<'a, const INLINE: usize = 16> {
+    comm: &'a Comm<'a>,
     inline: ArrayVec<Message<'a>, INLINE>,
     #[expect(clippy::vec_box, reason = "a message stays put while the list grows")]
     more: Vec<Box<Message<'a>>>,
@@ -63,9 +54,9 @@ pub(super) struct Batch<'a, const INLINE: usize = 16> {
 
 impl<'a, const INLINE: usize> Batch<'a, INLINE> {
     #[inline(always)]
-    pub fn new(team: &'a Team<'a>) -> Self {
+    pub fn new(comm: &'a Comm<'a>) -> Self {
         Self {
-            team,
+            comm,
             inline: ArrayVec::new(),
             more: Vec::new(),
         }
@@ -73,7 +64,7 @@ impl<'a, const INLINE: usize> Batch<'a, INLINE> {
 
     #[inline(always)]
     pub fn send(&mut self, data: Data<'a>, to: usize) {
-        let (engine, envelope) = (self.team.engine(), self.team.envelope_to(to));
+        let (engine, envelope) = (self.comm.engine, self.comm.envelope_to(to));
         if data
             .as_slice()
             .is_some_and(|bytes| engine.try_send(envelope, bytes))
@@ -94,12 +85,7 @@ impl<'a, const INLINE: usize> Batch<'a, INLINE> {
 
     #[inline(always)]
     pub fn receive(&mut self, data: Data<'a>, from: usize) {
-        self.receive_matching(data, self.team.envelope_from(from));
-    }
-
-    #[inline(always)]
-    fn receive_matching(&mut self, data: Data<'a>, envelope: Envelope) {
-        let engine = self.team.engine();
+        let (engine, envelope) = (self.comm.engine, self.comm.envelope_from(from));
         let message = self.add(data);
         // SAFETY: as for a send.
         unsafe { engine.start_receive(&message.operation, envelope, message.buffer()) };
@@ -113,13 +99,9 @@ impl<'a, const INLINE: usize> Batch<'a, INLINE> {
             #[inline(always)]
             move |context| {
                 while let Some(message) = self.get(next) {
-                    ready!(
-                        self.team
-                            .engine()
-                            .poll_operation(&message.operation, context)
-                    );
+                    ready!(self.comm.engine.poll_operation(&message.operation, context));
                     if result.is_ok() {
-                        result = message.outcome(self.team);
+                        result = message.outcome(self.comm);
                     }
                     next += 1;
                 }
@@ -168,7 +150,7 @@ impl<const INLINE: usize> Drop for Batch<'_, INLINE> {
     fn drop(&mut self) {
         for message in self.inline.iter().chain(self.more.iter().map(Box::as_ref)) {
             if !message.operation.is_done() {
-                abandon(self.team.engine(), &message.operation);
+                abandon(self.comm.engine, &message.operation);
             }
         }
     }
@@ -183,33 +165,21 @@ fn abandon(engine: &Engine, operation: &Operation) {
     }
 }
 
-impl Team<'_> {
-    pub(super) async fn send(&self, data: Data<'_>, to: usize) -> Result<()> {
+impl Comm<'_> {
+    pub(crate) async fn send(&self, data: Data<'_>, to: usize) -> Result<()> {
         let mut batch = Batch::<1>::new(self);
         batch.send(data, to);
         batch.finish().await
     }
 
-    pub(super) async fn receive(&self, data: Data<'_>, from: usize) -> Result<()> {
+    pub(crate) async fn receive(&self, data: Data<'_>, from: usize) -> Result<()> {
         let mut batch = Batch::<1>::new(self);
         batch.receive(data, from);
         batch.finish().await
     }
 
-    pub(super) async fn receive_from_any(&self, data: Data<'_>) -> Result<()> {
-        let mut batch = Batch::<1>::new(self);
-        batch.receive_matching(
-            data,
-            Envelope {
-                peer: PeerId::ANY,
-                ..self.envelope_from(0)
-            },
-        );
-        batch.finish().await
-    }
-
     /// Sends and receives at once. The send goes first, as the peer is waiting for it.
-    pub(super) async fn exchange(
+    pub(crate) async fn exchange(
         &self,
         (outgoing, to): (Data<'_>, usize),
         (incoming, from): (Data<'_>, usize),

@@ -1,0 +1,163 @@
+//! Loom runs the protocol in every order, and reports a payload that is touched out of turn.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use loom::cell::UnsafeCell;
+use loom::sync::atomic::AtomicU64;
+
+use super::*;
+
+struct Memory {
+    words: BTreeMap<usize, AtomicU64>,
+    /// The payloads that are longer than a word, as plain memory.
+    payloads: BTreeMap<usize, UnsafeCell<u64>>,
+}
+
+// SAFETY: loom checks every access to a payload.
+unsafe impl Sync for Memory {}
+
+/// A rank's way to the memory. It has two headers, so that few steps go right round.
+#[derive(Clone)]
+struct Model(Arc<Memory>);
+
+impl Words for Model {
+    const DEPTH: u64 = 2;
+
+    fn load(&self, offset: usize) -> u64 {
+        self.0.words[&offset].load(Relaxed)
+    }
+
+    fn store(&self, offset: usize, value: u64, order: Ordering) {
+        self.0.words[&offset].store(value, order);
+    }
+
+    async fn until(&self, _: usize, offset: usize, least: u64) -> Result<u64> {
+        loop {
+            match self.0.words[&offset].load(Ordering::Acquire) {
+                value if value >= least => return Ok(value),
+                _ => loom::thread::yield_now(),
+            }
+        }
+    }
+
+    fn wake(&self) {}
+}
+
+/// One step: who writes, how many bytes, and how many its readers expect.
+#[derive(Clone, Copy)]
+struct Plan {
+    writers: &'static [usize],
+    len: usize,
+    expected: usize,
+}
+
+const fn step(writers: &'static [usize], len: usize) -> Plan {
+    Plan {
+        writers,
+        len,
+        expected: len,
+    }
+}
+
+async fn run(ring: Ring<Model>, plans: &[Plan]) -> Result<()> {
+    let memory = &ring.words.0;
+    let value = |step: &Step, rank: usize| step.number * 10 + rank as u64;
+    for plan in plans {
+        let writes = plan.writers.contains(&ring.rank);
+        let step = ring
+            .begin(Label::of(if writes { plan.len } else { 0 }), 0)
+            .await?;
+        let own = value(&step, ring.rank);
+        match plan.len {
+            _ if !writes => {}
+            ..=WORD => ring.words.store(step.room, own, Relaxed),
+            // SAFETY: loom checks it.
+            _ => memory.payloads[&step.room].with_mut(|it| unsafe { *it = own }),
+        }
+        ring.post(&step);
+        for &writer in plan.writers.iter().filter(|&&it| it != ring.rank) {
+            let (label, offset) = ring.wait(&step, writer, plan.expected).await?;
+            let found = match label.len() {
+                ..=WORD => ring.words.load(offset),
+                // SAFETY: loom checks it.
+                _ => memory.payloads[&offset].with(|it| unsafe { *it }),
+            };
+            assert_eq!((label.len(), found), (plan.len, value(&step, writer)));
+        }
+    }
+    Ok(())
+}
+
+fn check(ranks: usize, preemptions: usize, plans: &'static [Plan]) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(preemptions);
+    model.check(move || {
+        let layout = Layout::new::<Model>(ranks, PAGE, true);
+        let slots = || (0..2 * ranks).map(|slot| layout.slots + slot * SLOT);
+        let headers = (0..4 * ranks).map(|word| word * WORD);
+        let words = headers.chain(slots().flat_map(|slot| [slot, slot + WORD, slot + 2 * WORD]));
+        let buffers = (layout.buffers..layout.size()).step_by(PAGE);
+        let payloads = slots().map(|slot| slot + 2 * WORD).chain(buffers);
+        let memory = Model(Arc::new(Memory {
+            words: words.map(|offset| (offset, AtomicU64::new(0))).collect(),
+            payloads: payloads.map(|it| (it, UnsafeCell::new(0))).collect(),
+        }));
+        let rank = |rank| {
+            let ring = Ring::new(memory.clone(), layout, rank);
+            move || {
+                let ended = pin!(run(ring, plans)).poll(&mut Context::from_waker(Waker::noop()));
+                assert_eq!(ended, Poll::Ready(Ok(())));
+            }
+        };
+        let others = Vec::from_iter((1..ranks).map(|it| loom::thread::spawn(rank(it))));
+        rank(0)();
+        others.into_iter().for_each(|it| it.join().unwrap());
+    });
+}
+
+#[test]
+fn a_writer_that_runs_ahead_waits_for_its_slots() {
+    check(
+        2,
+        3,
+        &const { [step(&[0], 8), step(&[0], 64), step(&[0], 8), step(&[0], 64)] },
+    );
+}
+
+#[test]
+fn a_writer_that_runs_ahead_waits_for_its_buffers() {
+    check(2, 3, &const { [step(&[0], 1000); 3] });
+}
+
+#[test]
+fn two_ranks_swap_their_buffers() {
+    const BOTH: Plan = step(&[0, 1], 1000);
+    check(
+        2,
+        2,
+        &const { [BOTH, BOTH, step(&[1], 1000), step(&[0], 1000)] },
+    );
+}
+
+#[test]
+fn a_reader_that_expects_another_length_finds_the_post() {
+    const fn surprise(len: usize, expected: usize) -> Plan {
+        Plan {
+            expected,
+            ..step(&[0], len)
+        }
+    }
+    check(
+        2,
+        2,
+        &const { [surprise(8, 64), surprise(64, 8), surprise(1000, 64)] },
+    );
+}
+
+#[test]
+fn the_slowest_of_three_ranks_holds_a_slot() {
+    check(3, 1, &const { [step(&[0], 64); 3] });
+}
