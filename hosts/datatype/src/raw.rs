@@ -1,6 +1,5 @@
 //! Memory described by an address, a count and a datatype.
 
-use crate::datatype::layout::copy_runs;
 use crate::error;
 use crate::{Datatype, Predefined, Result};
 
@@ -127,7 +126,7 @@ impl<'t> Buffer<'t> {
     /// The buffer is valid to read, and has that many packed bytes.
     #[inline]
     pub unsafe fn pack(&self, offset: usize, packed: &mut [u8]) {
-        // SAFETY: passed on from the caller.
+        // SAFETY: `packed` is a slice of its own, so it is valid for its length.
         unsafe { self.copy::<false>(offset, packed.as_mut_ptr(), packed.len()) }
     }
 
@@ -137,11 +136,14 @@ impl<'t> Buffer<'t> {
     /// The buffer is valid to write, and has that many packed bytes.
     #[inline]
     pub unsafe fn unpack(&self, offset: usize, packed: &[u8]) {
-        // SAFETY: passed on from the caller; unpacking only reads `packed`.
+        // SAFETY: `packed` is valid for its length, and unpacking only reads it.
         unsafe { self.copy::<true>(offset, packed.as_ptr().cast_mut(), packed.len()) }
     }
 
-    unsafe fn copy<const UNPACK: bool>(&self, offset: usize, mut packed: *mut u8, length: usize) {
+    /// # Safety
+    /// As for [`pack`](Self::pack) or [`unpack`](Self::unpack), with `length` valid bytes at `packed`.
+    #[inline]
+    unsafe fn copy<const UNPACK: bool>(&self, offset: usize, packed: *mut u8, length: usize) {
         debug_assert!(offset + length <= self.size());
         if let Some(start) = self.contiguous() {
             let spread = start.wrapping_add(offset);
@@ -150,14 +152,14 @@ impl<'t> Buffer<'t> {
             } else {
                 (spread, packed)
             };
-            // SAFETY: the caller vouches for `length` bytes on both sides.
+            // SAFETY: contiguous packed bytes lie at `start`, and the range is within them.
             return unsafe { std::ptr::copy(from, to, length) };
         }
-        self.datatype.walk(offset..offset + length, &mut |runs| {
-            // SAFETY: the runs are the buffer's, and together they are `length` bytes.
-            unsafe { copy_runs::<UNPACK>(self.address, runs, packed) };
-            packed = packed.wrapping_add(runs.count * runs.length);
-        });
+        // SAFETY: the range lies within the buffer's packed bytes, and `packed` is as long.
+        unsafe {
+            self.datatype
+                .copy::<UNPACK>(self.address, offset..offset + length, packed)
+        }
     }
 
     /// A copy of the packed bytes.
@@ -166,7 +168,7 @@ impl<'t> Buffer<'t> {
     /// The buffer is valid to read.
     pub unsafe fn to_packed(&self) -> Vec<u8> {
         let mut packed = vec![0; self.size()];
-        // SAFETY: passed on from the caller.
+        // SAFETY: `packed` is as long as the packed bytes.
         unsafe { self.pack(0, &mut packed) };
         packed
     }
@@ -202,7 +204,7 @@ impl<'t> Buffer<'t> {
     /// The buffer is valid to read.
     pub unsafe fn pack_all(&self, output: &mut [u8]) -> Result<usize> {
         check_room(self.size(), output.len())?;
-        // SAFETY: passed on from the caller.
+        // SAFETY: the slice is as long as the packed bytes.
         unsafe { self.pack(0, &mut output[..self.size()]) };
         Ok(self.size())
     }
@@ -213,7 +215,7 @@ impl<'t> Buffer<'t> {
     /// The buffer is valid to write.
     pub unsafe fn unpack_all(&self, input: &[u8]) -> Result<usize> {
         check_room(self.size(), input.len())?;
-        // SAFETY: passed on from the caller.
+        // SAFETY: the slice is as long as the packed bytes.
         unsafe { self.unpack(0, &input[..self.size()]) };
         Ok(self.size())
     }
@@ -225,7 +227,7 @@ impl<'t> Buffer<'t> {
     pub unsafe fn pack_external(&self, output: &mut [u8]) -> Result<usize> {
         let size = self.count.saturating_mul(self.datatype.external_size());
         check_room(size, output.len())?;
-        // SAFETY: passed on from the caller.
+        // SAFETY: the buffer is valid to read, which is all that this asks.
         let native = unsafe { self.to_packed() };
         self.datatype
             .externalize(self.count, &native, &mut output[..size]);
@@ -242,7 +244,7 @@ impl<'t> Buffer<'t> {
         let mut native = vec![0; self.size()];
         self.datatype
             .internalize(self.count, &input[..size], &mut native);
-        // SAFETY: passed on from the caller.
+        // SAFETY: `native` is as long as the packed bytes.
         unsafe { self.unpack(0, &native) };
         Ok(size)
     }
@@ -258,7 +260,7 @@ fn check_room(needed: usize, room: usize) -> Result<()> {
     }
 }
 
-/// Out of line, so that the way of a predefined type stays short.
+/// [`Datatype::single_run`] out of line, so that the path of a predefined type stays short.
 #[inline(never)]
 fn single_run(datatype: &Datatype, count: usize) -> Option<isize> {
     datatype.single_run(count)

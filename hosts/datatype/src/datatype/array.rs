@@ -51,14 +51,14 @@ pub struct GridDimension {
 }
 
 impl Order {
-    fn fastest_first<T>(self, mut dimensions: Vec<T>) -> Result<Vec<T>> {
-        if dimensions.is_empty() {
+    fn fastest_first<T>(self, dimensions: &[T]) -> Result<impl Iterator<Item = &T>> {
+        let Some(last) = dimensions.len().checked_sub(1) else {
             return Err(error!(Arg, "ndims is 0, but an array needs a dimension"));
-        }
-        if self == Self::C {
-            dimensions.reverse();
-        }
-        Ok(dimensions)
+        };
+        Ok((0..dimensions.len()).map(move |index| match self {
+            Self::C => &dimensions[last - index],
+            Self::Fortran => &dimensions[index],
+        }))
     }
 }
 
@@ -68,11 +68,11 @@ pub(super) fn subarray(
     item: &Typemap,
 ) -> Result<Typemap> {
     let mut part = item.clone();
-    for SubarrayDimension {
+    for &SubarrayDimension {
         size,
         subsize,
         start,
-    } in order.fastest_first(dimensions.to_vec())?
+    } in order.fastest_first(dimensions)?
     {
         if subsize > size || start > size - subsize {
             return Err(error!(
@@ -113,14 +113,14 @@ pub(super) fn darray(
         (dimension, rank / below % dimension.processes)
     });
     let mut part = item.clone();
-    for (dimension, coordinate) in order.fastest_first(placed.collect())? {
+    for &(dimension, coordinate) in order.fastest_first(&Vec::from_iter(placed))? {
         part = dimension.share(coordinate, &part)?;
     }
     Ok(part)
 }
 
 impl GridDimension {
-    /// Every distribution is a cyclic one, of blocks of this length.
+    /// The length of a block. With it, every distribution is a cyclic one.
     fn block_length(&self) -> Result<usize> {
         let Self {
             size, processes, ..

@@ -1,108 +1,52 @@
 //! The ways to build one datatype from others (MPI 5.0, section 5.1.2).
 
-use serde::{Deserialize, Serialize};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
-use super::encoding::placeholder;
+use super::definition::{Derived, Kind};
 use super::typemap::{Typemap, scale};
-use super::{Datatype, GridDimension, Order, Predefined, SubarrayDimension, array};
+use super::{
+    Block, Constructor, Datatype, Field, GridDimension, Order, Predefined, SubarrayDimension, array,
+};
 use crate::Result;
 use crate::error;
 
-/// A number of items, and where the first lies.
-pub type Block = (usize, isize);
-
-/// A number of items, the offset in bytes of the first, and their type.
-pub type Field = (usize, isize, Datatype);
-
-/// How a derived datatype was built. Its serialised form leaves out the types that it was given.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[allow(
-    missing_docs,
-    reason = "the function of the same name on `Datatype` explains each one"
-)]
-pub enum Constructor {
-    Duplicate {
-        #[serde(skip, default = "placeholder")]
-        old: Datatype,
-    },
-    Contiguous {
-        count: usize,
-        #[serde(skip, default = "placeholder")]
-        old: Datatype,
-    },
-    Vector {
-        count: usize,
-        length: usize,
-        stride: isize,
-        #[serde(skip, default = "placeholder")]
-        old: Datatype,
-    },
-    Hvector {
-        count: usize,
-        length: usize,
-        stride: isize,
-        #[serde(skip, default = "placeholder")]
-        old: Datatype,
-    },
-    Indexed {
-        blocks: Vec<Block>,
-        #[serde(skip, default = "placeholder")]
-        old: Datatype,
-    },
-    Hindexed {
-        blocks: Vec<Block>,
-        #[serde(skip, default = "placeholder")]
-        old: Datatype,
-    },
-    IndexedBlock {
-        length: usize,
-        displacements: Vec<isize>,
-        #[serde(skip, default = "placeholder")]
-        old: Datatype,
-    },
-    HindexedBlock {
-        length: usize,
-        displacements: Vec<isize>,
-        #[serde(skip, default = "placeholder")]
-        old: Datatype,
-    },
-    Structure {
-        #[serde(with = "super::encoding::untyped")]
-        fields: Vec<Field>,
-    },
-    Subarray {
-        dimensions: Vec<SubarrayDimension>,
-        order: Order,
-        #[serde(skip, default = "placeholder")]
-        old: Datatype,
-    },
-    Darray {
-        rank: usize,
-        dimensions: Vec<GridDimension>,
-        order: Order,
-        #[serde(skip, default = "placeholder")]
-        old: Datatype,
-    },
-    Resized {
-        lower_bound: isize,
-        extent: isize,
-        #[serde(skip, default = "placeholder")]
-        old: Datatype,
-    },
-    FortranInteger {
-        range: i32,
-    },
-    FortranReal {
-        precision: i32,
-        range: i32,
-    },
-    FortranComplex {
-        precision: i32,
-        range: i32,
-    },
-}
-
 impl Datatype {
+    /// The most constructors that may be applied one to another's result.
+    pub const MAX_DEPTH: u32 = 100_000;
+
+    /// Builds a derived datatype. Each constructor also has a function of its own name.
+    pub fn new(constructor: Constructor) -> Result<Self> {
+        let depths = constructor
+            .children()
+            .filter_map(|it| Some(it.derived()?.depth));
+        let depth = depths.max().unwrap_or(0) + 1;
+        if depth > Self::MAX_DEPTH {
+            return Err(error!(
+                Type,
+                "datatypes nest at most {} deep",
+                Self::MAX_DEPTH
+            ));
+        }
+        let typemap = constructor.typemap()?;
+        let (size, extent) = (typemap.layout.size(), typemap.extent());
+        let dense = typemap.layout.single_run() == Some(0) && extent == size as isize;
+        let derived = Derived {
+            committed: AtomicBool::new(constructor.is_born_committed()),
+            constructor,
+            typemap,
+            depth,
+            large_count: AtomicBool::new(false),
+            name: Mutex::default(),
+        };
+        Ok(Self {
+            size,
+            extent,
+            dense,
+            kind: Kind::Derived(Arc::new(derived)),
+        })
+    }
+
     /// A datatype like this one, with a name of its own.
     pub fn duplicate(&self) -> Result<Self> {
         Self::new(Constructor::Duplicate { old: self.clone() })
@@ -241,26 +185,6 @@ impl Datatype {
     }
 }
 
-/// The field `old` of a constructor, borrowed as the constructor is.
-macro_rules! old_of {
-    ($constructor:expr) => {
-        match $constructor {
-            Self::Duplicate { old }
-            | Self::Contiguous { old, .. }
-            | Self::Vector { old, .. }
-            | Self::Hvector { old, .. }
-            | Self::Indexed { old, .. }
-            | Self::Hindexed { old, .. }
-            | Self::IndexedBlock { old, .. }
-            | Self::HindexedBlock { old, .. }
-            | Self::Subarray { old, .. }
-            | Self::Darray { old, .. }
-            | Self::Resized { old, .. } => Some(old),
-            _ => None,
-        }
-    };
-}
-
 impl Constructor {
     pub(super) fn typemap(&self) -> Result<Typemap> {
         match self {
@@ -330,28 +254,6 @@ impl Constructor {
                 Ok(Typemap::of(kind))
             }
         }
-    }
-
-    /// The type that is repeated, unless this is a structure or a Fortran kind.
-    pub(super) fn old(&self) -> Option<&Datatype> {
-        old_of!(self)
-    }
-
-    /// The types that it was given.
-    pub(super) fn children(&self) -> impl Iterator<Item = &Datatype> {
-        let fields = match self {
-            Self::Structure { fields } => &fields[..],
-            _ => &[],
-        };
-        fields.iter().map(|field| &field.2).chain(self.old())
-    }
-
-    pub(super) fn children_mut(&mut self) -> impl Iterator<Item = &mut Datatype> {
-        let (fields, old) = match self {
-            Self::Structure { fields } => (&mut fields[..], None),
-            other => (&mut [][..], old_of!(other)),
-        };
-        fields.iter_mut().map(|field| &mut field.2).chain(old)
     }
 
     pub(super) fn is_born_committed(&self) -> bool {

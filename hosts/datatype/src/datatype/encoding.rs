@@ -1,4 +1,4 @@
-//! A datatype on its way to another process.
+//! The wire format of a datatype.
 //!
 //! It travels as the way to build it, so the receiver trusts no bound that it did not work out. That
 //! is a flat list of constructors, each after those that it uses, and each only once.
@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Constructor, Datatype, Kind, Predefined};
+use super::definition::Kind;
+use super::{Constructor, Datatype, Predefined};
 use crate::Result;
 use crate::error;
 
@@ -24,28 +25,6 @@ enum Child {
     Predefined(Predefined),
     /// A place in the list.
     Earlier(usize),
-}
-
-/// Stands in a constructor where it has no type: before one is filled in, or after one is taken out.
-pub(super) fn placeholder() -> Datatype {
-    Predefined::Byte.datatype().clone()
-}
-
-/// A structure's fields without their types.
-pub(super) mod untyped {
-    use super::*;
-    use crate::datatype::Field;
-
-    pub fn serialize<S: Serializer>(fields: &[Field], serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(fields.iter().map(|field| (field.0, field.1)))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Field>, D::Error> {
-        let blocks = Vec::<(usize, isize)>::deserialize(from)?.into_iter();
-        Ok(blocks
-            .map(|(length, at)| (length, at, placeholder()))
-            .collect())
-    }
 }
 
 fn flatten(whole: &Constructor) -> Vec<(&Constructor, Vec<Child>)> {
@@ -89,6 +68,19 @@ fn rebuild(list: Vec<(Constructor, Vec<Child>)>) -> Result<Datatype> {
         built.push(Datatype::new(constructor)?);
     }
     built.pop().ok_or_else(missing)
+}
+
+impl Datatype {
+    /// The type as bytes, from which another process rebuilds it with [`decode`](Self::decode).
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("every part of a datatype has a known length")
+    }
+
+    /// Rebuilds an [encoded](Self::encode) type, with the checks that its constructors make.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        postcard::from_bytes(bytes)
+            .map_err(|cause| error!(Type, "a peer's datatype is malformed: {cause}"))
+    }
 }
 
 impl Serialize for Datatype {

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Block;
+/// A number of items, and where the first lies.
+pub type Block = (usize, isize);
 
 /// A tree of runs of bytes. Building it merges neighbours, so its leaves are as long as can be.
 ///
@@ -24,15 +25,45 @@ enum Shape {
         stride: isize,
         item: Arc<Layout>,
     },
-    /// A list whose parts are all runs, in a third of the memory: the packed offset at which each
-    /// starts, and where it lies.
-    Runs(Arc<Vec<(usize, isize)>>),
+    /// A list whose parts are all runs, in a third of the memory.
+    Runs(Arc<Vec<Edge>>),
     /// Non-empty parts, each with the packed offset at which it starts, and how deep lists nest here.
     List(Arc<[(usize, Layout)]>, u32),
 }
 
-/// Lists that nest deeper are walked with a stack on the heap. Repeats need none: each at least
-/// doubles the size, so there are at most 63.
+/// The packed offset at which a run of a list starts, and where the run lies. A list ends with one
+/// more edge, which gives only the end of its last run.
+pub(super) type Edge = (usize, isize);
+
+/// The offset and the length of each run of a list.
+#[inline(always)]
+pub(super) fn runs_of(edges: &[Edge]) -> impl Iterator<Item = (isize, usize)> {
+    (edges.windows(2)).map(|pair| (pair[0].1, pair[1].0 - pair[0].0))
+}
+
+/// What is done with the memory of a layout, in packed order.
+pub(super) trait Visit {
+    fn runs(&mut self, runs: Runs);
+
+    /// `count` copies of a list of runs, `stride` bytes apart, of which the first is at `base`.
+    fn lists(&mut self, edges: &[Edge], mut base: isize, stride: isize, count: usize) {
+        for _ in 0..count {
+            runs_of(edges)
+                .for_each(|(at, length)| self.runs(Runs::one(base.wrapping_add(at), length)));
+            base = base.wrapping_add(stride);
+        }
+    }
+}
+
+impl<F: FnMut(Runs)> Visit for F {
+    #[inline]
+    fn runs(&mut self, runs: Runs) {
+        self(runs);
+    }
+}
+
+/// The depth beyond which nested lists are walked with a stack on the heap. Repeats need none:
+/// each at least doubles the size, so there are at most 63.
 const SHALLOW: u32 = 16;
 
 /// `count` runs of `length` bytes, `stride` bytes apart: the unit that the copying loops take.
@@ -45,6 +76,16 @@ pub struct Runs {
 }
 
 impl Runs {
+    #[inline]
+    fn one(offset: isize, length: usize) -> Self {
+        Self {
+            offset,
+            length,
+            stride: 0,
+            count: 1,
+        }
+    }
+
     #[inline]
     pub fn offsets(self) -> impl Iterator<Item = isize> {
         (0..self.count as isize).map(move |i| self.offset.wrapping_add(i.wrapping_mul(self.stride)))
@@ -102,33 +143,41 @@ impl Layout {
         }
     }
 
-    /// Non-empty blocks of copies that lie `stride` bytes apart, each with its offset in bytes.
+    /// Blocks of copies that lie `stride` bytes apart, each with its offset in bytes. Not all are empty.
     pub fn blocks(&self, blocks: impl Iterator<Item = Block> + Clone, stride: isize) -> Self {
-        let is_run = |(length, _)| length == 1 || stride == self.size as isize;
-        if self.size == 0 || self.single_run().is_none() || !blocks.clone().all(is_run) {
+        let are_runs =
+            stride == self.size as isize || blocks.clone().all(|(length, _)| length <= 1);
+        if self.size == 0 || self.single_run().is_none() || !are_runs {
             return Self::join(
                 blocks.map(|(length, at)| self.clone().repeat(length, stride).shift(at)),
             );
         }
-        let mut runs = Vec::with_capacity(blocks.size_hint().1.unwrap_or(0));
-        let (mut size, mut end) = (0, None);
-        for (length, at) in blocks {
-            if end != Some(at) {
-                runs.push((size, at));
-            }
-            size += length * self.size;
-            end = Some(at.wrapping_add_unsigned(length * self.size));
+        Self::of_runs(blocks.map(|(length, at)| (at, length * self.size))).shift(self.offset)
+    }
+
+    /// Takes the offset and the length of each run. Not all are empty.
+    fn of_runs(runs: impl Iterator<Item = (isize, usize)>) -> Self {
+        let mut edges = Vec::with_capacity(runs.size_hint().0 + 1);
+        // A loop with no branch, as there is seldom anything to merge.
+        let (mut size, mut end, mut can_merge) = (0, isize::MIN, false);
+        edges.extend(runs.map(|(at, length)| {
+            can_merge |= (at == end) | (length == 0);
+            end = at.wrapping_add_unsigned(length);
+            size += length;
+            (size - length, at)
+        }));
+        edges.push((size, 0));
+        if can_merge {
+            edges = merge(&edges);
         }
-        runs.shrink_to_fit();
-        match runs[..] {
-            [(_, at)] => Self::run(at, size),
+        match edges[..] {
+            [(_, at), _] => Self::run(at, size),
             _ => Self {
                 offset: 0,
                 size,
-                shape: Shape::Runs(Arc::new(runs)),
+                shape: Shape::Runs(Arc::new(edges)),
             },
         }
-        .shift(self.offset)
     }
 
     pub fn join(layouts: impl IntoIterator<Item = Self>) -> Self {
@@ -145,6 +194,9 @@ impl Layout {
         match parts.len() {
             0 => Self::run(0, 0),
             1 => parts.remove(0).1,
+            _ if parts.iter().all(|(_, part)| part.single_run().is_some()) => {
+                Self::of_runs(parts.iter().map(|(_, part)| (part.offset, part.size)))
+            }
             _ => {
                 let depth = parts.iter().map(|(_, part)| part.depth()).max();
                 let shape = Shape::List(parts.into(), depth.unwrap_or(0) + 1);
@@ -172,12 +224,12 @@ impl Layout {
 
     /// Visits the memory behind a range of the packed bytes of copies of this layout, of which the
     /// first is at `base` and each is `stride` bytes after the one before.
-    pub fn walk_array(
+    pub(super) fn walk_array(
         &self,
         base: isize,
         stride: isize,
         packed: Range<usize>,
-        visit: &mut impl FnMut(Runs),
+        visit: &mut impl Visit,
     ) {
         if packed.is_empty() {
             return;
@@ -192,54 +244,32 @@ impl Layout {
             self.walk(base_of(first), head..self.size, visit);
             first += 1;
         }
-        if let Shape::Run = self.shape {
-            let offset = base_of(first).wrapping_add(self.offset);
-            visit(Runs {
+        let (offset, count) = (base_of(first).wrapping_add(self.offset), last - first);
+        match &self.shape {
+            Shape::Run => visit.runs(Runs {
                 offset,
                 length: self.size,
                 stride,
-                count: last - first,
-            });
-        } else {
-            (first..last).for_each(|item| self.walk(base_of(item), 0..self.size, visit));
+                count,
+            }),
+            Shape::Runs(edges) => visit.lists(edges, offset, stride, count),
+            _ => (first..last).for_each(|item| self.walk(base_of(item), 0..self.size, visit)),
         }
         if tail > 0 {
             self.walk(base_of(last), 0..tail, visit);
         }
     }
 
-    fn walk(&self, base: isize, packed: Range<usize>, visit: &mut impl FnMut(Runs)) {
+    fn walk(&self, base: isize, packed: Range<usize>, visit: &mut impl Visit) {
         let (outer, base) = (base, base.wrapping_add(self.offset));
         match &self.shape {
             Shape::List(_, depth) if *depth > SHALLOW => self.walk_deep(outer, packed, visit),
-            Shape::Run => {
-                let offset = base.wrapping_add_unsigned(packed.start);
-                visit(Runs {
-                    offset,
-                    length: packed.len(),
-                    stride: 0,
-                    count: 1,
-                });
-            }
+            Shape::Run => visit.runs(Runs::one(
+                base.wrapping_add_unsigned(packed.start),
+                packed.len(),
+            )),
             Shape::Repeat { stride, item } => item.walk_array(base, *stride, packed, visit),
-            Shape::Runs(runs) => {
-                let first = runs.partition_point(|run| run.0 <= packed.start) - 1;
-                let ends = runs[first + 1..].iter().map(|run| run.0).chain([self.size]);
-                for (&(start, at), end) in runs[first..]
-                    .iter()
-                    .zip(ends)
-                    .take_while(|(run, _)| run.0 < packed.end)
-                {
-                    let from = start.max(packed.start);
-                    let offset = base.wrapping_add(at).wrapping_add_unsigned(from - start);
-                    visit(Runs {
-                        offset,
-                        length: end.min(packed.end) - from,
-                        stride: 0,
-                        count: 1,
-                    });
-                }
-            }
+            Shape::Runs(edges) => walk_list(edges, base, packed, visit),
             Shape::List(parts, _) => {
                 let first = match packed.start {
                     0 => 0,
@@ -258,7 +288,7 @@ impl Layout {
     }
 
     #[cold]
-    fn walk_deep(&self, base: isize, packed: Range<usize>, visit: &mut impl FnMut(Runs)) {
+    fn walk_deep(&self, base: isize, packed: Range<usize>, visit: &mut impl Visit) {
         let mut stack = vec![(self, base, packed)];
         while let Some((layout, base, packed)) = stack.pop() {
             // The part that holds the first byte, where it lies, and its first packed byte.
@@ -291,43 +321,46 @@ impl Layout {
     }
 }
 
-/// Copies `runs` of the memory at `address` to `packed`, or back if `UNPACK`.
-///
-/// # Safety
-/// The runs, and as many bytes at `packed`, are valid for that and do not overlap.
-#[inline]
-pub unsafe fn copy_runs<const UNPACK: bool>(address: *mut u8, runs: Runs, packed: *mut u8) {
-    #[inline(always)]
-    unsafe fn copy<const UNPACK: bool>(
-        address: *mut u8,
-        runs: Runs,
-        length: usize,
-        packed: *mut u8,
-    ) {
-        for (i, offset) in runs.offsets().enumerate() {
-            let (spread, packed) = (
-                address.wrapping_offset(offset),
-                packed.wrapping_add(i * length),
-            );
-            let (from, to) = if UNPACK {
-                (packed, spread)
-            } else {
-                (spread, packed)
-            };
-            // SAFETY: the caller vouches for both sides of each run.
-            unsafe { std::ptr::copy_nonoverlapping(from, to, length) };
+/// The list without its empty runs, and with adjacent ones joined.
+fn merge(edges: &[Edge]) -> Vec<Edge> {
+    let (mut merged, mut size, mut end) = (Vec::new(), 0, None);
+    for (at, length) in runs_of(edges).filter(|&(_, length)| length > 0) {
+        if end != Some(at) {
+            merged.push((size, at));
         }
+        size += length;
+        end = Some(at.wrapping_add_unsigned(length));
     }
-    // A constant length turns each call of `memcpy` into one load and one store.
-    // SAFETY: every arm passes the runs' own length.
-    unsafe {
-        match runs.length {
-            1 => copy::<UNPACK>(address, runs, 1, packed),
-            2 => copy::<UNPACK>(address, runs, 2, packed),
-            4 => copy::<UNPACK>(address, runs, 4, packed),
-            8 => copy::<UNPACK>(address, runs, 8, packed),
-            16 => copy::<UNPACK>(address, runs, 16, packed),
-            length => copy::<UNPACK>(address, runs, length, packed),
-        }
+    merged.push((size, 0));
+    merged.shrink_to_fit();
+    merged
+}
+
+/// Visits a range of the packed bytes of a list of runs, which is not empty.
+fn walk_list(edges: &[Edge], base: isize, packed: Range<usize>, visit: &mut impl Visit) {
+    // The last edge at or before a packed offset.
+    let edge_before = |offset| match offset {
+        0 => 0,
+        _ if offset == edges[edges.len() - 1].0 => edges.len() - 1,
+        _ => edges.partition_point(|edge| edge.0 <= offset) - 1,
+    };
+    let part = |(start, at): Edge, part: Range<usize>| {
+        Runs::one(
+            base.wrapping_add(at)
+                .wrapping_add_unsigned(part.start - start),
+            part.len(),
+        )
+    };
+    let (mut first, last) = (edge_before(packed.start), edge_before(packed.end));
+    if first == last {
+        return visit.runs(part(edges[first], packed));
+    }
+    if edges[first].0 < packed.start {
+        visit.runs(part(edges[first], packed.start..edges[first + 1].0));
+        first += 1;
+    }
+    visit.lists(&edges[first..=last], base, 0, 1);
+    if edges[last].0 < packed.end {
+        visit.runs(part(edges[last], edges[last].0..packed.end));
     }
 }

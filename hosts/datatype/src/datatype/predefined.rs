@@ -1,7 +1,5 @@
 //! The datatypes that MPI predefines.
 
-use super::{Datatype, Kind};
-
 /// How one number is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "the integers and floats are named as in Rust")]
@@ -46,7 +44,7 @@ impl Scalar {
     }
 }
 
-/// The families that decide which reductions apply to a type (MPI 5.0, section 6.9.2).
+/// The groups that decide which reductions apply to a type (MPI 5.0, section 6.9.2).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Category {
     /// An integer of C.
@@ -79,8 +77,6 @@ macro_rules! predefined {
             $(#[doc = concat!("`", $name, "`")] $variant,)*
         }
 
-        static DATATYPES: [Datatype; Predefined::ALL.len()] = [$(Predefined::$variant.describe()),*];
-
         impl Predefined {
             /// Every predefined type; `ALL[p as usize]` is `p`.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
@@ -90,7 +86,7 @@ macro_rules! predefined {
                 match self { $(Self::$variant => $name,)* }
             }
 
-            /// The family that decides which reductions apply.
+            /// The group that decides which reductions apply.
             #[inline]
             pub const fn category(self) -> Category {
                 match self { $(Self::$variant => Category::$category,)* }
@@ -180,12 +176,6 @@ predefined! {
 }
 
 impl Predefined {
-    /// This type, in the form that calls take.
-    #[inline]
-    pub const fn datatype(self) -> &'static Datatype {
-        &DATATYPES[self as usize]
-    }
-
     /// How the second member of a pair is stored.
     pub const fn index_scalar(self) -> Option<Scalar> {
         match (self, self.category()) {
@@ -225,7 +215,7 @@ impl Predefined {
         sized
             .iter()
             .copied()
-            .find(|p| p.category() == category && p.datatype().size() == size)
+            .find(|p| p.category() == category && p.size_and_extent().0 == size)
     }
 
     /// Where a pair's index lies, as a C compiler lays out the struct.
@@ -236,21 +226,16 @@ impl Predefined {
         }
     }
 
-    const fn describe(self) -> Datatype {
+    /// The bytes of data in one item, and the extent.
+    pub(super) const fn size_and_extent(self) -> (usize, usize) {
         let value = self.scalar().size();
-        let (size, extent) = match (self.index_scalar(), self.index_offset(), self.category()) {
+        match (self.index_scalar(), self.index_offset(), self.category()) {
             (Some(index), Some(offset), _) => (
                 value + index.size(),
                 (offset + index.size()).next_multiple_of(value),
             ),
             (_, _, Category::Complex) => (2 * value, 2 * value),
             _ => (value, value),
-        };
-        Datatype {
-            size,
-            extent: extent as isize,
-            dense: size == extent,
-            kind: Kind::Predefined(self),
         }
     }
 }

@@ -1,6 +1,6 @@
 use super::*;
-use crate::ErrorClass;
 use crate::raw::Buffer;
+use crate::{ErrorClass, Result};
 
 const INT: &Datatype = Predefined::Int.datatype();
 const DOUBLE: &Datatype = Predefined::Double.datatype();

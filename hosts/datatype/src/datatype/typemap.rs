@@ -25,13 +25,16 @@ pub(super) struct Typemap {
 }
 
 /// Turns an overflow in a datatype's arithmetic into an error.
+#[inline]
 pub(super) fn fits<T>(value: Option<T>) -> Result<T> {
-    value.ok_or_else(|| {
+    #[cold]
+    fn overflow() -> crate::Error {
         error!(
             Count,
             "the datatype's counts and displacements overflow 63 bits"
         )
-    })
+    }
+    value.ok_or_else(overflow)
 }
 
 /// The bytes that `count` items of `extent` cover.
@@ -57,7 +60,7 @@ fn hull<'a>(ranges: impl Iterator<Item = &'a Range<isize>>) -> Range<isize> {
 
 impl Typemap {
     pub fn of(predefined: Predefined) -> Self {
-        let (size, value) = (predefined.datatype().size(), predefined.scalar().size());
+        let ((size, extent), value) = (predefined.size_and_extent(), predefined.scalar().size());
         let (layout, end, elements) = match predefined.index_offset() {
             Some(offset) => {
                 let members = [
@@ -70,7 +73,7 @@ impl Typemap {
         };
         Self {
             layout,
-            bounds: 0..predefined.datatype().extent(),
+            bounds: 0..extent as isize,
             resized: false,
             data: 0..end as isize,
             alignment: value.max(size - value),
@@ -127,12 +130,18 @@ impl Typemap {
         scale(count, self.layout.size() as isize)?;
         let last = scale(count - 1, stride)?;
         let layout = self.layout.clone().repeat(count, stride);
+        self.copies(count, layout).widen(last.min(0), last.max(0))
+    }
+
+    /// `count` copies that lie as `layout` says, with the bounds of one, which are yet to be widened.
+    fn copies(&self, count: usize, layout: Layout) -> Self {
         Self {
             layout,
             elements: self.elements * count,
-            ..self.clone()
+            bounds: self.bounds.clone(),
+            data: self.data.clone(),
+            ..*self
         }
-        .widen(last.min(0), last.max(0))
     }
 
     /// `count` copies, side by side.
@@ -142,12 +151,16 @@ impl Typemap {
 
     /// Blocks of copies, whose displacements count `unit` bytes.
     pub fn blocks(&self, blocks: impl Iterator<Item = Block> + Clone, unit: isize) -> Result<Self> {
-        let blocks = blocks.filter(|&(length, _)| length > 0);
         let (mut count, mut lowest, mut highest) = (0usize, isize::MAX, isize::MIN);
-        for (length, at) in blocks.clone() {
+        for (length, at) in blocks.clone().filter(|&(length, _)| length > 0) {
             let first = scale(at, unit)?;
             let last = fits(first.checked_add(scale(length - 1, self.extent())?))?;
-            (lowest, highest) = (lowest.min(first.min(last)), highest.max(first.max(last)));
+            let (low, high) = if self.extent() < 0 {
+                (last, first)
+            } else {
+                (first, last)
+            };
+            (lowest, highest) = (lowest.min(low), highest.max(high));
             count = fits(count.checked_add(length))?;
         }
         if count == 0 {
@@ -155,15 +168,10 @@ impl Typemap {
         }
         scale(count, self.layout.size() as isize)?;
         let layout = self.layout.blocks(
-            blocks.map(|(length, at)| (length, at * unit)),
+            blocks.map(|(length, at)| (length, at.wrapping_mul(unit))),
             self.extent(),
         );
-        Self {
-            layout,
-            elements: self.elements * count,
-            ..self.clone()
-        }
-        .widen(lowest, highest)
+        self.copies(count, layout).widen(lowest, highest)
     }
 
     /// The parts, one after the other in the packed order.

@@ -1,9 +1,11 @@
 //! An operation applied to buffers of any datatype.
 
-use super::{Function, Kernel, Kind, Op, User};
+use super::definition::{Function, Kind};
+use super::{Kernel, Op, User};
 use crate::data::{Data, Scratch};
 use crate::error;
-use crate::{Datatype, Result};
+use crate::raw::{Buffer, Region};
+use crate::{Datatype, Equivalence, Result};
 
 /// An operation that is known to be defined on a datatype.
 #[derive(Clone, Copy)]
@@ -53,6 +55,40 @@ impl<'o> Combiner<'o> {
             Self::User(user) => return call(&*user.function, left, right, out),
         }
         Ok(())
+    }
+}
+
+impl Op {
+    /// Stores `input[i] ∘ inout[i]` in `inout[i]`.
+    pub fn apply<T: Equivalence>(&self, input: &[T], inout: &mut [T]) -> Result<()> {
+        check_same_count(input.len(), inout.len())?;
+        let inout = Buffer::new(inout.as_mut_ptr(), inout.len(), T::datatype());
+        // SAFETY: both are slices of that many values of `T`.
+        unsafe { self.reduce_local(input.as_ptr().cast(), &inout.into()) }
+    }
+
+    /// The untyped form of [`apply`](Self::apply) (`MPI_Reduce_local`).
+    ///
+    /// # Safety
+    /// `inout` is valid to write, and as many items at `input` are valid to read.
+    pub unsafe fn reduce_local(&self, input: *const u8, inout: &Region) -> Result<()> {
+        let combiner = Combiner::new(self, &inout.datatype)?;
+        let input = Buffer::new(input, inout.count, &inout.datatype);
+        // SAFETY: both are valid for this call, and only `inout` is written.
+        let (input, inout) = unsafe { (Data::new(input), Data::new(inout.buffer())) };
+        combiner.combine(input, inout, inout)
+    }
+}
+
+/// Fails unless a reduction's input has as many items as its output.
+#[inline]
+pub fn check_same_count(input: usize, output: usize) -> Result<()> {
+    match input == output {
+        true => Ok(()),
+        false => Err(error!(
+            Count,
+            "the input has {input} items, but {output} are needed"
+        )),
     }
 }
 

@@ -38,7 +38,7 @@ impl Kernel {
     /// All three are valid for that. `out` is one of the operands, or overlaps neither.
     #[inline]
     pub unsafe fn run(self, left: *const u8, right: *const u8, out: *mut u8, bytes: usize) {
-        // SAFETY: passed on from the caller.
+        // SAFETY: every loop in `LOOPS` asks just what this function does.
         unsafe { (self.run)(left, right, out, bytes) }
     }
 
@@ -97,7 +97,7 @@ fn undefined(op: Builtin, datatype: &Datatype) -> crate::Error {
     }
 }
 
-/// [`select`]'s answers, as it takes longer than the arithmetic of a short reduction.
+/// The table of [`select`]'s answers, as that takes longer than the arithmetic of a short reduction.
 static LOOPS: [[Option<Loop>; Predefined::ALL.len()]; Builtin::ALL.len()] = {
     let mut loops = [[None; Predefined::ALL.len()]; Builtin::ALL.len()];
     let mut cell = 0;
@@ -350,7 +350,7 @@ unsafe fn blocks_avx2<R: Rule<T>, T: Copy>(
     out: *mut u8,
     bytes: usize,
 ) {
-    // SAFETY: passed on from the caller.
+    // SAFETY: `blocks` asks the same, and is only compiled with other instructions here.
     unsafe { blocks::<R, T>(left, right, out, bytes) }
 }
 

@@ -1,6 +1,8 @@
 use super::*;
+use crate::data::Data;
 use crate::datatype::{Category, Scalar};
-use crate::{ErrorClass, Predefined};
+use crate::raw::Buffer;
+use crate::{Datatype, ErrorClass, Predefined, Result};
 
 fn reduce<T: Copy>(op: &Op, datatype: &Datatype, left: &[T], right: &[T]) -> Result<Vec<T>> {
     let mut inout = right.to_vec();

@@ -10,7 +10,8 @@ use super::access::Plan;
 use super::descriptor::{Descriptor, MAPPED_SPAN, Piece};
 use super::hints::{Hints, Switch};
 use crate::Result;
-use crate::datatype::layout::{Runs, copy_runs};
+use crate::datatype::copy_runs;
+use crate::datatype::layout::Runs;
 
 /// The most that is packed at a time, if the memory is not contiguous.
 const PACKED_BYTES: usize = 4 << 20;

@@ -7,7 +7,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::Direction;
 use super::coverage::Block;
 use super::two_phase::{Domain, Exchange};
-use crate::datatype::layout::copy_runs;
+use crate::datatype::copy_runs;
 use crate::error::error;
 use crate::raw::{Buffer, Transfer};
 use crate::{BufferMut, Rank, Result, Tag};
