@@ -26,7 +26,7 @@ pub(crate) struct Loader {
     fifo: OnceLock<Result<(Component, Vec<Value>)>>,
 }
 
-/// A component whose turn has come in a ranking.
+/// The component that a ranking is now trying.
 pub struct Entrant<'a> {
     /// Its manifest and parameters.
     pub candidate: &'a Candidate,

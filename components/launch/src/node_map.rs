@@ -38,7 +38,8 @@ impl Block {
 /// It keeps the pattern of the placement, so a regular one takes the same few bytes at any size.
 #[derive(Clone, Debug)]
 pub struct NodeMap {
-    /// Not empty, and without gaps from rank 0. Ranks past the last block start the pattern again.
+    /// The pattern. Not empty, and without gaps from rank 0. Ranks past the last block start the
+    /// pattern again.
     blocks: Arc<[Block]>,
     size: u32,
 }

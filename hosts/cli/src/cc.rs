@@ -27,7 +27,8 @@ struct Abi {
     fortran: Option<&'static str>,
 }
 
-/// The first is the default, as mpi4py's wheel and most prebuilt libraries load it too.
+/// The ABIs that a program can be built for. The first is the default, as mpi4py's wheel and most
+/// prebuilt libraries load it too.
 static ABIS: [Abi; 3] = [
     Abi {
         name: "mpich",
@@ -199,8 +200,9 @@ fn is_operand(argument: &OsStr) -> bool {
     argument == "-" || !argument.as_encoded_bytes().starts_with(b"-")
 }
 
-/// The search path is a RUNPATH, so `LD_LIBRARY_PATH` can point a program at an install that moved.
-/// `-Xlinker` keeps a path whole where `-Wl,` would split it at commas, but flang lacks it.
+/// The flags that link `libraries`. The search path is a RUNPATH, so `LD_LIBRARY_PATH` can point a
+/// program at an install that moved. `-Xlinker` keeps a path whole where `-Wl,` would split it at
+/// commas, but flang lacks it.
 fn link_flags(folders: &[PathBuf], libraries: &[&str]) -> Vec<OsString> {
     let mut flags: Vec<_> = folders.iter().map(|folder| joined("-L", folder)).collect();
     let lib = folders[0].as_path();

@@ -13,7 +13,7 @@ use std::{env, io};
 
 use anyhow::{Context, Result, bail, ensure};
 
-/// In the order of compiling.
+/// The Fortran modules, in the order of compiling.
 const MODULES: [&str; 3] = ["mica_mpi_types", "mpi", "mpi_f08"];
 
 /// The archive of the modules' objects, as the linker names it.
@@ -41,8 +41,8 @@ impl Compiler {
         Ok(Self { command, version })
     }
 
-    /// gfortran 10 and later refuse a file that passes buffers of two types to one function of
-    /// `mpif.h`, unless told otherwise.
+    /// The flag that this compiler needs, if any. gfortran 10 and later refuse a file that passes
+    /// buffers of two types to one function of `mpif.h`, unless told otherwise.
     pub fn flags(&self) -> Option<&'static str> {
         let line = self.version.lines().next()?.strip_prefix("GNU Fortran")?;
         let (major, _) = line.rsplit_once(") ")?.1.split_once('.')?;

@@ -53,7 +53,8 @@ impl Owners {
     }
 }
 
-/// Many systems give each user a group of the same name, and let that group write by default.
+/// Whether the file's group is its owner's alone. Many systems give each user a group of the same
+/// name, and let that group write by default.
 fn has_private_group(file: &Metadata) -> bool {
     let user = User::from_uid(file.uid().into()).ok().flatten();
     let group = Group::from_gid(file.gid().into()).ok().flatten();

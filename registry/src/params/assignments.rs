@@ -196,7 +196,8 @@ impl Flags {
     }
 }
 
-/// People also write a parameter under the name of its variable.
+/// A key in lower case, without the prefix of a variable. People also write a parameter under the
+/// name of its variable.
 fn normal_key(key: &str) -> String {
     let key = key.trim();
     let key = open_mpi::key_of_variable(key).unwrap_or(key);

@@ -6,13 +6,14 @@ use toml::de::{DeTable, DeValue};
 
 use crate::{Error, Result, read_text};
 
-/// Far more than any real file; it stops a mistaken `--tune` of a data file at once.
+/// The largest file. No real one comes near it, and a mistaken `--tune` of a data file stops at
+/// once.
 const MAX_MIB: u64 = 1;
 
 /// What a parameter file says.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct ParameterFile {
-    /// In the order of their lines.
+    /// The values, in the order of their lines.
     pub entries: Vec<Entry>,
     /// What follows each `-x` of an Open MPI tune file: `VAR=value` or `VAR`.
     pub exports: Vec<String>,
@@ -45,7 +46,8 @@ impl ParameterFile {
         })
     }
 
-    /// Open MPI's files have no fixed extension, so any file that is not TOML may be one.
+    /// Reads TOML, or else Open MPI's syntax. Open MPI's files have no fixed extension, so any file
+    /// that is not TOML may be one.
     fn parse(text: &str, named_toml: bool) -> Result<Self, Fault> {
         let mut file = Self::default();
         let lines = LineIndex::new(text);

@@ -153,7 +153,8 @@ fn nearest_algorithm(key: &str, text: &str) -> Option<&'static str> {
     }
 }
 
-/// Of Open MPI's single-copy mechanisms, cross-memory attach is the one that `sm` has.
+/// Whether an `smsc` list excludes `cma`. Of Open MPI's single-copy mechanisms, cross-memory attach
+/// is the one that `sm` has.
 fn rules_out_cma(list: &str) -> bool {
     let names_it = |names: &str| names.split(',').any(|name| name == "cma");
     match list.strip_prefix('^') {

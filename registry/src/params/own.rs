@@ -20,7 +20,7 @@ pub(crate) fn resolve(resolver: &Resolver) -> Result<Vec<Parameter>> {
     Ok(parameters)
 }
 
-/// Those whose full names start with `mca_base_`.
+/// The parameters whose full names start with `mca_base_`.
 fn of_registry() -> [Declaration; 3] {
     let path = "Folders with plugins, between colons. They are searched before the user's folder \
                 and the install.";

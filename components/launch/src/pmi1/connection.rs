@@ -23,7 +23,8 @@ struct Barrier {
     passed: bool,
     /// An epoll set over the socket and `bell`: what the caller waits on.
     ready: OwnedFd,
-    /// Rung when the reply has left the socket, which then no longer shows it.
+    /// An eventfd that is signalled when the reply has been read, as the socket then no longer
+    /// shows it.
     bell: OwnedFd,
 }
 

@@ -1,7 +1,5 @@
 //! Which ABI this library has, and the values that depend on it.
 
-use crate::open_mpi;
-
 /// A binary interface to MPI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -43,24 +41,6 @@ impl Abi {
             Self::Mpich => "MPICH's ABI",
             Self::OpenMpi => "Open MPI's ABI",
         }
-    }
-}
-
-/// Mica's handle for what a C program holds. Nothing is read through it, so it may be garbage.
-#[inline(always)]
-pub fn handle_from_c(handle: usize) -> u32 {
-    match Abi::current() {
-        Abi::OpenMpi => open_mpi::from_c(handle),
-        Abi::Standard | Abi::Mpich => handle as u32,
-    }
-}
-
-/// What a C program holds for one of Mica's handles. An `int` handle is the low half.
-#[inline(always)]
-pub fn handle_to_c(handle: u32) -> usize {
-    match Abi::current() {
-        Abi::OpenMpi => open_mpi::to_c(handle),
-        Abi::Standard | Abi::Mpich => handle as usize,
     }
 }
 

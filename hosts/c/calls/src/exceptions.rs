@@ -50,7 +50,8 @@ pub fn enter(body: impl FnOnce() -> i32) -> i32 {
     code
 }
 
-/// A panic cannot leave an `extern "C"` function, even one that is inlined.
+/// Runs `body`, and aborts if it panics. A panic cannot leave an `extern "C"` function, even one
+/// that is inlined.
 #[inline(always)]
 extern "C" fn abort_on_panic<F: FnOnce() -> i32>(body: F) -> i32 {
     body()

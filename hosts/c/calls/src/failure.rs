@@ -1,13 +1,13 @@
-//! A failed call, from the check that notices it to the error handler.
+//! A failed call, as the check that notices it describes it.
 
 use std::fmt::Display;
 
 use mica::{ErrorClass, Rank};
 
-use crate::objects::{Kind, errhandler};
-use crate::{error_codes, exceptions, process};
+use crate::objects::Kind;
+use crate::{error_codes, process};
 
-/// Stands for the communicator or window of a call that has neither.
+/// The owner of the failures of a call that has no communicator or window.
 pub const NO_OWNER: u32 = 0;
 
 pub type Result<T = ()> = std::result::Result<T, Failure>;
@@ -60,7 +60,7 @@ impl Failure {
     #[cold]
     pub fn handle(kind: &Kind, name: &str, raw: u32) -> Self {
         if let (ErrorClass::Comm, Err(failure)) = (kind.class, process::universe()) {
-            return failure;
+            return failure.into();
         }
         let noun = kind.noun;
         let problem = if raw == kind.null.handle() {
@@ -88,20 +88,9 @@ impl Failure {
         self
     }
 
-    #[cold]
-    fn raise(self, function: &str, owner: u32) -> i32 {
-        let Details {
-            code,
-            message,
-            owner: own,
-        } = *self.0;
-        let message = format!("{function}: {message}");
-        error_codes::remember(code, &message);
-        // The exception of a callback takes the place of the error that it has caused.
-        match exceptions::is_pending() {
-            true => code,
-            false => errhandler::invoke(own.unwrap_or(owner), code, &message),
-        }
+    /// The code, the message, and the owner if the failure has its own.
+    pub fn into_parts(self) -> (i32, String, Option<u32>) {
+        (self.0.code, self.0.message, self.0.owner)
     }
 }
 
@@ -112,33 +101,5 @@ impl From<mica::Error> for Failure {
             Some(code) => Self::with_code(code, error.to_string()),
             None => Self::new(error.class(), error.to_string()),
         }
-    }
-}
-
-/// Ends a call: gives a failure to the error handler of `owner`, and returns the error code.
-#[inline]
-pub fn finish(result: Result, function: &str, owner: u32) -> i32 {
-    match result {
-        Ok(()) => 0,
-        Err(failure) => failure.raise(function, owner),
-    }
-}
-
-/// Fails a call to a function of an `area` that Mica does not implement.
-#[cold]
-pub fn unsupported(function: &str, area: &str, owner: u32) -> i32 {
-    let message = format!("Mica does not implement this function ({area})");
-    Failure::new(ErrorClass::UnsupportedOperation, message).raise(function, owner)
-}
-
-/// The same, for a function that mpi4py binds weakly. Its users test for the feature by catching
-/// the `NotImplementedError` that the name's absence gives, while other programs do not load
-/// without the name. So mpi4py gets the code that it turns into that exception.
-#[cold]
-pub fn unavailable(function: &str, area: &str, owner: u32) -> i32 {
-    const MPI4PY_UNAVAILABLE: i32 = 0xaaaa_aaaa_u32 as i32;
-    match process::calling_file() {
-        Some(file) if file.parent().is_some_and(|it| it.ends_with("mpi4py")) => MPI4PY_UNAVAILABLE,
-        _ => unsupported(function, area, owner),
     }
 }

@@ -18,11 +18,12 @@ use crate::process::lock;
 
 /// The predefined handles of one kind.
 const FORTRAN_RANGE: u32 = 128;
-/// Every predefined handle is below this.
+/// The bound below which every predefined handle lies.
 const PREDEFINED: usize = 12 * FORTRAN_RANGE as usize;
-/// Objects are at least 256 bytes apart, so those of one file do not collide in this many buckets.
+/// The size of the hash table. Objects are at least 256 bytes apart, so those of one file do not
+/// collide in this many buckets.
 const BUCKETS: usize = 512;
-/// No object has this handle.
+/// The handle that no object has.
 const INVALID: u32 = 0;
 
 struct Bucket {

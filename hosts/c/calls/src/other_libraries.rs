@@ -35,7 +35,8 @@ fn loaded() -> Vec<(&'static str, Abi)> {
     list
 }
 
-/// Under the redirect, the loader keeps the name that was asked for, which may be a bare link's.
+/// Which MPI library `path` is, if any. Under the redirect, the loader keeps the name that was
+/// asked for, which may be a bare link's.
 fn identify(path: &str) -> Option<(&'static str, Abi)> {
     let named = |path: &str| {
         let file = path.rsplit('/').next()?;
@@ -65,7 +66,8 @@ pub fn conflict() -> Option<String> {
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = warn_of_conflict;
 
-/// Only a warning, as a program may never call the second library. Of two, the later one speaks.
+/// Warns if the process has two MPI libraries. It is no error, as a program may never call the
+/// second. Of the two, the one that was loaded later prints the warning.
 extern "C" fn warn_of_conflict() {
     let is_later = loaded()
         .get(1)

@@ -1,19 +1,19 @@
-//! What a process has one of: its membership of the job, and its thread level.
+//! The state of the whole process: its membership of the job, and its thread level.
 
 use std::ffi::{CStr, OsStr, c_void};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use mica::raw::Engine;
-use mica::{ErrorClass, Settings, Universe};
+use mica::{Error, ErrorClass, Result, Settings, Universe};
+pub use mica_datatype::lock;
 use rustix::thread::{Pid, gettid};
 
 use crate::constants::MPI_THREAD_MULTIPLE;
-use crate::failure::{Failure, Result};
 
 /// What `MPI_Init` sets up.
 pub struct Process {
@@ -27,7 +27,7 @@ static RUNNING: AtomicBool = AtomicBool::new(false);
 static MULTITHREADED: AtomicBool = AtomicBool::new(false);
 
 /// Joins the job.
-pub fn start(thread_level: i32) -> mica::Result<&'static Universe> {
+pub fn start(thread_level: i32) -> Result<&'static Universe> {
     flush_output_by_line();
     let universe = Universe::join(&Settings::default(), install_prefix().as_deref())?;
     MULTITHREADED.store(thread_level == MPI_THREAD_MULTIPLE.int(), Relaxed);
@@ -64,11 +64,11 @@ pub fn is_multithreaded() -> bool {
 pub fn current() -> Result<&'static Process> {
     match PROCESS.get() {
         Some(process) if is_running() => Ok(process),
-        Some(_) => Err(Failure::new(
+        Some(_) => Err(Error::new(
             ErrorClass::Other,
             "MPI_Finalize has already been called",
         )),
-        None => Err(Failure::new(
+        None => Err(Error::new(
             ErrorClass::Other,
             "MPI_Init has not been called yet",
         )),
@@ -97,6 +97,8 @@ pub fn abort(status: i32, message: &str) -> ! {
     unsafe { libc::_exit(status) }
 }
 
+/// Makes C's standard output line-buffered.
+///
 /// A rank's output is a pipe, which C would buffer by the page: progress would show late, and be
 /// lost when another rank's failure ends the job.
 fn flush_output_by_line() {
@@ -146,9 +148,4 @@ pub fn calling_file() -> Option<PathBuf> {
     files
         .filter_map(|frame| file_at(frame))
         .find(|file| *file != own)
-}
-
-/// Locks a mutex. None is ever poisoned, as a panic ends the process.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

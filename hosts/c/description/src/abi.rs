@@ -5,9 +5,9 @@
 pub enum Abi {
     /// The standard ABI of MPI 5.0.
     Standard,
-    /// That of MPICH, Intel MPI and MVAPICH.
+    /// The ABI of MPICH, Intel MPI and MVAPICH.
     Mpich,
-    /// That of Open MPI 3 to 5.
+    /// The ABI of Open MPI 3 to 5.
     OpenMpi,
 }
 

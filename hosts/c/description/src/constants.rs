@@ -44,7 +44,7 @@ pub fn constants() -> Vec<Constant> {
     constants
 }
 
-/// The same, and those that only MPICH or Open MPI has. Their standard value is -1.
+/// The standard's constants, and those that only MPICH or Open MPI has, whose standard value is -1.
 pub fn constants_and_extensions() -> Vec<Constant> {
     let parse = |(section, line): (_, &'static str)| {
         let columns: Vec<_> = line.split_whitespace().collect();

@@ -9,7 +9,7 @@ const FUNCTIONS: &str = include_str!("../functions.txt");
 /// One argument of a function.
 #[derive(Clone, Copy, Debug)]
 pub struct Argument {
-    /// Empty where only the type matters.
+    /// Its name, which is empty where only the type matters.
     pub name: &'static str,
     /// The C type.
     pub kind: Kind,
@@ -46,7 +46,7 @@ pub enum Form {
 pub struct Function {
     /// The name, with its `MPI_` prefix.
     pub name: String,
-    /// In order.
+    /// Its arguments, in order.
     pub arguments: Vec<Argument>,
     /// `None` stands for an error code.
     pub result: Option<Kind>,

@@ -19,7 +19,8 @@ impl Constant {
     }
 }
 
-/// A program has its own copy of each object that it names, and the loader warns if sizes differ.
+/// The size of Open MPI's objects of this kind. A program has its own copy of each object that it
+/// names, and the loader warns if sizes differ.
 fn object_size(kind: &str) -> usize {
     match kind {
         "Group" | "Info" | "Message" | "Request" => 256,

@@ -6,9 +6,9 @@
 
 use core::ptr;
 
-/// `la_objsearch` is asking about a name as the program gave it.
+/// The flag with which `la_objsearch` asks about a name as the program gave it.
 const ORIGINAL_NAME: u32 = 1;
-/// `la_activity` is telling that a set of libraries is loaded.
+/// The flag with which `la_activity` tells that a set of libraries is loaded.
 const CONSISTENT: u32 = 0;
 const OWN_SUFFIX: &[u8] = b"/libmica_redirect.so";
 const PATH_MAX: usize = 4096;
@@ -60,7 +60,8 @@ struct Restart {
     digit: *mut u8,
 }
 
-/// Set only until the program's first libraries are loaded, so before any of its code has run.
+/// What a restart needs. Set only until the program's first libraries are loaded, so before any of
+/// its code has run.
 static mut RESTART: Option<Restart> = None;
 
 #[derive(Debug, PartialEq)]
@@ -214,7 +215,8 @@ fn restart_with_room() {
     }
 }
 
-/// glibc passes a constructor the arguments of `main`, the environment among them.
+/// The module's constructor. glibc passes a constructor the arguments of `main`, the environment
+/// among them.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: unsafe extern "C" fn(i32, Strings, Strings) = read_environment;
@@ -285,7 +287,7 @@ unsafe extern "C" fn la_objsearch(name: *const u8, _: *mut usize, stage: u32) ->
     write_path(folder_length, library).unwrap_or(ptr::null())
 }
 
-/// Nothing above can panic, but a library without `std` must name a handler.
+/// The panic handler. Nothing above can panic, but a library without `std` must name a handler.
 #[cfg(module)]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

@@ -72,7 +72,7 @@ fn value(text: &str) -> String {
     }
 }
 
-/// A value must not be able to pass for a further fact.
+/// Puts a value on one line, so that no part of it passes for a further fact.
 fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

@@ -137,7 +137,7 @@ const fn select(op: Builtin, element: Predefined) -> Option<Loop> {
     }
 }
 
-/// For an operation that gives the same bits whether or not integers are signed.
+/// The loop of an operation that gives the same bits whether or not integers are signed.
 const fn unsigned<R>(scalar: Scalar) -> Option<Loop>
 where
     R: Rule<u8> + Rule<u16> + Rule<u32> + Rule<u64> + Rule<u128>,

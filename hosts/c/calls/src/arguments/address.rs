@@ -3,15 +3,13 @@
 use std::borrow::Cow;
 use std::ffi::CStr;
 
-use mica::{ErrorClass, raw};
+use mica::ErrorClass;
 
-use super::{Handle, Int, IntPtr};
 use crate::Constant;
-use crate::constants::MPI_IN_PLACE;
 use crate::failure::{Failure, Result};
-use crate::objects::Type;
 
-/// A pointer from the program.
+/// A pointer from the program. It carries the program's promise that the memory is there, so its
+/// methods are safe.
 #[derive(Clone, Copy)]
 pub struct Address {
     pointer: *mut u8,
@@ -20,8 +18,8 @@ pub struct Address {
 
 impl Address {
     /// # Safety
-    /// `pointer` keeps the caller's contract (see the crate's documentation) for the argument that
-    /// it stands for, and the result is used only as that argument.
+    /// `pointer` is null or leads to what MPI requires of the argument that it stands for,
+    /// and the result is used only as that argument.
     #[inline]
     pub unsafe fn new(pointer: *mut u8, name: &'static str) -> Self {
         Self { pointer, name }
@@ -64,78 +62,48 @@ impl Address {
     /// Reads element `index` of the array here.
     #[inline]
     pub fn read<T: Copy>(self, index: usize) -> Result<T> {
-        // SAFETY: the caller's contract.
+        // SAFETY: an `Address` leads to as many elements as its argument has.
         Ok(unsafe { self.required::<T>()?.add(index).read_unaligned() })
+    }
+
+    /// Reads the first `length` elements of the array here, which may be null if there are none.
+    #[inline]
+    pub fn elements<T: Copy>(self, length: usize) -> Result<impl Iterator<Item = T> + Clone> {
+        let first = if length == 0 {
+            std::ptr::dangling_mut()
+        } else {
+            self.required::<T>()?
+        };
+        // SAFETY: an `Address` leads to as many elements as its argument has.
+        Ok((0..length).map(move |index| unsafe { first.add(index).read_unaligned() }))
     }
 
     /// Writes element `index` of the array here.
     #[inline]
     pub fn write<T: Copy>(self, index: usize, value: T) -> Result {
-        // SAFETY: the caller's contract.
+        // SAFETY: an `Address` leads to as many elements as its argument has.
         unsafe { self.required::<T>()?.add(index).write_unaligned(value) };
         Ok(())
     }
 
-    /// The buffer of `count` elements of `datatype` that starts here.
-    #[inline(always)]
-    pub fn buffer(self, count: Int, datatype: Handle<Type>) -> Result<raw::Buffer<'static>> {
-        self.block(0, count, datatype)
-    }
-
-    /// The same, `displacement` bytes further on.
-    #[inline(always)]
-    pub fn block(
-        self,
-        displacement: isize,
-        count: Int,
-        datatype: Handle<Type>,
-    ) -> Result<raw::Buffer<'static>> {
-        let (count, datatype) = count.items(datatype)?;
-        let buffer = raw::Buffer::new(self.pointer.wrapping_offset(displacement), count, datatype);
-        // Null and `MPI_IN_PLACE` are next to each other in every ABI.
-        if self.pointer.addr().wrapping_add(1) <= 2 {
-            self.check_special(buffer)?;
-        }
-        Ok(buffer)
-    }
-
-    /// Null is `MPI_BOTTOM`, which serves where the displacement or the datatype holds an address.
-    #[cold]
-    fn check_special(self, buffer: raw::Buffer<'_>) -> Result {
-        const LOWEST_ADDRESS: isize = 4096;
-        let start = buffer
-            .address
-            .wrapping_offset(buffer.datatype.true_lower_bound());
-        let problem = if buffer.size() == 0 {
-            return Ok(());
-        } else if self.is(MPI_IN_PLACE) {
-            "is MPI_IN_PLACE, which is not allowed here"
-        } else if self.pointer.is_null() && (start.addr() as isize) < LOWEST_ADDRESS {
-            "is a null pointer, but the count is not 0"
-        } else {
-            return Ok(());
-        };
-        Err(Failure::argument(ErrorClass::Buffer, self.name, problem))
-    }
-
     /// The C string here.
+    pub fn c_string(self) -> Result<&'static CStr> {
+        // SAFETY: an `Address` of a string leads to one that is terminated.
+        Ok(unsafe { CStr::from_ptr(self.required()?) })
+    }
+
+    /// The C string here, as UTF-8.
     pub fn text(self) -> Result<Cow<'static, str>> {
-        // SAFETY: the caller's contract.
-        Ok(unsafe { CStr::from_ptr(self.required()?) }.to_string_lossy())
+        Ok(self.c_string()?.to_string_lossy())
     }
 
     /// Stores as much of `text` as fits in `capacity` bytes with a terminator; returns its length.
     pub fn set_text(self, text: &str, capacity: usize) -> Result<usize> {
         let length = text.len().min(capacity.saturating_sub(1));
-        // SAFETY: the caller's contract gives `capacity` bytes.
+        // SAFETY: an `Address` of a string to fill has `capacity` bytes.
         unsafe { self.required::<u8>()?.copy_from(text.as_ptr(), length) };
         self.write(length, 0_u8)?;
         Ok(length)
-    }
-
-    /// Stores `text` in a buffer whose size the standard fixes as `capacity`, and its length.
-    pub fn return_text(self, text: &str, capacity: Constant, length: IntPtr) -> Result {
-        length.set(self.set_text(text, capacity.get() as usize)? as i64)
     }
 
     /// The function here.

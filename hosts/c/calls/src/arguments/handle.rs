@@ -3,8 +3,9 @@
 use std::marker::PhantomData;
 
 use super::Address;
-use crate::abi::{Abi, handle_from_c, handle_to_c};
+use crate::Abi;
 use crate::failure::{Failure, Result};
+use crate::handles::{handle_from_c, handle_to_c};
 use crate::objects::{Object, Tag};
 
 /// What the program says is a handle of a `T`.
@@ -39,7 +40,7 @@ impl<T: Object> Handle<T> {
         self.raw == T::KIND.null.handle()
     }
 
-    /// The object. By the caller's contract it stays until this call returns or frees it.
+    /// The object. MPI requires that it stays until this call returns or frees it.
     #[inline]
     pub fn get(self) -> Result<&'static T> {
         match T::find(self.raw) {
@@ -139,7 +140,8 @@ impl<T: Object> HandlePtr<T> {
         self.set(T::table().insert(object)?.0)
     }
 
-    /// The same, for an object whose failures go to the error handler of `owner`.
+    /// Like [`create`](Self::create), for an object whose failures go to the error handler of
+    /// `owner`.
     pub fn create_for(self, owner: u32, object: T) -> Result {
         self.create(object)?;
         T::table().set_owner(self.handle()?.raw, owner);

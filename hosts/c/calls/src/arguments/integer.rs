@@ -1,12 +1,11 @@
 //! Numbers, and pointers to them, of any of C's three widths.
 
-use mica::{Datatype, ErrorClass, Rank, Tag};
+use mica::{ErrorClass, Rank, Tag};
 
-use super::{Address, Handle};
+use super::Address;
 use crate::Constant;
 use crate::constants::{MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_PROC_NULL, MPI_UNDEFINED};
 use crate::failure::{Failure, Result};
-use crate::objects::Type;
 
 /// The C type of a number.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,21 +69,6 @@ impl Int {
         self.natural(ErrorClass::Count)
     }
 
-    /// This many elements of a committed `datatype`, if memory could hold them.
-    #[inline(always)]
-    pub fn items(self, datatype: Handle<Type>) -> Result<(usize, &'static Datatype)> {
-        let count = self.count()?;
-        // Programs pass the null datatype for a buffer that they do not use.
-        if count == 0 && datatype.is_null() {
-            return Ok((0, mica::Predefined::Byte.datatype()));
-        }
-        let datatype = datatype.committed()?;
-        if count.saturating_mul(datatype.size()) > isize::MAX as usize {
-            return Err(self.invalid(ErrorClass::Count, "must not exceed the address space"));
-        }
-        Ok((count, datatype))
-    }
-
     /// Any other number that cannot be negative.
     pub fn length(self) -> Result<usize> {
         self.natural(ErrorClass::Arg)
@@ -120,7 +104,7 @@ impl Int {
         }
     }
 
-    /// The Rust API checks the upper bound.
+    /// A tag. The Rust API checks the upper bound.
     #[inline]
     pub fn tag(self) -> Result<Tag> {
         if self.value >= 0 {
@@ -185,7 +169,14 @@ impl IntPtr {
     }
 
     pub fn offsets(self, length: usize) -> Result<Vec<isize>> {
-        self.list(length, |number| Ok(number.offset()))
+        Ok(match self.1 {
+            Width::Int => self
+                .0
+                .elements::<i32>(length)?
+                .map(|it| it as isize)
+                .collect(),
+            Width::Aint | Width::Count => self.0.elements(length)?.collect(),
+        })
     }
 
     pub fn flags(self, length: usize) -> Result<Vec<bool>> {
@@ -226,5 +217,12 @@ impl IntPtr {
     pub fn fill(self, capacity: Int, values: impl IntoIterator<Item = i64>) -> Result {
         let mut values = values.into_iter().take(capacity.length()?).enumerate();
         values.try_for_each(|(index, value)| self.set_at(index, value))
+    }
+}
+
+impl Address {
+    /// Stores `text` in a buffer whose size the standard fixes as `capacity`, and its length.
+    pub fn return_text(self, text: &str, capacity: Constant, length: IntPtr) -> Result {
+        length.set(self.set_text(text, capacity.get() as usize)? as i64)
     }
 }

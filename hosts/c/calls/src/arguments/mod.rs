@@ -1,6 +1,7 @@
 //! The arguments of a call. Each knows its name, so that a failed check can say which was wrong.
 
 mod address;
+mod buffer;
 mod handle;
 mod integer;
 mod status;

@@ -58,7 +58,7 @@ pub trait Layout: Copy {
     fn blocks(self, peers: usize) -> Result<Blocks>;
 }
 
-/// The same count for each peer, side by side.
+/// A layout with one count for all peers, side by side.
 impl Layout for Items {
     const VARIES: bool = false;
 
@@ -139,7 +139,7 @@ pub struct Part {
     pub root: Rank,
     /// Whether it has the root's buffer.
     pub is_root: bool,
-    /// Whether it has a buffer as one of the many, as the root of an intracommunicator has too.
+    /// Whether it has a block of its own, as every rank of an intracommunicator has, the root too.
     pub is_member: bool,
 }
 

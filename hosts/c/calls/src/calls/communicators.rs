@@ -25,7 +25,7 @@ const NEIGHBORHOOD: Constant = Constant {
 /// Open MPI's own `OMPI_COMM_TYPE_*`, for the parts of a host and then for the whole of it.
 const OPEN_MPI_PARTS: RangeInclusive<i64> = 1..=8;
 const OPEN_MPI_HOST: i64 = 9;
-/// The same for a group of hosts, and for all of them.
+/// Open MPI's split types for a group of hosts, and for all of them.
 const OPEN_MPI_CLUSTER: RangeInclusive<i64> = 10..=11;
 
 /// Stores a handle for a communicator made from `parent`, or the null handle if there is none.
@@ -223,12 +223,13 @@ pub fn comm_free(comm: HandlePtr<Comm>) -> Result {
     comm.set_null()
 }
 
-/// Pending operations keep what they need of a communicator, so this need not wait for them.
+/// Frees the communicator. Pending operations keep what they need of a communicator, so this need
+/// not wait for them.
 pub fn comm_disconnect(comm: HandlePtr<Comm>) -> Result {
     comm_free(comm)
 }
 
-/// No process of Mica's was spawned.
+/// Gives the null communicator. No process of Mica's was spawned.
 pub fn comm_get_parent(parent: HandlePtr<Comm>) -> Result {
     parent.set_null()
 }

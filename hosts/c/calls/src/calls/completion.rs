@@ -181,14 +181,14 @@ pub fn test(request: HandlePtr<Request>, flag: IntPtr, status: StatusPtr) -> Res
 }
 
 pub fn request_get_status(request: Handle<Request>, flag: IntPtr, status: StatusPtr) -> Result {
-    let mut handle = crate::abi::handle_to_c(request.raw);
+    let mut handle = crate::handles::handle_to_c(request.raw);
     // SAFETY: `handle` holds a handle in the form of this ABI, and outlives this.
     let request = HandlePtr::new(unsafe { Address::new((&raw mut handle).cast(), request.name) });
     test_one(Manner::Peek, request, flag, status)
 }
 
-/// Progress serves all requests whichever is waited for, so they are waited for in turn. A failure
-/// ends the wait, as the others may depend on what has failed.
+/// Waits for each request. Progress serves all requests whichever is waited for, so they are waited
+/// for in turn. A failure ends the wait, as the others may depend on what has failed.
 #[inline]
 pub fn waitall(count: Int, requests: HandlePtr<Request>, statuses: StatusPtr) -> Result {
     let count = count.count()?;

@@ -11,11 +11,11 @@ use std::{mem, ptr};
 use mica::ErrorClass;
 
 use crate::Abi;
-use crate::abi::handle_to_c;
 use crate::arguments::{Address, Handle, Int, IntPtr};
 use crate::constants::{MPI_ERRHANDLER_NULL, MPIR_ERRORS_THROW_EXCEPTIONS};
 use crate::error_codes::call_back;
 use crate::failure::{Failure, Result};
+use crate::handles::handle_to_c;
 use crate::objects::{Errhandler, Key, KeyCallbacks, Object, Op, Tag};
 use crate::open_mpi::{Alias, Fields};
 
@@ -114,7 +114,8 @@ pub fn keyval_set_proxy(keyval: Int, copy: Address, delete: Address) -> Result {
     Ok(())
 }
 
-/// In Open MPI the operation was made with the proxy, and this is the program's function.
+/// Gives an operation its C++ function. In Open MPI the operation was made with the proxy, and this
+/// is the program's function.
 pub fn op_set_cxx_callback(op: Handle<Op>, function: Address) -> Result {
     type Proxy = unsafe extern "C-unwind" fn(*const u8, *mut u8, *mut i64, *mut usize, usize);
     let callback = &op.get()?.callback;
@@ -134,8 +135,8 @@ pub fn op_set_cxx_callback(op: Handle<Op>, function: Address) -> Result {
     Ok(())
 }
 
-/// Open MPI's proxies have C's types. Those for a communicator read its flags through the handle;
-/// zeroes make it an `MPI::Intracomm`.
+/// Makes an attribute key for C++ callbacks. Open MPI's proxies have C's types. Those for a
+/// communicator read its flags through the handle; zeroes make it an `MPI::Intracomm`.
 pub fn attr_create_keyval(
     kind: Int,
     copy: Address,

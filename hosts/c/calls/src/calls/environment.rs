@@ -107,7 +107,7 @@ pub fn get_processor_name(name: Address, length: IntPtr) -> Result {
     )
 }
 
-/// Mica names no hardware resources for `MPI_Comm_split_type`, so this is empty.
+/// Gives an empty info object, as Mica names no hardware resources for `MPI_Comm_split_type`.
 pub fn get_hw_resource_info(info: HandlePtr<Info>) -> Result {
     info.create(Info::of([]))
 }
@@ -143,12 +143,12 @@ pub fn alloc_mem(size: Int, info: Handle<Info>, baseptr: Address) -> Result {
 }
 
 pub fn free_mem(base: Address) -> Result {
-    // SAFETY: by the caller's contract it came from `MPI_Alloc_mem`.
+    // SAFETY: MPI requires that it came from `MPI_Alloc_mem`.
     unsafe { libc::free(base.raw().cast()) };
     Ok(())
 }
 
-/// Only a profiler, which replaces this function, gives it a meaning.
+/// Does nothing. Only a profiler, which replaces this function, gives it a meaning.
 pub fn pcontrol(_level: Int) -> Result {
     Ok(())
 }

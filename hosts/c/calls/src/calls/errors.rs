@@ -41,7 +41,7 @@ pub fn call_errhandler<T: HasHandler>(owner: Handle<T>, code: Int) -> Result {
 pub(super) fn raise(owner: u32, code: Int) {
     let text = error_codes::text(code.int()).unwrap_or_default();
     let message = format!("the program raised an error: {text}");
-    errhandler::invoke(owner, code.int(), &message);
+    crate::raise::invoke(owner, code.int(), &message);
 }
 
 pub fn errhandler_free(handler: HandlePtr<Errhandler>) -> Result {

@@ -9,11 +9,11 @@ use mica::raw::Buffer;
 use mica::{Group, Predefined};
 
 use super::communicators::return_child;
-use crate::abi::handle_to_c;
 use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr, Width};
 use crate::constants::MPI_GROUP_EMPTY;
 use crate::exceptions;
 use crate::failure::Result;
+use crate::handles::handle_to_c;
 use crate::objects::{Callback, Comm, Errhandler, Info, Op, Request, Tag};
 use crate::process::lock;
 
@@ -48,7 +48,7 @@ pub fn comm_agree(comm: Handle<Comm>, flag: IntPtr) -> Result {
 pub fn comm_iagree(comm: Handle<Comm>, flag: IntPtr, request: HandlePtr<Request>) -> Result {
     request.check()?;
     let input = Arc::new(flag.at(0)?.int());
-    // SAFETY: the caller's contract, and the task keeps `input`.
+    // SAFETY: MPI requires that `flag` lasts as long as the request, and the task keeps `input`.
     let agreement = unsafe { comm.communicator()?.start(agreement(&input, flag)?) }?;
     let task = async move {
         let _input = input;

@@ -90,7 +90,7 @@ fn access(
         }
         items.buffer().map(|buffer| access.buffer = buffer)
     });
-    // SAFETY: the caller's contract.
+    // SAFETY: MPI requires that the buffer stays valid until the access completes.
     let (run, start) = unsafe { (|| file.run(access), || file.start(access)) };
     match (completion, checked) {
         (Completion::Blocking(status), Ok(())) => status.report(run()),

@@ -1,6 +1,6 @@
 //! Opening, describing and positioning files (MPI 5.0, chapter 14).
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -48,9 +48,7 @@ fn mode_from_c(amode: Int) -> Result<Mode> {
 
 /// A name need not be UTF-8.
 fn path(filename: Address) -> Result<&'static Path> {
-    // SAFETY: the caller's contract.
-    let name = unsafe { CStr::from_ptr(filename.required()?) };
-    Ok(OsStr::from_bytes(name.to_bytes()).as_ref())
+    Ok(OsStr::from_bytes(filename.c_string()?.to_bytes()).as_ref())
 }
 
 /// An offset or a size.

@@ -21,13 +21,14 @@ impl Form {
     #[inline(always)]
     pub fn run(self, comm: Handle<Comm>, collective: impl Collective) -> Result {
         match self {
-            // SAFETY: the caller's contract.
+            // SAFETY: MPI requires valid buffers, and this call ends before it returns.
             Self::Blocking => Ok(unsafe { comm.communicator()?.run(&collective) }?),
             _ => self.defer(comm, collective),
         }
     }
 
-    /// Kept apart, so that a blocking call does not pay for the room that a task takes.
+    /// Starts a nonblocking collective, or prepares a persistent one. Kept apart, so that a
+    /// blocking call does not pay for the room that a task takes.
     #[inline(never)]
     fn defer(self, comm: Handle<Comm>, collective: impl Collective) -> Result {
         let (copies, drive) = (Copies::of_call(), collective.drive());
@@ -36,7 +37,7 @@ impl Form {
             Self::Blocking => unreachable!("`run` has dealt with it"),
             Self::Nonblocking(request) => {
                 request.check()?;
-                // SAFETY: the caller's contract.
+                // SAFETY: MPI requires that the buffers stay valid until the request completes.
                 let task = unsafe { comm.start(collective) }?;
                 match copies {
                     None => request.start_driven_task(owner, drive, task),
@@ -51,7 +52,7 @@ impl Form {
                 info.hints()?;
                 request.check()?;
                 let plan = comm.prepare(collective)?;
-                // SAFETY: the caller's contract, which holds at each `MPI_Start`.
+                // SAFETY: MPI requires valid buffers from each `MPI_Start` to its completion.
                 let start = move || unsafe { plan.start() };
                 let persistent = match copies {
                     None => Persistent::driven_task(comm.engine(), drive, start),

@@ -27,13 +27,13 @@ impl Remote {
     }
 
     fn access(self, access: Access, win: Handle<Win>) -> Result {
-        // SAFETY: the caller's contract.
+        // SAFETY: MPI requires that the buffers stay valid until the access is flushed.
         Ok(unsafe { win.window()?.access(access, self.target(win)?) }?)
     }
 
     fn start(self, access: Access, win: Handle<Win>, request: HandlePtr<Request>) -> Result {
         request.check()?;
-        // SAFETY: the caller's contract.
+        // SAFETY: MPI requires that the buffers stay valid until the request completes.
         let task = unsafe { win.window()?.access_with_request(access, self.target(win)?) }?;
         request.start_task(win.raw, Box::pin(task))
     }

@@ -52,14 +52,14 @@ fn check_representation(datarep: Address) -> Result {
 pub fn pack(input: Items, output: Cursor, comm: Handle<Comm>) -> Result {
     comm.get()?;
     let input = input.buffer()?;
-    // SAFETY: the caller's contract.
+    // SAFETY: MPI requires valid buffers, and this call ends before it returns.
     output.advance(|room| unsafe { input.pack_all(&mut *room) })
 }
 
 pub fn unpack(input: Cursor, output: Items, comm: Handle<Comm>) -> Result {
     comm.get()?;
     let output = output.buffer()?;
-    // SAFETY: the caller's contract.
+    // SAFETY: MPI requires valid buffers, and this call ends before it returns.
     input.advance(|packed| unsafe { output.unpack_all(&*packed) })
 }
 
@@ -71,14 +71,14 @@ pub fn pack_size(count: Int, datatype: Handle<Type>, comm: Handle<Comm>, size: I
 pub fn pack_external(datarep: Address, input: Items, output: Cursor) -> Result {
     check_representation(datarep)?;
     let input = input.buffer()?;
-    // SAFETY: the caller's contract.
+    // SAFETY: MPI requires valid buffers, and this call ends before it returns.
     output.advance(|room| unsafe { input.pack_external(&mut *room) })
 }
 
 pub fn unpack_external(datarep: Address, input: Cursor, output: Items) -> Result {
     check_representation(datarep)?;
     let output = output.buffer()?;
-    // SAFETY: the caller's contract.
+    // SAFETY: MPI requires valid buffers, and this call ends before it returns.
     input.advance(|packed| unsafe { output.unpack_external(&*packed) })
 }
 

@@ -50,7 +50,7 @@ impl Outgoing {
 
     #[inline(always)]
     fn send(self, mode: SendMode) -> Result {
-        // SAFETY: the caller's contract.
+        // SAFETY: MPI requires valid buffers, and this call ends before it returns.
         Ok(unsafe { raw::send(self.comm, self.buffer, self.dest, self.tag, mode) }?)
     }
 
@@ -58,7 +58,7 @@ impl Outgoing {
     #[inline(always)]
     fn start_standard(self, request: HandlePtr<Request>) -> Result {
         request.check()?;
-        // SAFETY: the caller's contract.
+        // SAFETY: MPI requires valid buffers, and this call ends before it returns.
         match unsafe { raw::try_send(self.comm, self.buffer, self.dest, self.tag) }? {
             true => request.set(Request::SENT),
             false => self.start(SendMode::Standard, request),
@@ -67,7 +67,7 @@ impl Outgoing {
 
     #[inline(never)]
     fn start(self, mode: SendMode, request: HandlePtr<Request>) -> Result {
-        // SAFETY: the caller's contract, and see `start`.
+        // SAFETY: MPI requires that the buffers last as long as the request, which stays in its table.
         request.start(self.owner, |request| unsafe {
             request.start_send(self.comm, self.buffer, self.dest, self.tag, mode)
         })
@@ -91,39 +91,6 @@ pub fn send(
     Outgoing::new(buf, count, datatype, dest, tag, comm)?.send(SendMode::Standard)
 }
 
-pub fn bsend(
-    buf: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    dest: Int,
-    tag: Int,
-    comm: Handle<Comm>,
-) -> Result {
-    Outgoing::new(buf, count, datatype, dest, tag, comm)?.send(SendMode::Buffered)
-}
-
-pub fn ssend(
-    buf: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    dest: Int,
-    tag: Int,
-    comm: Handle<Comm>,
-) -> Result {
-    Outgoing::new(buf, count, datatype, dest, tag, comm)?.send(SendMode::Synchronous)
-}
-
-pub fn rsend(
-    buf: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    dest: Int,
-    tag: Int,
-    comm: Handle<Comm>,
-) -> Result {
-    Outgoing::new(buf, count, datatype, dest, tag, comm)?.send(SendMode::Ready)
-}
-
 #[inline(always)]
 pub fn isend(
     buf: Address,
@@ -135,42 +102,6 @@ pub fn isend(
     request: HandlePtr<Request>,
 ) -> Result {
     Outgoing::new(buf, count, datatype, dest, tag, comm)?.start_standard(request)
-}
-
-pub fn ibsend(
-    buf: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    dest: Int,
-    tag: Int,
-    comm: Handle<Comm>,
-    request: HandlePtr<Request>,
-) -> Result {
-    Outgoing::new(buf, count, datatype, dest, tag, comm)?.start(SendMode::Buffered, request)
-}
-
-pub fn issend(
-    buf: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    dest: Int,
-    tag: Int,
-    comm: Handle<Comm>,
-    request: HandlePtr<Request>,
-) -> Result {
-    Outgoing::new(buf, count, datatype, dest, tag, comm)?.start(SendMode::Synchronous, request)
-}
-
-pub fn irsend(
-    buf: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    dest: Int,
-    tag: Int,
-    comm: Handle<Comm>,
-    request: HandlePtr<Request>,
-) -> Result {
-    Outgoing::new(buf, count, datatype, dest, tag, comm)?.start(SendMode::Ready, request)
 }
 
 pub fn send_init(
@@ -185,40 +116,32 @@ pub fn send_init(
     Outgoing::new(buf, count, datatype, dest, tag, comm)?.prepare(SendMode::Standard, request)
 }
 
-pub fn bsend_init(
-    buf: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    dest: Int,
-    tag: Int,
-    comm: Handle<Comm>,
-    request: HandlePtr<Request>,
-) -> Result {
-    Outgoing::new(buf, count, datatype, dest, tag, comm)?.prepare(SendMode::Buffered, request)
+/// Defines the blocking, nonblocking and persistent send of each other mode.
+macro_rules! sends {
+    ($($mode:ident: $blocking:ident, $nonblocking:ident, $persistent:ident;)*) => {$(
+        sends!($blocking, send, $mode);
+        sends!($nonblocking, start, $mode, request);
+        sends!($persistent, prepare, $mode, request);
+    )*};
+    ($name:ident, $method:ident, $mode:ident $(, $request:ident)?) => {
+        pub fn $name(
+            buf: Address,
+            count: Int,
+            datatype: Handle<Type>,
+            dest: Int,
+            tag: Int,
+            comm: Handle<Comm>,
+            $($request: HandlePtr<Request>,)?
+        ) -> Result {
+            Outgoing::new(buf, count, datatype, dest, tag, comm)?.$method(SendMode::$mode $(, $request)?)
+        }
+    };
 }
 
-pub fn ssend_init(
-    buf: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    dest: Int,
-    tag: Int,
-    comm: Handle<Comm>,
-    request: HandlePtr<Request>,
-) -> Result {
-    Outgoing::new(buf, count, datatype, dest, tag, comm)?.prepare(SendMode::Synchronous, request)
-}
-
-pub fn rsend_init(
-    buf: Address,
-    count: Int,
-    datatype: Handle<Type>,
-    dest: Int,
-    tag: Int,
-    comm: Handle<Comm>,
-    request: HandlePtr<Request>,
-) -> Result {
-    Outgoing::new(buf, count, datatype, dest, tag, comm)?.prepare(SendMode::Ready, request)
+sends! {
+    Buffered: bsend, ibsend, bsend_init;
+    Synchronous: ssend, issend, ssend_init;
+    Ready: rsend, irsend, rsend_init;
 }
 
 #[inline(always)]
@@ -233,7 +156,7 @@ pub fn recv(
 ) -> Result {
     let comm = comm.communicator()?;
     let (buffer, (source, tag)) = (buf.buffer(count, datatype)?, from(comm, source, tag)?);
-    // SAFETY: the caller's contract.
+    // SAFETY: MPI requires valid buffers, and this call ends before it returns.
     status.report(unsafe { raw::receive(comm, buffer, source, tag) })
 }
 
@@ -249,7 +172,7 @@ pub fn irecv(
 ) -> Result {
     let (owner, comm) = (comm.raw, comm.communicator()?);
     let (buffer, (source, tag)) = (buf.buffer(count, datatype)?, from(comm, source, tag)?);
-    // SAFETY: the caller's contract, and see `start`.
+    // SAFETY: MPI requires that the buffers last as long as the request, which stays in its table.
     request.start(
         owner,
         #[inline(always)]
@@ -294,7 +217,7 @@ pub fn sendrecv(
         recvbuf.buffer(recvcount, recvtype)?,
         from(comm, source, recvtag)?,
     );
-    // SAFETY: the caller's contract.
+    // SAFETY: MPI requires valid buffers, and this call ends before it returns.
     status.report(unsafe { raw::send_receive(comm, outgoing, to, incoming, from) })
 }
 
@@ -321,7 +244,7 @@ pub fn isendrecv(
         recvbuf.buffer(recvcount, recvtype)?,
         from(comm, source, recvtag)?,
     );
-    // SAFETY: the caller's contract, and see `start`.
+    // SAFETY: MPI requires that the buffers last as long as the request, which stays in its table.
     request.start(owner, |request| unsafe {
         request.start_send_receive(comm, Some(outgoing), to, incoming, from)
     })
@@ -340,7 +263,7 @@ pub fn sendrecv_replace(
 ) -> Result {
     let (comm, buffer) = (comm.communicator()?, buf.buffer(count, datatype)?);
     let (to, from) = (to(comm, dest, sendtag)?, from(comm, source, recvtag)?);
-    // SAFETY: the caller's contract.
+    // SAFETY: MPI requires valid buffers, and this call ends before it returns.
     status.report(unsafe { raw::send_receive_replace(comm, buffer, to, from) })
 }
 
@@ -357,7 +280,7 @@ pub fn isendrecv_replace(
 ) -> Result {
     let (owner, comm, buffer) = (comm.raw, comm.communicator()?, buf.buffer(count, datatype)?);
     let (to, from) = (to(comm, dest, sendtag)?, from(comm, source, recvtag)?);
-    // SAFETY: the caller's contract, and see `start`.
+    // SAFETY: MPI requires that the buffers last as long as the request, which stays in its table.
     request.start(owner, |request| unsafe {
         request.start_send_receive(comm, None, to, buffer, from)
     })

@@ -96,7 +96,7 @@ fn take(message: HandlePtr<Message>) -> Result<(Claim, u32)> {
 pub fn mrecv(items: Items, message: HandlePtr<Message>, status: StatusPtr) -> Result {
     let buffer = items.buffer()?;
     let (message, owner) = take(message)?;
-    // SAFETY: the caller's contract.
+    // SAFETY: MPI requires valid buffers, and this call ends before it returns.
     status
         .report(unsafe { message.receive(process::engine()?, buffer) })
         .map_err(|failure: Failure| failure.owned_by(owner))
@@ -108,7 +108,7 @@ pub fn imrecv(items: Items, message: HandlePtr<Message>, request: HandlePtr<Requ
     let (claim, owner) = take(message)?;
     let message = claim.into_message(process::engine()?);
     request.start(owner, |request| {
-        // SAFETY: the caller's contract, and see `start`.
+        // SAFETY: MPI requires that the buffers last as long as the request, which stays in its table.
         unsafe { request.start_receive_claimed(message, buffer) };
         Ok(())
     })

@@ -164,7 +164,7 @@ pub fn reduce_scatter_block(
 
 pub fn reduce_local(inbuf: Address, output: Items, op: Handle<Op>) -> Result {
     let (input, inout) = (output.at(inbuf).buffer()?.address, output.region()?);
-    // SAFETY: the caller's contract.
+    // SAFETY: MPI requires valid buffers, and this call ends before it returns.
     Ok(unsafe { op.on(output.2)?.reduce_local(input, &inout) }?)
 }
 

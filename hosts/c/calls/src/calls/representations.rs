@@ -6,14 +6,15 @@ use mica::file::{RawRepresentation, register_representation};
 use mica::raw::Buffer;
 use mica::{Error, ErrorClass, Predefined};
 
-use crate::abi::handle_to_c;
 use crate::arguments::Address;
 use crate::failure::Result;
+use crate::handles::handle_to_c;
 use crate::objects::Type;
 use crate::{exceptions, process};
 
 type Extent = unsafe extern "C-unwind" fn(usize, *mut isize, *mut c_void) -> i32;
-/// The count is an `int` or an `MPI_Count`. Either is read from the same register.
+/// A program's conversion function. The count is an `int` or an `MPI_Count`. Either is read from
+/// the same register.
 type Conversion =
     unsafe extern "C-unwind" fn(*mut u8, usize, i64, *mut u8, i64, *mut c_void) -> i32;
 
@@ -101,7 +102,7 @@ impl RawRepresentation for Callbacks {
         elements: usize,
         stored: &mut [u8],
     ) -> mica::Result<()> {
-        // SAFETY: passed on from the caller.
+        // SAFETY: `store` is given a buffer that is valid to read, which is all that either way does.
         unsafe {
             if let Some(function) = self.write {
                 return self.convert(function, buffer, elements, stored);
@@ -117,7 +118,7 @@ impl RawRepresentation for Callbacks {
         elements: usize,
         stored: &mut [u8],
     ) -> mica::Result<()> {
-        // SAFETY: passed on from the caller.
+        // SAFETY: `load` is given a buffer that is valid to write, for that many elements.
         unsafe {
             if let Some(function) = self.read {
                 return self.convert(function, buffer, elements, stored);

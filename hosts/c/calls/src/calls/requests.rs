@@ -20,7 +20,7 @@ fn start_one(handle: Handle<Request>) -> Result {
     let outcome = match &request.persistent {
         None => Err(wrong("is not a persistent request")),
         Some(_) if request.operation.is_active() => Err(wrong("is still active")),
-        // SAFETY: the caller's contract; the request is inactive and stays in its table.
+        // SAFETY: MPI requires valid buffers, and the request is inactive and stays in its table.
         Some(persistent) => unsafe { persistent.start(&request.operation) }.map_err(Failure::from),
     };
     outcome.map_err(|failure| failure.owned_by(handle.owner()))

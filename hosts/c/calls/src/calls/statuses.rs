@@ -69,7 +69,7 @@ pub fn status_set_elements(status: StatusPtr, datatype: Handle<Type>, count: Int
     status.set_private(bytes, status.get()?.cancelled)
 }
 
-/// Fortran's status is C's, read as an array of integers.
+/// Copies a status between the languages. Fortran's status is C's, read as an array of integers.
 fn copy(from: Address, to: Address) -> Result {
     (0..MPI_F_STATUS_SIZE.get() as usize)
         .try_for_each(|index| to.write::<i32>(index, from.read(index)?))

@@ -21,7 +21,7 @@ pub const DISTRIBUTIONS: [(Constant, Distribution); 3] = [
     (MPI_DISTRIBUTE_CYCLIC, Distribution::Cyclic),
 ];
 
-/// Hands out a type. The `width` of its counts says which form of the constructor made it.
+/// Gives a new type a handle. The `width` of its counts says which form of the constructor made it.
 fn create(datatype: mica::Result<Datatype>, width: Width, new: HandlePtr<Type>) -> Result {
     let datatype = datatype?;
     if width == Width::Count {
@@ -30,14 +30,29 @@ fn create(datatype: mica::Result<Datatype>, width: Width, new: HandlePtr<Type>) 
     new.create(Type::new(datatype))
 }
 
+/// Pairs each length with its displacement. There may be millions, so each width has its own loop.
 fn blocks(count: Int, lengths: IntPtr, displacements: IntPtr) -> Result<Vec<Block>> {
-    let block = |index| {
-        Ok((
-            lengths.at(index)?.length()?,
-            displacements.at(index)?.offset(),
-        ))
+    fn read<L: Copy + Into<i64>, D: Copy + Into<i64>>(
+        count: usize,
+        lengths: IntPtr,
+        displacements: IntPtr,
+    ) -> Result<Vec<Block>> {
+        let all = lengths.0.elements::<L>(count)?.map(L::into);
+        if all.clone().fold(0, |signs, length| signs | length) < 0 {
+            lengths.list(count, Int::length)?;
+        }
+        let blocks = all.zip(displacements.0.elements::<D>(count)?);
+        Ok(blocks
+            .map(|(length, at)| (length as usize, at.into() as isize))
+            .collect())
+    }
+    let read = match (lengths.1, displacements.1) {
+        (Width::Int, Width::Int) => read::<i32, i32>,
+        (Width::Int, _) => read::<i32, i64>,
+        (_, Width::Int) => read::<i64, i32>,
+        _ => read::<i64, i64>,
     };
-    (0..count.count()?).map(block).collect()
+    read(count.count()?, lengths, displacements)
 }
 
 fn read_order(order: Int) -> Result<Order> {

@@ -32,7 +32,7 @@ pub fn win_create(
         base.required::<u8>()?;
     }
     win.set_null()?;
-    // SAFETY: the caller's contract.
+    // SAFETY: MPI requires that the memory stays valid until the window is freed.
     win.create(Win::new(
         unsafe { Window::create(comm, base.raw(), size, unit) }?,
         hints,
@@ -108,7 +108,7 @@ pub fn win_shared_query(
 }
 
 pub fn win_attach(win: Handle<Win>, base: Address, size: Int) -> Result {
-    // SAFETY: the caller's contract.
+    // SAFETY: MPI requires that the memory stays valid until it is detached.
     Ok(unsafe {
         win.window()?
             .attach(base.raw(), size.natural(ErrorClass::Size)?)

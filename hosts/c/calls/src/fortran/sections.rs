@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use mica::{Datatype, ErrorClass, Predefined};
 
-use crate::abi::{handle_from_c, handle_to_c};
 use crate::arguments::Handle;
-use crate::failure::{Failure, Result, finish};
+use crate::failure::{Failure, Result};
+use crate::handles::{handle_from_c, handle_to_c};
 use crate::objects::Type;
+use crate::raise::finish;
 
 /// One dimension of a section. The first is that of an element's bytes.
 #[derive(Clone, Copy)]
@@ -156,7 +157,7 @@ unsafe extern "C" fn mica_fortran_copies(
 }
 
 impl Copies {
-    /// Those of the present call, which are filled.
+    /// The copies that the present call has made, already filled.
     pub fn of_call() -> Option<Arc<Self>> {
         // C code may call while its thread ends, when the variable is gone.
         COPIES.try_with(Cell::take).ok().flatten().map(Arc::new)

@@ -15,7 +15,7 @@ use crate::{Abi, Constant};
 pub struct Type {
     datatype: Datatype,
     attributes: Attributes,
-    /// The program's hold, until it frees the type. Reductions with a user operation share it.
+    /// The program's hold, once a reduction with a user operation shares it.
     hold: Mutex<Option<Arc<Hold>>>,
 }
 
@@ -46,7 +46,8 @@ const EXTENSIONS: [(Constant, Predefined); 4] = [
 /// The types from `MPI_Type_create_f90_*`. They count as predefined, so each is made once.
 static FORTRAN: Mutex<Vec<(Datatype, u32)>> = Mutex::new(Vec::new());
 
-/// The low byte tells predefined handles apart, but for MPICH's pairs, which have the top bit set.
+/// A predefined handle's place in an [`Index`]. The low byte tells them apart, but for MPICH's
+/// pairs, which have the top bit set.
 #[inline]
 const fn position(handle: u32) -> usize {
     (handle ^ (handle >> 24 & 0x80)) as u8 as usize
@@ -104,13 +105,14 @@ impl Type {
         Some(hold.get_or_insert_with(|| Arc::new(Hold(handle))).clone())
     }
 
-    /// Gives up the program's own hold.
+    /// Gives up the program's own hold. The handle goes with the last.
     pub fn free(handle: u32) {
-        let last = Self::hold(handle);
-        if let Some(freed) = Self::table().get(handle) {
-            lock(&freed.hold).take();
+        let hold = Self::table()
+            .get(handle)
+            .and_then(|freed| lock(&freed.hold).take());
+        if hold.is_none() {
+            Self::table().remove(handle);
         }
-        drop(last);
     }
 
     pub fn predefined_handle(predefined: Predefined) -> u32 {

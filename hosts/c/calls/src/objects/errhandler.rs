@@ -1,4 +1,4 @@
-//! Error handlers, and which of them hears of a failure.
+//! Error handlers, and the references that objects hold to them.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
@@ -6,19 +6,18 @@ use std::sync::{Arc, Mutex};
 
 use mica::ErrorClass;
 
-use super::{Callback, Comm, File, Object, Tag, Win, freed, kind};
+use super::{Callback, Object, Tag, kind};
 use crate::arguments::{Address, Handle};
-use crate::calls::cxx;
 use crate::constants::{
-    MPI_COMM_SELF, MPI_COMM_WORLD, MPI_ERRHANDLER_NULL, MPI_ERRORS_ABORT, MPI_ERRORS_ARE_FATAL,
-    MPI_ERRORS_RETURN, MPIR_ERRORS_THROW_EXCEPTIONS,
+    MPI_ERRHANDLER_NULL, MPI_ERRORS_ABORT, MPI_ERRORS_ARE_FATAL, MPI_ERRORS_RETURN,
+    MPIR_ERRORS_THROW_EXCEPTIONS,
 };
 use crate::failure::{Failure, Result};
 use crate::fortran::Language;
 use crate::process::lock;
-use crate::{Abi, error_codes, exceptions, other_libraries, process};
 
-/// Gets Mica's handle of the object in charge, and the error code, which it may change.
+/// Calls a program's handler with Mica's handle of the object in charge,
+/// and the error code, which it may change.
 pub type Caller = dyn Fn(u32, &mut i32) + Send + Sync;
 /// A handler in C. It gets pointers to the object's handle and to the error code.
 type Function = unsafe extern "C-unwind" fn(*mut usize, *mut i32, ...);
@@ -122,6 +121,11 @@ impl Assigned {
         Ok(Self(Mutex::new(Some(retain(handler.raw)))))
     }
 
+    /// Whether the program has given the object a handler.
+    pub fn is_set(&self) -> bool {
+        lock(&self.0).is_some()
+    }
+
     pub fn replace(&self, other: Self) {
         std::mem::swap(&mut *lock(&self.0), &mut *lock(&other.0));
     }
@@ -144,51 +148,4 @@ impl Drop for Assigned {
             release(handle);
         }
     }
-}
-
-/// The object that answers for `owner`'s errors, and its handler. Errors without a valid owner go
-/// to `MPI_COMM_SELF` since MPI 4.0, and went to `MPI_COMM_WORLD` before. Programs of both ages
-/// work if the first counts only once it has been given a handler.
-///
-/// Programs built for MPICH count on the same for any object that was never given a handler.
-fn in_charge(owner: u32) -> Option<(u32, Assigned)> {
-    let of_comm = |handle| Comm::find(handle).map(|comm| (handle, comm.handler().clone()));
-    of_comm(owner)
-        .or_else(|| Win::find(owner).map(|win| (owner, win.handler().clone())))
-        .or_else(|| Some((owner, freed::handler_of(owner)?)))
-        .filter(|(_, own)| {
-            Abi::current() != Abi::Mpich
-                || lock(&own.0).is_some()
-                || owner == MPI_COMM_WORLD.handle()
-        })
-        .or_else(|| of_comm(MPI_COMM_SELF.handle()).filter(|(_, own)| lock(&own.0).is_some()))
-        .or_else(|| of_comm(MPI_COMM_WORLD.handle()))
-}
-
-/// Calls the handler in charge of `owner`. Returns only if that lets the program go on, and then
-/// gives the code for the call to return. As in MPICH, a file's handler may have changed that.
-pub fn invoke(owner: u32, code: i32, message: &str) -> i32 {
-    let fatal = (owner, MPI_ERRORS_ARE_FATAL.handle());
-    let (file, mut changed) = (File::in_charge(owner), code);
-    let is_file = file.is_some();
-    let found = file.or_else(|| in_charge(owner));
-    let (owner, handler) = found.map_or(fatal, |(owner, own)| (owner, own.share()));
-    match Errhandler::find(handler) {
-        Some(Errhandler::Return) => {}
-        Some(Errhandler::Throw) => _ = exceptions::catch(|| cxx::throw(owner, code)),
-        Some(Errhandler::User { callback, .. }) => {
-            let caller = callback.caller();
-            exceptions::catch(|| caller(owner, &mut changed));
-        }
-        Some(Errhandler::Fatal) | None => {
-            let rank = process::universe().map(|universe| universe.world().rank());
-            let place = rank.map_or(String::new(), |rank| format!(" on rank {rank}"));
-            let status = if (1..=125).contains(&code) { code } else { 1 };
-            let cause = other_libraries::conflict().map_or(String::new(), |it| format!("; {it}"));
-            let name = error_codes::name(code);
-            process::abort(status, &format!("{message} ({name}{place}){cause}"));
-        }
-    }
-    release(handler);
-    if is_file { changed } else { code }
 }

@@ -20,14 +20,14 @@ pub struct Split {
 }
 
 pub struct File {
-    /// Closing takes it.
+    /// The open file, until it is closed.
     pub file: Mutex<Option<Arc<mica::File>>>,
     pub split: Mutex<Option<Split>>,
     handler: Assigned,
 }
 
 impl File {
-    /// Stands for `MPI_FILE_NULL` as the owner of a failure, since that may be the same as `NO_OWNER`.
+    /// The owner of a failure that has no file. `MPI_FILE_NULL` itself may equal `NO_OWNER`.
     pub const DEFAULT_OWNER: u32 = u32::MAX;
 
     pub fn new(file: mica::File) -> Self {

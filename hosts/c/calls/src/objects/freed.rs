@@ -8,7 +8,7 @@ use super::errhandler::{Assigned, HasHandler};
 use super::{Comm, Message, Object, Request};
 use crate::process::lock;
 
-/// One sweep looks at this many slots for each communicator that was freed since the last.
+/// How many slots a sweep may look at for each communicator that was freed since the last.
 const SLOTS_FOR_EACH: usize = 64;
 
 struct Freed {

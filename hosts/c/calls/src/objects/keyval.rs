@@ -8,20 +8,20 @@ use mica::ErrorClass;
 use mica::raw::{Attributes, Keyval};
 
 use super::{Callback, Object, Tag, kind};
-use crate::abi::handle_to_c;
 use crate::arguments::{Address, Int};
 use crate::constants::{MPI_COMM_DUP_FN, MPI_KEYVAL_INVALID};
 use crate::error_codes::call_back;
 use crate::failure::Result;
 use crate::fortran::Integers;
+use crate::handles::handle_to_c;
 
-/// Gets Mica's handle of the object, the key's number and the value. Gives the duplicate's value.
+/// A copy callback: from Mica's handle, the key's number and the value, the duplicate's value.
 pub type Copier = dyn Fn(u32, i32, usize) -> mica::Result<Option<usize>> + Send + Sync;
-/// Gets the same.
+/// A delete callback, with the same arguments.
 pub type Deleter = dyn Fn(u32, i32, usize) -> mica::Result<()> + Send + Sync;
 
 /// Runs a callback with a C handle for Mica's handle.
-type Lend = fn(u32, &mut dyn FnMut(usize) -> i32) -> i32;
+type WithHandle = fn(u32, &mut dyn FnMut(usize) -> i32) -> i32;
 
 /// What a key does with its attributes.
 pub struct KeyCallbacks {
@@ -140,19 +140,24 @@ impl KeyCallbacks {
         Self::of_c_with(copy, delete, state, |owner, call| call(handle_to_c(owner)))
     }
 
-    /// The same, with the C handle that `lend` makes.
-    pub fn of_c_with(copy: Address, delete: Address, state: Address, lend: Lend) -> Self {
+    /// Like [`of_c`](Self::of_c), with the C handle that `with_handle` makes.
+    pub fn of_c_with(
+        copy: Address,
+        delete: Address,
+        state: Address,
+        with_handle: WithHandle,
+    ) -> Self {
         let state = state.raw().expose_provenance();
         Self {
-            copy: Callback::new(copy, copier(copy, state, lend)),
-            delete: Callback::new(delete, deleter(delete, state, lend)),
+            copy: Callback::new(copy, copier(copy, state, with_handle)),
+            delete: Callback::new(delete, deleter(delete, state, with_handle)),
             state,
             integers: Arc::default(),
         }
     }
 }
 
-fn copier(function: Address, state: usize, lend: Lend) -> Arc<Copier> {
+fn copier(function: Address, state: usize, with_handle: WithHandle) -> Arc<Copier> {
     type Function =
         unsafe extern "C-unwind" fn(usize, i32, usize, usize, *mut usize, *mut i32) -> i32;
     if function.is(MPI_COMM_DUP_FN) {
@@ -166,12 +171,12 @@ fn copier(function: Address, state: usize, lend: Lend) -> Arc<Copier> {
         let (mut copy, mut flag) = (value, 0);
         // SAFETY: the program gave this function for this purpose.
         let mut call = |owner| unsafe { call(owner, key, state, value, &mut copy, &mut flag) };
-        call_back("attribute's copy", || lend(owner, &mut call))?;
+        call_back("attribute's copy", || with_handle(owner, &mut call))?;
         Ok((flag != 0).then_some(copy))
     })
 }
 
-fn deleter(function: Address, state: usize, lend: Lend) -> Arc<Deleter> {
+fn deleter(function: Address, state: usize, with_handle: WithHandle) -> Arc<Deleter> {
     type Function = unsafe extern "C-unwind" fn(usize, i32, usize, usize) -> i32;
     // SAFETY: the type of every kind of delete callback.
     let Ok(call) = (unsafe { function.function::<Function>() }) else {
@@ -180,6 +185,6 @@ fn deleter(function: Address, state: usize, lend: Lend) -> Arc<Deleter> {
     Arc::new(move |owner, key, value| {
         // SAFETY: the program gave this function for this purpose.
         let mut call = |owner| unsafe { call(owner, key, value, state) };
-        call_back("attribute's delete", || lend(owner, &mut call))
+        call_back("attribute's delete", || with_handle(owner, &mut call))
     })
 }

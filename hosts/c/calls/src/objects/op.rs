@@ -12,7 +12,7 @@ use crate::exceptions;
 use crate::failure::Result;
 use crate::fortran::Language;
 
-/// Gets the input, the input and output, the count, and Mica's handle of the datatype.
+/// Calls a program's operation: input, input and output, count, and Mica's handle of the datatype.
 pub type Caller = dyn Fn(*const u8, *mut u8, i64, u32) + Send + Sync;
 
 /// An operation that the program made.
@@ -46,7 +46,8 @@ impl Op {
         })
     }
 
-    /// The callback is to see the very handle that the program passed for the datatype.
+    /// The operation for items of the datatype `handle`. The callback must see the very handle
+    /// that the program passed.
     fn bind(&self, handle: u32) -> mica::Op {
         let most = if self.width == Width::Int {
             i32::MAX as usize

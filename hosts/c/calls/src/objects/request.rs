@@ -25,7 +25,8 @@ pub struct Request {
 /// Requests that the program freed while they were active.
 struct Abandoned {
     handles: Vec<u32>,
-    /// Sweeping only when their number has doubled keeps the total cost linear.
+    /// The number of handles at which finished ones are next freed. Sweeping only when their number
+    /// has doubled keeps the total cost linear.
     sweep_at: usize,
 }
 

@@ -13,20 +13,60 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use mica::ErrorClass;
 
-use super::Object;
+use super::Kind;
 use crate::failure::{Failure, NO_OWNER, Result};
 use crate::process;
 
+/// Something that a program knows by handle.
+pub trait Object: Sized + 'static {
+    const KIND: &'static Kind;
+    /// Whether its table goes without a lock below `MPI_THREAD_MULTIPLE`.
+    const ON_MESSAGE_PATH: bool = false;
+
+    /// The objects that the program has made.
+    fn table() -> &'static Table<Self>;
+
+    /// The object of a predefined handle.
+    fn predefined(_handle: u32) -> Option<&'static Self> {
+        None
+    }
+
+    #[inline]
+    fn find(handle: u32) -> Option<&'static Self> {
+        Self::predefined(handle).or_else(|| Self::table().get(handle))
+    }
+}
+
+/// The items of an [`Object`] impl that differ only in name and value.
+macro_rules! kind {
+    ($tag:ident, $noun:literal, $class:ident, $null:expr, $object:ty) => {
+        const KIND: &'static $crate::objects::Kind = &$crate::objects::Kind {
+            tag: $crate::objects::Tag::$tag,
+            noun: $noun,
+            class: mica::ErrorClass::$class,
+            null: $null,
+        };
+
+        #[inline]
+        fn table() -> &'static $crate::objects::Table<Self> {
+            static TABLE: $crate::objects::Table<$object> = $crate::objects::Table::new();
+            &TABLE
+        }
+    };
+}
+pub(super) use kind;
+
 const INDEX_BITS: u32 = 24;
 const CAPACITY: u32 = 1 << INDEX_BITS;
-/// Objects lie in chunks, so they never move. A chunk's pages take memory only once they are used.
+/// The slots in a chunk. Objects lie in chunks, so they never move. A chunk's pages take memory
+/// only once they are used.
 const CHUNK_LEN: usize = 4096;
 const CHUNKS: usize = CAPACITY as usize / CHUNK_LEN;
 
-/// All zeroes is a vacant slot.
+/// The place of one object. All zeroes is a vacant slot.
 struct Slot<T> {
     live: AtomicBool,
-    /// It is vacant, but still holds an object that was [retired](Table::retire).
+    /// Whether it is vacant, but still holds an object that was [retired](Table::retire).
     has_spare: AtomicBool,
     /// The handle of the communicator or window whose error handler hears of its failures. It is
     /// not in the object, so that any thread may read it at any time.
@@ -36,7 +76,7 @@ struct Slot<T> {
 
 struct Indices {
     vacant: Vec<u32>,
-    /// How many have ever been handed out.
+    /// How many indices have ever been handed out.
     used: u32,
 }
 
@@ -228,7 +268,7 @@ impl<T: Object> Table<T> {
             return false;
         };
         slot.live.store(false, Relaxed);
-        // SAFETY: the slot was live, and by the caller's contract no other thread is using it.
+        // SAFETY: the slot was live, and MPI requires that no thread uses an object that is freed.
         unsafe { (*slot.object.get()).assume_init_drop() };
         true
     }

@@ -11,7 +11,7 @@ const DEPRECATED: [&str; 5] = [
     "Keyval_free",
 ];
 
-/// Those of them that MPI 3.0 removed. Programs call them without an interface.
+/// The functions that MPI 3.0 removed. Programs call them without an interface.
 const REMOVED: [&str; 10] = [
     "Address",
     "Errhandler_create",
@@ -79,7 +79,7 @@ impl Parameter {
 pub struct Binding {
     /// `MPI`, or `MPIX` for another library's extension, which no module declares.
     pub prefix: &'static str,
-    /// Without the prefix.
+    /// The function's name, without the prefix.
     pub name: String,
     /// One for each argument of the C function.
     pub parameters: Vec<Parameter>,

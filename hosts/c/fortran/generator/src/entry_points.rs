@@ -145,14 +145,16 @@ impl Entry<'_> {
         self.function("", &body)
     }
 
-    /// Only `mpi_f08` gets a detached buffer's address. Other programs pass the buffer itself.
+    /// The form of a detach call that returns no address. Only `mpi_f08` gets a detached buffer's
+    /// address. Other programs pass the buffer itself.
     fn without_address(&self) -> String {
         let replace = |name: &str| (name == "buffer_addr").then(|| "unused.c()".to_owned());
         let room = "let mut unused = Widened::new(size, 1);\n".to_owned();
         self.function("_without_address", &(room + &self.forward(replace)))
     }
 
-    /// In `mpif.h`, MPICH returns an extension's result in a last argument.
+    /// The form of a function that is called as a subroutine. In `mpif.h`, MPICH returns an
+    /// extension's result in a last argument.
     fn as_subroutine(&self) -> String {
         let names: Vec<_> = self.passed().into_iter().map(|(name, _)| name).collect();
         let passed: String = names.iter().map(|it| format!("{it}: Argument, ")).collect();

@@ -48,7 +48,8 @@ pub fn build(abi: Abi, soname: &str, c_library: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// Cargo cannot link one `cdylib` to another. An empty one of the same name does as well.
+/// Builds a stub library to link against. Cargo cannot link one `cdylib` to another. An empty one
+/// of the same name does as well.
 fn empty_library(folder: &Path, soname: &str) -> io::Result<PathBuf> {
     let variable = |name| env::var_os(name).expect("Cargo sets this variable");
     let file = folder.join(soname);

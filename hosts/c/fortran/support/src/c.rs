@@ -33,7 +33,8 @@ unsafe extern "C" {
 pub struct Caller(());
 
 impl Caller {
-    /// `integer_size` is that of the call's attribute values.
+    /// Tells the C library that the next call is from Fortran. `integer_size` is that of the call's
+    /// attribute values.
     pub fn new(integer_size: usize) -> Self {
         mica_fortran_caller(integer_size);
         Self(())

@@ -8,7 +8,8 @@ use crate::{Argument, c};
 /// What C passes to the callbacks here as their extra state.
 pub struct State {
     procedures: [Argument; 3],
-    /// The program's variable and not its value, as programs count on with MPICH and Open MPI.
+    /// The address of the program's extra state, and not a copy, as programs expect from MPICH and
+    /// Open MPI.
     extra_state: Argument,
 }
 
@@ -43,22 +44,23 @@ impl State {
     }
 }
 
-/// For `MPI_Grequest_start`.
+/// The query callback of `MPI_Grequest_start`.
 pub extern "C" fn query_fn(state: &State, status: Argument) -> i32 {
     state.call(0, &[state.extra_state, status])
 }
 
-/// For `MPI_Grequest_start`. It is the last that is called.
+/// The free callback of `MPI_Grequest_start`, which is the last to be called.
 pub extern "C" fn free_fn(state: Box<State>) -> i32 {
     state.call(1, &[state.extra_state])
 }
 
-/// For `MPI_Grequest_start`.
+/// The cancel callback of `MPI_Grequest_start`.
 pub extern "C" fn cancel_fn(state: &State, mut complete: i32) -> i32 {
     state.call(2, &[state.extra_state, Argument::of(&mut complete)])
 }
 
-/// For `MPI_Register_datarep`. The procedure reads as much of `count` as its form has.
+/// The read conversion of `MPI_Register_datarep`. The procedure reads as much of `count` as its
+/// form has.
 pub extern "C" fn read_conversion_fn(
     user: Argument,
     datatype: usize,
@@ -70,7 +72,7 @@ pub extern "C" fn read_conversion_fn(
     state.convert(0, datatype, [count, position], [user, file])
 }
 
-/// Likewise.
+/// The write conversion of `MPI_Register_datarep`.
 pub extern "C" fn write_conversion_fn(
     user: Argument,
     datatype: usize,
@@ -82,7 +84,7 @@ pub extern "C" fn write_conversion_fn(
     state.convert(1, datatype, [count, position], [user, file])
 }
 
-/// For `MPI_Register_datarep`.
+/// The extent callback of `MPI_Register_datarep`.
 pub extern "C" fn dtype_file_extent_fn(datatype: usize, extent: Argument, state: &State) -> i32 {
     let mut datatype = c::PMPI_Type_c2f(datatype);
     state.call(2, &[Argument::of(&mut datatype), extent, state.extra_state])

@@ -19,7 +19,7 @@ use crate::Argument;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C)]
 pub struct Dimension {
-    /// Negative in the last dimension of an assumed-size array.
+    /// The number of elements. It is negative in the last dimension of an assumed-size array.
     pub extent: isize,
     /// In bytes.
     pub stride: isize,

@@ -12,7 +12,7 @@ pub struct Indices {
 }
 
 impl Indices {
-    /// For `MPI_Waitany` and its kin.
+    /// The one index that `MPI_Waitany` and its kin return.
     #[inline]
     pub fn one(index: Argument) -> Self {
         index.set(UNDEFINED);
@@ -22,7 +22,7 @@ impl Indices {
         }
     }
 
-    /// For `MPI_Waitsome` and its kin, which return `count` too.
+    /// The `count` indices that `MPI_Waitsome` and its kin return.
     #[inline]
     pub fn some(count: Argument, indices: Argument) -> Self {
         count.set(UNDEFINED);
@@ -56,7 +56,7 @@ impl Drop for Indices {
 pub struct Narrow(Argument, i64);
 
 impl Narrow {
-    /// If C stores nothing, `result` keeps its value.
+    /// Room for C's result. If C stores nothing, `result` keeps its value.
     pub fn new(result: Argument) -> Self {
         Self(result, result.get::<i32>().into())
     }

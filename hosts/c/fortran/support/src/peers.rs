@@ -17,7 +17,8 @@ unsafe extern "C" {
     ) -> i32;
 }
 
-/// The answer is 0 for a bad handle, which the collective then reports.
+/// Asks C a question about a communicator. The answer is 0 for a bad handle, which the collective
+/// then reports.
 fn ask(question: extern "C" fn(usize, &mut i32) -> i32, comm: usize) -> i32 {
     let mut answer = 0;
     question(comm, &mut answer);
@@ -33,8 +34,8 @@ pub fn all(comm: usize) -> (i32, i32) {
     (size, size)
 }
 
-/// The same, in a neighbourhood collective. The ABI's `MPI_CART`, `MPI_GRAPH` and `MPI_DIST_GRAPH`
-/// follow.
+/// The number of peers in a neighbourhood collective. The array has the ABI's `MPI_CART`,
+/// `MPI_GRAPH` and `MPI_DIST_GRAPH`.
 pub fn neighbors(comm: usize, [cart, graph, dist_graph]: [i32; 3]) -> (i32, i32) {
     let (mut sources, mut destinations) = (0, 0);
     match ask(PMPI_Topo_test, comm) {

@@ -85,7 +85,7 @@ pub struct TypeTable {
 }
 
 impl TypeTable {
-    /// For a type of `WORDS` integers, which start as `initial`.
+    /// The table for a type of `WORDS` integers, which start as `initial`.
     pub const fn new<const WORDS: usize>(hash: i32, initial: &'static [i32; WORDS]) -> Self {
         Self {
             hash,

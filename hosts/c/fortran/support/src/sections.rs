@@ -104,7 +104,7 @@ impl Drop for Typed {
 struct Copy {
     section: *mut u8,
     dimensions: Vec<Dimension>,
-    /// Of a type with the largest alignment that a datatype has.
+    /// The packed copy, in words with the largest alignment that a datatype has.
     packed: Vec<u128>,
     /// What a receive buffer held at the start. Only elements that changed go back, as the program
     /// may go on using those that the operation does not cover.

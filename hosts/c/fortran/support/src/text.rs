@@ -49,7 +49,7 @@ pub struct TextOut {
 }
 
 impl TextOut {
-    /// `promised` is the room that another argument tells C of, or 0.
+    /// Makes the room. `promised` is the room that another argument tells C of, or 0.
     pub fn new(fortran: Argument, length: Length, promised: i32) -> Self {
         let mut c = vec![0; LONGEST.max(promised.max(0) as usize) + 1];
         c[0] = UNSET;

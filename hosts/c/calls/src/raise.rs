@@ -1,0 +1,102 @@
+//! Gives a failure to the error handler that is in charge of it.
+
+use mica::ErrorClass;
+
+use crate::calls::cxx;
+use crate::constants::{MPI_COMM_SELF, MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL};
+use crate::failure::{Failure, Result};
+use crate::objects::errhandler::{self, Assigned, HasHandler};
+use crate::objects::{Comm, Errhandler, File, Object, Win, freed};
+use crate::{Abi, error_codes, exceptions, other_libraries, process};
+
+/// Ends a call: gives a failure to the error handler of `owner`, and returns the error code.
+#[inline]
+pub fn finish(result: Result, function: &str, owner: u32) -> i32 {
+    match result {
+        Ok(()) => 0,
+        Err(failure) => raise(failure, function, owner),
+    }
+}
+
+/// Fails a call to a function of an `area` that Mica does not implement.
+#[cold]
+pub fn unsupported(function: &str, area: &str, owner: u32) -> i32 {
+    let message = format!("Mica does not implement this function ({area})");
+    raise(
+        Failure::new(ErrorClass::UnsupportedOperation, message),
+        function,
+        owner,
+    )
+}
+
+/// Like [`unsupported`], for a function that mpi4py binds weakly.
+///
+/// Its users test for the feature by catching
+/// the `NotImplementedError` that the name's absence gives, while other programs do not load
+/// without the name. So mpi4py gets the code that it turns into that exception.
+#[cold]
+pub fn unavailable(function: &str, area: &str, owner: u32) -> i32 {
+    const MPI4PY_UNAVAILABLE: i32 = 0xaaaa_aaaa_u32 as i32;
+    match process::calling_file() {
+        Some(file) if file.parent().is_some_and(|it| it.ends_with("mpi4py")) => MPI4PY_UNAVAILABLE,
+        _ => unsupported(function, area, owner),
+    }
+}
+
+#[cold]
+fn raise(failure: Failure, function: &str, owner: u32) -> i32 {
+    let (code, message, own) = failure.into_parts();
+    let message = format!("{function}: {message}");
+    tracing::info!(code, "{message}");
+    error_codes::remember(code, &message);
+    // The exception of a callback takes the place of the error that it has caused.
+    match exceptions::is_pending() {
+        true => code,
+        false => invoke(own.unwrap_or(owner), code, &message),
+    }
+}
+
+/// The object that answers for `owner`'s errors, and its handler. Errors without a valid owner go
+/// to `MPI_COMM_SELF` since MPI 4.0, and went to `MPI_COMM_WORLD` before. Programs of both ages
+/// work if the first counts only once it has been given a handler.
+///
+/// Programs built for MPICH count on the same for any object that was never given a handler.
+fn in_charge(owner: u32) -> Option<(u32, Assigned)> {
+    let of_comm = |handle| Comm::find(handle).map(|comm| (handle, comm.handler().clone()));
+    of_comm(owner)
+        .or_else(|| Win::find(owner).map(|win| (owner, win.handler().clone())))
+        .or_else(|| Some((owner, freed::handler_of(owner)?)))
+        .filter(|(_, own)| {
+            Abi::current() != Abi::Mpich || own.is_set() || owner == MPI_COMM_WORLD.handle()
+        })
+        .or_else(|| of_comm(MPI_COMM_SELF.handle()).filter(|(_, own)| own.is_set()))
+        .or_else(|| of_comm(MPI_COMM_WORLD.handle()))
+}
+
+/// Calls the handler in charge of `owner`. Returns only if that lets the program go on, and then
+/// gives the code for the call to return. As in MPICH, a file's handler may have changed that.
+pub fn invoke(owner: u32, code: i32, message: &str) -> i32 {
+    let fatal = (owner, MPI_ERRORS_ARE_FATAL.handle());
+    let (file, mut changed) = (File::in_charge(owner), code);
+    let is_file = file.is_some();
+    let found = file.or_else(|| in_charge(owner));
+    let (owner, handler) = found.map_or(fatal, |(owner, own)| (owner, own.share()));
+    match Errhandler::find(handler) {
+        Some(Errhandler::Return) => {}
+        Some(Errhandler::Throw) => _ = exceptions::catch(|| cxx::throw(owner, code)),
+        Some(Errhandler::User { callback, .. }) => {
+            let caller = callback.caller();
+            exceptions::catch(|| caller(owner, &mut changed));
+        }
+        Some(Errhandler::Fatal) | None => {
+            let rank = process::universe().map(|universe| universe.world().rank());
+            let place = rank.map_or(String::new(), |rank| format!(" on rank {rank}"));
+            let status = if (1..=125).contains(&code) { code } else { 1 };
+            let cause = other_libraries::conflict().map_or(String::new(), |it| format!("; {it}"));
+            let name = error_codes::name(code);
+            process::abort(status, &format!("{message} ({name}{place}){cause}"));
+        }
+    }
+    errhandler::release(handler);
+    if is_file { changed } else { code }
+}
