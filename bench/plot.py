@@ -1,52 +1,64 @@
 #!/usr/bin/env python3
-"""Draws the ratios that yardstick/compare printed, from standard input, as an SVG bar chart."""
+"""Draws what yardstick/compare printed, from standard input, as SVG: a row of dots for each suite."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from html import escape
+from math import log2
 from typing import NamedTuple
 
-LEFT, ROW, PER_UNIT, LARGEST = 190, 20, 240, 2.0
+LEFT, TOP, ROW, PER_DOUBLING = 100, 50, 30, 60
+TICKS = [2.0**power for power in range(-6, 4)]
+CASE = re.compile(r"(\S+) +(near|far|any|mixed) .* ([\d.]+)$")
+SUMMARY = re.compile(r"= (\S+): mean ([\d.]+) \(goal ([\d.]+)\)")
 
 
-class Case(NamedTuple):
+class Suite(NamedTuple):
     name: str
-    ratio: float
+    mean: float
     goal: float
+    cases: list[tuple[str, float]]
 
 
-def cases(lines: Iterable[str]) -> Iterator[Case]:
-    suite = ""
-    for words in map(str.split, lines):
-        if words[-2:] == ["ratio", "goal"]:
-            suite = words[0]
-        elif suite and len(words) > 3 and words[1][0].isdigit():
-            yield Case(f"{suite} {words[0]}", float(words[-2]), float(words[-1]))
+def suites(lines: Iterable[str]) -> Iterator[Suite]:
+    cases: list[tuple[str, float]] = []
+    for line in lines:
+        if summary := SUMMARY.match(line):
+            yield Suite(summary[1], float(summary[2]), float(summary[3]), cases)
+            cases = []
+        elif case := CASE.match(line):
+            cases.append((f"{case[1]} {case[2]}", float(case[3])))
 
 
-def x_of(ratio: float) -> float:
-    return LEFT + min(ratio, LARGEST) * PER_UNIT
+def x_of(ratio: float) -> int:
+    return round(LEFT + log2(min(max(ratio, TICKS[0]), TICKS[-1]) / TICKS[0]) * PER_DOUBLING)
 
 
-def row(top: int, case: Case) -> str:
-    colour = "#2a7" if case.ratio <= case.goal else "#da3" if case.ratio <= 1 else "#c44"
-    label_at = x_of(max(case.ratio, case.goal)) + 6
-    return (
-        f'<text x="{LEFT - 8}" y="{top + 12}" text-anchor="end">{escape(case.name)}</text>'
-        f'<path d="M{LEFT} {top + 7}H{x_of(case.ratio):.0f}" stroke="{colour}" stroke-width="14"/>'
-        f'<path d="M{x_of(case.goal):.0f} {top - 1}v16" stroke="black" stroke-width="2"/>'
-        f'<text x="{label_at:.0f}" y="{top + 12}">{case.ratio:.2f}</text>'
-    )
+def row(y: int, suite: Suite) -> Iterator[str]:
+    yield f'<text x="{LEFT - 12}" y="{y + 4}" text-anchor="end">{escape(suite.name)}</text>'
+    for name, ratio in suite.cases:
+        colour = "#2a7" if ratio <= 1 else "#c44"
+        title = f"<title>{escape(name)}: {ratio}</title>"
+        yield f'<circle cx="{x_of(ratio)}" cy="{y}" r="4" fill="{colour}" opacity=".5">{title}</circle>'
+    yield f'<path d="M{x_of(suite.goal)} {y - 11}v22" stroke="#36c" stroke-width="2" stroke-dasharray="3"/>'
+    yield f'<path d="M{x_of(suite.mean)} {y - 11}v22" stroke="black" stroke-width="2"/>'
 
 
 def main() -> None:
-    rows = [row(40 + ROW * index, case) for index, case in enumerate(cases(sys.stdin))]
-    width, height = x_of(LARGEST) + 50, 50 + ROW * len(rows)
-    print(f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height}"')
+    rows = list(suites(sys.stdin))
+    bottom = TOP + ROW * len(rows)
+    print(f'<svg xmlns="http://www.w3.org/2000/svg" width="{x_of(TICKS[-1]) + 30}" height="{bottom + 20}"')
     print(' font-family="sans-serif" font-size="12"><rect width="100%" height="100%" fill="white"/>')
-    print('<text x="10" y="20">Mica over the best peer; shorter is better. Marks are goals.</text>')
-    print(f'<path d="M{x_of(1):.0f} 32V{height - 6}" stroke="gray" stroke-dasharray="3"/>')
-    print(*rows, "</svg>", sep="\n")
+    print('<text x="10" y="20">Mica over the best peer; left is better.', end=" ")
+    print("Dots are cases, solid bars means, dashed bars goals.</text>")
+    for tick in TICKS:
+        colour, label = "gray" if tick == 1 else "#ddd", f"{tick:g}" if tick >= 1 else f"1/{1 / tick:g}"
+        print(f'<path d="M{x_of(tick)} {TOP - 16}V{bottom - 10}" stroke="{colour}"/>')
+        print(f'<text x="{x_of(tick)}" y="{bottom + 6}" text-anchor="middle">{label}</text>')
+    for index, suite in enumerate(rows):
+        print(*row(TOP + ROW * index, suite), sep="\n")
+    print("</svg>")
 
 
 if __name__ == "__main__":
