@@ -23,7 +23,10 @@ fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
 
 fn chosen(report: &Value) -> Vec<&str> {
     let components = report["components"].as_array().unwrap().iter();
-    let chosen = components.filter(|one| one["chosen"] == true && one["framework"] != "launch");
+    let chosen = components.filter(|one| {
+        one["chosen"] == true
+            && !["coll", "launch", "osc"].contains(&one["framework"].as_str().unwrap())
+    });
     chosen.map(|one| one["name"].as_str().unwrap()).collect()
 }
 

@@ -29,6 +29,7 @@ mod messages;
 mod networks;
 mod one_host;
 mod one_mpi;
+mod osc;
 mod pcie;
 mod peers;
 mod plugins;

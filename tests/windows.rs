@@ -8,12 +8,20 @@ use mica::window::{Access, Assertions, LockKind, Target, TypedWindow};
 use mica::{Communicator, Datatype, Equivalence, ErrorClass, Op, Rank, Result, Window};
 
 use crate::collectives::in_world;
+use crate::osc::under_each_component;
 use crate::support::job;
 
 const PLAIN: Assertions = Assertions {
     no_check: false,
     no_succeed: false,
 };
+
+#[track_caller]
+fn everywhere(ranks: usize, check: fn()) {
+    for job in under_each_component(ranks) {
+        job.rust(check).succeeds();
+    }
+}
 
 fn words(data: &mut [u64]) -> Region {
     Buffer::new(data.as_mut_ptr(), data.len(), u64::datatype()).into()
@@ -80,8 +88,7 @@ fn puts_gets_and_accumulates_of_every_size() {
         })
     };
     job(1).rust(check).succeeds();
-    job(3).rust(check).succeeds();
-    job(2).mca("btl", "tcp").rust(check).succeeds();
+    everywhere(3, check);
 }
 
 #[test]
@@ -116,7 +123,7 @@ fn locks_exclude_and_atomics_lose_nothing() {
             Ok(())
         })
     };
-    job(4).rust(check).succeeds();
+    everywhere(4, check);
 }
 
 #[test]
@@ -138,7 +145,7 @@ fn an_accumulate_to_oneself_under_a_lock_needs_no_flush() {
             window.free()
         })
     };
-    job(2).rust(check).succeeds();
+    everywhere(2, check);
 }
 
 #[test]
@@ -170,8 +177,7 @@ fn a_target_serves_while_it_computes() {
             window.free()
         })
     };
-    job(2).rust(check).succeeds();
-    job(2).mca("btl", "tcp").rust(check).succeeds();
+    everywhere(2, check);
 }
 
 #[test]
@@ -226,7 +232,7 @@ fn derived_datatypes_on_both_sides() {
             Ok(())
         })
     };
-    job(2).rust(check).succeeds();
+    everywhere(2, check);
 }
 
 #[test]
@@ -246,7 +252,7 @@ fn a_shared_window_is_one_stretch_of_memory_with_no_file() {
             window.free()
         })
     };
-    job(3).rust(check).succeeds();
+    everywhere(3, check);
 }
 
 #[test]
@@ -283,7 +289,7 @@ fn a_dynamic_window_reaches_only_what_is_attached() {
             Ok(())
         })
     };
-    job(2).rust(check).succeeds();
+    everywhere(2, check);
 }
 
 #[test]
@@ -367,7 +373,7 @@ fn mistakes_have_their_classes_and_leave_the_window_usable() {
             Ok(())
         })
     };
-    job(2).rust(check).succeeds();
+    everywhere(2, check);
 }
 
 #[test]
@@ -399,7 +405,7 @@ fn threads_share_a_window() {
             window.free()
         })
     };
-    job(2).rust(check).succeeds();
+    everywhere(2, check);
 }
 
 /// Makes the kernel refuse cross-memory attach to this process from now on, as containers do.
@@ -454,5 +460,5 @@ fn what_the_mtl_cannot_put_or_get_after_all_goes_by_messages() {
             window.free()
         })
     };
-    job(2).rust(check).succeeds();
+    job(2).mca("osc", "rdma").rust(check).succeeds();
 }

@@ -4,8 +4,10 @@
 //! stands alone, is compiled here once more.
 #![allow(dead_code, reason = "the protocols use the rest of their modules")]
 
+use std::borrow::Cow;
+
 use mica::file::coverage::{Block, Coverage};
-use mica::window::wire::{Action, Place, Request};
+use mica::window::osc::{Action, Place, wire as osc};
 use mica::{Datatype, Predefined};
 use mica_framework::Mac;
 use mica_framework::btl::Header;
@@ -180,24 +182,43 @@ fn put() -> Vec<u8> {
     let place = Place {
         offset: 8,
         count: 2,
-        datatype: Datatype::vector(2, 1, 3, &column).unwrap(),
-        payload: 192,
+        datatype: Cow::Owned(Datatype::vector(2, 1, 3, &column).unwrap()),
     };
-    let mut message = Vec::new();
-    Request::Access(Action::Put, place).emit(&mut message);
-    message
+    let header = osc::Header {
+        window: osc::WindowId {
+            index: 1,
+            generation: 2,
+        },
+        source: 3,
+        class: osc::Class::Requests,
+    };
+    let put = osc::Request::Access {
+        action: Action::Put,
+        place,
+        operand: 192,
+        piece: Some(64),
+    };
+    let mut batch = Vec::new();
+    osc::emit(&header, &mut batch);
+    osc::emit(&put, &mut batch);
+    batch
 }
 
-fn window_request(bytes: &[u8]) -> bool {
-    let Ok((request, _)) = Request::parse(bytes) else {
-        return false;
-    };
-    if let Request::Access(_, place) = request {
-        assert!(place.span().start <= place.span().end);
-        let again = Datatype::decode(&place.datatype.encode()).unwrap();
-        assert_eq!(again.size(), place.datatype.size());
+fn window_request(mut batch: &[u8]) -> bool {
+    match osc::parse::<osc::Header>(&mut batch).map(|header| header.class) {
+        Err(_) => false,
+        Ok(osc::Class::Replies) => osc::parse::<osc::Reply>(&mut batch).is_ok(),
+        Ok(osc::Class::Signal) => osc::parse::<osc::Signal>(&mut batch).is_ok(),
+        Ok(_) => match osc::parse(&mut batch) {
+            Ok(osc::Request::Access { place, .. }) => {
+                assert!(place.span().start <= place.span().end);
+                let again = Datatype::decode(&place.datatype.encode()).unwrap();
+                assert_eq!(again.size(), place.datatype.size());
+                true
+            }
+            other => other.is_ok(),
+        },
     }
-    true
 }
 
 fn file_blocks(bytes: &[u8]) -> bool {

@@ -72,6 +72,11 @@ impl Framework {
     pub const AV: Self = Self(&Descriptor::new("av", Rule::Best));
     /// Queues in shared or device memory.
     pub const FIFO: Self = Self(&Descriptor::new("fifo", Rule::Best));
+    /// One-sided communication.
+    pub const OSC: Self = Self(&Descriptor {
+        foreign: &[("ucx portals4 ubcl monitoring", &[])],
+        ..Descriptor::new("osc", Rule::Each)
+    });
     /// Clients of the launcher that started the process.
     pub const LAUNCH: Self = Self(&Descriptor::new("launch", Rule::Best));
 
@@ -79,6 +84,7 @@ impl Framework {
     pub const ALL: &[Self] = &[
         // One to a line.
         Self::COLL,
+        Self::OSC,
         Self::MTL,
         Self::LAYER,
         Self::BTL,

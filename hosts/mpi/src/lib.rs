@@ -49,6 +49,7 @@ pub use endpoint::Endpoint;
 pub use file::File;
 pub use group::Group;
 pub use info::Info;
+use mica_datatype::lock;
 #[doc(inline)]
 pub use mica_datatype::{
     ANY_SOURCE, ANY_TAG, Buffer, BufferMut, Datatype, Equivalence, Error, ErrorClass, Items, Op,
@@ -56,7 +57,6 @@ pub use mica_datatype::{
 };
 #[doc(hidden)]
 pub use mica_datatype::{derived_datatype, derived_field};
-use mica_datatype::{lock, op};
 pub use mica_framework::Counter;
 pub use mica_registry::{McaArgs, Settings};
 pub use point_to_point::{Message, Persistent, Process};

@@ -54,6 +54,7 @@ pub(crate) struct Shared {
     pub directory: Directory,
     pub coll: mica_coll::Selection,
     pub send_buffer: SendBuffer,
+    pub osc: OnceLock<Result<mca_osc::Osc>>,
     pub file_defaults: OnceLock<Result<crate::file::Defaults>>,
 }
 
@@ -67,6 +68,7 @@ impl Shared {
             directory: Directory::new(&engine),
             engine,
             send_buffer: SendBuffer::default(),
+            osc: OnceLock::new(),
             file_defaults: OnceLock::new(),
         }))
     }

@@ -72,6 +72,13 @@ impl Report {
         if error.is_none() {
             error = mica_coll::Selection::new(&registry, Some(&host)).err();
         }
+        let btls = registry
+            .standings(Framework::BTL, &host)
+            .unwrap_or_default();
+        let has_btl_sm =
+            (btls.iter()).any(|it| it.name == "sm" && matches!(it.verdict, Verdict::Chosen(_)));
+        let windows = mica::window::osc::Selection::new(&registry, *host.job(), has_btl_sm);
+        error = error.or(windows.err());
         let mut components = Vec::new();
         for framework in Framework::all() {
             let mut standings = registry
@@ -135,6 +142,12 @@ impl Component {
         let manifest = &candidate.manifest;
         let standing = standings.iter().find(|one| one.name == manifest.name);
         let verdict = standing.map(|one| &one.verdict);
+        let remark = match (manifest.framework, manifest.name.as_str(), verdict) {
+            (Framework::OSC, "pt2pt", Some(Verdict::PassedOver(_))) => {
+                "; still a window's last resort"
+            }
+            _ => "",
+        };
         Self {
             framework: manifest.framework.to_string(),
             name: manifest.name.clone(),
@@ -144,7 +157,7 @@ impl Component {
             priority: candidate.priority(),
             location: candidate.location.to_string(),
             chosen: matches!(verdict, Some(Verdict::Chosen(_))),
-            verdict: verdict.map_or(if_untried.to_owned(), Verdict::to_string),
+            verdict: verdict.map_or(if_untried.to_owned(), Verdict::to_string) + remark,
         }
     }
 }

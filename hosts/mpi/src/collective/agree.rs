@@ -4,7 +4,7 @@ use mica_coll::{Call, Comm, Form};
 use mica_datatype::data::{Data, Parts};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Communicator, Error, ErrorClass, Op, Result};
+use crate::{Communicator, Result};
 
 /// Everyone's `mine`, which all have one length, in the order of the ranks of `comm.peers()`. It
 /// counts as a blocking collective, and so must end before the next one begins.
@@ -47,18 +47,4 @@ pub(crate) fn exchange<T: FromBytes + IntoBytes + Immutable>(
         .chunks(size_of::<T>())
         .filter_map(|one| T::read_from_bytes(one).ok())
         .collect())
-}
-
-/// Turns one process's failure into everyone's, so that none goes on to wait for it.
-pub(crate) fn all_or_none<T>(comm: &Communicator, class: ErrorClass, own: Result<T>) -> Result<T> {
-    let mut failed = if own.is_ok() { -1 } else { comm.rank() };
-    comm.all_reduce_in_place(&mut failed, &Op::MAX)?;
-    let own = own?;
-    match failed {
-        -1 => Ok(own),
-        rank => Err(Error::new(
-            class,
-            format!("rank {rank} could not set up its part"),
-        )),
-    }
 }

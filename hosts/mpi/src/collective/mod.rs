@@ -16,11 +16,10 @@ mod moves;
 mod reductions;
 mod typed;
 
-pub(crate) use agree::{all_or_none, allgather_bytes, exchange, start_allgather_bytes};
+pub(crate) use agree::{allgather_bytes, exchange, start_allgather_bytes};
 pub use blocks::Blocks;
 pub use forms::{Collective, Plan};
 pub(crate) use memory::{is_on_one_host, map_everywhere};
-pub(crate) use mica_datatype::data;
 pub use moves::{
     AllGather, AllToAll, Barrier, Broadcast, Gather, NeighborAllGather, NeighborAllToAll, Scatter,
 };

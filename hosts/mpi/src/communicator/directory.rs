@@ -4,24 +4,46 @@ use std::sync::{Arc, Mutex, Weak};
 
 use mica_engine::{Engine, Envelope, Label, Role};
 
-use super::context::COLLECTIVE;
+use super::context::{COLLECTIVE, Context, NONE_LEFT};
 use super::{Communicator, Inner};
-use crate::lock;
+use crate::error::error;
+use crate::{Result, lock};
 
 /// The communicators of one process, oldest first. It keeps none of them alive.
-pub(crate) struct Directory(Arc<Mutex<Vec<Weak<Inner>>>>);
+pub(crate) struct Directory(Arc<Mutex<Vec<Weak<Inner>>>>, Arc<Mutex<Option<Context>>>);
 
 impl Directory {
     /// An empty directory, which `engine` will consult.
     pub fn new(engine: &Engine) -> Self {
         let entries = Arc::<Mutex<Vec<Weak<Inner>>>>::default();
-        let directory = Self(entries.clone());
+        let windows = Arc::<Mutex<Option<Context>>>::default();
+        let directory = Self(entries.clone(), windows.clone());
         engine.label_envelopes(move |envelope, role| {
+            let of_windows = lock(&windows).as_ref().map(Context::number);
+            if role == Role::Receiver && of_windows == Some(envelope.context) {
+                return Some(Label {
+                    communicator: "a window".into(),
+                    is_collective: false,
+                });
+            }
             let entries = lock(&entries).clone();
             let mut alive = entries.iter().filter_map(Weak::upgrade).map(Communicator);
             alive.find_map(|comm| comm.label(envelope, role))
         });
         directory
+    }
+
+    /// The one context in which the process receives for all its windows; `take` gives it once.
+    pub fn context_of_windows(&self, take: impl FnOnce() -> Context) -> Result<u32> {
+        let mut windows = lock(&self.1);
+        let context = windows.take().unwrap_or_else(take);
+        match context.number() {
+            NONE_LEFT => Err(error!(
+                Other,
+                "no context is left for a window; free some communicators"
+            )),
+            _ => Ok(windows.insert(context).number()),
+        }
     }
 
     pub fn add(&self, comm: &Communicator) {

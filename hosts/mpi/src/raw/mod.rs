@@ -26,4 +26,4 @@ pub use probe::{claim, probe, try_claim, try_probe};
 pub use receive::{receive, send_receive, send_receive_replace};
 pub use request::{Generalized, Request};
 pub use send::{SendMode, send, try_send};
-pub(crate) use transfer::{Slot, Transfer};
+pub(crate) use transfer::Transfer;

@@ -3,7 +3,10 @@
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use super::{Access, Assertions, LockKind, Target, Window};
+use mca_osc::{Assertions, LockKind};
+
+use super::access::{Access, Target};
+use super::untyped::Window;
 use crate::error::error;
 use crate::raw::{self, Region};
 use crate::{
@@ -29,6 +32,8 @@ use crate::{
 #[derive(Debug)]
 pub struct TypedWindow<T> {
     window: Window,
+    /// Tells a scope whose requests these are.
+    comm: Communicator,
     items: PhantomData<T>,
 }
 
@@ -38,7 +43,7 @@ impl<T: Equivalence> TypedWindow<T> {
         Self::new(Window::allocate, comm, length)
     }
 
-    /// Like [`allocate`](Self::allocate), for processes of one host: puts and gets are plain copies.
+    /// Like [`allocate`](Self::allocate), but fails unless all processes are on one host.
     pub fn allocate_shared(comm: &Communicator, length: usize) -> Result<Self> {
         Self::new(Window::allocate_shared, comm, length)
     }
@@ -51,6 +56,7 @@ impl<T: Equivalence> TypedWindow<T> {
         let window = allocate(comm, length.saturating_mul(size_of::<T>()), size_of::<T>())?;
         Ok(Self {
             window,
+            comm: comm.clone(),
             items: PhantomData,
         })
     }
@@ -127,6 +133,7 @@ impl<T: Equivalence> TypedWindow<T> {
     ) -> Result<R> {
         let epoch = Epoch {
             window: &self.window,
+            comm: &self.comm,
             buffers: PhantomData,
         };
         let result = body(&epoch);
@@ -139,6 +146,7 @@ impl<T: Equivalence> TypedWindow<T> {
 /// and borrow their buffers until then. An `index` counts items of `T`.
 pub struct Epoch<'w, 'env, T> {
     window: &'w Window,
+    comm: &'w Communicator,
     // Invariant, so that no buffer lives for less than the whole epoch.
     buffers: PhantomData<&'env mut &'env T>,
 }
@@ -253,8 +261,7 @@ impl<'env, T: Equivalence> Epoch<'_, 'env, T> {
 
     /// Waits until the accesses so far have taken effect at their targets.
     pub fn flush(&self) -> Result<()> {
-        let targets = self.window.origin().links.busy();
-        self.window.finish_at_targets(&targets)
+        self.window.osc().drain(true)
     }
 
     fn fetch(&self, rank: Rank, index: usize, access: impl FnOnce(Region) -> Access) -> Result<T> {
@@ -266,11 +273,11 @@ impl<'env, T: Equivalence> Epoch<'_, 'env, T> {
             self.window
                 .access_with_request(access(result.into()), target)
         }?;
-        self.window.0.comm.engine().block_on(request).map(|()| old)
+        self.window.osc().engine().block_on(request).map(|()| old)
     }
 
     fn issue(&self, access: Access, target: Target) -> Result<()> {
-        // SAFETY: the buffers are borrowed for `'env`, and the epoch's drop waits for their flights.
+        // SAFETY: the buffers are borrowed for `'env`, and the epoch's drop waits for their operations.
         unsafe { self.window.access(access, target) }
     }
 
@@ -284,7 +291,7 @@ impl<'env, T: Equivalence> Epoch<'_, 'env, T> {
         let request = unsafe { self.window.access_with_request(access, target) }?;
         // A scope that refuses the task would not wait for the buffer.
         scope
-            .spawn(&self.window.0.comm, request)
+            .spawn(self.comm, request)
             .inspect_err(|_| drop(self.flush()))
     }
 
@@ -311,8 +318,7 @@ impl<'env, T: Equivalence> Epoch<'_, 'env, T> {
 /// After a panic, or an error in closing the epoch, the engine may still have borrowed buffers.
 impl<T> Drop for Epoch<'_, '_, T> {
     fn drop(&mut self) {
-        let targets = self.window.origin().links.busy();
         // An error has been reported already, or is beside the panic's point.
-        drop(self.window.finish_here(&targets));
+        drop(self.window.osc().drain(false));
     }
 }

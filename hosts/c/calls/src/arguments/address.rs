@@ -86,6 +86,12 @@ impl Address {
         Ok(())
     }
 
+    /// Whether it may be null or `MPI_IN_PLACE`, which are next to each other in every ABI.
+    #[inline(always)]
+    pub fn is_special(self) -> bool {
+        self.pointer.addr().wrapping_add(1) <= 2
+    }
+
     /// The C string here.
     pub fn c_string(self) -> Result<&'static CStr> {
         // SAFETY: an `Address` of a string leads to one that is terminated.

@@ -41,8 +41,7 @@ impl Address {
     ) -> Result<raw::Buffer<'static>> {
         let (count, datatype) = count.items(datatype)?;
         let buffer = raw::Buffer::new(self.raw().wrapping_offset(displacement), count, datatype);
-        // Null and `MPI_IN_PLACE` are next to each other in every ABI.
-        if self.raw().addr().wrapping_add(1) <= 2 {
+        if self.is_special() {
             self.check_special(buffer)?;
         }
         Ok(buffer)

@@ -8,6 +8,7 @@ use crate::constants::*;
 use crate::failure::Result;
 use crate::objects::Win;
 
+#[inline(always)]
 fn read(assertions: Int) -> Result<Assertions> {
     let modes = [
         MPI_MODE_NOCHECK,
@@ -33,10 +34,12 @@ fn read(assertions: Int) -> Result<Assertions> {
 }
 
 /// A rank of the window's group, or `MPI_PROC_NULL`.
+#[inline(always)]
 pub fn target_rank(rank: Int, win: Handle<Win>) -> Result<Rank> {
-    rank.peer(win.window()?.group().size())
+    rank.peer(win.window()?.osc().ranks())
 }
 
+#[inline(always)]
 pub fn win_fence(assertions: Int, win: Handle<Win>) -> Result {
     Ok(win.window()?.fence(read(assertions)?)?)
 }
@@ -61,6 +64,7 @@ pub fn win_test(win: Handle<Win>, flag: IntPtr) -> Result {
     flag.set(win.window()?.test()?)
 }
 
+#[inline(always)]
 pub fn win_lock(kind: Int, rank: Int, assertions: Int, win: Handle<Win>) -> Result {
     let window = win.window()?;
     let kinds = [
@@ -75,6 +79,7 @@ pub fn win_lock(kind: Int, rank: Int, assertions: Int, win: Handle<Win>) -> Resu
     Ok(window.lock(kind, target_rank(rank, win)?, read(assertions)?)?)
 }
 
+#[inline(always)]
 pub fn win_unlock(rank: Int, win: Handle<Win>) -> Result {
     Ok(win.window()?.unlock(target_rank(rank, win)?)?)
 }
@@ -87,6 +92,7 @@ pub fn win_unlock_all(win: Handle<Win>) -> Result {
     Ok(win.window()?.unlock_all()?)
 }
 
+#[inline(always)]
 pub fn win_flush(rank: Int, win: Handle<Win>) -> Result {
     Ok(win.window()?.flush(target_rank(rank, win)?)?)
 }
@@ -95,6 +101,7 @@ pub fn win_flush_all(win: Handle<Win>) -> Result {
     Ok(win.window()?.flush_all()?)
 }
 
+#[inline(always)]
 pub fn win_flush_local(rank: Int, win: Handle<Win>) -> Result {
     Ok(win.window()?.flush_local(target_rank(rank, win)?)?)
 }

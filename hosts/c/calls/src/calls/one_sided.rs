@@ -1,6 +1,10 @@
 //! Access to a window's memory (MPI 5.0, section 12.3).
+//!
+//! Each call first tries osc's short way, which is inlined here and reports no error. Whatever that
+//! turns away goes the general way, out of line, with every check.
 
-use mica::window::{Access, Target};
+use mica::raw::Buffer;
+use mica::window::osc::{self, Access, Target};
 
 use super::blocks::{Items, read_if};
 use super::epochs::target_rank;
@@ -13,46 +17,124 @@ use crate::objects::{Op, Request, Type, Win};
 #[derive(Clone, Copy)]
 pub struct Remote(pub Int, pub Int, pub Int, pub Handle<Type>);
 
-impl Remote {
-    fn target(self, win: Handle<Win>) -> Result<Target> {
-        let Self(rank, displacement, count, datatype) = self;
-        let rank = target_rank(rank, win)?;
-        let (count, datatype) = count.items(datatype)?;
-        Ok(Target {
-            rank,
-            displacement: displacement.offset(),
-            count,
-            datatype: datatype.clone(),
+/// What the short way needs.
+struct Plain {
+    window: &'static osc::Window,
+    buffer: Buffer<'static>,
+    rank: usize,
+    displacement: usize,
+}
+
+impl Plain {
+    /// If `origin` and `target` are as many items of one predefined type.
+    #[inline(always)]
+    fn new(origin: Items, target: Remote, win: Handle<Win>) -> Option<Self> {
+        let (Items(address, count, datatype), Remote(rank, displacement, theirs, their_type)) =
+            (origin, target);
+        if count.value != theirs.value || datatype.raw != their_type.raw || address.is_special() {
+            return None;
+        }
+        Some(Self {
+            window: win.find()?.osc(),
+            buffer: Buffer::new(
+                address.raw(),
+                count.value as usize,
+                datatype.predefined()?.datatype(),
+            ),
+            rank: rank.value as usize,
+            displacement: displacement.value as usize,
         })
     }
 
-    fn access(self, access: Access, win: Handle<Win>) -> Result {
-        // SAFETY: MPI requires that the buffers stay valid until the access is flushed.
-        Ok(unsafe { win.window()?.access(access, self.target(win)?) }?)
-    }
-
-    fn start(self, access: Access, win: Handle<Win>, request: HandlePtr<Request>) -> Result {
-        request.check()?;
-        // SAFETY: MPI requires that the buffers stay valid until the request completes.
-        let task = unsafe { win.window()?.access_with_request(access, self.target(win)?) }?;
-        request.start_task(win.raw, Box::pin(task))
+    /// As many of the same items at `address`.
+    #[inline(always)]
+    fn beside(&self, address: Address) -> Option<Buffer<'static>> {
+        (!address.is_special()).then_some(Buffer {
+            address: address.raw(),
+            ..self.buffer
+        })
     }
 }
 
-fn accumulating(origin: Items, op: Handle<Op>) -> Result<Access> {
-    Ok(Access::Accumulate(origin.region()?, op.on(origin.2)?))
+impl Remote {
+    fn issue(
+        self,
+        access: Access,
+        win: Handle<Win>,
+        request: Option<HandlePtr<Request>>,
+    ) -> Result {
+        request.map_or(Ok(()), HandlePtr::check)?;
+        let (Self(rank, displacement, count, datatype), window) = (self, win.window()?);
+        let rank = target_rank(rank, win)?;
+        let (count, datatype) = count.items(datatype)?;
+        let displacement = displacement.offset();
+        let target = Target {
+            rank,
+            displacement,
+            count,
+            datatype,
+        };
+        // SAFETY: MPI requires that the buffers stay valid until the access is complete.
+        let completion = unsafe { window.osc().access(access, target, request.is_some()) }?;
+        match (request, completion) {
+            (Some(request), Some(completion)) => {
+                request.start_task(win.raw, Box::pin(completion.wait()))
+            }
+            (Some(request), None) => request.set(Request::SENT),
+            (None, _) => Ok(()),
+        }
+    }
+
+    #[inline(never)]
+    fn put(self, origin: Items, win: Handle<Win>, request: Option<HandlePtr<Request>>) -> Result {
+        self.issue(Access::Put(origin.buffer()?), win, request)
+    }
+
+    #[inline(never)]
+    fn get(self, origin: Items, win: Handle<Win>, request: Option<HandlePtr<Request>>) -> Result {
+        self.issue(Access::Get(origin.buffer()?), win, request)
+    }
+
+    #[inline(never)]
+    fn accumulate(
+        self,
+        (origin, result): (Items, Option<Items>),
+        op: Handle<Op>,
+        win: Handle<Win>,
+        request: Option<HandlePtr<Request>>,
+    ) -> Result {
+        let has_operand = result.is_none() || op.raw != MPI_NO_OP.handle();
+        let access = Access::Accumulate {
+            origin: read_if(has_operand, || origin.buffer())?,
+            result: result.map(Items::buffer).transpose()?,
+            op: &op.on(result.unwrap_or(origin).2)?,
+        };
+        self.issue(access, win, request)
+    }
+
+    #[inline(never)]
+    fn swap(self, addresses: [Address; 3], win: Handle<Win>) -> Result {
+        let [origin, compare, result] = addresses.map(|it| Items(it, ONE, self.3).buffer());
+        let (origin, compare, result) = (origin?, compare?, result?);
+        self.issue(
+            Access::CompareAndSwap {
+                origin,
+                compare,
+                result,
+            },
+            win,
+            None,
+        )
+    }
 }
 
-fn fetching(origin: Items, result: Items, op: Handle<Op>) -> Result<Access> {
-    Ok(Access::GetAccumulate {
-        origin: read_if(op.raw != MPI_NO_OP.handle(), || origin.region())?,
-        result: result.region()?,
-        op: op.on(result.2)?,
-    })
-}
-
+#[inline(always)]
 pub fn put(origin: Items, target: Remote, win: Handle<Win>) -> Result {
-    target.access(Access::Put(origin.region()?), win)
+    match Plain::new(origin, target, win) {
+        // SAFETY: MPI requires that the buffers stay valid until the access is complete.
+        Some(it) if unsafe { it.window.try_put(it.buffer, it.rank, it.displacement) } => Ok(()),
+        _ => target.put(origin, win, None),
+    }
 }
 
 pub fn rput(
@@ -61,11 +143,16 @@ pub fn rput(
     win: Handle<Win>,
     request: HandlePtr<Request>,
 ) -> Result {
-    target.start(Access::Put(origin.region()?), win, request)
+    target.put(origin, win, Some(request))
 }
 
+#[inline(always)]
 pub fn get(origin: Items, target: Remote, win: Handle<Win>) -> Result {
-    target.access(Access::Get(origin.region()?), win)
+    match Plain::new(origin, target, win) {
+        // SAFETY: MPI requires that the buffers stay valid until the access is complete.
+        Some(it) if unsafe { it.window.try_get(it.buffer, it.rank, it.displacement) } => Ok(()),
+        _ => target.get(origin, win, None),
+    }
 }
 
 pub fn rget(
@@ -74,11 +161,37 @@ pub fn rget(
     win: Handle<Win>,
     request: HandlePtr<Request>,
 ) -> Result {
-    target.start(Access::Get(origin.region()?), win, request)
+    target.get(origin, win, Some(request))
 }
 
+/// Tries the short way for an accumulate that fetches to `result`, if there is one.
+#[inline(always)]
+fn try_accumulate(
+    origin: Items,
+    result: Option<Address>,
+    target: Remote,
+    op: Handle<Op>,
+    win: Handle<Win>,
+) -> Option<()> {
+    let (it, op) = (
+        Plain::new(origin, target, win)?,
+        op.predefined()?.builtin()?,
+    );
+    let result = match result {
+        Some(address) => Some(it.beside(address)?),
+        None => None,
+    };
+    // SAFETY: MPI requires that the buffers stay valid until the access is complete.
+    unsafe { (it.window).try_accumulate((it.buffer, result), op, it.rank, it.displacement) }
+        .then_some(())
+}
+
+#[inline(always)]
 pub fn accumulate(origin: Items, target: Remote, op: Handle<Op>, win: Handle<Win>) -> Result {
-    target.access(accumulating(origin, op)?, win)
+    match try_accumulate(origin, None, target, op, win) {
+        Some(()) => Ok(()),
+        None => target.accumulate((origin, None), op, win, None),
+    }
 }
 
 pub fn raccumulate(
@@ -88,7 +201,7 @@ pub fn raccumulate(
     win: Handle<Win>,
     request: HandlePtr<Request>,
 ) -> Result {
-    target.start(accumulating(origin, op)?, win, request)
+    target.accumulate((origin, None), op, win, Some(request))
 }
 
 pub fn get_accumulate(
@@ -98,7 +211,7 @@ pub fn get_accumulate(
     op: Handle<Op>,
     win: Handle<Win>,
 ) -> Result {
-    target.access(fetching(origin, result, op)?, win)
+    target.accumulate((origin, Some(result)), op, win, None)
 }
 
 pub fn rget_accumulate(
@@ -109,7 +222,7 @@ pub fn rget_accumulate(
     win: Handle<Win>,
     request: HandlePtr<Request>,
 ) -> Result {
-    target.start(fetching(origin, result, op)?, win, request)
+    target.accumulate((origin, Some(result)), op, win, Some(request))
 }
 
 const ONE: Int = Int {
@@ -118,6 +231,7 @@ const ONE: Int = Int {
     name: "count",
 };
 
+#[inline(always)]
 pub fn fetch_and_op(
     origin: Address,
     result: Address,
@@ -127,11 +241,17 @@ pub fn fetch_and_op(
     op: Handle<Op>,
     win: Handle<Win>,
 ) -> Result {
-    let element = |address| Items(address, ONE, datatype);
-    let fetch = fetching(element(origin), element(result), op)?;
-    Remote(rank, disp, ONE, datatype).access(fetch, win)
+    let (origin, target) = (
+        Items(origin, ONE, datatype),
+        Remote(rank, disp, ONE, datatype),
+    );
+    match try_accumulate(origin, Some(result), target, op, win) {
+        Some(()) => Ok(()),
+        None => target.accumulate((origin, Some(origin.at(result))), op, win, None),
+    }
 }
 
+#[inline(always)]
 pub fn compare_and_swap(
     origin: Address,
     compare: Address,
@@ -141,11 +261,13 @@ pub fn compare_and_swap(
     disp: Int,
     win: Handle<Win>,
 ) -> Result {
-    let element = |address| Items(address, ONE, datatype).region();
-    let swap = Access::CompareAndSwap {
-        origin: element(origin)?,
-        compare: element(compare)?,
-        result: element(result)?,
-    };
-    Remote(rank, disp, ONE, datatype).access(swap, win)
+    let target = Remote(rank, disp, ONE, datatype);
+    if let Some(it) = Plain::new(Items(origin, ONE, datatype), target, win)
+        && let (Some(compare), Some(result)) = (it.beside(compare), it.beside(result))
+        // SAFETY: MPI requires that the buffers stay valid until the access is complete.
+        && unsafe { (it.window).try_compare_and_swap([it.buffer, compare, result], it.rank, it.displacement) }
+    {
+        return Ok(());
+    }
+    target.swap([origin, compare, result], win)
 }

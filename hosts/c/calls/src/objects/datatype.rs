@@ -188,6 +188,11 @@ impl HasAttributes for Type {
 }
 
 impl Handle<Type> {
+    #[inline(always)]
+    pub fn predefined(self) -> Option<Predefined> {
+        predefined(self.raw)
+    }
+
     /// The datatype, committed or not.
     pub fn datatype(self) -> Result<&'static Datatype> {
         match predefined(self.raw) {

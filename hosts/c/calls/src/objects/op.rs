@@ -68,6 +68,7 @@ impl Op {
     }
 }
 
+#[inline(always)]
 fn predefined(handle: u32) -> Option<mica::Op> {
     Some(match handle {
         _ if handle == MPI_SUM.handle() => mica::Op::SUM,
@@ -89,6 +90,7 @@ fn predefined(handle: u32) -> Option<mica::Op> {
 }
 
 impl Handle<Op> {
+    #[inline(always)]
     pub fn predefined(self) -> Option<mica::Op> {
         predefined(self.raw)
     }

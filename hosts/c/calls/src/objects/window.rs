@@ -76,6 +76,12 @@ impl HasAttributes for Win {
 }
 
 impl Handle<Win> {
+    #[inline(always)]
+    pub fn find(self) -> Option<&'static Window> {
+        Some(&Win::table().get(self.raw)?.window)
+    }
+
+    #[inline(always)]
     pub fn window(self) -> Result<&'static Window> {
         Ok(&self.get()?.window)
     }

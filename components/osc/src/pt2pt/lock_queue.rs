@@ -7,22 +7,10 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use mica_datatype::Rank;
 use serde::{Deserialize, Serialize};
 
-use crate::Rank;
-
-/// How long a waiting origin lets an earlier one go first, in milliseconds, when it could itself
-/// share the lock with its holders.
-pub(super) const PATIENCE: u64 = 20;
-
-/// Whom a lock keeps out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum LockKind {
-    /// Only holders of an exclusive lock.
-    Shared,
-    /// Every other holder.
-    Exclusive,
-}
+use crate::operation::LockKind;
 
 /// How a lock of either level is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,7 +30,7 @@ impl Mode {
 /// Grants go in the order of the requests, so readers cannot starve a writer. But the holders may be
 /// waiting for a reader that is queued behind a writer, so one that has waited long overtakes.
 #[derive(Default)]
-pub(super) struct LockQueue {
+pub struct LockQueue {
     holders: BTreeSet<Rank>,
     mode: Option<Mode>,
     /// The holders that have not been asked to let go.
@@ -57,6 +45,15 @@ impl LockQueue {
         self.waiting.push_back((origin, mode));
     }
 
+    /// Gives `origin` the lock if it need not wait, and says whether it did.
+    pub fn try_lock(&mut self, origin: Rank, mode: Mode) -> bool {
+        if !self.waiting.is_empty() {
+            return false;
+        }
+        self.ask(origin, mode);
+        self.grant().is_some() || !self.withdraw(origin)
+    }
+
     pub fn release(&mut self, origin: Rank) {
         self.holders.remove(&origin);
         self.unrecalled.remove(&origin);
@@ -68,12 +65,12 @@ impl LockQueue {
         place.and_then(|place| self.waiting.remove(place)).is_some()
     }
 
-    /// `origin` has waited for this many milliseconds. If that is too long, all who can share the
-    /// lock with its holders move to the front.
+    /// `origin` has waited for this many periods. If that is more than the first in line has been
+    /// overtaken, all who can share the lock with its holders move to the front.
     pub fn insist(&mut self, origin: Rank, waited: u64) {
         let held = self.mode;
         let can_share = |&(_, mode): &(Rank, Mode)| held.is_some_and(|it| it.is_compatible(mode));
-        if waited / PATIENCE > self.overtaken
+        if waited > self.overtaken
             && self
                 .waiting
                 .iter()
@@ -144,14 +141,25 @@ mod tests {
     fn a_reader_that_has_waited_overtakes_but_each_time_later() {
         let mut queue = queue_of(&[SHARED, EXCLUSIVE, SHARED]);
         assert_eq!(granted(&mut queue), [0]);
-        queue.insist(1, 100 * PATIENCE);
+        queue.insist(1, 100);
         assert_eq!(granted(&mut queue), []);
-        queue.insist(2, PATIENCE);
+        queue.insist(2, 1);
         assert_eq!(granted(&mut queue), [2]);
         queue.ask(3, SHARED);
-        queue.insist(3, PATIENCE);
+        queue.insist(3, 1);
         assert_eq!(granted(&mut queue), []);
-        queue.insist(3, 2 * PATIENCE);
+        queue.insist(3, 2);
+        assert_eq!(granted(&mut queue), [3]);
+    }
+
+    #[test]
+    fn a_try_neither_waits_nor_overtakes() {
+        let mut queue = LockQueue::default();
+        assert!(queue.try_lock(0, SHARED) && !queue.try_lock(1, EXCLUSIVE));
+        assert!(queue.try_lock(2, SHARED));
+        queue.ask(3, EXCLUSIVE);
+        assert!(!queue.try_lock(4, SHARED));
+        [0, 2].into_iter().for_each(|reader| queue.release(reader));
         assert_eq!(granted(&mut queue), [3]);
     }
 

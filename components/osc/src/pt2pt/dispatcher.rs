@@ -1,0 +1,170 @@
+//! The one task of a process that receives the batches of all its windows.
+//!
+//! A window therefore takes no context and no posted receive, and an idle one costs nothing. The
+//! task ends with the last window.
+
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+
+use mica_datatype::{Error, Result, error, lock};
+use mica_engine::{Drive, Engine, Envelope, ErrorKind, Event, PeerEvent, PeerId};
+use slab::Slab;
+
+use super::transfer::Transfer;
+use super::wire::{self, Header, WindowId};
+
+/// A window, as the dispatcher sees it. Neither method may wait.
+pub trait Handler: Send + Sync {
+    fn handle(self: Arc<Self>, source: PeerId, header: Header, records: &[u8]);
+
+    /// `peer` is lost, or with `None`, every peer.
+    fn fail(&self, peer: Option<PeerId>, cause: &Error);
+}
+
+#[derive(Default)]
+struct Table {
+    /// Each window's generation, and its handler once it is open.
+    windows: Slab<(u32, Option<Arc<dyn Handler>>)>,
+    generations: u32,
+    is_running: bool,
+}
+
+pub struct Dispatcher {
+    pub engine: Engine,
+    /// In which this process receives for all windows.
+    pub context: u32,
+    table: Mutex<Table>,
+    /// The last window has gone.
+    emptied: Event,
+}
+
+impl Dispatcher {
+    pub fn new(engine: Engine, context: u32) -> Arc<Self> {
+        Arc::new(Self {
+            engine,
+            context,
+            table: Mutex::default(),
+            emptied: Event::default(),
+        })
+    }
+
+    /// A name for a new window. [`remove`](Self::remove) gives it back.
+    pub fn reserve(&self) -> Result<WindowId> {
+        let mut table = lock(&self.table);
+        table.generations = table.generations.wrapping_add(1);
+        let (index, generation) = (table.windows.vacant_key(), table.generations);
+        if index >= self.engine.caps().max_tag as usize / 2 {
+            return Err(error!(
+                Other,
+                "{index} windows exist, which is all that the mtl has tags for; free some"
+            ));
+        }
+        table.windows.insert((generation, None));
+        let index = index as u32;
+        Ok(WindowId { index, generation })
+    }
+
+    pub fn open(self: &Arc<Self>, id: WindowId, handler: Arc<dyn Handler>) {
+        let mut table = lock(&self.table);
+        table.windows[id.index as usize].1 = Some(handler);
+        if !std::mem::replace(&mut table.is_running, true) {
+            drop(table);
+            self.engine
+                .spawn(Running(Some(self.clone())).run(), Drive::Always);
+        }
+    }
+
+    pub fn remove(&self, id: WindowId) {
+        let mut table = lock(&self.table);
+        let window = table.windows.try_remove(id.index as usize);
+        let is_empty = table.windows.is_empty();
+        drop((table, window));
+        if is_empty {
+            self.emptied.notify();
+        }
+    }
+
+    /// Tells every window that `peer`, or every peer, is lost.
+    pub fn fail(&self, peer: Option<PeerId>, cause: &Error) {
+        let table = lock(&self.table);
+        let handlers = Vec::from_iter(table.windows.iter().filter_map(|(_, it)| it.1.clone()));
+        drop(table);
+        handlers.iter().for_each(|it| it.fail(peer, cause));
+    }
+
+    fn dispatch(&self, source: PeerId, mut batch: &[u8]) {
+        let Ok(header) = wire::parse::<Header>(&mut batch) else {
+            return tracing::warn!("peer {} sent a malformed batch to a window", source.0);
+        };
+        let handler = match lock(&self.table).windows.get(header.window.index as usize) {
+            Some((generation, handler)) if *generation == header.window.generation => {
+                handler.clone()
+            }
+            _ => None,
+        };
+        if let Some(handler) = handler {
+            handler.handle(source, header, batch);
+        }
+    }
+}
+
+/// The task. If the engine drops it, nothing will answer the windows that are left.
+struct Running(Option<Arc<Dispatcher>>);
+
+impl Running {
+    async fn run(mut self) {
+        let Some(this) = self.0.clone() else { return };
+        let (engine, events) = (&this.engine, this.engine.peer_events());
+        let pattern = Envelope {
+            context: this.context,
+            peer: PeerId::ANY,
+            tag: wire::BATCH,
+        };
+        let mut inbox = Transfer::owning(vec![0; wire::LONGEST_BATCH]);
+        loop {
+            inbox = inbox.receive(engine, pattern);
+            let ended = poll_fn(|context| {
+                if engine.poll_operation(inbox.operation(), context).is_ready() {
+                    return Poll::Ready(());
+                }
+                while let Poll::Ready(Some(event)) = events.poll_next(context) {
+                    if let PeerEvent::Lost(peer, cause) = event {
+                        this.fail(Some(peer), &cause.into());
+                    }
+                }
+                let is_empty = || lock(&this.table).windows.is_empty().then_some(());
+                if this.emptied.poll(context, is_empty).is_ready() {
+                    engine.cancel(inbox.operation());
+                }
+                engine.poll_operation(inbox.operation(), context)
+            });
+            ended.await;
+            match inbox.operation().outcome() {
+                Ok(status) if status.cancelled => {
+                    let mut table = lock(&this.table);
+                    if table.windows.is_empty() {
+                        (table.is_running, self.0) = (false, None);
+                        return;
+                    }
+                }
+                Ok(status) => this.dispatch(status.source, &inbox.bytes()[..status.len]),
+                // One peer's fault does not keep the others from being served.
+                Err(cause)
+                    if matches!(cause.kind(), ErrorKind::Truncated | ErrorKind::PeerLost) => {}
+                Err(cause) => return this.fail(None, &cause.into()),
+            }
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(this) = &self.0 {
+            this.fail(None, &error!(Other, "Mica has been finalized"));
+            let mut table = lock(&this.table);
+            let handlers = Vec::from_iter(table.windows.iter_mut().map(|(_, it)| it.1.take()));
+            drop((table, handlers));
+        }
+    }
+}

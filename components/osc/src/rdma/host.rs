@@ -1,0 +1,295 @@
+//! osc `rdma` within a host, where the mtl's put and get are cross-memory attach.
+//!
+//! An origin can do any operation by itself: an accumulate is a get and a put under the target's
+//! accumulate lock, which lies in the control block. But each step is a system call, and costs more
+//! than a round trip to a target that is inside Mica. So short operations are first *offered* in a
+//! message. If the target has not claimed its ticket when a flush has waited a few microseconds, the
+//! origin claims it and does them. It then offers nothing until the target is back.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mica_datatype::data::Data;
+use mica_datatype::raw::Buffer;
+use mica_datatype::{ErrorClass, Rank, Result, lock};
+use mica_engine::PeerId;
+
+use super::memory::RemoteMemory;
+use super::regions::Regions;
+use super::remote::Remote;
+use crate::accumulate;
+use crate::component::RdmaParams;
+use crate::operation::{Action, Operation};
+use crate::pt2pt::completion::Completion;
+use crate::pt2pt::link::{Awaited, Link};
+use crate::pt2pt::module::Module;
+use crate::pt2pt::origin::Issue;
+use crate::pt2pt::wire::{self, Request, WindowId};
+use crate::sm::SharedControl;
+
+pub struct OneHost {
+    messages: Arc<Module>,
+    remotes: Arc<[Remote]>,
+    control: Arc<SharedControl>,
+    peers: Arc<[PeerId]>,
+    pub regions: Option<Regions>,
+    /// Zero if nothing is offered.
+    target_wait: Duration,
+}
+
+impl OneHost {
+    pub fn new(
+        messages: Arc<Module>,
+        remotes: Arc<[Remote]>,
+        control: Arc<SharedControl>,
+        regions: Option<usize>,
+        params: &RdmaParams,
+    ) -> Self {
+        let channel = messages.channel();
+        let peers: Arc<[_]> = channel.members.iter().map(|it| it.peer).collect();
+        let regions = regions.map(|capacity| Regions {
+            control: control.clone(),
+            engine: channel.engine().clone(),
+            peers: peers.clone(),
+            rank: channel.rank as usize,
+            capacity,
+            keys: Default::default(),
+        });
+        // With more ranks than cores, a target is seldom running.
+        let waits = !channel.engine().is_oversubscribed();
+        let target_wait = Duration::from_micros(if waits { params.target_wait.into() } else { 0 });
+        Self {
+            messages,
+            remotes,
+            control,
+            peers,
+            regions,
+            target_wait,
+        }
+    }
+
+    /// Like [`Module::access`].
+    ///
+    /// # Safety
+    /// The operation's buffers stay valid until it is complete.
+    pub unsafe fn access(
+        &self,
+        target: Rank,
+        operation: &Operation,
+        issue: Issue,
+    ) -> Result<Option<Completion>> {
+        let (origin, remote) = (&self.messages.origin, &self.remotes[target as usize]);
+        let _turn = lock(&remote.turn);
+        let offered = origin.link(target, |link| {
+            if link.revocable.is_pinned && !link.is_busy() {
+                link.revocable.is_pinned = remote.is_refused();
+            }
+            if !link.revocable.is_on() || link.revocable.is_away || self.target_wait.is_zero() {
+                return Ok(None);
+            }
+            // SAFETY: passed on from the caller.
+            unsafe {
+                origin.queue(
+                    link,
+                    operation,
+                    Issue {
+                        has_request: false,
+                        ..issue
+                    },
+                )
+            }
+        })?;
+        match offered {
+            // Nothing would take the offer back for a request that is only waited for.
+            Some(it) if it.is_full || issue.has_request && operation.result.is_some() => {
+                self.settle(target).and_then(|()| match issue.has_request {
+                    true => self.messages.flush(&[target], false),
+                    false => Ok(()),
+                })?;
+                Ok(None)
+            }
+            Some(_) => Ok(None),
+            None => {
+                self.settle(target)?;
+                // SAFETY: passed on from the caller.
+                unsafe { self.execute_or_send(target, operation, issue) }
+            }
+        }
+    }
+
+    pub fn flush(&self, target: Rank, is_remote: bool) -> Result<()> {
+        let turn = lock(&self.remotes[target as usize].turn);
+        let settled = self.settle(target);
+        let (is_busy, is_away) = self.messages.origin.link(target, |link| {
+            // Whatever is left goes by messages, as does all that other threads add meanwhile.
+            let is_busy = link.is_busy();
+            link.revocable.is_pinned |= is_busy;
+            (is_busy, link.revocable.is_away)
+        });
+        if is_busy {
+            let flushed = self.messages.flush(&[target], is_remote);
+            return settled.and(flushed);
+        }
+        drop(turn);
+        if is_away || self.target_wait.is_zero() {
+            self.messages.channel().engine().progress();
+        }
+        settled
+    }
+
+    /// Sees to it that every revocable operation to `target` is done, by one side or the other.
+    fn settle(&self, target: Rank) -> Result<()> {
+        let (origin, channel) = (&self.messages.origin, self.messages.channel());
+        let unanswered =
+            |link: &mut Link| (!link.revocable.batch.is_empty()).then_some(link.revocable.ticket);
+        let mut offer = origin.link(target, unanswered);
+        while let Some(ticket) = offer {
+            let mut is_answered = || {
+                offer = origin.link(target, unanswered);
+                offer != Some(ticket)
+            };
+            if channel
+                .engine()
+                .wait_at_most(self.target_wait, &mut is_answered)
+            {
+                continue;
+            }
+            let revoked = origin.link(target, |link| {
+                let is_ours = unanswered(link) == Some(ticket)
+                    && self.messages.claim(channel.rank, target, ticket);
+                link.revocable.is_away |= is_ours;
+                is_ours.then(|| link.take_back())
+            });
+            match revoked {
+                Some((requests, awaited)) => return self.replay(target, &requests, awaited),
+                None => channel.engine().wait_until(is_answered),
+            }
+        }
+        Ok(())
+    }
+
+    /// Does the requests that were taken back.
+    fn replay(
+        &self,
+        target: Rank,
+        mut requests: &[u8],
+        mut awaited: VecDeque<Awaited>,
+    ) -> Result<()> {
+        awaited.retain(|it| matches!(it, Awaited::Data(..)));
+        while !requests.is_empty() {
+            let Request::Access {
+                action,
+                place,
+                operand,
+                ..
+            } = wire::parse(&mut requests)?
+            else {
+                continue;
+            };
+            let operand = wire::take_data(&mut requests, operand)?;
+            let result = match awaited.pop_front_if(|_| action.fetches()) {
+                Some(Awaited::Data(result, ..)) => Some(result),
+                _ => None,
+            };
+            let issue = Issue {
+                is_passive: true,
+                has_request: false,
+            };
+            // SAFETY: the result is valid until the operation is complete. The operand is only
+            // read, and is short enough to be copied if it is sent.
+            unsafe {
+                let operand = Data::new(Buffer::bytes(operand.as_ptr(), operand.len()));
+                let result = result.as_ref().map(|it| Data::new(it.buffer()));
+                self.execute_or_send(
+                    target,
+                    &Operation {
+                        action,
+                        place,
+                        operand,
+                        result,
+                    },
+                    issue,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`access`](Self::access). Nothing is on offer.
+    unsafe fn execute_or_send(
+        &self,
+        target: Rank,
+        operation: &Operation,
+        issue: Issue,
+    ) -> Result<Option<Completion>> {
+        let origin = &self.messages.origin;
+        // Each run of bytes takes a system call, and accumulates must not overtake messages.
+        let is_suited = (operation.place.datatype.is_contiguous()
+            || operation.length() <= origin.inline_limit)
+            && !(operation.action.is_atomic() && origin.link(target, |link| link.is_busy()))
+            && !self.remotes[target as usize].is_refused();
+        if is_suited && self.execute(target, operation)? {
+            return Ok(None);
+        }
+        // SAFETY: passed on from the caller.
+        unsafe { self.messages.access(target, operation, issue) }
+    }
+
+    /// Does an operation by put and get. After `false`, it can still be done by messages.
+    fn execute(&self, target: Rank, operation: &Operation) -> Result<bool> {
+        let (remote, channel) = (&self.remotes[target as usize], self.messages.channel());
+        let Operation {
+            action, ref place, ..
+        } = *operation;
+        let region = match &self.regions {
+            Some(regions) => regions.find(target as usize, place.span())?,
+            None => None,
+        };
+        let (key, base) = match &region {
+            Some(region) => (region.key(), region.start),
+            None if remote.key.is_empty() => return Ok(false),
+            None => (&*remote.key, 0),
+        };
+        let to = channel.envelope(target, WindowId::payload_tag);
+        let memory = RemoteMemory {
+            engine: channel.engine(),
+            to,
+            key,
+            base,
+            place,
+        };
+        let is_in_place = operation
+            .result
+            .unwrap_or(operation.operand)
+            .contiguous()
+            .is_some();
+        let piece = match action.is_atomic() || !is_in_place {
+            true => self.messages.origin.piece_size,
+            false => usize::MAX,
+        };
+        let mut has_accumulated = false;
+        let outcome = operation.for_each_piece(piece, |start, operand, result| match action {
+            Action::Put => memory.write(start, operand),
+            Action::Get => memory.read(start, result),
+            _ => {
+                let lock = self.control.accumulate_lock(target as usize);
+                let _guard = accumulate::acquire(
+                    &lock,
+                    channel.engine(),
+                    &self.peers,
+                    channel.rank as usize,
+                )?;
+                memory.accumulate(action, start, operand, result, &mut has_accumulated)
+            }
+        });
+        match outcome {
+            Err(cause) if cause.class() == ErrorClass::UnsupportedOperation && !has_accumulated => {
+                remote.refuse(target, &cause);
+                Ok(false)
+            }
+            outcome => outcome.map(|()| true),
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! What an origin needs to put and get at one target.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use mica_datatype::Rank;
+
+pub struct Remote {
+    /// For the mtl's put and get; empty if there is none.
+    pub key: Box<[u8]>,
+    /// It is on this process's host.
+    pub is_near: bool,
+    /// The mtl has said that it cannot put or get there.
+    is_refused: AtomicBool,
+    /// In a window on one host: held by the thread that is accessing or flushing it.
+    pub turn: Mutex<()>,
+}
+
+impl Remote {
+    pub fn new(key: Vec<u8>, is_near: bool) -> Self {
+        Self {
+            key: key.into(),
+            is_near,
+            is_refused: false.into(),
+            turn: Mutex::default(),
+        }
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.is_refused.load(Relaxed)
+    }
+
+    pub fn refuse(&self, rank: Rank, cause: &dyn std::fmt::Display) {
+        if !self.is_refused.swap(true, Relaxed) {
+            tracing::debug!("osc rdma: messages replace put and get for rank {rank}: {cause}");
+        }
+    }
+}
