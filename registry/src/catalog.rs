@@ -8,6 +8,7 @@ use mica_framework::Value;
 use crate::discovery::{self, Location, SkippedFile};
 use crate::filter::{Filter, List, SOFT};
 use crate::params::assignments::Assignments;
+use crate::params::declared::{self, Declared};
 use crate::params::{Owner, Parameter, Resolver, keys, nearest, open_mpi, own};
 use crate::settings::Flags;
 use crate::{Error, Framework, Manifest, Result, Settings};
@@ -66,6 +67,8 @@ pub(crate) struct Catalog {
     pub resolver: Resolver,
     pub search_path: Vec<PathBuf>,
     pub skipped: Vec<SkippedFile>,
+    /// The groups of parameters that the host's crates declare.
+    pub declared: Vec<(Declared, Vec<Parameter>)>,
     /// The highest rank first.
     candidates: Vec<Candidate>,
     own_parameters: Vec<Parameter>,
@@ -98,6 +101,7 @@ impl Catalog {
             .collect::<Result<_>>()?;
         let catalog = Self {
             own_parameters: own::resolve(&resolver)?,
+            declared: declared::resolve_all(&resolver)?,
             resolver,
             search_path,
             skipped: found.skipped,

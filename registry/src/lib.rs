@@ -51,6 +51,7 @@ pub use linked::Linked;
 pub use loader::{Entrant, try_plugin};
 pub use manifest::{Manifest, Reach, is_component_name};
 pub use params::declaration::{Declaration, Kind};
+pub use params::declared::Declared;
 pub use params::number::{format_size, parse_integer};
 pub use params::open_mpi::is_launchers as is_launcher_parameter;
 pub use params::source::{Line, Source};

@@ -10,10 +10,9 @@ use crate::catalog::{Candidate, Catalog};
 use crate::discovery::Location;
 use crate::framework::Rule;
 use crate::loader::{Entrant, Loader, shared_table};
-use crate::params::Owner;
+use crate::params::declared::{self, Declared};
 use crate::{
-    Error, Framework, Parameter, Result, Settings, SkippedFile, Standing, Verdict, linked, log,
-    warnings,
+    Error, Framework, Parameter, Result, Settings, SkippedFile, Standing, Verdict, log, warnings,
 };
 
 /// The components that a process can use, and the values of all parameters.
@@ -45,20 +44,20 @@ impl Registry {
 
     /// The host's own parameters, each named `<prefix>_<field>`.
     pub fn values_of<P: Params>(&self, prefix: &str) -> Result<P> {
-        let faulty = |cause: String| Error::BadDeclaration {
-            owner: format!("{prefix}_*"),
-            cause,
+        let build = |parameters: &[Parameter]| {
+            let values = Vec::from_iter(parameters.iter().map(|one| one.value.clone()));
+            P::from_values(&mut values.into_iter()).map_err(|it| declared::faulty(prefix, it))
         };
-        let (framework, component) = prefix.split_once('_').unwrap_or((prefix, "base"));
-        let mut values = Vec::new();
-        for declaration in linked::declarations(P::DECLARATIONS).map_err(faulty)? {
-            let name = format!("{prefix}_{}", declaration.name);
-            let owner = Owner::new(framework, component);
-            let parameter = (self.catalog().resolver).named(name.clone(), owner, declaration)?;
-            values.push(parameter.value.clone());
-            self.host_parameters.insert(name, parameter);
+        let is_meant = |it: &Declared| (it.prefix, it.declarations) == (prefix, P::DECLARATIONS);
+        if let Some((_, known)) = self.catalog().declared.iter().find(|it| is_meant(&it.0)) {
+            return build(known);
         }
-        P::from_values(&mut values.into_iter()).map_err(|error| faulty(error.to_string()))
+        let parameters = declared::resolve(&self.catalog().resolver, prefix, P::DECLARATIONS)?;
+        let values = build(&parameters);
+        for one in parameters {
+            self.host_parameters.insert(one.name.clone(), one);
+        }
+        values
     }
 
     /// Sends events to standard error from now on, if a `<framework>_base_verbose` asks for them
@@ -142,6 +141,8 @@ impl Registry {
     /// Every declared parameter: the registry's, the components', then the host's.
     pub fn parameters(&self) -> Vec<Parameter> {
         let mut of_host: Vec<_> = self.host_parameters.iter().map(|one| one.clone()).collect();
+        let groups = self.catalog().declared.iter();
+        of_host.extend(groups.flat_map(|(_, parameters)| parameters).cloned());
         of_host.sort_by(|a, b| a.name.cmp(&b.name));
         self.catalog()
             .parameters()

@@ -41,6 +41,21 @@ fn hints_and_parameters_decide_who_writes_how_much() {
 }
 
 #[test]
+fn parameters_bound_sieving_packing_and_aggregation() {
+    let run = |distance| {
+        let run = job(2).mca("mpi_file_buffer_size", "64k");
+        let run = run
+            .mca("mpi_file_sieve_size", "8k")
+            .mca("mpi_file_pack_size", "1000");
+        part(run.mca("mpi_file_piece_distance", distance), "tuning").succeeds()
+    };
+    run("1k").prints("aggregated 65536, sieved 8160, packed 1000");
+    run("16").prints("aggregated 32, sieved 32, packed 1000");
+    let refused = part(job(2).mca("mpi_file_pack_size", "0"), "tuning").fails();
+    refused.complains("bad value \"0\" for mpi_file_pack_size");
+}
+
+#[test]
 fn a_later_collective_write_replaces_an_earlier_one() {
     part(job(4), "order").succeeds();
 }

@@ -18,8 +18,13 @@ static MPI_Request request;
 static const char *argument;
 
 /* Mica's system calls come through these, which count them and can make them fail. */
-static atomic_long writes, longest_write;
+static atomic_long writes, longest_write, longest_read;
 static atomic_int short_writes, write_error, close_error, writes_are_held, data_fd = -1;
+
+ssize_t pread64(int fd, void *bytes, size_t length, off64_t offset) {
+    if ((long)length > longest_read) longest_read = length;
+    return syscall(SYS_pread64, fd, bytes, length, offset);
+}
 
 ssize_t pwrite64(int fd, const void *bytes, size_t length, off64_t offset) {
     data_fd = fd;
@@ -341,6 +346,24 @@ static void hints(void) {
     MPI_File_close(&file);
 }
 
+/* Prints what the parameters decide: each is shown by one figure. */
+static void tuning(void) {
+    create();
+    take_turns(0, 32, MPI_BYTE, "native");
+    writes_for_a_mib();
+    long aggregated = longest_write;
+    longest_read = 0;
+    MPI_File_read_at(file, 0, megabyte, MIB, MPI_BYTE, IGNORE);
+    long sieved = longest_read;
+    MPI_File_set_view(file, 0, MPI_BYTE, MPI_BYTE, "native", MPI_INFO_NULL);
+    MPI_Datatype halves;
+    MPI_Type_vector(MIB / 16, 8, 16, MPI_BYTE, &halves), MPI_Type_commit(&halves);
+    longest_write = 0;
+    MPI_File_write_at(file, 0, megabyte, 1, halves, IGNORE);
+    if (rank == 0) printf("aggregated %ld, sieved %ld, packed %ld\n", aggregated, sieved, (long)longest_write);
+    MPI_Type_free(&halves), MPI_File_close(&file);
+}
+
 /* MPI leaves this order open, but programs count on it, as the other MPIs keep it. */
 static void order(void) {
     enum { LENGTH = 1 << 16, STEPS = 40 };
@@ -463,6 +486,7 @@ int main(int argc, char **argv) {
     PART(mistakes);
     PART(fatal);
     PART(hints);
+    PART(tuning);
     PART(order);
     PART(faults);
     PART(full);

@@ -23,14 +23,6 @@ pub struct Parameters {
     /// host. Rank 0's value holds for the job.
     #[param(default = "auto", choices = ["auto", "yes", "no"], level = 5)]
     crowded: String,
-    /// The default of a file's hint `cb_buffer_size`. With 0 it is 512 KiB on a local file system,
-    /// and 16 MiB on any other. The value at the file's rank 0 holds.
-    #[param(default = "0", range = 0..=0x4000_0000, level = 4)]
-    pub file_buffer_size: mica_framework::Size,
-    /// How many ranks of each host aggregate a file's collective accesses, unless the hint
-    /// `cb_nodes` gives their total. The value at the file's rank 0 holds.
-    #[param(default = 4, range = 1.., level = 4)]
-    pub file_aggregators_per_host: u32,
     /// Seconds for which a job on several hosts waits for its ranks to join; 0 for ever. Before they
     /// have, a silent host cannot be told from a rank that is late.
     #[param(default = 600, range = 0..=86400, level = 3)]

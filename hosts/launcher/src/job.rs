@@ -11,7 +11,7 @@ use std::{env, iter};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
-use mica_registry::{Registry, Settings, is_launcher_parameter};
+use mica_registry::{Declared, Registry, Settings, is_launcher_parameter};
 use rustix::fs::{Access, access};
 use rustix::process::Pid;
 
@@ -28,6 +28,11 @@ struct Parameters {
     #[param(default = 1, range = 0..=86400, level = 2)]
     sigkill_timeout: u32,
 }
+
+mica_registry::inventory::submit!(Declared {
+    prefix: "odls_base",
+    declarations: <Parameters as mica_framework::Params>::DECLARATIONS,
+});
 
 /// A job, checked as far as it can be before any rank starts.
 pub(crate) struct Job {

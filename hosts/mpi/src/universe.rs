@@ -55,7 +55,6 @@ pub(crate) struct Shared {
     pub coll: mica_coll::Selection,
     pub send_buffer: SendBuffer,
     pub osc: OnceLock<Result<mca_osc::Osc>>,
-    pub file_defaults: OnceLock<Result<crate::file::Defaults>>,
 }
 
 impl Shared {
@@ -69,7 +68,6 @@ impl Shared {
             engine,
             send_buffer: SendBuffer::default(),
             osc: OnceLock::new(),
-            file_defaults: OnceLock::new(),
         }))
     }
 

@@ -3,6 +3,7 @@
 pub(crate) mod assignments;
 mod conf;
 pub(crate) mod declaration;
+pub(crate) mod declared;
 pub(crate) mod file;
 pub(crate) mod keys;
 pub(crate) mod number;

@@ -1,28 +1,19 @@
 //! A read or write, from its arguments to its status (MPI 5.0, section 14.4).
 
 use std::future::poll_fn;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::task::{Context, Poll, ready};
 
 use mica_engine::Event;
 
-use super::hints::Hints;
-use super::view::{Mapping, Span};
+use super::plan::Plan;
+use super::state::Inner;
+use super::view::Span;
 use super::worker::Caller;
-use super::{File, Inner, collective, independent};
-use crate::raw::{Buffer, Region};
+use super::{Direction, File, collective, independent};
+use crate::raw::Buffer;
 use crate::{Result, Status};
-
-/// Which way the data moves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    /// From the file to memory.
-    Read,
-    /// From memory to the file.
-    Write,
-}
 
 /// Where in the view an access starts. A file pointer moves past all that was asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,22 +39,6 @@ pub struct Access<'t> {
     pub buffer: Buffer<'t>,
 }
 
-/// An access that has been checked and has its place.
-///
-/// Only [`File::plan`] makes one, whose caller vouches for the memory until the plan is dropped.
-pub(super) struct Plan {
-    pub direction: Direction,
-    pub view: Arc<Mapping>,
-    pub span: Span,
-    pub hints: Hints,
-    pub is_atomic: bool,
-    is_collective: bool,
-    /// Has the span's bytes as the file stores them.
-    memory: Region,
-    /// If the representation differs: what `memory` points to, and the program's buffer.
-    conversion: Option<(Vec<u8>, Region)>,
-}
-
 /// A plan that a worker has, and gives back with the bytes that moved.
 struct Job {
     receiver: Receiver<(Plan, Result<usize>)>,
@@ -72,7 +47,8 @@ struct Job {
 }
 
 impl Job {
-    /// A read's conversion happens here, since it may run the program's callbacks.
+    /// Gives the outcome, once the worker has ended. A read's conversion happens here, since it may
+    /// run the program's callbacks.
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Status>> {
         let (plan, moved) = ready!(
             self.has_ended
@@ -83,7 +59,8 @@ impl Job {
     }
 }
 
-/// The engine drops its tasks when it closes, and their requests then give their buffers back.
+/// Waits for the worker. The engine drops its tasks when it closes, and their requests then give
+/// their buffers back.
 impl Drop for Job {
     fn drop(&mut self) {
         if self.uses_memory {
@@ -99,7 +76,7 @@ impl File {
     /// # Safety
     /// The buffer is valid for the direction.
     pub unsafe fn run(&self, access: Access<'_>) -> Result<Status> {
-        // SAFETY: passed on from the caller.
+        // SAFETY: the plan is dropped before this call returns.
         let (plan, checked) = unsafe { self.plan(access) };
         if access.is_collective {
             self.collective_worker.finish();
@@ -118,7 +95,7 @@ impl File {
         &self,
         access: Access<'_>,
     ) -> Result<impl Future<Output = Result<Status>> + Send + use<>> {
-        // SAFETY: passed on from the caller.
+        // SAFETY: the future's `Job` waits for the plan's memory to be free, even when it is dropped.
         let (plan, checked) = unsafe { self.plan(access) };
         let worker = match access.is_collective {
             true => &self.collective_worker,
@@ -140,8 +117,8 @@ impl File {
         Ok(poll_fn(move |context| job.poll(context)))
     }
 
-    /// An access that fails its checks is planned as an empty one, so that this process still takes
-    /// part in a collective call.
+    /// Checks an access, and finds its place. An access that fails its checks is planned as an
+    /// empty one, so that this process still takes part in a collective call.
     ///
     /// # Safety
     /// The buffer is valid for the direction until the plan is dropped.
@@ -188,24 +165,10 @@ impl File {
 }
 
 impl Plan {
-    /// Puts a buffer in the file's representation in the place of the program's, if they differ.
-    fn convert(&mut self) -> Result<()> {
-        if let Some(converter) = &self.view.converter {
-            let mut stored = converter.room_for(self.memory.buffer())?;
-            if self.direction == Direction::Write {
-                // SAFETY: a plan's memory is valid.
-                unsafe { converter.store(self.memory.buffer(), &mut stored) }?;
-            }
-            let memory = Buffer::bytes(stored.as_mut_ptr(), stored.len()).into();
-            self.conversion = Some((stored, std::mem::replace(&mut self.memory, memory)));
-        }
-        self.view.check_length(self.memory.buffer().size())
-    }
-
-    /// Gives the bytes that moved, as the file counts them.
+    /// Moves the data, and gives the bytes that moved, as the file counts them.
     fn perform(&self, file: &Inner, caller: Caller<'_>) -> Result<usize> {
         if self.is_collective
-            && let Some(moved) = collective::offer(self, file, caller)?
+            && let Some(moved) = collective::take_part(self, file, caller)?
         {
             return Ok(moved);
         }
@@ -215,58 +178,5 @@ impl Plan {
         let lock = || file.server.lock(caller, self.direction, &self.span.offsets);
         let _lock = self.is_atomic.then(lock).transpose()?;
         independent::perform(self, &file.descriptor)
-    }
-
-    fn finish(self, moved: usize) -> Result<Status> {
-        let bytes = match (self.conversion, &self.view.converter, self.direction) {
-            (Some((_, buffer)), _, Direction::Write) => buffer.buffer().size(),
-            // SAFETY: a plan's memory is valid.
-            (Some((mut stored, buffer)), Some(converter), Direction::Read) => unsafe {
-                converter.load(buffer.buffer(), &mut stored[..moved])?
-            },
-            _ => moved,
-        };
-        Ok(Status {
-            bytes,
-            ..Status::EMPTY
-        })
-    }
-
-    pub fn is_contiguous(&self) -> bool {
-        self.memory.buffer().contiguous().is_some()
-    }
-
-    /// The bytes for some of the span's positions, side by side: in the plan's memory if they lie so
-    /// there, or else in `spare`. What a read puts there must then be [delivered](Self::deliver).
-    pub fn packed(&self, positions: &Range<u64>, spare: &mut Vec<u8>) -> *mut u8 {
-        let (buffer, bytes) = (self.memory.buffer(), self.within(positions));
-        if let Some(start) = buffer.contiguous() {
-            return start.wrapping_add(bytes.start);
-        }
-        spare.resize(bytes.len(), 0);
-        if self.direction == Direction::Write {
-            // SAFETY: a plan's memory is valid, and has the span's bytes.
-            unsafe { buffer.pack(bytes.start, spare) };
-        }
-        spare.as_mut_ptr()
-    }
-
-    /// Completes the read of these positions, which start where those of [`packed`](Self::packed) did.
-    pub fn deliver(&self, positions: &Range<u64>, spare: &[u8]) {
-        if self.direction == Direction::Read && !self.is_contiguous() {
-            let bytes = self.within(positions);
-            // SAFETY: a plan's memory is valid, and has the span's bytes.
-            unsafe {
-                self.memory
-                    .buffer()
-                    .unpack(bytes.start, &spare[..bytes.len()])
-            };
-        }
-    }
-
-    fn within(&self, positions: &Range<u64>) -> Range<usize> {
-        let Range { start, end } = self.span.positions;
-        assert!(start <= positions.start && positions.end <= end);
-        (positions.start - start) as usize..(positions.end - start) as usize
     }
 }

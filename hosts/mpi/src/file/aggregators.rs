@@ -11,10 +11,7 @@ use super::worker::Caller;
 use crate::collective::{is_on_one_host, map_everywhere};
 use crate::{Communicator, Rank, Result};
 
-/// Sharing the buffers can take some hundred microseconds, so it waits until this much has moved.
-const BYTES_BEFORE_SHARING: u64 = 2 << 20;
-
-/// Only a collective access uses this, so it changes alike at all processes.
+/// A file's aggregators. Only a collective access uses this, so it changes alike at all processes.
 #[derive(Default)]
 pub(super) struct Aggregators {
     pub ranks: Vec<Rank>,
@@ -39,7 +36,7 @@ impl Aggregators {
         }
         self.bytes_so_far = self.bytes_so_far.saturating_add(bytes);
         // Sharing takes blocking calls, which a worker cannot make.
-        if !self.may_be_shared && !caller.is_worker && self.bytes_so_far >= BYTES_BEFORE_SHARING {
+        if !self.may_be_shared && !caller.is_worker && self.bytes_so_far >= hints.share_after {
             self.may_be_shared = true;
             self.shared = self.share(caller.comm)?;
         }
@@ -53,7 +50,8 @@ impl Aggregators {
         Ok(())
     }
 
-    /// Takes the first rank of each host, then the second of each, and so on.
+    /// Chooses `count` aggregators. Takes the first rank of each host, then the second of each, and
+    /// so on.
     fn choose(comm: &Communicator, count: usize, buffer_size: u64) -> Self {
         let host_of = |rank| comm.engine().node_of(PeerId(comm.group().peer(rank)));
         let mut seen = BTreeMap::<u32, usize>::new();
@@ -84,7 +82,10 @@ impl Aggregators {
             return Ok(None);
         };
         // Messages serve as well, whatever the reason for a failure.
-        Ok(map_everywhere(&host, size, Sharing::IfOffered).ok())
+        let shared = map_everywhere(&host, size, Sharing::IfOffered);
+        Ok(shared
+            .inspect_err(|cause| tracing::debug!(%cause, "aggregators use messages"))
+            .ok())
     }
 
     /// Whether the process at `rank` can reach this one's buffer.

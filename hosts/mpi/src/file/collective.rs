@@ -1,36 +1,18 @@
 //! The first step of a collective access, in which the processes decide whether to aggregate it.
 
-use std::ops::Range;
-
-use super::access::Plan;
+use super::Direction;
 use super::hints::Switch;
-use super::independent::bytes_worth_a_call;
-use super::two_phase::Exchange;
+use super::plan::Plan;
+use super::state::Inner;
+use super::two_phase::{Exchange, Extent};
 use super::worker::Caller;
-use super::{Direction, Inner};
 use crate::collective::{AllGather, Blocks};
 use crate::raw::Buffer;
 use crate::{Result, lock};
 
-/// What a process tells all others of its part. It is all zeros if that is not to be aggregated.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub(super) struct Extent {
-    pub start: u64,
-    pub end: u64,
-    pub bytes: u64,
-    runs: u64,
-}
-
-impl Extent {
-    pub fn meets(&self, offsets: &Range<u64>) -> bool {
-        self.start < offsets.end && offsets.start < self.end
-    }
-}
-
 /// Takes part in a collective access. Gives the bytes that moved, or `None` if this process is yet
 /// to move its own.
-pub(super) fn offer(plan: &Plan, file: &Inner, caller: Caller<'_>) -> Result<Option<usize>> {
+pub(super) fn take_part(plan: &Plan, file: &Inner, caller: Caller<'_>) -> Result<Option<usize>> {
     let (span, size) = (&plan.span, file.comm.size() as usize);
     let switch = match plan.direction {
         Direction::Read => plan.hints.aggregate_reads,
@@ -61,7 +43,10 @@ pub(super) fn offer(plan: &Plan, file: &Inner, caller: Caller<'_>) -> Result<Opt
 
     let mut parts = Vec::from_iter(all.iter().copied().filter(|extent| extent.bytes > 0));
     parts.sort_unstable_by_key(|extent| extent.start);
-    if parts.is_empty() || switch != Switch::Enable && !aggregation_pays(plan, &parts) {
+    let is_aggregated =
+        !parts.is_empty() && (switch == Switch::Enable || aggregation_pays(plan, &parts));
+    tracing::debug!(direction = ?plan.direction, bytes = span.bytes(), is_aggregated, "a collective access");
+    if !is_aggregated {
         return Ok(None);
     }
     let mut aggregators = lock(&file.aggregators);
@@ -78,10 +63,11 @@ pub(super) fn offer(plan: &Plan, file: &Inner, caller: Caller<'_>) -> Result<Opt
     Ok((own.bytes > 0).then_some(moved))
 }
 
-/// Takes at least one extent, in the order of their starts.
+/// Whether aggregating beats independent accesses. Takes at least one extent, in the order of their
+/// starts.
 fn aggregation_pays(plan: &Plan, parts: &[Extent]) -> bool {
-    /// If the processes' own sieving reads at most this many times the bytes that they want, it
-    /// costs less than fetching those from another core's cache.
+    /// The most that sieving may read, as a multiple of the bytes wanted, and still cost less than
+    /// fetching those from another core's cache.
     const CHEAP_SIEVING: u64 = 3;
 
     let (hints, runs) = (&plan.hints, total(parts, |it| it.runs));
@@ -95,7 +81,7 @@ fn aggregation_pays(plan: &Plan, parts: &[Extent]) -> bool {
     let are_interleaved = parts.windows(2).any(|pair| pair[1].start < pair[0].end);
     are_interleaved
         && runs > parts.len() as u64
-        && (end - parts[0].start) / runs <= bytes_worth_a_call(hints)
+        && (end - parts[0].start) / runs <= hints.piece_distance
         && !sieves_cheaply
 }
 

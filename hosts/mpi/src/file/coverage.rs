@@ -6,7 +6,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::datatype::layout::Runs;
 
-/// Blocks of fewer runs are marked at once.
+/// The fewest runs in a block that is kept for merging. Others are marked at once.
 const FEWEST_TO_MERGE: u32 = 8;
 
 /// `count` runs of `length` bytes, `stride` bytes apart, within an aggregator's buffer.
@@ -64,18 +64,19 @@ impl Block {
     }
 }
 
-/// One bit for each byte. All are clear between uses.
+/// Which bytes of a buffer have been written. One bit for each byte. All are clear between uses.
 #[derive(Default)]
 pub struct Coverage {
     words: Vec<u64>,
     /// The words that may have a bit set.
     touched: Option<Range<usize>>,
-    /// Processes that take turns have blocks which merge into one run, and that is quicker to mark.
+    /// The blocks that are kept for merging. Processes that take turns have blocks which merge into
+    /// one run, and that is quicker to mark.
     regular: Vec<Block>,
 }
 
 impl Coverage {
-    /// Takes [valid](Block::are_valid) blocks.
+    /// Marks the bytes of [valid](Block::are_valid) blocks.
     pub fn add(&mut self, blocks: &[Block]) {
         for &block in blocks {
             match block.count < FEWEST_TO_MERGE {

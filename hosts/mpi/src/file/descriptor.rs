@@ -28,7 +28,7 @@ const NFS: u32 = 0x6969;
 
 /// The most that lies between the first and the last byte of one [`Descriptor::write_mapped`].
 pub(super) const MAPPED_SPAN: u64 = 2 << 20;
-/// A mapping starts at a multiple of this, and reaches one span past the next.
+/// The alignment of a mapping, which reaches one span past the next multiple.
 const MAPPING_STEP: u64 = 8 << 20;
 
 pub(super) struct Descriptor {
@@ -38,13 +38,13 @@ pub(super) struct Descriptor {
     file_system: OnceLock<u32>,
     /// The latest mapping, and the offset at which it starts.
     mapping: Mutex<Option<(u64, MmapRaw)>>,
-    doomed: Doomed,
+    to_delete: DeleteOnClose,
 }
 
 /// The name of a file that this process deletes when it closes it.
-struct Doomed(Option<PathBuf>);
+struct DeleteOnClose(Option<PathBuf>);
 
-impl Drop for Doomed {
+impl Drop for DeleteOnClose {
     fn drop(&mut self) {
         // `File::close` is there for a caller who wants the error.
         self.0.take().map(fs::remove_file);
@@ -66,7 +66,8 @@ impl Piece {
 }
 
 impl Descriptor {
-    /// The one process that passes `permissions` is the one to create and delete the file.
+    /// Opens the file. The one process that passes `permissions` is the one to create and delete
+    /// the file.
     pub fn open(
         path: &Path,
         mode: Mode,
@@ -95,14 +96,14 @@ impl Descriptor {
                 return Err(Errno::ISDIR.into());
             }
             // The program may change its working directory before it closes the file.
-            let doomed = has(Mode::DELETE_ON_CLOSE).then(|| std::path::absolute(path));
+            let to_delete = has(Mode::DELETE_ON_CLOSE).then(|| std::path::absolute(path));
             let descriptor = Self {
                 file,
                 path: path.into(),
                 is_on_one_host,
                 file_system: OnceLock::new(),
                 mapping: Mutex::default(),
-                doomed: Doomed(doomed.transpose()?),
+                to_delete: DeleteOnClose(to_delete.transpose()?),
             };
             // An NFS client may write back whole pages of its cache, over other hosts' bytes.
             if !is_on_one_host && descriptor.file_system() == NFS {
@@ -166,7 +167,8 @@ impl Descriptor {
         }
     }
 
-    /// Gives the number of bytes read, which is short only at the end of the file.
+    /// Reads into `bytes`. Gives the number of bytes read, which is short only at the end of the
+    /// file.
     pub fn read(&self, offset: u64, bytes: &mut [u8]) -> io::Result<usize> {
         let mut done = 0;
         while done < bytes.len() {
@@ -180,7 +182,7 @@ impl Descriptor {
         Ok(done)
     }
 
-    /// Continues a short write.
+    /// Writes all of `bytes`, continuing a short write.
     pub fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all_at(bytes, offset)
     }
@@ -244,9 +246,9 @@ impl Descriptor {
         usize::try_from(copied) == Ok(pieces.iter().map(|piece| piece.length).sum())
     }
 
-    /// If this process is to delete the file, the caller now has that duty.
+    /// The name of the file, if this process is to delete it. The caller then has that duty.
     pub fn take_name_to_delete(&mut self) -> Option<PathBuf> {
-        self.doomed.0.take()
+        self.to_delete.0.take()
     }
 
     pub fn close(self) -> Result<()> {
@@ -261,6 +263,7 @@ impl Descriptor {
 
 pub(super) fn os_error(action: &str, path: &Path, cause: &io::Error) -> Error {
     let message = format!("cannot {action} {}: {cause}", path.display());
+    tracing::info!("{message}");
     Error::new(class_of(cause), message)
 }
 

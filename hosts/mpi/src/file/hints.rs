@@ -2,36 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use mica_engine::{Engine, Parameters, PeerId};
+use mica_engine::PeerId;
+use mica_framework::Size;
 
+use super::parameters::{PREFIX, Parameters};
+use crate::error::error;
 use crate::{Communicator, Info, Rank, Result};
 
-/// Offsets within an aggregator's buffer fit in 32 bits.
+/// The largest buffer. Offsets within an aggregator's must fit in 32 bits.
 const LARGEST_BUFFER: u64 = 1 << 30;
-/// On a local file system an access is a copy, so the buffer should stay in a core's cache.
-const LOCAL_BUFFER: u64 = 512 << 10;
-const REMOTE_BUFFER: u64 = 16 << 20;
-
-/// The parameters that set the defaults.
-#[derive(Clone, Copy)]
-pub(crate) struct Defaults {
-    buffer_size: u64,
-    aggregators_per_host: u64,
-}
-
-impl Defaults {
-    fn read(engine: &Engine) -> Result<Self> {
-        let values = engine.registry().values_of::<Parameters>("mpi");
-        let values = values.map_err(crate::error::joining)?;
-        Ok(Self {
-            buffer_size: values.file_buffer_size.0 as u64,
-            aggregators_per_host: values.file_aggregators_per_host.into(),
-        })
-    }
-}
 
 /// Whether an optimisation is used.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Switch {
     #[default]
     Automatic,
@@ -56,8 +38,8 @@ impl Switch {
     }
 }
 
-/// The same at all processes of a file.
-#[derive(Clone, Copy, Default)]
+/// A file's hints and parameters, which are the same at all its processes.
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Hints {
     /// `cb_buffer_size`: the bytes of the file that an aggregator handles at a time.
     pub buffer_size: u64,
@@ -71,8 +53,16 @@ pub(super) struct Hints {
     pub sieve_reads: Switch,
     /// Whether the program has given `cb_buffer_size` or `cb_nodes`, and so expects aggregators.
     pub is_tuned: bool,
-    /// No hint, but rank 0's finding that the file system is a local one.
+    /// Whether rank 0 has found the file system to be a local one.
     pub is_local: bool,
+    /// `mpi_file_sieve_size`
+    pub sieve_size: u64,
+    /// `mpi_file_piece_distance`
+    pub piece_distance: u64,
+    /// `mpi_file_pack_size`
+    pub pack_size: u64,
+    /// `mpi_file_share_after`
+    pub share_after: u64,
 }
 
 /// [`Hints`] as they travel.
@@ -81,11 +71,14 @@ pub(super) type Words = [i64; 7];
 impl Hints {
     pub fn initial(comm: &Communicator, is_local: bool) -> Result<Self> {
         let engine = comm.engine();
-        let defaults = comm
-            .shared()
-            .file_defaults
-            .get_or_init(|| Defaults::read(engine));
-        let defaults = defaults.clone()?;
+        let parameters = engine.registry().values_of::<Parameters>(PREFIX);
+        let parameters = parameters.map_err(|cause| error!(Arg, "{cause}"))?;
+        // On a local file system an access is a copy, so its buffer should stay in a core's cache.
+        let or_default = |Size(given), local, other| match given {
+            0 if is_local => local,
+            0 => other,
+            _ => given as u64,
+        };
         let mut ranks_by_host = BTreeMap::<u32, u64>::new();
         for peer in comm.group().peers() {
             *ranks_by_host
@@ -93,14 +86,14 @@ impl Hints {
                 .or_default() += 1;
         }
         let aggregators = ranks_by_host.values();
-        let aggregators =
-            aggregators.map(|&ranks| ranks.min(defaults.aggregators_per_host) as usize);
+        let aggregators = aggregators
+            .map(|&ranks| ranks.min(parameters.file_aggregators_per_host.into()) as usize);
         Ok(Self {
-            buffer_size: match defaults.buffer_size {
-                0 if is_local => LOCAL_BUFFER,
-                0 => REMOTE_BUFFER,
-                size => size.min(LARGEST_BUFFER),
-            },
+            buffer_size: or_default(parameters.file_buffer_size, 512 << 10, 16 << 20),
+            sieve_size: or_default(parameters.file_sieve_size, 256 << 10, 4 << 20),
+            piece_distance: or_default(parameters.file_piece_distance, 16 << 10, 512 << 10),
+            pack_size: parameters.file_pack_size.0 as u64,
+            share_after: parameters.file_share_after.0 as u64,
             aggregators: aggregators.sum(),
             is_local,
             ..Self::default()
@@ -166,29 +159,45 @@ impl Hints {
     }
 
     pub fn to_words(self) -> Words {
-        [
-            self.buffer_size as i64,
-            self.aggregators as i64,
-            self.aggregate_reads as i64,
-            self.aggregate_writes as i64,
-            self.sieve_reads as i64,
+        let flags = [
+            self.aggregate_reads as u8,
+            self.aggregate_writes as u8,
+            self.sieve_reads as u8,
             self.is_tuned.into(),
             self.is_local.into(),
+            0,
+            0,
+            0,
+        ];
+        [
+            u64::from_le_bytes(flags),
+            self.aggregators as u64,
+            self.buffer_size,
+            self.sieve_size,
+            self.piece_distance,
+            self.pack_size,
+            self.share_after,
         ]
+        .map(|word| word as i64)
     }
 
-    pub fn from_words(
-        [size, aggregators, reads, writes, sieve, is_tuned, is_local]: Words,
-    ) -> Self {
-        let switch = |word: i64| Switch::ALL[word as usize % Switch::ALL.len()].0;
+    pub fn from_words([flags, aggregators, sizes @ .., share_after]: Words) -> Self {
+        let [reads, writes, sieve, is_tuned, is_local, ..] = flags.to_le_bytes();
+        let switch = |byte: u8| Switch::ALL[usize::from(byte) % Switch::ALL.len()].0;
+        let [buffer_size, sieve_size, piece_distance, pack_size] =
+            sizes.map(|size| (size as u64).clamp(1, LARGEST_BUFFER));
         Self {
-            buffer_size: (size as u64).clamp(1, LARGEST_BUFFER),
+            buffer_size,
             aggregators: (aggregators as usize).max(1),
             aggregate_reads: switch(reads),
             aggregate_writes: switch(writes),
             sieve_reads: switch(sieve),
             is_tuned: is_tuned != 0,
             is_local: is_local != 0,
+            sieve_size,
+            piece_distance,
+            pack_size,
+            share_after: share_after as u64,
         }
     }
 }

@@ -6,37 +6,26 @@
 use std::{io, slice};
 
 use super::Direction;
-use super::access::Plan;
 use super::descriptor::{Descriptor, MAPPED_SPAN, Piece};
 use super::hints::{Hints, Switch};
+use super::plan::Plan;
 use crate::Result;
 use crate::datatype::copy_runs;
 use crate::datatype::layout::Runs;
 
-/// The most that is packed at a time, if the memory is not contiguous.
-const PACKED_BYTES: usize = 4 << 20;
-/// `IOV_MAX`
+/// The most pieces in one system call: `IOV_MAX`.
 const MOST_PIECES: usize = 1024;
-/// Fewer would not repay the page faults of a new mapping.
+/// The fewest pieces that repay the page faults of a new mapping.
 const FEWEST_MAPPED_PIECES: usize = 16;
-/// The most that is sieved at a time. From a local file system, it should stay in a core's cache.
-const LOCAL_SIEVE_BYTES: u64 = 256 << 10;
-const SIEVE_BYTES: u64 = 4 << 20;
 
-/// About as many bytes as can be moved in the time that one system call on the file costs.
-pub(super) fn bytes_worth_a_call(hints: &Hints) -> u64 {
-    if hints.is_local { 16 << 10 } else { 512 << 10 }
-}
-
-/// Gives the bytes that moved.
+/// Carries out a plan, and gives the bytes that moved.
 pub(super) fn perform(plan: &Plan, descriptor: &Descriptor) -> Result<usize> {
     let span = &plan.span;
     let mut batch = Batch::new(descriptor, plan.direction, &plan.hints);
-    let step = if plan.is_contiguous() {
-        span.bytes()
-    } else {
-        PACKED_BYTES
-    } as u64;
+    let step = match plan.is_contiguous() {
+        true => span.bytes() as u64,
+        false => plan.hints.pack_size,
+    };
     let (mut start, mut spare) = (span.positions.start, Vec::new());
     while start < span.positions.end && !batch.has_stopped() {
         let (positions, before) = (start..span.positions.end.min(start + step), batch.moved);
@@ -62,15 +51,6 @@ pub(super) fn perform(plan: &Plan, descriptor: &Descriptor) -> Result<usize> {
     (batch.finish()).map_err(|cause| descriptor.error(plan.direction.verb(), cause))
 }
 
-impl Direction {
-    pub(super) fn verb(self) -> &'static str {
-        match self {
-            Self::Read => "read",
-            Self::Write => "write",
-        }
-    }
-}
-
 /// Moves pieces in their order, up to the first error or the end of the file.
 pub(super) struct Batch<'d> {
     descriptor: &'d Descriptor,
@@ -82,21 +62,17 @@ pub(super) struct Batch<'d> {
     last: Option<Piece>,
     sieve: Vec<u8>,
     moved: usize,
-    /// `Ok` at the end of the file.
+    /// Why it has stopped: an error, or `Ok` at the end of the file.
     stop: Option<io::Result<()>>,
 }
 
 impl<'d> Batch<'d> {
     pub fn new(descriptor: &'d Descriptor, direction: Direction, hints: &Hints) -> Self {
-        let sieve = if hints.is_local {
-            LOCAL_SIEVE_BYTES
-        } else {
-            SIEVE_BYTES
-        };
+        let (distance, sieve) = (hints.piece_distance, hints.sieve_size);
         let reach = match (direction, hints.sieve_reads) {
-            (Direction::Read, Switch::Automatic) => (bytes_worth_a_call(hints), sieve),
+            (Direction::Read, Switch::Automatic) => (distance.min(sieve), sieve),
             (Direction::Read, Switch::Enable) => (sieve, sieve),
-            (Direction::Write, _) if hints.is_local => (bytes_worth_a_call(hints), MAPPED_SPAN),
+            (Direction::Write, _) if hints.is_local => (distance.min(MAPPED_SPAN), MAPPED_SPAN),
             _ => (0, 0),
         };
         Self {
@@ -125,7 +101,7 @@ impl<'d> Batch<'d> {
         {
             // Regular runs that fill the sieve need no list of pieces.
             let count = self.reach.1 as usize / stride;
-            // SAFETY: passed on from the caller.
+            // SAFETY: these are the first `count` runs, whose bytes start at `memory`.
             while runs.count >= count && unsafe { self.sieve_runs(Runs { count, ..runs }, memory) }
             {
                 memory = memory.wrapping_add(count * runs.length);
@@ -135,7 +111,7 @@ impl<'d> Batch<'d> {
         }
         for offset in runs.offsets() {
             let (offset, length) = (offset as u64, runs.length);
-            // SAFETY: passed on from the caller.
+            // SAFETY: the piece is one run's part of the memory.
             unsafe {
                 self.add(Piece {
                     offset,
@@ -209,7 +185,7 @@ impl<'d> Batch<'d> {
         self.earlier.clear();
     }
 
-    /// Gives the bytes that moved.
+    /// Moves the pieces that wait, and gives the bytes that moved in all.
     pub fn finish(mut self) -> io::Result<usize> {
         self.flush();
         self.stop.unwrap_or(Ok(())).map(|()| self.moved)

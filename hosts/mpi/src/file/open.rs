@@ -2,95 +2,21 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::ops::BitOr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use super::agreement::{agree, from_first_rank, require_same};
 use super::descriptor::{Descriptor, os_error};
 use super::hints::{self, Hints};
 use super::server::{Client, Epoch};
+use super::state::{Inner, State};
 use super::view::{Mapping, View};
 use super::worker::Worker;
-use super::{Direction, File, Inner, State, agree, from_first_rank, require_same};
+use super::{File, Mode};
 use crate::collective::is_on_one_host;
 use crate::error::error;
 use crate::{Communicator, Error, ErrorClass, Info, Result};
-
-/// How a file is opened: one of the first three constants, joined by `|` with any of the others.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Mode(u16);
-
-impl Mode {
-    /// For reading only.
-    pub const READ_ONLY: Self = Self(1);
-    /// For writing only.
-    pub const WRITE_ONLY: Self = Self(1 << 1);
-    /// For both.
-    pub const READ_WRITE: Self = Self(1 << 2);
-    /// Creates the file if there is none.
-    pub const CREATE: Self = Self(1 << 3);
-    /// With `CREATE`: fails if there is one.
-    pub const EXCLUSIVE: Self = Self(1 << 4);
-    /// Deletes the file when it is closed.
-    pub const DELETE_ON_CLOSE: Self = Self(1 << 5);
-    /// Promises that nobody else opens the file meanwhile.
-    pub const UNIQUE_OPEN: Self = Self(1 << 6);
-    /// Allows only accesses at the shared file pointer.
-    pub const SEQUENTIAL: Self = Self(1 << 7);
-    /// Starts both file pointers at the end.
-    pub const APPEND: Self = Self(1 << 8);
-
-    /// Whether it has all of `other`.
-    pub fn contains(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
-    }
-
-    fn check(self) -> Result<()> {
-        let ways = Self::READ_ONLY | Self::WRITE_ONLY | Self::READ_WRITE;
-        let creates = self.contains(Self::CREATE) || self.contains(Self::EXCLUSIVE);
-        let problem = if (self.0 & ways.0).count_ones() != 1 {
-            "needs exactly one of read-only, write-only and read-write"
-        } else if self.contains(Self::READ_ONLY) && creates {
-            "is read-only, so it cannot create the file"
-        } else if self.contains(Self::READ_WRITE | Self::SEQUENTIAL) {
-            "is sequential, so it cannot both read and write"
-        } else {
-            return Ok(());
-        };
-        Err(error!(Amode, "amode {problem}"))
-    }
-
-    pub(super) fn require(self, direction: Direction) -> Result<()> {
-        match direction {
-            Direction::Read if self.contains(Self::WRITE_ONLY) => {
-                Err(error!(Access, "the file was opened for writing only"))
-            }
-            Direction::Write if self.contains(Self::READ_ONLY) => {
-                Err(error!(ReadOnly, "the file was opened for reading only"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub(super) fn require_random(self) -> Result<()> {
-        match self.contains(Self::SEQUENTIAL) {
-            true => Err(error!(
-                UnsupportedOperation,
-                "a sequential file allows only accesses at the shared file pointer"
-            )),
-            false => Ok(()),
-        }
-    }
-}
-
-impl BitOr for Mode {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
 
 impl File {
     /// Opens a file. Collective: every process passes the same mode, and a path to the same file.
@@ -133,9 +59,11 @@ impl File {
         let outcome = descriptor.as_ref().map(|_| []).map_err(Error::clone);
         agree(&comm, outcome).map_err(name_file)?;
 
+        let hints = Hints::from_words(hints);
+        tracing::debug!(path = %path.display(), ?mode, ?hints, "opened a file");
         let state = State {
             view: Arc::new(Mapping::new(View::default(), true)?),
-            hints: Hints::from_words(hints),
+            hints,
             is_atomic: false,
             pointer: size as u64,
             shared_pointer: Epoch::starting_at(size as u64),
@@ -191,7 +119,7 @@ fn delete_unless_gone(path: &Path) -> Result<()> {
     })
 }
 
-/// ROMIO's users choose its driver with a prefix such as `ufs:`, which is no part of the name.
+/// The path without a prefix such as `ufs:`, with which ROMIO's users choose its driver.
 fn without_driver(path: &Path) -> &Path {
     const DRIVERS: [&str; 7] = ["ufs", "nfs", "xfs", "lustre", "gpfs", "panfs", "pvfs2"];
     let bytes = path.as_os_str().as_bytes();

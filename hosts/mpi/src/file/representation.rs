@@ -8,7 +8,7 @@ use crate::error::error;
 use crate::raw::Buffer;
 use crate::{Datatype, Predefined, Result, lock};
 
-/// A name has fewer bytes than `MPI_MAX_DATAREP_STRING`.
+/// The most bytes in a name: one fewer than `MPI_MAX_DATAREP_STRING`.
 const LONGEST_NAME: usize = 127;
 /// The most elements that are converted at a time.
 const BATCH: usize = 4096;
@@ -55,7 +55,7 @@ impl<R: Representation> RawRepresentation for R {
             elements,
             stored,
             |basic, at, native, stored| {
-                // SAFETY: passed on from the caller; the batch is part of the buffer.
+                // SAFETY: the batch is part of the buffer, which `store` may read.
                 unsafe { buffer.pack(at, native) };
                 self.encode(basic, native, stored)
             },
@@ -70,7 +70,7 @@ impl<R: Representation> RawRepresentation for R {
             stored,
             |basic, at, native, stored| {
                 self.decode(basic, stored, native)?;
-                // SAFETY: as above.
+                // SAFETY: the batch is part of the buffer, which `load` may write.
                 unsafe { buffer.unpack(at, native) };
                 Ok(())
             },
@@ -143,7 +143,7 @@ impl Representation for External32 {
     }
 }
 
-/// `None` stands for a representation that needs no conversion.
+/// The representations by name. `None` stands for a representation that needs no conversion.
 static REGISTERED: LazyLock<Mutex<BTreeMap<String, Option<Arc<Converter>>>>> =
     LazyLock::new(|| {
         Mutex::new(BTreeMap::from([

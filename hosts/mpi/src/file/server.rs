@@ -29,7 +29,7 @@ const LEAVE: u32 = 4;
 struct Request {
     kind: u32,
     /// The tag of the reply, which also names a lock.
-    ticket: Tag,
+    reply_tag: Tag,
     /// An epoch and a distance, or the start and the end of a lock.
     operands: [u64; 2],
 }
@@ -52,21 +52,21 @@ impl Epoch {
     }
 }
 
-/// One process's way to the server, which ends when all of these have been dropped.
+/// One process's connection to the server, which ends when all of these have been dropped.
 pub(super) struct Client {
     comm: Communicator,
-    next_ticket: AtomicU32,
+    next_reply: AtomicU32,
     has_server: OnceLock<()>,
 }
 
-/// Held until it is dropped.
+/// A lock on a range of bytes, held until it is dropped.
 pub(super) struct Lock<'c>(&'c Client, Tag);
 
 impl Client {
     pub fn new(comm: &Communicator) -> Self {
         let client = Self {
             comm: comm.clone(),
-            next_ticket: AtomicU32::new(0),
+            next_reply: AtomicU32::new(0),
             has_server: OnceLock::new(),
         };
         // A process that is alone can start the server when it first needs one.
@@ -104,25 +104,25 @@ impl Client {
             Direction::Read => LOCK_TO_READ,
             Direction::Write => LOCK_TO_WRITE,
         };
-        let (ticket, _) = self.ask(caller, kind, [bytes.start, bytes.end])?;
-        Ok(Lock(self, ticket))
+        let (reply_tag, _) = self.ask(caller, kind, [bytes.start, bytes.end])?;
+        Ok(Lock(self, reply_tag))
     }
 
     fn ask(&self, caller: Caller<'_>, kind: u32, operands: [u64; 2]) -> Result<(Tag, u64)> {
         self.start_server();
-        let number = self.next_ticket.fetch_add(1, Relaxed) % REPLIES.len() as u32;
-        let (ticket, mut reply) = (REPLIES.start + number as Tag, 0u64);
-        let from = self.comm.envelope_from(0, ticket)?;
+        let number = self.next_reply.fetch_add(1, Relaxed) % REPLIES.len() as u32;
+        let (reply_tag, mut reply) = (REPLIES.start + number as Tag, 0u64);
+        let from = self.comm.envelope_from(0, reply_tag)?;
         // SAFETY: the transfer is waited for below.
         let receive = unsafe { Transfer::receive(self.comm.engine(), from, reply.as_raw_mut()) };
-        self.tell(kind, ticket, operands);
-        caller.wait(receive).map(|_| (ticket, reply))
+        self.tell(kind, reply_tag, operands);
+        caller.wait(receive).map(|_| (reply_tag, reply))
     }
 
-    fn tell(&self, kind: u32, ticket: Tag, operands: [u64; 2]) {
+    fn tell(&self, kind: u32, reply_tag: Tag, operands: [u64; 2]) {
         let request = Request {
             kind,
-            ticket,
+            reply_tag,
             operands,
         };
         self.comm.post(0, REQUEST, request.as_bytes());
@@ -156,8 +156,8 @@ async fn serve(comm: &Communicator) -> Result<()> {
         let Some(rank) = comm.group().rank_of(status.source as u32) else {
             continue;
         };
-        let reply = |(rank, ticket), value: u64| comm.post(rank, ticket, value.as_bytes());
-        let (owner, [first, second]) = ((rank, request.ticket), request.operands);
+        let reply = |(rank, reply_tag), value: u64| comm.post(rank, reply_tag, value.as_bytes());
+        let (owner, [first, second]) = ((rank, request.reply_tag), request.operands);
         match request.kind {
             ADVANCE => {
                 if std::mem::replace(&mut epoch, first) != first {
@@ -183,18 +183,18 @@ type Owner = (Rank, Tag);
 /// The locks that are held or asked for, oldest first. None overtakes one that it conflicts with,
 /// so nobody starves.
 #[derive(Default)]
-struct Locks(Vec<Claim>);
+struct Locks(Vec<RangeLock>);
 
-struct Claim {
+struct RangeLock {
     owner: Owner,
     bytes: Range<u64>,
     is_exclusive: bool,
-    /// How many older claims conflict with it.
+    /// How many older locks conflict with it.
     obstacles: usize,
     is_granted: bool,
 }
 
-impl Claim {
+impl RangeLock {
     fn conflicts_with(&self, other: &Self) -> bool {
         (self.is_exclusive || other.is_exclusive)
             && self.bytes.start < other.bytes.end
@@ -204,33 +204,33 @@ impl Claim {
 
 impl Locks {
     fn ask(&mut self, owner: Owner, bytes: Range<u64>, is_exclusive: bool) {
-        let mut claim = Claim {
+        let mut lock = RangeLock {
             owner,
             bytes,
             is_exclusive,
             obstacles: 0,
             is_granted: false,
         };
-        claim.obstacles = self.0.iter().filter(|it| it.conflicts_with(&claim)).count();
-        self.0.push(claim);
+        lock.obstacles = self.0.iter().filter(|it| it.conflicts_with(&lock)).count();
+        self.0.push(lock);
     }
 
     fn release(&mut self, owner: Owner) {
-        if let Some(index) = self.0.iter().position(|claim| claim.owner == owner) {
+        if let Some(index) = self.0.iter().position(|lock| lock.owner == owner) {
             let gone = self.0.remove(index);
             let later = self.0[index..].iter_mut();
-            later.for_each(|claim| claim.obstacles -= usize::from(claim.conflicts_with(&gone)));
+            later.for_each(|lock| lock.obstacles -= usize::from(lock.conflicts_with(&gone)));
         }
     }
 
     fn grant(&mut self, mut tell: impl FnMut(Owner)) {
-        for claim in self
+        for lock in self
             .0
             .iter_mut()
             .filter(|it| it.obstacles == 0 && !it.is_granted)
         {
-            claim.is_granted = true;
-            tell(claim.owner);
+            lock.is_granted = true;
+            tell(lock.owner);
         }
     }
 }
@@ -247,14 +247,14 @@ mod tests {
             ranks
         };
         let mut locks = Locks::default();
-        let claims = [
+        let locks_asked = [
             (0..10, false),
             (5..20, false),
             (9..12, true),
             (11..13, false),
             (20..30, true),
         ];
-        for (rank, (bytes, is_exclusive)) in (0..).zip(claims) {
+        for (rank, (bytes, is_exclusive)) in (0..).zip(locks_asked) {
             locks.ask((rank, 0), bytes, is_exclusive);
         }
         assert_eq!(granted(&mut locks), [0, 1, 4]);

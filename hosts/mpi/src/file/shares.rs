@@ -166,7 +166,7 @@ impl Exchange<'_> {
             .comm
             .envelope_to(to, tag)
             .expect("the rank and the tag are valid");
-        // SAFETY: passed on from the caller.
+        // SAFETY: this only adds the envelope, and asks what `Transfer::send` does.
         unsafe { Transfer::send(self.caller.comm.engine(), to, bytes) }
     }
 
@@ -178,7 +178,7 @@ impl Exchange<'_> {
             .comm
             .envelope_from(from, tag)
             .expect("the rank and the tag are valid");
-        // SAFETY: passed on from the caller.
+        // SAFETY: this only adds the envelope, and asks what `Transfer::receive` does.
         unsafe { Transfer::receive(self.caller.comm.engine(), from, bytes) }
     }
 }
@@ -189,7 +189,7 @@ impl Exchange<'_> {
 /// Both sides are valid for that.
 unsafe fn copy(direction: Direction, buffer: *mut u8, blocks: &[Block], mut packed: *mut u8) {
     for block in blocks {
-        // SAFETY: passed on from the caller.
+        // SAFETY: the block lies in `buffer`, and its bytes are the next at `packed`.
         unsafe {
             match direction {
                 Direction::Read => copy_runs::<false>(buffer, block.runs(), packed),

@@ -11,18 +11,34 @@ use std::slice;
 
 use rustix::io::Errno;
 
-use super::access::Plan;
+use super::Direction;
 use super::aggregators::Aggregators;
-use super::collective::Extent;
 use super::descriptor::Piece;
 use super::independent::Batch;
+use super::plan::Plan;
+use super::state::Inner;
 use super::worker::Caller;
-use super::{Direction, Inner};
 use crate::collective::{AllReduce, Barrier};
 use crate::{BufferMut, Op, Rank, Result};
 
-/// Stands for no offset, and is larger than any.
+/// No offset. It is larger than any.
 const NEVER: u64 = u64::MAX;
+
+/// A process's part of an access, as it tells all others. All zeros: not to be aggregated.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Extent {
+    pub start: u64,
+    pub end: u64,
+    pub bytes: u64,
+    pub runs: u64,
+}
+
+impl Extent {
+    pub fn meets(&self, offsets: &Range<u64>) -> bool {
+        self.start < offsets.end && offsets.start < self.end
+    }
+}
 
 /// One aggregated access.
 pub(super) struct Exchange<'a> {
@@ -31,7 +47,7 @@ pub(super) struct Exchange<'a> {
     pub caller: Caller<'a>,
     pub aggregators: &'a mut Aggregators,
     pub own: Extent,
-    /// By rank.
+    /// Every process's extent, by rank.
     pub all: &'a [Extent],
 }
 
@@ -43,7 +59,7 @@ pub(super) struct Domain {
     pub buffer: Option<*mut u8>,
 }
 
-/// What a round has come to. The processes agree on the smallest of each.
+/// The result of a round. The processes agree on the smallest of each field.
 #[derive(Clone, Copy)]
 struct Outcome {
     /// The first offset that is left for a later round.
@@ -54,7 +70,8 @@ struct Outcome {
 }
 
 impl Exchange<'_> {
-    /// Takes the first offset that any process wants, and gives this one's bytes that moved.
+    /// Runs the rounds from `first`, the first offset that any process wants. Gives this process's
+    /// bytes that moved.
     pub fn run(mut self, first: u64) -> Result<usize> {
         let mut next = first;
         let outcome = loop {

@@ -17,7 +17,8 @@ pub struct View {
     pub displacement: Displacement,
     /// The unit of offsets and file pointers.
     pub etype: Datatype,
-    /// Made of `etype`s, whose displacements are not negative and do not decrease.
+    /// The pattern that repeats. Made of `etype`s, whose displacements are not negative and do not
+    /// decrease.
     pub filetype: Datatype,
     /// `native`, `internal`, `external32` or a [registered](super::register_representation) name.
     pub representation: String,
@@ -130,7 +131,7 @@ fn walk(datatype: &Datatype, packed: Range<usize>, mut visit: impl FnMut(Runs)) 
 #[derive(Clone, Default)]
 pub(super) struct Span {
     pub positions: Range<u64>,
-    /// Contains them all; exactly, if they ascend.
+    /// The offsets that contain them all; exactly, if they ascend.
     pub offsets: Range<u64>,
     /// Whether each lies after the one before.
     pub ascends: bool,

@@ -15,7 +15,7 @@ use crate::collective::Collective;
 use crate::error::error;
 use crate::{Communicator, Result, lock};
 
-/// A thread ends after this long without work, so an idle file has none.
+/// How long a thread waits for work before it ends, so that an idle file has none.
 const LINGER: Duration = Duration::from_millis(100);
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -37,7 +37,7 @@ struct Queue {
 struct QueueState {
     jobs: VecDeque<Job>,
     thread: Option<JoinHandle<()>>,
-    /// No further job will come.
+    /// Whether no further job will come.
     is_closed: bool,
 }
 
@@ -49,7 +49,7 @@ impl Worker {
         }
     }
 
-    /// The engine is notified when the job has ended.
+    /// Queues a job. The engine is notified when the job has ended.
     pub fn submit(&self, job: impl FnOnce() + Send + 'static) -> Result<()> {
         let queue = self.queue.get_or_init(Arc::default);
         let mut state = lock(&queue.state);
@@ -171,7 +171,7 @@ impl<'c> Caller<'c> {
     /// As for [`Communicator::run`].
     #[inline]
     pub unsafe fn run(self, collective: impl Collective) -> Result<()> {
-        // SAFETY: passed on from the caller, and both ways wait for the end.
+        // SAFETY: both ways wait for the end, so the buffers are used only during this call.
         unsafe {
             match self.is_worker {
                 true => self.wait(self.comm.start(collective)?),
