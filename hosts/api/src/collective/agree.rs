@@ -1,0 +1,50 @@
+//! Small collectives with which Mica itself sets things up.
+
+use mica_coll::{Call, Comm, Form};
+use mica_datatype::data::{Data, Parts};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::{Communicator, Result};
+
+/// Everyone's `mine`, which all have one length, in the order of the ranks of `comm.peers()`. It
+/// counts as a blocking collective, and so must end before the next one begins.
+pub(crate) fn allgather_bytes(
+    comm: &Communicator,
+    mine: Vec<u8>,
+) -> impl Future<Output = Result<Vec<u8>>> + Send + use<> {
+    start_allgather_bytes(comm, Form::Blocking, mine)
+}
+
+/// [`allgather_bytes`] in any form.
+pub(crate) fn start_allgather_bytes(
+    comm: &Communicator,
+    form: Form,
+    mut mine: Vec<u8>,
+) -> impl Future<Output = Result<Vec<u8>>> + Send + use<> {
+    let (comm, instance) = (comm.clone(), comm.collective_instance(form));
+    async move {
+        let (each, mut records) = (mine.len(), vec![0; mine.len() * comm.peer_count() as usize]);
+        let all = Data::of(&mut records);
+        let call = Call::Allgather(Data::of(&mut mine), Parts::Even { all, each });
+        mica_coll::run(
+            &Comm::new(comm.for_coll(), &instance).without_plugins(),
+            &call,
+        )
+        .await?;
+        Ok(records)
+    }
+}
+
+/// Every process's `own`, by rank.
+pub fn exchange<T: FromBytes + IntoBytes + Immutable>(
+    comm: &Communicator,
+    own: T,
+) -> Result<Vec<T>> {
+    let all = comm
+        .engine()
+        .block_on(allgather_bytes(comm, own.as_bytes().to_vec()))?;
+    Ok(all
+        .chunks(size_of::<T>())
+        .filter_map(|one| T::read_from_bytes(one).ok())
+        .collect())
+}

@@ -1,0 +1,39 @@
+//! MPI in Rust, but for files: communicators, messages, requests, and the safe and untyped forms of
+//! collectives and windows.
+//!
+//! Programs use it through the crate `mica`, which re-exports all of it. What is public but hidden
+//! from the documentation is for Mica's other crates.
+
+pub mod collective;
+mod communicator;
+mod endpoint;
+mod error;
+pub mod group;
+mod hints;
+mod info;
+mod point_to_point;
+pub mod raw;
+pub mod request;
+pub mod topology;
+mod universe;
+pub mod window;
+
+pub use communicator::{Attribute, Communicator};
+pub use endpoint::Endpoint;
+pub use group::Group;
+pub use info::Info;
+use mica_datatype::lock;
+#[doc(inline)]
+pub use mica_datatype::{
+    ANY_SOURCE, ANY_TAG, Buffer, BufferMut, Datatype, Equivalence, Error, ErrorClass, Items, Op,
+    PROC_NULL, Predefined, ROOT, Rank, Result, Status, Tag, View, datatype,
+};
+#[doc(hidden)]
+pub use mica_datatype::{derived_datatype, derived_field};
+pub use mica_framework::Counter;
+pub use mica_registry::{McaArgs, Settings};
+pub use point_to_point::{Message, Persistent, Process};
+pub use raw::SendMode;
+pub use request::{Pending, Request, Scope, scope};
+pub use universe::{Universe, initialize, run};
+pub use window::Window;
