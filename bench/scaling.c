@@ -87,14 +87,11 @@ static void round_trips(int unused) {
     }
 }
 
-/* A round trip beside nothing, and beside N idle receives, buffered sends, collectives and windows. */
+/* A round trip beside nothing, and beside N idle receives, sends, collectives and windows. */
 static void idle(void) {
-    enum { LONG = 1 << 15 };
-    static char message[LONG];
     MPI_Win *windows = calloc(n, sizeof *windows);
     MPI_Comm other;
     void *address;
-    int room;
     MPI_Comm_dup(MPI_COMM_WORLD, &other);
     report("beside,nothing", round_trips, 0);
 
@@ -103,11 +100,10 @@ static void idle(void) {
     for (int i = 0; i < n; i++) MPI_Cancel(requests + i);
     MPI_Waitall(n, requests, MPI_STATUSES_IGNORE);
 
-    MPI_Buffer_attach(MPI_BUFFER_AUTOMATIC, 0);
-    for (int i = 0; rank == 0 && i < n; i++) MPI_Bsend(message, LONG, MPI_BYTE, 1, 0, other);
-    report("beside,buffered-sends", round_trips, 0);
-    for (int i = 0; rank == 1 && i < n; i++) MPI_Recv(message, LONG, MPI_BYTE, 0, 0, other, MPI_STATUS_IGNORE);
-    MPI_Buffer_detach(&address, &room);
+    for (int i = 0; rank == 0 && i < n; i++) MPI_Issend(values, 1, MPI_INT, 1, 0, other, requests + i);
+    report("beside,sends", round_trips, 0);
+    for (int i = 0; rank == 1 && i < n; i++) MPI_Recv(values, 1, MPI_INT, 0, 0, other, MPI_STATUS_IGNORE);
+    MPI_Waitall(n, requests, MPI_STATUSES_IGNORE);
 
     for (int i = 0; rank == 0 && i < n; i++) MPI_Ibarrier(other, requests + i);
     report("beside,collectives", round_trips, 0);

@@ -19,14 +19,14 @@ fn open() -> Endpoint {
 }
 
 /// A server, and a client that has added it as its peer 1.
-fn server_and_client() -> (Endpoint, Endpoint) {
+pub fn server_and_client() -> (Endpoint, Endpoint) {
     let (server, client) = (open(), open());
     assert_eq!(client.add_peer(server.address()).unwrap(), 1);
     (server, client)
 }
 
 #[track_caller]
-fn with_endpoints(process: fn()) {
+pub fn with_endpoints(process: fn()) {
     for btl in ["sm", "tcp"] {
         Run::new("env")
             .env("MICA_MCA_btl", btl)

@@ -1,6 +1,8 @@
 //! The memory that the engine shares between the ranks of a host.
 
 use std::os::unix::process::CommandExt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
@@ -98,6 +100,11 @@ fn a_rank_that_waits_for_a_word_sleeps_and_is_woken() {
         in_world(|world| {
             const TURNS: u64 = 60;
             let (segment, me) = (share(world, 8), world.rank() as u64);
+            let never =
+                segment.wait_at_most(&segment.words()[0], Duration::from_millis(20), |it| {
+                    it > TURNS
+                });
+            assert_eq!(never.unwrap(), None);
             let (turn, began, spent) = (&segment.words()[0], Instant::now(), processor_time());
             for mine in (me..TURNS).step_by(3) {
                 assert_eq!(segment.wait(turn, |it| it >= mine).unwrap(), mine);
@@ -143,6 +150,34 @@ fn a_task_that_awaits_a_word_goes_on_while_the_program_is_away() {
         })
     };
     job(2).rust(rank).succeeds();
+}
+
+#[test]
+fn a_program_that_only_tests_sees_each_of_many_awaited_words() {
+    let rank = || {
+        in_world(|world| {
+            const WORDS: usize = 1000;
+            let (segment, ended) = (share(world, 8 * WORDS), Arc::new(AtomicUsize::new(0)));
+            for index in 0..WORDS {
+                let (own, ended) = (segment.clone(), ended.clone());
+                let task = async move {
+                    own.until(&own.words()[index], |it| it != 0).await.unwrap();
+                    ended.fetch_add(1, Release);
+                };
+                world.engine().spawn(task, Drive::InCalls);
+            }
+            for count in 0..WORDS {
+                assert_eq!(ended.load(Acquire), count);
+                segment.words()[count * 7 % WORDS].store(1, Release);
+                segment.wake_all();
+                while ended.load(Acquire) == count {
+                    world.engine().progress();
+                }
+            }
+            Ok(())
+        })
+    };
+    job(1).rust(rank).succeeds();
 }
 
 /// The member ends in a way that its launcher does not see.

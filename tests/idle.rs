@@ -10,6 +10,7 @@ use std::time::Duration;
 use mica::{Communicator, Result};
 use mica_engine::{Drive, Event};
 
+use crate::abandoned::{server_and_client, with_endpoints};
 use crate::awaiting::block_on;
 use crate::rust_api::{in_world, over_each_btl};
 use crate::support::{c_source, job};
@@ -146,6 +147,33 @@ fn an_executor_runs_the_tasks_that_the_service_thread_may_not() {
             assert_eq!(total, 6);
             Ok(())
         })
+    });
+}
+
+#[test]
+fn an_awaited_probe_ends_with_its_peer() {
+    with_endpoints(|| {
+        let (server, client) = server_and_client();
+        client.peer(1).send(&0u8).unwrap();
+        let source = server.any_peer().receive::<u8>().unwrap().1.source;
+        // With more probes than messages, the engine looks at the messages only.
+        let mut probes =
+            [1, 2].map(|tag| Box::pin(server.peer(source).with_tag(tag).receive_vec_async::<u8>()));
+        let wakes = Arc::<Count>::default();
+        for probe in &mut probes {
+            let waker = Waker::from(wakes.clone());
+            assert!(
+                probe
+                    .as_mut()
+                    .poll(&mut Context::from_waker(&waker))
+                    .is_pending()
+            );
+        }
+        client.close().unwrap();
+        while wakes.get() < 2 {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        assert!(probes.into_iter().all(|probe| block_on(probe).is_err()));
     });
 }
 

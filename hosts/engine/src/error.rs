@@ -1,4 +1,4 @@
-//! Why an engine could not be made.
+//! Why an engine could not be made, or can no longer be used.
 
 /// Why a process could not join its job, or open an endpoint.
 #[derive(Debug, thiserror::Error)]
@@ -13,4 +13,8 @@ pub enum JoinError {
     /// The ranks disagree, or the system refused something.
     #[error(transparent)]
     Other(#[from] mica_framework::Error),
+}
+
+pub fn finalized() -> mica_framework::Error {
+    mica_framework::Error::failed("Mica has been finalized")
 }

@@ -4,20 +4,23 @@
 //! - `peers` is the one peer table, and the `modex` has the peers' addresses. `membership` adds and
 //!   removes peers, `wireup` tells endpoints of each other, and the `watchdog` finds silent hosts.
 //! - `messages` hands sends and receives to the mtl, under the one `lock`. `requeue` has the messages
-//!   of receives that were dropped.
+//!   of receives that were dropped, which come by `give_back`.
 //! - `wait` makes progress until a condition holds. It spins for as long as `backoff` says, then
 //!   goes to `sleep`.
 //! - `tasks` are futures that are polled as part of progress, such as nonblocking collectives. An
-//!   operation's completion token (`wakeup`) puts its task in a `ready` queue. Futures can also
-//!   await `probes`, an `event`, or a word of the `memory` that a host's ranks share.
+//!   operation's completion token (`wakeup`) puts its task in a `ready` queue (`lanes`). Futures
+//!   can also await `probes`, an `event`, or a word of the `memory` that a host's ranks share.
 //! - `service` is the thread that makes progress while the program is outside Mica.
 //! - `report` tells `mica run` what the rank waits for, and what it has sent.
 
 mod backoff;
+mod bell;
 mod endpoint;
 mod error;
 mod event;
+mod give_back;
 mod join;
+mod lanes;
 mod leave;
 mod lock;
 mod membership;
@@ -26,6 +29,7 @@ mod messages;
 mod modex;
 mod peers;
 mod probes;
+mod probing;
 mod ready;
 mod report;
 mod requeue;
@@ -46,10 +50,12 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Wake, Waker};
+use std::thread::JoinHandle;
 
 pub use error::JoinError;
 pub use event::Event;
 pub use join::Parameters;
+pub use lanes::Drive;
 pub use memory::{Segment, Sharing, Until};
 pub use mica_framework::mtl::{
     ANY_TAG, Buffer, Caps, Cursor, Envelope, Found, Operation, SendMode, Status,
@@ -58,10 +64,9 @@ pub use mica_framework::{Counter, Error, ErrorKind, PeerId, Result, Span};
 use mica_framework::{JobInfo, mtl};
 use mica_registry::Registry;
 pub use peers::{PeerEvent, PeerEvents};
-pub use probes::Probing;
+pub use probing::Probing;
 pub use report::{Label, Role};
-pub use requeue::Probed;
-pub use tasks::Drive;
+pub use requeue::{InFlight, Probed};
 pub use threads::without_signals;
 
 use crate::backoff::Load;
@@ -74,27 +79,18 @@ use crate::peers::Peers;
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
 
-/// An operation that owns its buffer, so that the engine can finish it for a caller who has gone.
-///
-/// # Safety
-/// The operation's buffer is valid for as long as `self`, and only the engine uses it.
-pub unsafe trait InFlight: Send + Sync {
-    /// The operation, which has started.
-    fn operation(&self) -> &Operation;
-}
-
 struct Shared {
     core: Lock<Core>,
     /// Counts the changes that may have completed something. Written under the lock.
     changes: Tally,
     /// Counts the program's own progress calls, by which the service thread knows that it is here.
     visits: Tally,
-    tasks: tasks::Tasks,
+    lanes: lanes::Lanes,
     /// Calls [`Engine::notify`].
     notifier: Waker,
     memory: memory::HostMemory,
     load: Load,
-    service_bell: sleep::Bell,
+    service_bell: bell::Bell,
     /// Tells the service thread to stop watching and serve.
     hurry: AtomicBool,
     peers: Arc<Peers>,
@@ -118,8 +114,10 @@ struct Core {
     requeued: requeue::Requeued,
     /// How many sends are going on with nobody waiting for them, and why the first of those failed.
     detached_sends: (usize, Option<Error>),
-    sleepers: sleepers::Sleepers<sleep::Bell>,
-    service: service::Service,
+    sleepers: sleepers::Sleepers<bell::Bell>,
+    service_thread: Option<JoinHandle<()>>,
+    /// The service thread is watching or serving.
+    is_service_engaged: bool,
     /// The tasks that have not ended, so that closing can drop them.
     suspended: slab::Slab<Arc<wakeup::Entry>>,
     probes: probes::Probes,
@@ -173,20 +171,21 @@ impl Engine {
             has_failed: false,
             requeued: requeue::Requeued::default(),
             detached_sends: (0, None),
-            sleepers: sleepers::Sleepers::new(sleep::Bell::new()?),
-            service: service::Service::default(),
+            sleepers: sleepers::Sleepers::new(bell::Bell::new()?),
+            service_thread: None,
+            is_service_engaged: false,
             suspended: slab::Slab::new(),
             probes: probes::Probes::default(),
             watches: memory::Watches::default(),
             vain_probe: None,
         };
-        let service_bell = sleep::Bell::new()?;
+        let service_bell = bell::Bell::new()?;
         let notifier = |shared: &Weak<Shared>| Waker::from(Arc::new(Notifier(shared.clone())));
         let engine = Self(Arc::new_cyclic(|shared| Shared {
             core: Lock::new(core, sync::is_only_thread() && sync::enable_heavy_fence()),
             changes: Tally::default(),
             visits: Tally::default(),
-            tasks: tasks::Tasks::new(&notifier(shared)),
+            lanes: lanes::Lanes::new(&notifier(shared)),
             notifier: notifier(shared),
             memory: memory::HostMemory::default(),
             load,
@@ -299,7 +298,7 @@ impl Engine {
         core.probes.wake_all();
         core.watches.wake_all();
         self.changed(&mut core);
-        let service = core.service.take_thread();
+        let service = core.service_thread.take();
         drop(core);
         self.stop_service(service);
         self.cancel_tasks();

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use mica_framework::{Job, Peer};
 
-use crate::messages::finalized;
+use crate::error::finalized;
 use crate::peers::{PeerEvent, PeerEvents, Work, job_of};
 use crate::{Drive, Engine, Error, PeerId, Result};
 
@@ -149,6 +149,9 @@ impl Engine {
                 // Under the lock, so that no component finds the peer gone before it is told.
                 self.with_mtl(|mtl| peers.forget_oldest().map(|peer| mtl.forget(peer)));
                 peers.subscribers.publish(Some(&event));
+                if matches!(event, PeerEvent::Lost(..)) {
+                    self.probe_for_each_future();
+                }
             }
         }
     }

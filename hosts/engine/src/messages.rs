@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use mica_framework::mtl::Module;
 
+use crate::error::finalized;
 use crate::requeue::Requeued;
 use crate::{Buffer, Drive, Engine, Envelope, Error, InFlight, Operation, Probed};
 use crate::{Result, SendMode, Span};
@@ -242,8 +243,4 @@ impl Engine {
         self.engage_service(core);
         Some(result)
     }
-}
-
-pub(crate) fn finalized() -> Error {
-    Error::failed("Mica has been finalized")
 }

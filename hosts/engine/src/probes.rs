@@ -1,21 +1,18 @@
-//! Futures that wait for a message without a receive.
+//! The probes that futures await.
 //!
 //! No operation completes for them. So after a change the engine sets the unexpected messages
 //! beside their patterns, and wakes those that have a match.
 
 use std::collections::BTreeMap;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 
 use mica_framework::mtl::Module;
 
-use crate::messages::finalized;
 use crate::requeue::Requeued;
-use crate::wakeup::{Wakeup, is_spinning};
-use crate::{ANY_TAG, Engine, Envelope, PeerId, Probed, Result};
+use crate::wakeup::Wakeup;
+use crate::{ANY_TAG, Envelope, PeerId};
 
 /// A pattern's context, peer and tag, and a serial number.
-type Key = (u32, u32, i32, u64);
+pub type Key = (u32, u32, i32, u64);
 
 #[derive(Default)]
 pub struct Probes {
@@ -29,6 +26,22 @@ impl Probes {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.awaited.is_empty()
+    }
+
+    /// Adds a probe under `key`, which is chosen if it is `None`. Gives the one that it replaces.
+    pub fn insert(
+        &mut self,
+        key: &mut Option<Key>,
+        pattern: Envelope,
+        wakeup: Wakeup,
+    ) -> Option<Wakeup> {
+        self.serial += 1;
+        let key = key.get_or_insert((pattern.context, pattern.peer.0, pattern.tag, self.serial));
+        self.awaited.insert(*key, wakeup)
+    }
+
+    pub fn remove(&mut self, key: Key) -> Option<Wakeup> {
+        self.awaited.remove(&key)
     }
 
     /// Wakes those that would find a message, at a cost of the shorter of the two lists.
@@ -74,78 +87,5 @@ impl Probes {
     pub fn wake_all(&mut self) {
         let awaited = std::mem::take(&mut self.awaited);
         awaited.values().for_each(Wakeup::queue);
-    }
-}
-
-/// The future of [`Engine::probed`].
-pub struct Probing<'e> {
-    engine: &'e Engine,
-    pattern: Envelope,
-    claim: bool,
-    key: Option<Key>,
-}
-
-impl Future for Probing<'_> {
-    type Output = Result<Probed>;
-
-    #[inline]
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.get_mut();
-        let found = match is_spinning(context.waker()) {
-            true => this.engine.probe(this.pattern, this.claim),
-            false => this.probe_or_register(this.engine.0.tasks.wakeup(context.waker())),
-        };
-        found.transpose().map_or(Poll::Pending, Poll::Ready)
-    }
-}
-
-impl Probing<'_> {
-    fn probe_or_register(&mut self, wakeup: Wakeup) -> Result<Option<Probed>> {
-        // Like `wakeup`, it is dropped after the lock.
-        let _last;
-        let core = &mut *self.engine.0.core.lock();
-        let mtl = core.mtl.as_mut().ok_or_else(finalized)?;
-        let found = core.requeued.probe(mtl, self.pattern, self.claim)?;
-        if found.is_none() {
-            let Envelope { context, peer, tag } = self.pattern;
-            core.probes.serial += 1;
-            let key = (self.key).get_or_insert((context, peer.0, tag, core.probes.serial));
-            _last = core.probes.awaited.insert(*key, wakeup);
-        }
-        Ok(found)
-    }
-}
-
-impl Drop for Probing<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(key) = self.key {
-            let wakeup = self.engine.0.core.lock().probes.awaited.remove(&key);
-            drop(wakeup);
-        }
-    }
-}
-
-impl Engine {
-    /// Wakes the futures whose probes fail now, as after the loss of a peer.
-    pub(crate) fn probe_for_each_future(&self) {
-        let mut guard = self.0.core.lock();
-        let core = &mut *guard;
-        if let Some(mtl) = &mut core.mtl {
-            core.probes.probe_each(mtl, &mut core.requeued);
-        }
-        drop(guard);
-        self.notify();
-    }
-
-    /// Ends with the message that [`probe`](Self::probe) finds, once there is one.
-    #[inline]
-    pub fn probed(&self, pattern: Envelope, claim: bool) -> Probing<'_> {
-        Probing {
-            engine: self,
-            pattern,
-            claim,
-            key: None,
-        }
     }
 }

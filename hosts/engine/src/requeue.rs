@@ -9,9 +9,18 @@ use std::sync::Arc;
 
 use mica_framework::mtl::{Arrival, Incoming, Module, OperationId};
 
-use crate::wakeup::{Wakeup, Work};
-use crate::{ANY_TAG, Drive, Engine, Envelope, Error, ErrorKind, Found, InFlight, Operation};
-use crate::{Buffer, PeerId, Result, SendMode};
+use crate::wakeup::Wakeup;
+use crate::{ANY_TAG, Envelope, Error, ErrorKind, Found, Operation};
+use crate::{PeerId, Result, SendMode};
+
+/// An operation that owns its buffer, so that the engine can finish it for a caller who has gone.
+///
+/// # Safety
+/// The operation's buffer is valid for as long as `self`, and only the engine uses it.
+pub unsafe trait InFlight: Send + Sync {
+    /// The operation, which has started.
+    fn operation(&self) -> &Operation;
+}
 
 /// A message that a probe has found. If the probe claimed it, this is the only way to it.
 pub struct Probed {
@@ -176,12 +185,60 @@ impl Requeued {
         }
     }
 
-    /// Takes out the messages of a peer.
+    /// Notes that a receive may be given back, or no longer may.
+    pub fn track(&mut self, mtl: Option<&mut Module>, receive: OperationId, is_tracked: bool) {
+        match is_tracked {
+            true => {
+                let order = self.next_order();
+                self.orders.insert(receive, order)
+            }
+            false => self.orders.remove(&receive),
+        };
+        mtl.into_iter()
+            .for_each(|mtl| mtl.track(receive, is_tracked));
+    }
+
+    /// Cancels a receive, or holds its message. `last_reference` is queued when it is let go of.
+    pub fn give_back(
+        &mut self,
+        mtl: &mut Module,
+        receive: &Arc<dyn InFlight>,
+        last_reference: Wakeup,
+    ) {
+        let operation = receive.operation();
+        let order = self.orders.remove(&operation.id());
+        let order = order.unwrap_or_else(|| self.next_order());
+        let envelope = operation.envelope();
+        let arrival = (mtl.match_of(operation.id())).unwrap_or(Arrival { envelope, order });
+        mtl.track(operation.id(), false);
+        let given_back = GivenBack {
+            receive: receive.clone(),
+            _last_reference: QueueOnDrop(last_reference),
+        };
+        self.arriving.push((arrival, given_back));
+        self.is_in_use = true;
+        match operation.is_done() {
+            true => self.settle(mtl),
+            false => self.cancel(mtl, operation),
+        }
+    }
+
+    /// Holds a message that a probe had claimed.
+    pub fn unclaim(&mut self, mtl: &mut Module, mut message: Probed) {
+        if message.receive.is_none() {
+            message.order = mtl.order_of(&message.found).unwrap_or(message.order);
+        }
+        self.hold(message);
+        self.settle(mtl);
+    }
+
+    /// Drops the messages of a peer, and gives those that the mtl still has.
     pub fn take_from(&mut self, peer: PeerId) -> Vec<Probed> {
         let is_its = |_: &u64, it: &mut Probed| it.found.envelope.peer == peer;
         self.messages
             .extract_if(.., is_its)
             .map(|(_, it)| it)
+            .filter(|it| it.receive.is_none())
             .collect()
     }
 
@@ -313,84 +370,4 @@ fn copy(first: &Operation, mut next: Incoming) {
     }
     source.complete();
     next.complete(status.source, status.tag, status.len);
-}
-
-impl Engine {
-    /// Says that the receive which `operation` is about to start may be [given back](Self::give_back).
-    /// If it is not, call [`keep`](Self::keep) once it is done.
-    pub fn may_give_back(&self, operation: &Operation) {
-        let core = &mut *self.0.core.lock();
-        let order = core.requeued.next_order();
-        core.requeued.orders.insert(operation.id(), order);
-        core.mtl
-            .iter_mut()
-            .for_each(|mtl| mtl.track(operation.id(), true));
-    }
-
-    /// Undoes [`may_give_back`](Self::may_give_back).
-    pub fn keep(&self, operation: &Operation) {
-        let core = &mut *self.0.core.lock();
-        core.requeued.orders.remove(&operation.id());
-        core.mtl
-            .iter_mut()
-            .for_each(|mtl| mtl.track(operation.id(), false));
-    }
-
-    /// Cancels a receive. If it has matched, the next receive that fits gets its message.
-    pub fn give_back(&self, receive: Arc<dyn InFlight>) {
-        let last_reference = self.0.tasks.later(Work::Drop(Box::new(receive.clone())));
-        let given_back = GivenBack {
-            receive: receive.clone(),
-            _last_reference: QueueOnDrop(last_reference),
-        };
-        // The dropped future's waker is given back, and dropped, outside the lock.
-        let _waker = self.with_queues(|mtl, requeued| {
-            let operation = receive.operation();
-            let waker = Wakeup::attach(None, operation);
-            let order = requeued.orders.remove(&operation.id());
-            let order = order.unwrap_or_else(|| requeued.next_order());
-            let envelope = operation.envelope();
-            let arrival = mtl
-                .match_of(operation.id())
-                .unwrap_or(Arrival { envelope, order });
-            mtl.track(operation.id(), false);
-            requeued.arriving.push((arrival, given_back));
-            match operation.is_done() {
-                true => requeued.settle(mtl),
-                false => {
-                    requeued.is_in_use = true;
-                    requeued.cancel(mtl, operation);
-                }
-            }
-            waker
-        });
-        self.run_tasks(Drive::Always);
-    }
-
-    /// Drops the messages of a peer that has been removed. The mtl lets go of one only to a receive.
-    pub(crate) fn discard_requeued(&self, peer: PeerId) {
-        let messages = self.0.core.lock().requeued.take_from(peer);
-        for message in messages.into_iter().filter(|it| it.receive.is_none()) {
-            let engine = self.clone();
-            let task = async move {
-                let receive = Operation::new();
-                // SAFETY: there are no bytes, and a task is dropped early only once the mtl has closed.
-                unsafe { engine.start_receive_claimed(&receive, message, Buffer::EMPTY) };
-                engine.completion(&receive).await;
-            };
-            self.spawn(task, Drive::Always);
-        }
-        self.probe_for_each_future();
-    }
-
-    /// Lets the next receive that fits have a message that [`probe`](Self::probe) claimed.
-    pub fn unclaim(&self, mut message: Probed) {
-        self.with_queues(|mtl, requeued| {
-            if message.receive.is_none() {
-                message.order = mtl.order_of(&message.found).unwrap_or(message.order);
-            }
-            requeued.hold(message);
-            requeued.settle(mtl);
-        });
-    }
 }

@@ -16,7 +16,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crate::backoff::Backoff;
-use crate::sleep::Alarm;
+use crate::bell::Alarm;
 use crate::sleepers::Ring;
 use crate::{Core, Drive, Engine, threads};
 
@@ -25,20 +25,6 @@ const FIRST_INTERVAL: Duration = Duration::from_micros(200);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(8);
 /// How long a parked thread lets the program stay away.
 const STAND_BY_AFTER: Duration = Duration::from_millis(100);
-
-/// The thread's state, under the engine's lock.
-#[derive(Default)]
-pub struct Service {
-    thread: Option<JoinHandle<()>>,
-    /// It is watching or serving.
-    is_engaged: bool,
-}
-
-impl Service {
-    pub fn take_thread(&mut self) -> Option<JoinHandle<()>> {
-        self.thread.take()
-    }
-}
 
 enum Next {
     Watch,
@@ -50,7 +36,7 @@ impl Engine {
     /// Makes sure that work which is left behind goes on.
     #[inline(always)]
     pub(crate) fn engage_service(&self, core: &mut Core) {
-        if !core.service.is_engaged && self.needs_service(core) {
+        if !core.is_service_engaged && self.needs_service(core) {
             self.call_service(core);
         }
     }
@@ -59,7 +45,7 @@ impl Engine {
     /// other means than this engine's.
     pub fn progress_in_background(&self) {
         let core = &mut *self.0.core.lock();
-        let is_on_its_way = self.0.hurry.swap(true, Relaxed) && core.service.is_engaged;
+        let is_on_its_way = self.0.hurry.swap(true, Relaxed) && core.is_service_engaged;
         if core.mtl.is_some() && !is_on_its_way {
             self.call_service(core);
         }
@@ -79,7 +65,7 @@ impl Engine {
     #[inline]
     fn needs_service(&self, core: &Core) -> bool {
         let is_needed = || {
-            self.0.tasks.need_progress() || core.polls_for_futures() || core.requeued.is_waiting()
+            self.0.lanes.need_progress() || core.polls_for_futures() || core.requeued.is_waiting()
         };
         core.mtl
             .as_ref()
@@ -88,8 +74,8 @@ impl Engine {
 
     #[cold]
     fn call_service(&self, core: &mut Core) {
-        core.service.is_engaged = true;
-        if core.service.thread.is_none() {
+        core.is_service_engaged = true;
+        if core.service_thread.is_none() {
             self.start_service(core);
         }
         self.0.service_bell.ring();
@@ -99,7 +85,7 @@ impl Engine {
     pub(crate) fn start_service(&self, core: &mut Core) {
         let engine = self.clone();
         match threads::spawn("mica-service", move || engine.run_service()) {
-            Ok(thread) => core.service.thread = Some(thread),
+            Ok(thread) => core.service_thread = Some(thread),
             Err(cause) => mica_launch::monitor::report_warning(&format!(
                 "no thread could be started ({cause}), so messages move only inside calls to Mica"
             )),
@@ -139,7 +125,7 @@ impl Engine {
     fn stand_by(&self, mut seen: u64) {
         loop {
             let mut core = self.0.core.lock();
-            if core.mtl.is_none() || core.service.is_engaged || self.activity() != seen {
+            if core.mtl.is_none() || core.is_service_engaged || self.activity() != seen {
                 return;
             }
             let happened = self.advance(&mut core);
@@ -187,14 +173,14 @@ impl Engine {
             if core.mtl.is_none() {
                 return Next::End;
             }
-            core.service.is_engaged = core.sleepers.is_empty() && self.needs_service(&core);
-            if !core.service.is_engaged {
+            core.is_service_engaged = core.sleepers.is_empty() && self.needs_service(&core);
+            if !core.is_service_engaged {
                 return Next::Park;
             }
             self.advance(&mut core);
             drop(core);
             self.run_tasks(Drive::Always);
-            self.0.tasks.ask_for_call();
+            self.0.lanes.ask_for_call();
 
             let changes = self.0.changes.get();
             if std::mem::replace(&mut seen, changes) != changes {

@@ -3,74 +3,15 @@
 //! Several threads may sleep at once, each on the components' descriptors and on a bell of its
 //! own; see [`sleepers`](crate::sleepers).
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mica_framework::{Context, WaitSet};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use mica_framework::WaitSet;
+use rustix::event::{PollFd, PollFlags};
 
-use crate::sleepers::Ring;
-use crate::{Core, Drive, Engine, Result};
-
-/// Ends one thread's sleep.
-pub struct Bell(OwnedFd);
-
-impl Bell {
-    pub fn new() -> Result<Self> {
-        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-            .map(Self)
-            .context("eventfd")
-    }
-
-    /// Sleeps until it rings, or for `timeout`. Says whether it rang.
-    pub fn wait(&self, timeout: Duration) -> bool {
-        let has_rung = block(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(timeout));
-        if has_rung {
-            self.silence();
-        }
-        has_rung
-    }
-}
-
-impl Ring for Bell {
-    fn ring(&self) {
-        // The only failure is a full counter, and then it rings already.
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
-    }
-
-    fn silence(&self) {
-        let _ = rustix::io::read(&self.0, &mut [0; 8]);
-    }
-}
-
-impl AsFd for Bell {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
-/// Says whether a descriptor is ready. A signal ends the sleep early, which callers allow for.
-fn block(fds: &mut [PollFd<'_>], timeout: Option<Duration>) -> bool {
-    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-    poll(fds, timeout.as_ref()).is_ok_and(|ready| ready > 0)
-}
-
-/// What ends a wait besides the components.
-#[derive(Clone, Copy, Default)]
-pub struct Alarm<'a> {
-    pub fd: Option<BorrowedFd<'a>>,
-    pub deadline: Option<Instant>,
-}
-
-impl Alarm<'_> {
-    pub fn has_rung(&self) -> bool {
-        let is_readable = |fd| block(&mut [PollFd::new(&fd, PollFlags::IN)], Some(Duration::ZERO));
-        self.deadline
-            .is_some_and(|deadline| deadline <= Instant::now())
-            || self.fd.is_some_and(is_readable)
-    }
-}
+use crate::bell::{Alarm, Bell, block};
+use crate::{Core, Drive, Engine};
 
 impl Core {
     #[inline]
@@ -106,6 +47,9 @@ impl Engine {
             (Some(_), Some(mtl)) => mtl.before_sleep(wait),
             _ => wait.poll(),
         }
+        if core.watches.poll_all() {
+            self.changed(core);
+        }
         self.poll_awaited(core);
         bell
     }
@@ -126,16 +70,16 @@ impl Engine {
         let holds = condition();
         let mut woken = Woken::default();
         if runs == Drive::Always {
-            self.0.tasks.ask_for_call();
+            self.0.lanes.ask_for_call();
         }
-        if !holds && !self.0.tasks.are_ready(runs) {
+        if !holds && !self.0.lanes.are_ready(runs) {
             if wait.is_polled() {
                 wait.within(nap);
             }
             if let Some(deadline) = alarm.deadline {
                 wait.within(deadline.saturating_duration_since(Instant::now()));
             }
-            let own = bell.iter().map(|bell| bell.0.as_fd()).chain(alarm.fd);
+            let own = bell.iter().map(|bell| bell.as_fd()).chain(alarm.fd);
             // Only the program's own thread can say which call it is in.
             let monitor = self
                 .0

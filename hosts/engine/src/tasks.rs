@@ -9,71 +9,13 @@ use std::task::{Context, Poll, Waker};
 
 use crate::ready::Turn;
 use crate::wakeup::{self, Entry, Header, Lane, Wakeup, Work, contain, is_spinning};
-use crate::{Engine, Event, Operation};
-
-/// Which threads poll a task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Drive {
-    /// Only the program's own, inside its calls: for a task that runs the program's callbacks.
-    InCalls,
-    /// The service thread too, so that it goes on while the program computes.
-    Always,
-}
-
-/// The ready queues.
-pub struct Tasks {
-    /// By [`Drive`].
-    lanes: [Arc<Lane>; 2],
-    /// Wakes futures on other executors when a task is ready that only their threads may poll.
-    call_is_due: Event,
-}
-
-impl Tasks {
-    pub fn new(notifier: &Waker) -> Self {
-        Self {
-            lanes: [(); 2].map(|()| Lane::new(notifier.clone())),
-            call_is_due: Event::new(),
-        }
-    }
-
-    #[inline(always)]
-    fn lane(&self, drive: Drive) -> &Arc<Lane> {
-        &self.lanes[drive as usize]
-    }
-
-    /// Whether there is work for the program's threads, or for the service thread.
-    #[inline(always)]
-    pub fn are_ready(&self, thread: Drive) -> bool {
-        (self.lanes[thread as usize..].iter()).any(|lane| !lane.queue.is_empty())
-    }
-
-    /// Whether a task or a future is ready, or awaits an operation.
-    #[inline]
-    pub fn need_progress(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.needs_progress())
-    }
-
-    /// For the service thread, which has to leave some tasks to the program.
-    pub fn ask_for_call(&self) {
-        if !self.lane(Drive::InCalls).queue.is_empty() {
-            self.call_is_due.notify();
-        }
-    }
-
-    pub fn wakeup(&self, waker: &Waker) -> Wakeup {
-        Wakeup::of_task(&self.lanes, waker).unwrap_or_else(|| self.later(Work::Wake(waker.clone())))
-    }
-
-    pub fn later(&self, work: Work) -> Wakeup {
-        Wakeup::once(self.lane(Drive::Always), work)
-    }
-}
+use crate::{Drive, Engine, Operation};
 
 impl Engine {
     /// Runs a future as part of progress. It is first polled here, so its first messages leave now,
     /// and then whenever its waker is woken.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static, drive: Drive) {
-        let lane = self.0.tasks.lane(drive);
+        let lane = self.0.lanes.lane(drive);
         let task = Work::Task(Box::pin(task), None);
         self.run(Turn::first(lane.header(), task), lane);
         self.notify();
@@ -98,7 +40,7 @@ impl Engine {
     }
 
     fn watch_operation(&self, operation: &Operation, waker: &Waker) -> Poll<()> {
-        let wakeup = self.0.tasks.wakeup(waker);
+        let wakeup = self.0.lanes.wakeup(waker);
         // Operations complete under the lock, so this one cannot between the look and the token.
         let core = self.0.core.lock();
         let (poll, _unused) = match operation.is_done() {
@@ -116,8 +58,7 @@ impl Engine {
         context: &mut Context<'_>,
         mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<T> {
-        let tasks = &self.0.tasks;
-        if tasks.lanes.iter().any(|lane| lane.owns(context.waker())) {
+        if self.0.lanes.own(context.waker()) {
             return poll(context);
         }
         if let Poll::Ready(output) = poll(&mut Context::from_waker(wakeup::spinning())) {
@@ -128,11 +69,7 @@ impl Engine {
         self.progress();
         let output = poll(context);
         if output.is_pending() && !is_spinning(context.waker()) {
-            let in_calls = tasks.lane(Drive::InCalls);
-            let is_due = || (!in_calls.queue.is_empty()).then_some(());
-            if in_calls.is_in_use() && tasks.call_is_due.poll(context, is_due).is_ready() {
-                context.waker().wake_by_ref();
-            }
+            self.0.lanes.offer_call(context);
             self.progress_in_background();
         }
         output
@@ -141,20 +78,22 @@ impl Engine {
     /// Runs what is ready and is this thread's to run.
     #[inline(always)]
     pub(crate) fn run_tasks(&self, thread: Drive) {
-        if self.0.tasks.are_ready(thread) {
+        if self.0.lanes.are_ready(thread) {
             self.run_ready(thread);
         }
     }
 
     #[inline(never)]
     fn run_ready(&self, thread: Drive) {
-        for lane in &self.0.tasks.lanes[thread as usize..] {
+        for lane in self.0.lanes.run_by(thread) {
             if !lane.queue.is_empty() {
                 lane.queue.take().for_each(|turn| self.run(turn, lane));
             }
         }
-        // A task may have changed what another thread waits for.
-        self.changed(&mut self.0.core.lock());
+        // A task may have changed what another thread waits for, or await something new.
+        let core = &mut *self.0.core.lock();
+        self.changed(core);
+        self.engage_service(core);
     }
 
     fn run(&self, turn: Turn<Header, Work>, lane: &Lane) {
@@ -180,7 +119,7 @@ impl Engine {
     /// a task may wait for one.
     pub(crate) fn cancel_tasks(&self) {
         let wake_futures = || {
-            for lane in &self.0.tasks.lanes {
+            for lane in self.0.lanes.run_by(Drive::InCalls) {
                 for turn in lane.queue.take() {
                     finish(turn.run(&lane.queue, |_, work| !matches!(work, Work::Task(..))));
                 }

@@ -7,17 +7,24 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use crate::backoff::Backoff;
-use crate::sleep::Alarm;
+use crate::bell::Alarm;
 use crate::{Core, Drive, Engine, Operation, Result, Status, wakeup};
+
+/// Between a waiter's rounds of progress while other threads use the engine. A waiter that took the
+/// lock without a break would keep out the very thread whose message it awaits.
+const PAUSES_WHILE_SHARED: u32 = 8;
 
 impl Engine {
     /// Does the work that is ready, without waiting. Says whether there was any.
+    #[inline]
     pub fn progress(&self) -> bool {
         let before = self.0.changes.get();
         self.drive();
         let was_idle = self.0.changes.get() == before;
         if was_idle {
-            self.look_at_monitor();
+            if self.0.reporter.is_time_to_look() {
+                self.answer_monitor();
+            }
             self.0.load.yield_if_contended();
         }
         !was_idle
@@ -160,10 +167,21 @@ impl Engine {
         self.0.reporter.begin_wait();
         let mut backoff = Backoff::new(&self.0.load);
         let mut seen = self.0.changes.get();
+        let mut pauses = 0;
         loop {
-            self.drive();
+            match pauses {
+                0 => self.drive(),
+                _ => std::hint::spin_loop(),
+            }
             if is_over(false) {
                 break;
+            }
+            if pauses > 0 {
+                pauses -= 1;
+                continue;
+            }
+            if self.0.core.is_shared() {
+                pauses = PAUSES_WHILE_SHARED;
             }
             let changes = self.0.changes.get();
             if changes != seen {

@@ -25,8 +25,10 @@ const FIRST_CHUNK: usize = 32 << 20;
 const LARGEST_BLOCK: usize = 16 << 20;
 /// A shorter segment is cleared with stores, and keeps its pages for the next.
 const SHORTEST_HOLE: usize = 64 << 10;
+/// More than an address space holds.
+pub const MOST_CHUNKS: u64 = 64;
 /// The chunk number of a segment that has a mapping of its own.
-pub const UNPOOLED: u64 = u64::MAX;
+const UNPOOLED: u64 = MOST_CHUNKS;
 
 /// A segment's place in a mapping. Its bytes are followed by a count of users, and by [`Flags`].
 #[derive(Clone)]
@@ -56,7 +58,7 @@ impl Block {
         }
         Ok(Self {
             memory,
-            chunk,
+            chunk: chunk.min(UNPOOLED),
             offset,
             len,
             members,

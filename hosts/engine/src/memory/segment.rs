@@ -9,7 +9,7 @@ use std::time::Duration;
 use mica_framework::{ReadRegion, WriteRegion};
 
 use super::watch::{Membership, Watch};
-use crate::messages::finalized;
+use crate::error::finalized;
 use crate::wakeup::is_spinning;
 use crate::{Engine, Envelope, Error, Result};
 
@@ -135,7 +135,7 @@ impl Segment {
             index,
             seen,
             source,
-            wakeup: self.engine.0.tasks.wakeup(waker),
+            wakeup: self.engine.0.lanes.wakeup(waker),
         };
         let mut core = self.engine.0.core.lock();
         if core.mtl.is_none() {

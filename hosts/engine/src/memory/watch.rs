@@ -2,7 +2,7 @@
 //! are awaited, and a thread that goes to sleep asks their writers to ring.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,8 @@ use crate::wakeup::Wakeup;
 const GRACE: Duration = Duration::from_micros(500);
 /// How often a long wait checks that the members are alive.
 const LIVENESS_INTERVAL: Duration = Duration::from_secs(1);
+/// How many words are polled at every round.
+const NEWEST: usize = 4;
 const ROUNDS_PER_CLOCK_READING: u32 = 4096;
 
 /// This rank's membership of a segment.
@@ -60,8 +62,10 @@ pub struct Watch {
 }
 
 impl Watch {
-    fn word(&self) -> &AtomicU64 {
-        &self.segment.block.words()[self.index]
+    #[inline]
+    fn is_over(&self) -> bool {
+        let word = &self.segment.block.words()[self.index];
+        word.load(Relaxed) != self.seen || self.segment.lost.get().is_some()
     }
 }
 
@@ -70,6 +74,8 @@ pub struct Watches {
     awaited: BTreeMap<u64, Watch>,
     serial: u64,
     rounds: u32,
+    /// The key from which to take the next of the older ones.
+    turn: u64,
     grace_ends: Option<Instant>,
     next_liveness_check: Option<Instant>,
 }
@@ -90,13 +96,27 @@ impl Watches {
         self.awaited.remove(&key)
     }
 
-    /// Wakes the futures whose words have changed, and says whether there were any.
+    /// Wakes a future whose word has changed, and says whether there was one. So that a round costs
+    /// the same however many are idle, it looks at the newest few, and at one other in turn.
     pub fn poll(&mut self) -> bool {
         self.rounds = self.rounds.wrapping_add(1);
         if self.rounds.is_multiple_of(ROUNDS_PER_CLOCK_READING) {
             self.check_liveness(Instant::now());
         }
-        self.wake_if(|it| it.word().load(Relaxed) != it.seen || it.segment.lost.get().is_some())
+        let newest = self.awaited.iter().rev().take(NEWEST);
+        let other = (self.awaited.len() > NEWEST).then(|| self.awaited.range(self.turn..).next());
+        let other = other.flatten();
+        self.turn = other.map_or(0, |(key, _)| key + 1);
+        let over = newest.chain(other).find(|(_, it)| it.is_over());
+        let over = over
+            .map(|(&key, _)| key)
+            .and_then(|key| self.awaited.remove(&key));
+        over.inspect(|it| it.wakeup.queue()).is_some()
+    }
+
+    /// Wakes every future whose word has changed, and says whether there were any.
+    pub fn poll_all(&mut self) -> bool {
+        self.wake_if(Watch::is_over)
     }
 
     /// The receives that the awaited words stand for.
@@ -113,7 +133,7 @@ impl Watches {
         over.inspect(|(_, watch)| watch.wakeup.queue()).count() > 0
     }
 
-    /// Makes a change of any word end the sleep on `wait`; [`poll`](Self::poll) must follow. Says
+    /// Makes a change of any word end the sleep on `wait`; [`poll_all`](Self::poll_all) must follow. Says
     /// whether a grace period has begun, of which threads that are asleep already do not know.
     pub fn before_sleep(&mut self, wait: &mut WaitSet) -> bool {
         let Some(any) = self.awaited.values().next() else {
@@ -143,8 +163,11 @@ impl Watches {
             return;
         }
         self.next_liveness_check = Some(next);
+        // Segments of the same ranks, of which there may be thousands, are checked once.
+        let mut checked = BTreeMap::new();
         for Watch { segment, .. } in self.awaited.values() {
-            if let Some(member) = Doorbell::first_gone(&segment.addresses) {
+            let first_gone = || Doorbell::first_gone(&segment.addresses);
+            if let Some(member) = *checked.entry(&segment.addresses).or_insert_with(first_gone) {
                 tracing::info!(member, "a member of a shared segment has ended");
                 segment.lost.get_or_init(|| member);
             }

@@ -5,27 +5,11 @@ use std::{mem, ptr};
 
 use mica_framework::mtl::Pending;
 
+use super::{Label, Role};
 use crate::{ANY_TAG, Engine, Envelope, PeerId};
 
 /// The most operations, and the most unmatched messages, that a rank lists.
 const MOST_LINES: usize = 12;
-
-/// Which end of a message an envelope is at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// The envelope has the receiver's context.
-    Sender,
-    /// The envelope has this process's context.
-    Receiver,
-}
-
-/// What the layer above the engine knows of an envelope.
-pub struct Label {
-    /// The communicator or window, such as `MPI_COMM_WORLD`.
-    pub communicator: String,
-    /// Whether the message is a step of a collective call, whose tag means nothing to the user.
-    pub is_collective: bool,
-}
 
 impl Engine {
     /// Completes "rank N ...", with a further line for each thing that is open.
