@@ -4,12 +4,17 @@
 //! beside their patterns, and wakes those that have a match.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
+use mica_framework::WaitSet;
 use mica_framework::mtl::Module;
 
 use crate::requeue::Requeued;
 use crate::wakeup::Wakeup;
 use crate::{ANY_TAG, Envelope, PeerId};
+
+/// How often, at most, an idle process asks whether each awaited probe has failed.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A pattern's context, peer and tag, and a serial number.
 pub type Key = (u32, u32, i32, u64);
@@ -20,6 +25,9 @@ pub struct Probes {
     serial: u64,
     /// The engine's count of changes when they were last set beside the messages.
     checked_at: u64,
+    /// Whether anything has changed since each was probed, and when that may be done again.
+    may_have_failed: bool,
+    next_sweep: Option<Instant>,
 }
 
 impl Probes {
@@ -61,6 +69,7 @@ impl Probes {
         let Some(unexpected) = unexpected.filter(|it| it.len() < self.awaited.len()) else {
             return self.probe_each(mtl, requeued);
         };
+        self.may_have_failed = true;
         for Envelope { context, peer, tag } in unexpected.into_iter().map(|it| it.envelope) {
             for (PeerId(peer), tag) in [peer, PeerId::ANY]
                 .into_iter()
@@ -73,8 +82,27 @@ impl Probes {
         }
     }
 
+    /// A probe also ends by an error, which no list of messages shows and not every mtl announces.
+    pub fn before_sleep(&mut self, mtl: &mut Module, requeued: &mut Requeued, wait: &mut WaitSet) {
+        if !self.may_have_failed {
+            return;
+        }
+        let now = Instant::now();
+        match self
+            .next_sweep
+            .and_then(|it| it.checked_duration_since(now))
+        {
+            Some(delay) => wait.within(delay),
+            None => {
+                self.next_sweep = Some(now + SWEEP_INTERVAL);
+                self.probe_each(mtl, requeued);
+            }
+        }
+    }
+
     /// Wakes those that would find a message or an error.
     pub fn probe_each(&mut self, mtl: &mut Module, requeued: &mut Requeued) {
+        self.may_have_failed = false;
         let is_over = |&(context, peer, tag, _): &Key, _: &mut Wakeup| {
             let peer = PeerId(peer);
             let found = requeued.probe(mtl, Envelope { context, peer, tag }, false);

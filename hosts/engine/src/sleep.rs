@@ -51,6 +51,9 @@ impl Engine {
             self.changed(core);
         }
         self.poll_awaited(core);
+        if let Some(mtl) = &mut core.mtl {
+            core.probes.before_sleep(mtl, &mut core.requeued, wait);
+        }
         bell
     }
 
