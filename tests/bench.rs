@@ -117,6 +117,51 @@ fn tuning_writes_a_file_that_jobs_take() {
 }
 
 #[test]
+fn each_collective_is_timed_and_its_carrier_named() {
+    let all =
+        "barrier bcast reduce allreduce reduce_scatter scan gather scatter allgather alltoall";
+    for collective in all.split(' ') {
+        let run = mica().args(["bench", "--time", "1", "--sizes", "1,1000", "-n", "3"]);
+        (run.args([
+            "--collective",
+            collective,
+            "--compare",
+            "coll=sm",
+            "coll=tuned",
+        ])
+        .succeeds())
+        .prints("coll sm (no messages)")
+        .prints(" sm (eager)");
+    }
+}
+
+#[test]
+fn tuning_a_collective_writes_its_limits() {
+    let run = mica().args([
+        "bench",
+        "--time",
+        "1",
+        "--sizes",
+        "8",
+        "--tune-out",
+        "here.toml",
+    ]);
+    let tuning = run.args(["--collective", "gather"]).succeeds();
+    let file = tuning.path("here.toml");
+    let text = fs::read_to_string(&file).unwrap();
+    for name in [
+        "sm_gather_limit",
+        "tuned_gather_linear_ranks",
+        "tuned_gather_binomial_limit",
+    ] {
+        assert!(text.contains(&format!("\ncoll_{name} = ")), "{text}");
+    }
+    assert!(!text.contains("scatter") && !text.contains("han"), "{text}");
+    let outcome = job(2).arg("--tune").arg(&file).c("cluster").succeeds();
+    assert_eq!(outcome.stderr, "", "no key draws a warning");
+}
+
+#[test]
 fn bad_input_is_refused_with_its_cause() {
     mica()
         .args(["bench", "--sizes", "8,lots"])

@@ -234,7 +234,10 @@ fn the_search_goes_through_the_path_then_the_users_folder_then_the_install() {
     let location = |info: Run| {
         let report: serde_json::Value = serde_json::from_str(&info.succeeds().stdout).unwrap();
         let mut components = report["components"].as_array().unwrap().iter();
-        components.find(|one| one["name"] == "sm").unwrap()["location"].to_string()
+        components
+            .find(|one| one["framework"] == "btl" && one["name"] == "sm")
+            .unwrap()["location"]
+            .to_string()
     };
     let info = || mica().args(["info", "--json"]);
     let with_users = || info().file(&format!("{USER_PLUGINS}/{name}"), &plugin);

@@ -48,7 +48,9 @@ fn json_has_the_same_facts_with_typed_values() {
         chosen(&report),
         ["soft", "self", "tcp", "table", "blocking"]
     );
-    let verdict = &named(&report["components"], "sm")["verdict"];
+    let verdict = &(report["components"].as_array().unwrap().iter())
+        .find(|one| one["framework"] == "btl" && one["name"] == "sm")
+        .unwrap()["verdict"];
     assert_eq!(verdict, "ruled out by btl = tcp, from command line (--mca)");
     let limit = named(&report["parameters"], "btl_tcp_eager_limit");
     assert_eq!(

@@ -58,6 +58,16 @@ macro_rules! export_layer {
     };
 }
 
+/// Makes this crate a coll plugin: `export_coll!(Acme, name = "acme", priority = 60)`.
+///
+/// Calls are offered by falling priority. The built-in `sm` has 50, `han` 35 and `tuned` 30.
+#[macro_export]
+macro_rules! export_coll {
+    ($type:ty, name = $name:literal, priority = $($rest:tt)*) => {
+        $crate::__component!(plugin, coll, Coll, $type, $name, $($rest)*);
+    };
+}
+
 /// Makes this crate an av plugin: `export_av!(Acme, name = "acme", priority = 10)`.
 #[macro_export]
 macro_rules! export_av {

@@ -1,6 +1,6 @@
 //! The interfaces that Mica's components implement, and all that a plugin depends on.
 //!
-//! A *framework* is an interface: [`btl`], [`mtl`], [`layer`], [`av`] or [`fifo`]. A *component* implements
+//! A *framework* is an interface: [`coll`], [`btl`], [`mtl`], [`layer`], [`av`] or [`fifo`]. A *component* implements
 //! one as a plain Rust trait and names itself with that framework's export macro. Opening a
 //! component yields *modules*, the objects that do the work.
 //!
@@ -21,6 +21,7 @@ pub mod abi;
 pub mod av;
 pub mod btl;
 mod buffer;
+pub mod coll;
 mod copier;
 mod counter;
 pub mod descriptors;

@@ -72,7 +72,7 @@ fn mistakes_are_named_and_leave_the_communicator_usable() {
     };
     for run in [
         job(2).mca("coll", "tuned"),
-        super::sm::from_the_start(job(2)),
+        super::common::from_the_start(job(2)),
     ] {
         run.rust(check).succeeds();
     }

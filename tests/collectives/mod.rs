@@ -1,5 +1,6 @@
 //! Collectives, at rank counts and sizes that reach every algorithm.
 
+mod common;
 mod mistakes;
 mod moves;
 mod nonblocking;
@@ -8,33 +9,14 @@ mod reductions;
 mod selection;
 mod sm;
 
-use mica::{Communicator, ErrorClass, Op, Rank, Result, Settings};
+use mica::{ErrorClass, Op};
 
-use crate::support::{Cluster, Run, job};
-
-/// Runs `check` in a rank of a job.
-pub fn in_world(check: impl FnOnce(&Communicator) -> Result<()>) {
-    mica::run(&Settings::default(), check).unwrap();
-}
-
-/// What `rank` contributes at `index`: different everywhere, and cheap to compute again.
-fn value(rank: Rank, index: usize) -> u64 {
-    (rank as u64 + 1) * 1_000_003 + index as u64 * (2 * rank as u64 + 7)
-}
-
-fn values(rank: Rank, count: usize) -> Vec<u64> {
-    (0..count).map(|index| value(rank, index)).collect()
-}
-
-/// The first, a middle and the last rank.
-fn roots(comm: &Communicator) -> Vec<Rank> {
-    let mut roots = vec![0, comm.size() / 2, comm.size() - 1];
-    roots.dedup();
-    roots
-}
+pub use self::common::in_world;
+use self::common::{by_messages, from_the_start, on_one_host};
+use crate::support::{Cluster, job};
 
 /// Checks everything with each of the counts in `COUNTS`.
-fn check_all() {
+pub fn check_all() {
     in_world(|world| {
         let counts = std::env::var("COUNTS").unwrap();
         for count in counts.split(' ').map(|count| count.parse().unwrap()) {
@@ -44,24 +26,6 @@ fn check_all() {
         }
         Ok(())
     });
-}
-
-fn on_one_host(ranks: usize, oversubscribed: &str, counts: &str) -> Run {
-    job(ranks)
-        .mca("mpi_crowded", oversubscribed)
-        .env("COUNTS", counts)
-}
-
-/// The same, with only coll `tuned`.
-fn by_messages(ranks: usize, oversubscribed: &str, counts: &str) -> Run {
-    on_one_host(ranks, oversubscribed, counts).mca("coll", "tuned")
-}
-
-fn messages_sent(comm: &Communicator) -> u64 {
-    let counters = comm.counters().into_iter();
-    let of_btls =
-        counters.filter(|it| it.peer != mica_framework::PeerId::ANY && it.component() != "coll sm");
-    of_btls.map(|it| it.messages).sum()
 }
 
 #[test]
@@ -171,7 +135,7 @@ fn a_sum_has_the_same_bits_whichever_algorithm_runs() {
             ("yes", "sm"),
         ];
         let sums = ways.map(|(oversubscribed, coll)| {
-            let run = sm::from_the_start(job(ranks).mca("mpi_crowded", oversubscribed));
+            let run = from_the_start(job(ranks).mca("mpi_crowded", oversubscribed));
             let outcome = run.mca("coll", coll).rust(print_sum).succeeds();
             let lines = outcome.stdout.lines();
             Vec::from_iter(lines.filter_map(|line| Some(line.split_once("sums: ")?.1.to_owned())))

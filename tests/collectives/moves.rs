@@ -2,7 +2,7 @@
 
 use mica::{Communicator, Datatype, Equivalence, Rank, Result, View};
 
-use super::{roots, value, values};
+use super::common::{roots, value, values};
 
 pub fn check(comm: &Communicator, count: usize) -> Result<()> {
     broadcast(comm, count)?;

@@ -6,8 +6,7 @@ use mica::collective::AllReduce;
 use mica::raw::Buffer;
 use mica::{Equivalence, Op};
 
-use super::sm::from_the_start;
-use super::{in_world, value, values};
+use super::common::{from_the_start, in_world, value, values};
 use crate::support::{Run, c_source, job};
 
 #[test]

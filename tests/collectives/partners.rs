@@ -69,7 +69,7 @@ fn groups_of_an_intercommunicator_get_each_others_data() {
     };
     for run in [
         job(5).mca("coll", "tuned"),
-        super::sm::from_the_start(job(5)),
+        super::common::from_the_start(job(5)),
     ] {
         run.rust(check).succeeds();
     }

@@ -6,7 +6,7 @@ use mica::collective::{ReduceScatter, Scan};
 use mica::raw::Buffer;
 use mica::{Communicator, Datatype, Equivalence, Op, Rank, Result, View};
 
-use super::{roots, value, values};
+use super::common::{roots, value, values};
 
 /// Composes the maps `x -> a * x + b` in the words' halves, which is associative but does not commute.
 fn compose(first: u64, second: u64) -> u64 {

@@ -2,7 +2,8 @@
 
 use mica::Op;
 
-use super::{check_all, in_world, messages_sent, on_one_host};
+use super::check_all;
+use super::common::{in_world, messages_sent, on_one_host};
 use crate::support::{job, mica};
 
 /// Each collective's algorithms, as `mica info` lists them.

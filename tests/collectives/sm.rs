@@ -6,13 +6,9 @@ use mica::collective::AllReduce;
 use mica::raw::Buffer;
 use mica::{Communicator, Equivalence, ErrorClass, Op, Result};
 
-use super::{check_all, in_world, messages_sent, on_one_host, value};
-use crate::support::{Run, c_source, job};
-
-/// The first call sets the segment up.
-pub fn from_the_start(run: Run) -> Run {
-    run.mca("coll_sm_setup_after", "0")
-}
+use super::check_all;
+use super::common::{from_the_start, in_world, messages_sent, on_one_host, value};
+use crate::support::{c_source, job};
 
 /// Whether this rank gets through `calls` without sending a message.
 fn is_silent(comm: &Communicator, calls: impl FnOnce() -> Result<()>) -> Result<bool> {

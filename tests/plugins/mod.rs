@@ -1,6 +1,7 @@
 //! Plugins that are built apart from Mica: `mica plugin new`, `check` and `install`.
 
 mod abi;
+mod colls;
 mod layers;
 mod workshop;
 
@@ -104,7 +105,8 @@ fn every_standard_component_that_needs_no_fabric_passes_its_suite() {
     for component in report["components"].as_array().unwrap() {
         let names = ["framework", "name"].map(|key| component[key].as_str().unwrap());
         // The full suite checks these, on emulated fabrics.
-        if !["verbs", "ofi", "portals"].contains(&names[1]) {
+        // The built-in colls have no ABI, and whole jobs check them.
+        if !["verbs", "ofi", "portals"].contains(&names[1]) && names[0] != "coll" {
             mica()
                 .args(["plugin", "check"])
                 .args(names)

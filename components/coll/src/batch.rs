@@ -158,7 +158,7 @@ impl<const INLINE: usize> Drop for Batch<'_, INLINE> {
 
 /// Takes an operation's buffer back from the engine.
 #[cold]
-fn abandon(engine: &Engine, operation: &Operation) {
+pub fn abandon(engine: &Engine, operation: &Operation) {
     engine.cancel(operation);
     if !operation.is_done() {
         engine.wait_until(|| operation.is_done());

@@ -5,7 +5,7 @@ use mica_datatype::Result;
 use crate::call::Call;
 use crate::comm::Comm;
 use crate::selection::Component;
-use crate::{han, sm, tuned};
+use crate::{han, plugin, sm, tuned};
 
 /// Like [`run`], but a short call on one host allocates nothing, whichever component takes it.
 pub fn run_blocking(comm: &Comm<'_>, call: &Call<'_>) -> Result<()> {
@@ -20,6 +20,7 @@ pub fn run_blocking(comm: &Comm<'_>, call: &Call<'_>) -> Result<()> {
                 Some(hosts) => return engine.block_on(Box::pin(han::run(comm, hosts, call))),
                 None => false,
             },
+            Component::Plugin(index) => engine.block_on(Box::pin(in_plugin(comm, *index, call)))?,
         };
         if is_taken {
             return Ok(());
@@ -51,8 +52,23 @@ pub async fn run(comm: &Comm<'_>, call: &Call<'_>) -> Result<()> {
                     return Box::pin(han::run(comm, hosts, call)).await;
                 }
             }
+            Component::Plugin(index) => {
+                if Box::pin(in_plugin(comm, *index, call)).await? {
+                    return Ok(());
+                }
+            }
         }
     }
     comm.instance.leave_queue();
     Box::pin(tuned::run(comm, call)).await
+}
+
+/// Offers the call to a plugin, and says whether that has run it.
+async fn in_plugin(comm: &Comm<'_>, index: usize, call: &Call<'_>) -> Result<bool> {
+    let plugin = &comm.selection.plugins[index];
+    let Some(offer) = plugin::offer(comm, plugin, call)? else {
+        return Ok(false);
+    };
+    comm.instance.leave_queue();
+    plugin::run(comm, plugin, offer).await.map(|()| true)
 }

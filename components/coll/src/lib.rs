@@ -23,6 +23,7 @@ mod hosts;
 mod inter;
 mod module;
 mod params;
+mod plugin;
 mod reduction;
 mod selection;
 mod sm;

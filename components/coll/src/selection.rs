@@ -1,6 +1,7 @@
 //! The components that a process has selected, with their parameters.
 
-use mica_framework::{Host, Params};
+use mica_datatype::error;
+use mica_framework::{Host, Params, coll};
 use mica_registry::{Entrant, Framework, Linked, Registry, Verdict, inventory};
 
 use crate::params::{Han, Sm, Tuned};
@@ -40,6 +41,14 @@ inventory::submit! {
 pub(crate) enum Component {
     Sm,
     Han,
+    /// Its index in [`Selection::plugins`].
+    Plugin(usize),
+}
+
+/// A plugin that is open.
+pub(crate) struct Plugin {
+    pub name: String,
+    pub module: coll::Module,
 }
 
 /// The coll components of a process. `tuned` is always the last, as it takes every call.
@@ -48,6 +57,9 @@ pub struct Selection {
     pub(crate) components: Vec<Component>,
     /// The same, without plugins.
     pub(crate) built_in: Vec<Component>,
+    pub(crate) plugins: Vec<Plugin>,
+    /// The plugins that were tried, whether or not they opened.
+    tried: Vec<String>,
     pub(crate) tuned: Tuned,
     pub(crate) han: Han,
     pub(crate) sm: Sm,
@@ -60,6 +72,8 @@ impl Selection {
         let mut selection = Self {
             components: Vec::new(),
             built_in: Vec::new(),
+            plugins: Vec::new(),
+            tried: Vec::new(),
             tuned: registry.params_of(Framework::COLL, "tuned")?,
             han: registry.params_of(Framework::COLL, "han")?,
             sm: registry.params_of(Framework::COLL, "sm")?,
@@ -78,6 +92,32 @@ impl Selection {
         Ok(selection)
     }
 
+    /// A byte for each plugin that was tried, which says whether it opened. If there are any, the
+    /// ranks must exchange and [compare](Self::compare_plugins) them.
+    pub fn opened_plugins(&self) -> Vec<u8> {
+        let is_open = |name: &String| u8::from(self.plugins.iter().any(|it| it.name == *name));
+        self.tried.iter().map(is_open).collect()
+    }
+
+    /// Fails if a plugin has opened at some ranks only. `all` has every rank's bytes.
+    pub fn compare_plugins(&self, all: &[u8]) -> mica_datatype::Result<()> {
+        for (index, name) in self.tried.iter().enumerate() {
+            let rank_with = |byte| {
+                all.chunks(self.tried.len())
+                    .position(|it| it[index] == byte)
+            };
+            if let (Some(with), Some(without)) = (rank_with(1), rank_with(0)) {
+                return Err(error!(
+                    Other,
+                    "coll {name} has opened at rank {with} but not at rank {without}, and all ranks \
+                     must use the same; `mica info` on that rank's host says why, and \
+                     `--mca coll ^{name}` does without it"
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// `sm` and `han` are kept even where they cannot serve. Ranks may differ in their btls, so they
     /// must find that out together, for each communicator.
     fn admit(
@@ -93,7 +133,17 @@ impl Selection {
             "sm" => (Component::Sm, idle("not used: it needs btl sm")),
             "han" if host.job().hosts > 1 => (Component::Han, serves("ranks on several hosts")),
             "han" => (Component::Han, idle("not needed: the job is on one host")),
-            _ => return Ok(serves("every call that no other takes")),
+            "tuned" => return Ok(serves("every call that no other takes")),
+            name => {
+                self.tried.push(name.into());
+                let module = entrant.component()?.open_coll(&entrant.values(), host)?;
+                self.components.push(Component::Plugin(self.plugins.len()));
+                self.plugins.push(Plugin {
+                    name: name.into(),
+                    module,
+                });
+                return Ok(serves("the calls that it offers to take"));
+            }
         };
         self.components.push(component);
         self.built_in.push(component);

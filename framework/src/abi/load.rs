@@ -17,6 +17,7 @@ pub(super) const INTERFACES: &[(&str, &TypeLayout)] = &[
     // One to a line.
     interface::<super::av::Entry>(),
     interface::<super::btl::Entry>(),
+    interface::<super::coll::Entry>(),
     interface::<super::fifo::Entry>(),
     interface::<super::layer::Entry>(),
     interface::<super::mtl::Entry>(),

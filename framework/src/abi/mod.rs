@@ -27,6 +27,8 @@
 
 pub(crate) mod av;
 pub(crate) mod btl;
+pub(crate) mod coll;
+pub(crate) mod coll_services;
 mod component;
 mod edge;
 pub(crate) mod fifo;

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use mica_engine::{Engine, PeerId};
 
-use crate::universe::{Shared, find_prefix};
+use crate::communicator::shared::Shared;
+use crate::universe::find_prefix;
 use crate::{ANY_SOURCE, Communicator, Counter, Group, Process, Rank, Result, Settings};
 
 /// A service's way to its peers, which it adds and removes while it runs.

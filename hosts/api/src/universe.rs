@@ -2,12 +2,11 @@
 
 use std::ffi::c_int;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use mica_engine::Engine;
 
-use crate::communicator::context::Contexts;
-use crate::communicator::directory::Directory;
+use crate::communicator::shared::Shared;
 use crate::raw::SendBuffer;
 use crate::{Communicator, Counter, Group, Rank, Result, Settings};
 
@@ -46,31 +45,7 @@ pub struct Universe {
 /// The world and the process alone, for as long as the job can be joined again.
 static PREDEFINED: Mutex<Option<[Communicator; 2]>> = Mutex::new(None);
 
-/// What the communicators of one process share.
-pub(crate) struct Shared {
-    pub engine: Engine,
-    pub own_peer: u32,
-    pub contexts: Contexts,
-    pub directory: Directory,
-    pub coll: mica_coll::Selection,
-    pub send_buffer: SendBuffer,
-    pub osc: OnceLock<Result<mca_osc::Osc>>,
-}
-
 impl Shared {
-    pub fn new(engine: Engine) -> Result<Arc<Self>> {
-        let coll = mica_coll::Selection::new(engine.registry(), engine.host().as_ref());
-        Ok(Arc::new(Self {
-            coll: coll.map_err(crate::error::joining)?,
-            own_peer: engine.rank(),
-            contexts: Contexts::new(engine.caps().max_context),
-            directory: Directory::new(&engine),
-            engine,
-            send_buffer: SendBuffer::default(),
-            osc: OnceLock::new(),
-        }))
-    }
-
     /// A communicator that needs no agreement, since every process makes it in the same turn.
     pub fn predefine(self: &Arc<Self>, name: &str, group: Group) -> Communicator {
         let context = self.contexts.take(&self.engine);
@@ -97,8 +72,10 @@ impl Universe {
             Some(both) => both,
             None => {
                 let (size, shared) = (engine.size() as Rank, Shared::new(engine)?);
+                let world = shared.predefine("MPI_COMM_WORLD", Group::consecutive(0, size));
+                crate::collective::agree_on_plugins(&world)?;
                 [
-                    shared.predefine("MPI_COMM_WORLD", Group::consecutive(0, size)),
+                    world,
                     shared.predefine("MPI_COMM_SELF", Group::consecutive(shared.own_peer, 1)),
                 ]
             }

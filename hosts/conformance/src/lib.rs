@@ -7,6 +7,7 @@
 
 mod av;
 mod btl;
+mod coll;
 mod driver;
 mod fifo;
 mod mtl;
@@ -40,6 +41,7 @@ pub fn suite(framework: Framework) -> &'static [Check] {
     match framework {
         Framework::BTL | Framework::LAYER => btl::SUITE,
         Framework::MTL => mtl::SUITE,
+        Framework::COLL => coll::SUITE,
         Framework::AV => av::SUITE,
         Framework::FIFO => fifo::SUITE,
         _ => &[],

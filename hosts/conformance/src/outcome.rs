@@ -28,6 +28,8 @@ pub enum Rule {
     LostPeer,
     Closing,
     Handles,
+    Results,
+    NoDeadlock,
 }
 
 impl Rule {
@@ -63,6 +65,11 @@ impl Rule {
             Self::Closing => (
                 "closing",
                 "closing tells the other side and releases everything",
+            ),
+            Self::Results => ("results", "a collective gives every rank what MPI defines"),
+            Self::NoDeadlock => (
+                "no deadlock",
+                "a collective ends once all ranks have begun it",
             ),
             Self::Handles => (
                 "handles",

@@ -48,3 +48,12 @@ pub fn exchange<T: FromBytes + IntoBytes + Immutable>(
         .filter_map(|one| T::read_from_bytes(one).ok())
         .collect())
 }
+
+/// Fails at all ranks of a new world unless the same coll plugins have opened at each.
+pub(crate) fn agree_on_plugins(world: &Communicator) -> Result<()> {
+    let selection = &world.shared().coll;
+    match selection.opened_plugins() {
+        own if own.is_empty() => Ok(()),
+        own => selection.compare_plugins(&world.engine().block_on(allgather_bytes(world, own))?),
+    }
+}

@@ -18,7 +18,7 @@ mod typed;
 
 #[doc(hidden)]
 pub use agree::exchange;
-pub(crate) use agree::{allgather_bytes, start_allgather_bytes};
+pub(crate) use agree::{agree_on_plugins, allgather_bytes, start_allgather_bytes};
 pub use blocks::Blocks;
 pub use forms::{Collective, Plan};
 #[doc(hidden)]

@@ -1,10 +1,9 @@
 //! Rust values cached on a communicator (MPI 5.0, section 7.7).
 
 use std::any::{Any, TypeId};
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Communicator;
+use super::{AttributeEntry, Communicator};
 use crate::lock;
 
 /// A value that a library keeps on a communicator. Its type is its key.
@@ -13,19 +12,11 @@ pub trait Attribute: Any + Send + Sync {
     const INHERITED: bool = false;
 }
 
-#[derive(Clone)]
-pub(super) struct Entry {
-    value: Arc<dyn Any + Send + Sync>,
-    inherited: bool,
-}
-
-pub(super) type Table = BTreeMap<TypeId, Entry>;
-
 impl Communicator {
     /// Keeps `value` until it is replaced or removed, or the communicator is freed. Returns the
     /// value that it replaces.
     pub fn set_attribute<A: Attribute>(&self, value: A) -> Option<Arc<A>> {
-        let entry = Entry {
+        let entry = AttributeEntry {
             value: Arc::new(value),
             inherited: A::INHERITED,
         };

@@ -4,18 +4,26 @@ use std::sync::{Arc, Mutex, Weak};
 
 use mica_engine::{Engine, Envelope, Label, Role};
 
-use super::context::{COLLECTIVE, Context, NONE_LEFT};
-use super::{Communicator, Inner};
+use super::context::{Context, NONE_LEFT};
 use crate::error::error;
 use crate::{Result, lock};
 
+/// A communicator, as a hang report sees it.
+pub(crate) trait Labelled: Send + Sync {
+    /// Its name, if the envelope is one of its own.
+    fn label(&self, envelope: Envelope, role: Role) -> Option<Label>;
+}
+
 /// The communicators of one process, oldest first. It keeps none of them alive.
-pub(crate) struct Directory(Arc<Mutex<Vec<Weak<Inner>>>>, Arc<Mutex<Option<Context>>>);
+pub(crate) struct Directory(
+    Arc<Mutex<Vec<Weak<dyn Labelled>>>>,
+    Arc<Mutex<Option<Context>>>,
+);
 
 impl Directory {
     /// An empty directory, which `engine` will consult.
     pub fn new(engine: &Engine) -> Self {
-        let entries = Arc::<Mutex<Vec<Weak<Inner>>>>::default();
+        let entries = Arc::<Mutex<Vec<Weak<dyn Labelled>>>>::default();
         let windows = Arc::<Mutex<Option<Context>>>::default();
         let directory = Self(entries.clone(), windows.clone());
         engine.label_envelopes(move |envelope, role| {
@@ -27,7 +35,7 @@ impl Directory {
                 });
             }
             let entries = lock(&entries).clone();
-            let mut alive = entries.iter().filter_map(Weak::upgrade).map(Communicator);
+            let mut alive = entries.iter().filter_map(Weak::upgrade);
             alive.find_map(|comm| comm.label(envelope, role))
         });
         directory
@@ -46,7 +54,7 @@ impl Directory {
         }
     }
 
-    pub fn add(&self, comm: &Communicator) {
+    pub fn add(&self, comm: Weak<dyn Labelled>) {
         let mut entries = lock(&self.0);
         if entries.len() == entries.capacity() {
             entries.retain(|entry| entry.strong_count() > 0);
@@ -54,27 +62,6 @@ impl Directory {
             let alive = entries.len();
             entries.reserve(alive);
         }
-        entries.push(Arc::downgrade(&comm.0));
-    }
-}
-
-impl Communicator {
-    /// Names this communicator, if the envelope is one of its own.
-    fn label(&self, envelope: Envelope, role: Role) -> Option<Label> {
-        let own = self.0.context.number();
-        let context = match role {
-            Role::Receiver => own,
-            Role::Sender => self.0.context_of(self.peers().rank_of(envelope.peer.0)?),
-        };
-        let offset = envelope
-            .context
-            .checked_sub(context)
-            .filter(|&it| it <= COLLECTIVE)?;
-        let name = Some(self.name()).filter(|name| !name.is_empty());
-        Some(Label {
-            communicator: name
-                .unwrap_or_else(|| format!("an unnamed communicator of size {}", self.size())),
-            is_collective: offset == COLLECTIVE,
-        })
+        entries.push(comm);
     }
 }

@@ -5,12 +5,15 @@ pub(crate) mod context;
 mod create;
 pub(crate) mod directory;
 mod inter;
+pub(crate) mod shared;
 
+use std::any::{Any, TypeId};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use mica_coll::{Form, Instance};
-use mica_engine::{Engine, Envelope, PeerId};
+use mica_engine::{Engine, Envelope, Label, PeerId, Role};
 
 pub use attribute::Attribute;
 
@@ -18,9 +21,10 @@ use crate::error::error;
 use crate::group::Relation;
 use crate::raw::SendBuffer;
 use crate::topology::{Neighbors, Topology};
-use crate::universe::Shared;
 use crate::{ANY_SOURCE, ANY_TAG, Group, Info, Rank, Result, Tag, hints, lock};
 use context::Context;
+use directory::Labelled;
+use shared::Shared;
 
 /// A group of processes that exchange messages which no other communicator sees.
 ///
@@ -50,8 +54,15 @@ struct Inner {
     send_buffer: SendBuffer,
     name: Mutex<String>,
     info: Mutex<Info>,
-    attributes: Mutex<attribute::Table>,
+    attributes: Mutex<BTreeMap<TypeId, AttributeEntry>>,
     shared: Arc<Shared>,
+}
+
+/// The value of an [`Attribute`].
+#[derive(Clone)]
+struct AttributeEntry {
+    value: Arc<dyn Any + Send + Sync>,
+    inherited: bool,
 }
 
 impl Communicator {
@@ -88,7 +99,7 @@ impl Communicator {
             attributes: Mutex::default(),
             shared: shared.clone(),
         }));
-        shared.directory.add(&comm);
+        shared.directory.add(Arc::<Inner>::downgrade(&comm.0));
         comm
     }
 
@@ -347,6 +358,27 @@ impl mica_coll::Communicator for Inner {
     #[inline(always)]
     fn local_group(&self) -> Option<&dyn mica_coll::Communicator> {
         self.local.as_ref().map(Communicator::for_coll)
+    }
+}
+
+impl Labelled for Inner {
+    fn label(&self, envelope: Envelope, role: Role) -> Option<Label> {
+        let own = self.context.number();
+        let context = match role {
+            Role::Receiver => own,
+            Role::Sender => self.context_of(self.peers.rank_of(envelope.peer.0)?),
+        };
+        let offset = envelope
+            .context
+            .checked_sub(context)
+            .filter(|&it| it <= context::COLLECTIVE)?;
+        let name = Some(lock(&self.name).clone()).filter(|name| !name.is_empty());
+        Some(Label {
+            communicator: name.unwrap_or_else(|| {
+                format!("an unnamed communicator of size {}", self.group.size())
+            }),
+            is_collective: offset == context::COLLECTIVE,
+        })
     }
 }
 

@@ -4,8 +4,8 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use crate::communicator::shared::Shared;
 use crate::raw::Engine;
-use crate::universe::Shared;
 use crate::{Result, raw};
 
 /// The place of one operation.

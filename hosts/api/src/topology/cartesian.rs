@@ -2,9 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::Topology;
 use crate::error::error;
-use crate::{Communicator, Group, PROC_NULL, Rank, Result};
+use crate::{Group, PROC_NULL, Rank, Result};
 
 /// A grid of processes. Ranks run along the last dimension first.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,7 +106,7 @@ impl Cartesian {
         })
     }
 
-    fn check_length(&self, argument: &str, length: usize) -> Result<()> {
+    pub(super) fn check_length(&self, argument: &str, length: usize) -> Result<()> {
         match self.dimensions.len() {
             expected if expected == length => Ok(()),
             expected => Err(error!(
@@ -115,32 +114,6 @@ impl Cartesian {
                 "{argument} has {length} entries for {expected} dimensions"
             )),
         }
-    }
-}
-
-impl Communicator {
-    /// A communicator whose processes form a grid. Ranks past its size get none. Collective.
-    pub fn create_cartesian(&self, dimensions: &[i32], periodic: &[bool]) -> Result<Option<Self>> {
-        let grid = Cartesian::new(dimensions, periodic)?;
-        self.arrange(grid.size, Topology::Cartesian(grid))
-    }
-
-    /// Cuts the grid into slices that have only the dimensions to `keep`, and returns this
-    /// process's. Collective.
-    pub fn cartesian_slice(&self, keep: &[bool]) -> Result<Self> {
-        let grid = self.cartesian()?;
-        grid.check_length("remain_dims", keep.len())?;
-        let mut corner = grid.coordinates_of(self.rank())?;
-        let (mut dimensions, mut periodic) = (Vec::new(), Vec::new());
-        for d in (0..keep.len()).filter(|&d| keep[d]) {
-            corner[d] = 0;
-            dimensions.push(grid.dimensions[d]);
-            periodic.push(grid.periodic[d]);
-        }
-        self.arrange_all(
-            grid.rank_at(&corner)?,
-            Topology::Cartesian(Cartesian::new(&dimensions, &periodic)?),
-        )
     }
 }
 

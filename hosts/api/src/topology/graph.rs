@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Topology;
 use crate::error::error;
-use crate::{Communicator, Group, Rank, Result};
+use crate::{Group, Rank, Result};
 
 /// A graph that every process knows whole.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +52,7 @@ impl Graph {
         Ok(&self.edges[start..self.index[rank as usize] as usize])
     }
 
-    fn nodes(&self) -> Group {
+    pub(super) fn nodes(&self) -> Group {
         Group::consecutive(0, self.index.len() as Rank)
     }
 }
@@ -78,78 +77,4 @@ pub struct Edge {
     pub destination: Rank,
     /// How much traffic it bears, in any unit; not negative.
     pub weight: i32,
-}
-
-impl Communicator {
-    /// A communicator whose processes form a [`Graph`]. Ranks past its size get none. Collective.
-    pub fn create_graph(&self, index: &[i32], edges: &[Rank]) -> Result<Option<Self>> {
-        let graph = Graph::new(index, edges)?;
-        self.arrange(graph.nodes().size(), Topology::Graph(graph))
-    }
-
-    /// A communicator with a graph of which each process gives its own edges, in and out. Collective.
-    pub fn create_adjacent_graph(&self, own: DistributedGraph) -> Result<Self> {
-        self.require_intra("a topology")?;
-        own.sources
-            .iter()
-            .try_for_each(|&end| self.check_end("an entry of sources", end))?;
-        own.destinations
-            .iter()
-            .try_for_each(|&end| self.check_end("an entry of destinations", end))?;
-        self.arrange_all(0, Topology::DistributedGraph(own))
-    }
-
-    /// A communicator with a graph of which any process may give any edges. Collective.
-    pub fn create_distributed_graph(&self, edges: &[Edge], weighted: bool) -> Result<Self> {
-        self.require_intra("a topology")?;
-        // Each edge goes to both its ends, as [leaves the end, the other end, weight].
-        let mut notices = vec![Vec::new(); self.size() as usize];
-        for &Edge {
-            source,
-            destination,
-            weight,
-        } in edges
-        {
-            self.check_end("an entry of sources", (source, weight))?;
-            self.check_end("an entry of destinations", (destination, weight))?;
-            notices[source as usize].push([1, destination, weight]);
-            notices[destination as usize].push([0, source, weight]);
-        }
-        let mut own = DistributedGraph {
-            weighted,
-            ..Default::default()
-        };
-        for [leaves, other, weight] in self.deliver(&notices)? {
-            let list = if leaves == 1 {
-                &mut own.destinations
-            } else {
-                &mut own.sources
-            };
-            list.push((other, weight));
-        }
-        self.create_adjacent_graph(own)
-    }
-
-    /// Gives each rank its list of notices, and returns all that this process was given.
-    fn deliver(&self, notices: &[Vec<[i32; 3]>]) -> Result<Vec<[i32; 3]>> {
-        let sent: Vec<usize> = notices
-            .iter()
-            .map(|list| list.as_flattened().len())
-            .collect();
-        let mut counts = vec![0; sent.len()];
-        self.all_to_all_into(&sent, &mut counts)?;
-        let mut received = vec![[0; 3]; counts.iter().sum::<usize>() / 3];
-        self.all_to_all_varcount_into(&notices.concat(), &mut received, &sent, &counts)?;
-        Ok(received)
-    }
-
-    fn check_end(&self, argument: &str, (rank, weight): (Rank, i32)) -> Result<()> {
-        if weight < 0 {
-            return Err(error!(
-                Arg,
-                "weights has {weight}, but a weight must not be negative"
-            ));
-        }
-        self.group().check_rank(argument, rank)
-    }
 }

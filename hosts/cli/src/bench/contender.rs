@@ -1,4 +1,4 @@
-//! One choice of parameters, and the two-rank job that measures it.
+//! One choice of parameters, and the job that measures it.
 
 use std::env;
 use std::io::{BufRead, BufReader};
@@ -8,7 +8,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use mica::Settings;
 
-use super::{Plan, Sample, Series, show_progress, size_text};
+use super::plan::{Plan, Sample, Series, show_progress, size_text};
 
 /// Parameters to add to those of the command line.
 #[derive(Clone, Default)]
@@ -60,10 +60,14 @@ impl Contender {
         let program = env::current_exe()?;
         let sizes: Vec<_> = plan.sizes.iter().map(usize::to_string).collect();
         let mut job = Command::new(&program)
-            .args(["run", "-n", "2"])
+            .args(["run", "-n", &plan.ranks.to_string()])
             .arg(&program)
             .args(["bench", "--as-rank", "--sizes", &sizes.join(",")])
             .args(["--time", &plan.time.as_millis().to_string()])
+            .args(
+                plan.collective
+                    .map(|it| format!("--collective={}", it.name())),
+            )
             .envs(self.applied_to(settings).rank_environment()?)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())

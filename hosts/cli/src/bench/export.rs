@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Series;
+use super::plan::Series;
 
 pub fn json(results: &[Series]) -> Result<String> {
     let document = serde_json::json!({ "version": env!("CARGO_PKG_VERSION"), "series": results });

@@ -11,10 +11,10 @@ use anyhow::{Result, ensure};
 use mica::{Communicator, Counter, Process};
 use mica_framework::PeerId;
 
-use super::{Plan, Sample};
+use super::plan::{Plan, Sample};
 
 /// A figure is the median of this many batches, as some will be disturbed.
-const BATCHES: u32 = 7;
+pub const BATCHES: u32 = 7;
 /// A stream keeps this many messages in flight, or fewer to stay within `WINDOW_BYTES`.
 const WINDOW: usize = 64;
 const WINDOW_BYTES: usize = 8 << 20;
@@ -50,22 +50,27 @@ pub fn all(
         let window = (WINDOW_BYTES / bytes.max(1)).clamp(2, WINDOW);
         let burst = pair.time(&mut Buffers::new(bytes, window), Pair::stream)?;
         if pair.leads {
-            let after = world.counters();
-            let carriers = carriers(&before, &after);
-            let names = |name: fn(&Counter) -> &str| {
-                let unique: BTreeSet<_> = carriers.iter().map(|counter| name(counter)).collect();
-                unique.into_iter().map(str::to_owned).collect()
-            };
+            let (components, protocols) = carried_by(&before, &world.counters());
             each(Sample {
                 bytes,
                 latency_us: round_trip / 2.0 * 1e6,
                 bandwidth_mb_per_s: (bytes * window) as f64 / burst / 1e6,
-                components: names(Counter::component),
-                protocols: names(Counter::protocol),
+                components,
+                protocols,
             })?;
         }
     }
     Ok(())
+}
+
+/// The components and the protocols that have carried what this rank sent between two readings.
+pub fn carried_by(before: &[Counter], after: &[Counter]) -> (Vec<String>, Vec<String>) {
+    let carriers = carriers(before, after);
+    let names = |name: fn(&Counter) -> &str| {
+        let unique: BTreeSet<_> = carriers.iter().map(|counter| name(counter)).collect();
+        unique.into_iter().map(str::to_owned).collect()
+    };
+    (names(Counter::component), names(Counter::protocol))
 }
 
 /// The counters that grew by more than the announcements of batches can explain.
@@ -80,12 +85,15 @@ fn carriers<'a>(before: &[Counter], after: &'a [Counter]) -> Vec<&'a Counter> {
     }
     let growth = |counter: &Counter| {
         let earlier = before.iter().find(|earlier| key(earlier) == key(counter));
-        counter.bytes - earlier.map_or(0, |earlier| earlier.bytes)
+        // An empty message counts too.
+        let sent = |counter: &Counter| counter.bytes + counter.messages;
+        sent(counter) - earlier.map_or(0, sent)
     };
     let to_peers = || after.iter().filter(|counter| counter.peer != PeerId::ANY);
     let total: u64 = to_peers().map(growth).sum();
+    let peers = BTreeSet::from_iter(to_peers().map(|counter| counter.peer.0)).len() as u64;
     to_peers()
-        .filter(|counter| growth(counter) * 50 > total)
+        .filter(|counter| growth(counter) * 50 > total / peers)
         .collect()
 }
 

@@ -1,16 +1,20 @@
 //! `mica bench`: latency and bandwidth by size, and the components that carried them.
 //!
-//! Each [`Contender`] is one job, in which this program's ranks [`measure`]. The results go to a
-//! [`table`], to the formats of [`export`] and [`plot`], or into [`tune`].
+//! Each [`Contender`] is one job, in which this program's ranks [`measure`] messages or a
+//! [`collective`]. The results go to a [`table`], to the formats of [`export`] and [`plot`], or into
+//! [`tune`] and [`tune_coll`].
 
+mod collective;
 mod contender;
 mod export;
 mod measure;
+mod plan;
 mod plot;
 mod table;
 mod tune;
+mod tune_coll;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -18,12 +22,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use mica::{McaArgs, Settings, Universe};
-use mica_registry::{format_size, parse_integer};
-use serde::{Deserialize, Serialize};
 
 use contender::Contender;
-
-const LARGEST_SIZE: usize = 1 << 30;
+use plan::{Collective, Plan, Sample, Series, parse_size};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,6 +34,13 @@ pub struct Args {
     /// `mtl=ofi` or `"btl=sm fifo=polled"`
     #[arg(long, num_args = 1.., value_name = "CHOICE")]
     compare: Vec<Contender>,
+    /// Time this collective in place of messages. A size is that of one rank's block
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    collective: Option<Collective>,
+    /// The ranks that take part in the collective
+    #[arg(short = 'n', long, default_value_t = 2, requires = "collective")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    ranks: u32,
     /// Message sizes, such as `8,64k,4MiB` [default: each power of two up to 4MiB]
     #[arg(long, value_delimiter = ',', value_parser = parse_size)]
     sizes: Vec<usize>,
@@ -48,59 +56,41 @@ pub struct Args {
     /// Plot the results as SVG; `-` is standard output
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
-    /// Measure this machine's protocol thresholds, and save them as a file for --tune
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["sizes", "json", "csv", "svg"])]
+    /// Measure this machine's protocol thresholds, or the collective's limits, and save them as a file for --tune
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["json", "csv", "svg"])]
     tune_out: Option<PathBuf>,
     /// Be a rank of a contender's job, and print each sample as a line of JSON
     #[arg(long, hide = true)]
     as_rank: bool,
 }
 
-/// What to measure.
-struct Plan {
-    sizes: Vec<usize>,
-    time: Duration,
-}
-
-/// The figures for one size.
-#[derive(Serialize, Deserialize)]
-struct Sample {
-    bytes: usize,
-    latency_us: f64,
-    bandwidth_mb_per_s: f64,
-    components: Vec<String>,
-    protocols: Vec<String>,
-}
-
-/// The figures for one contender.
-#[derive(Serialize)]
-struct Series {
-    name: String,
-    samples: Vec<Sample>,
-}
-
-impl Series {
-    /// Without a label, it is named for what carried it.
-    fn new(label: &str, samples: Vec<Sample>) -> Self {
-        let name = match samples.last() {
-            Some(sample) if label.is_empty() => sample.components.join(","),
-            _ => label.to_owned(),
-        };
-        Self { name, samples }
-    }
-}
-
 pub fn main(args: Args) -> Result<ExitCode> {
     let settings = Settings::from(&args.mca);
     let mut sizes = args.sizes.clone();
+    ensure!(
+        sizes.is_empty() || args.tune_out.is_none() || args.collective.is_some(),
+        "--tune-out chooses the sizes of messages itself; --sizes goes with it only for a --collective"
+    );
     if sizes.is_empty() {
-        sizes.extend((0..=22).map(|power| 1 << power));
+        let step = if args.tune_out.is_some() { 2 } else { 1 };
+        sizes.extend((0..=22).step_by(step).map(|power| 1 << power));
+    }
+    for size in &mut sizes {
+        *size = match args.collective {
+            None => *size,
+            Some(Collective::Barrier) => 0,
+            Some(_) => size
+                .next_multiple_of(size_of::<u64>())
+                .max(size_of::<u64>()),
+        };
     }
     sizes.sort_unstable();
     sizes.dedup();
     let plan = Plan {
         sizes,
         time: Duration::from_millis(args.time),
+        collective: args.collective,
+        ranks: args.ranks,
     };
 
     if ["PMI_RANK", "PMI_ID", "PMIX_RANK"]
@@ -124,7 +114,11 @@ pub fn main(args: Args) -> Result<ExitCode> {
         contenders.push(Contender::default());
     }
     if let Some(path) = &args.tune_out {
-        write(path, &tune::thresholds(&contenders, &settings, plan.time)?)?;
+        let file = match plan.collective {
+            Some(collective) => tune_coll::limits(&contenders, &settings, &plan, collective)?,
+            None => tune::thresholds(&contenders, &settings, &plan)?,
+        };
+        write(path, &file)?;
     } else {
         let results = contenders
             .iter()
@@ -143,13 +137,17 @@ fn be_a_rank(args: &Args, settings: &Settings, plan: &Plan) -> Result<()> {
     let universe = Universe::join(settings, Some(&crate::prefix::locate()?))?;
     let world = universe.world();
     let mut samples = Vec::new();
-    let measured = measure::all(&world, plan, |sample| {
+    let record = |sample: Sample| {
         if args.as_rank {
             writeln!(io::stdout(), "{}", serde_json::to_string(&sample)?)?;
         }
         samples.push(sample);
         Ok(())
-    });
+    };
+    let measured = match plan.collective {
+        Some(collective) => collective::all(&world, collective, plan, record),
+        None => measure::all(&world, plan, record),
+    };
     if let Err(error) = measured {
         // Leaving in good order would wait for a partner that is waiting for us.
         world.abort(1, &format!("{error:#}"));
@@ -200,25 +198,4 @@ fn write(path: &Path, text: &str) -> Result<()> {
         return crate::print(text);
     }
     fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Replaces the line of progress, if there is a terminal to show it on.
-fn show_progress(line: &str) {
-    if io::stderr().is_terminal() {
-        eprint!("{line}\x1b[K\r");
-    }
-}
-
-fn parse_size(text: &str) -> Result<usize, String> {
-    let size = parse_integer(text.trim()).and_then(|size| usize::try_from(size).ok());
-    size.filter(|&size| size <= LARGEST_SIZE).ok_or_else(|| {
-        format!(
-            "expected a size from 0 to {}, such as 4096 or 64k",
-            size_text(LARGEST_SIZE)
-        )
-    })
-}
-
-fn size_text(bytes: usize) -> String {
-    format_size(bytes as i64)
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Sample, Series, size_text};
+use super::plan::{Sample, Series, size_text};
 
 const FIGURES_WIDTH: usize = 22;
 

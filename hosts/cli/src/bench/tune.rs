@@ -5,23 +5,23 @@
 //! best threshold is where the two curves cross.
 
 use std::fmt::Write;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use mica::Settings;
 use mica_registry::{Parameter, Registry};
 
-use super::{Contender, Plan, Sample, size_text};
+use super::contender::Contender;
+use super::plan::{LARGEST_SIZE, Plan, Sample, parse_size, size_text};
 
 /// The ends of the names of a btl's thresholds. Messages up to such a size take one protocol.
 const THRESHOLDS: [&str; 1] = ["eager_limit"];
 /// The jobs take this many turns, and the best figure counts, as a machine's speed drifts.
-const TURNS: usize = 3;
+pub const TURNS: usize = 3;
 /// A new value must save this share of one size's time, or the gain may be noise.
 const LEAST_GAIN: f64 = 0.1;
 
 /// A parameter file with the thresholds of each btl that carries one of `contenders`.
-pub fn thresholds(contenders: &[Contender], settings: &Settings, time: Duration) -> Result<String> {
+pub fn thresholds(contenders: &[Contender], settings: &Settings, plan: &Plan) -> Result<String> {
     let prefix = crate::prefix::locate()?;
     let (mut tuned, mut lines) = (Vec::new(), String::new());
     for contender in contenders {
@@ -31,7 +31,7 @@ pub fn thresholds(contenders: &[Contender], settings: &Settings, time: Duration)
             settings,
             &Plan {
                 sizes: vec![1 << 20],
-                time,
+                ..plan.clone()
             },
         )?;
         let carriers = &trial.samples[0].components;
@@ -41,7 +41,7 @@ pub fn thresholds(contenders: &[Contender], settings: &Settings, time: Duration)
                 && THRESHOLDS.contains(&parameter.declaration.name.as_str())
                 && !tuned.contains(&parameter.name)
             {
-                let best = size_text(best_value(&parameter, contender, settings, time)?);
+                let best = size_text(best_value(&parameter, contender, settings, plan)?);
                 eprintln!("{}: {best} (was {})", parameter.name, parameter.text());
                 writeln!(lines, "{} = \"{best}\"", parameter.name)?;
                 tuned.push(parameter.name);
@@ -61,18 +61,21 @@ fn best_value(
     parameter: &Parameter,
     contender: &Contender,
     settings: &Settings,
-    time: Duration,
+    plan: &Plan,
 ) -> Result<usize> {
     let is_allowed = |size: &usize| parameter.declaration.parse(&size.to_string()).is_some();
     let sizes: Vec<usize> = (8..=20)
         .map(|power| 1 << power)
         .filter(is_allowed)
         .collect();
-    let current = super::parse_size(&parameter.text()).unwrap_or(super::LARGEST_SIZE);
+    let current = parse_size(&parameter.text()).unwrap_or(LARGEST_SIZE);
     let [bottom, .., top] = sizes[..] else {
         return Ok(current);
     };
-    let plan = Plan { sizes, time };
+    let plan = Plan {
+        sizes,
+        ..plan.clone()
+    };
 
     let mut best = [bottom, top].map(|_| vec![[f64::INFINITY; 2]; plan.sizes.len()]);
     for turn in 1..=TURNS {

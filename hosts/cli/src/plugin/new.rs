@@ -45,6 +45,11 @@ fn template(framework: Framework) -> Result<Template> {
             description: "Matching in plain lists, over the btls",
             dependencies: "postcard = { version = \"1\", default-features = false, features = [\"use-std\"] }\n",
         },
+        Framework::COLL => Template {
+            code: include_str!("templates/coll.rs"),
+            description: "A short allreduce through a binomial tree",
+            dependencies: "",
+        },
         Framework::AV => Template {
             code: include_str!("templates/av.rs"),
             description: "Addresses in two hash maps",
@@ -83,12 +88,16 @@ pub fn main(
     write_crate(framework, &name, &dir, &source)?;
 
     let library = format!("target/release/libmca_{framework}_{name}.so");
+    let workload = match framework {
+        Framework::COLL => " --collective allreduce",
+        _ => "",
+    };
     println!(
         "Wrote {framework} {name} to {}. In that folder:\n\n    \
          cargo build --release\n    \
          mica plugin check {library}\n    \
          mica plugin install {library}\n    \
-         mica bench --mca {framework} {name}",
+         mica bench --mca {framework} {name}{workload}",
         dir.display()
     );
     Ok(ExitCode::SUCCESS)

@@ -1,0 +1,36 @@
+//! The state that all communicators of one process have in common.
+
+use std::sync::{Arc, OnceLock};
+
+use mica_engine::Engine;
+
+use super::context::Contexts;
+use super::directory::Directory;
+use crate::Result;
+use crate::raw::SendBuffer;
+
+/// What the communicators of one process share.
+pub(crate) struct Shared {
+    pub engine: Engine,
+    pub own_peer: u32,
+    pub contexts: Contexts,
+    pub directory: Directory,
+    pub coll: mica_coll::Selection,
+    pub send_buffer: SendBuffer,
+    pub osc: OnceLock<Result<mca_osc::Osc>>,
+}
+
+impl Shared {
+    pub fn new(engine: Engine) -> Result<Arc<Self>> {
+        let coll = mica_coll::Selection::new(engine.registry(), engine.host().as_ref());
+        Ok(Arc::new(Self {
+            coll: coll.map_err(crate::error::joining)?,
+            own_peer: engine.rank(),
+            contexts: Contexts::new(engine.caps().max_context),
+            directory: Directory::new(&engine),
+            engine,
+            send_buffer: SendBuffer::default(),
+            osc: OnceLock::new(),
+        }))
+    }
+}
