@@ -47,15 +47,16 @@ pub fn heavy_fence() {
     spin_until(|| membarrier(MembarrierCommand::PrivateExpedited).is_ok());
 }
 
-/// Waits for another thread to leave a short critical section.
+/// Waits for another thread to leave a short critical section. The pauses double, so that the holder
+/// keeps its cache lines for a run of calls.
 #[inline]
 pub fn spin_until(holds: impl Fn() -> bool) {
     let mut attempts = 0u32;
     while !holds() {
         attempts = attempts.saturating_add(1);
         match attempts {
-            ..64 => std::hint::spin_loop(),
-            64..256 => std::thread::yield_now(),
+            ..10 => (0..(1 << (attempts - 1)).min(64)).for_each(|_| std::hint::spin_loop()),
+            10..200 => std::thread::yield_now(),
             // The holder may have a lower priority, to which yielding gives nothing.
             _ => std::thread::sleep(Duration::from_micros(20)),
         }
