@@ -20,6 +20,8 @@ use abi_stable::StableAbi;
 use crate::abi::Growable;
 pub use crate::abi::btl::Module;
 pub use crate::abi::inbox::Inbox;
+pub use crate::atomic::{Atomic, AtomicOp};
+pub use crate::packer::Packer;
 use crate::{Counter, Error, Host, Params, Peer, PeerId, Result, Span, UninitSlice, WaitSet};
 
 /// Everything that a btl's author needs.
@@ -192,6 +194,13 @@ pub trait Btl: Send + Sized + 'static {
     /// change at all counts, room to send included. An error closes the module for all peers.
     fn progress(&mut self, inbox: &mut Inbox<'_>) -> Result<usize>;
 
+    /// Like [`progress`](Self::progress), for a caller that will call again at once until something
+    /// happens. Only here may a module look several times, or pause, for a fraction of a microsecond.
+    #[inline(always)]
+    fn spin(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
+        self.progress(inbox)
+    }
+
     /// Says what should end the coming sleep. Other calls may come before `after_sleep`.
     fn before_sleep(&mut self, wait: &mut WaitSet);
 
@@ -225,14 +234,29 @@ pub trait Btl: Send + Sized + 'static {
         Err(Error::unsupported("get"))
     }
 
+    /// Applies an atomic to the word at `transfer`'s remote address, and stores the old value in its
+    /// 8 local bytes. It ends as a get does. Offer it only with put and get, and only if it is atomic
+    /// with the peer's processor too. An error of the kind `Unsupported` must have changed nothing.
+    fn atomic(&mut self, _to: PeerId, _atomic: Atomic, _transfer: &Transfer) -> Result<Started> {
+        Err(Error::unsupported("atomics"))
+    }
+
     /// Counts of the module's own paths, with [`PeerId::ANY`]. The mtl counts the messages.
     fn counters(&self) -> Vec<Counter> {
         Vec::new()
     }
 
-    /// Like [`send`](Self::send), for a payload that stays unchanged for as long as the peer needs
+    /// Like [`send`](Self::send), for a payload that the module has packed straight into a buffer of
+    /// its own, which saves a copy. After `None` the mtl packs it, and calls `send`.
+    #[doc(alias = "bcopy")]
+    fn send_packed(&mut self, _to: PeerId, _header: Header, _payload: &Packer<'_>) -> Option<Sent> {
+        None
+    }
+
+    /// A zero-copy [`send`](Self::send), for a payload that stays unchanged while the peer needs
     /// it. A module may then give the kernel its pages instead of a copy. It must not keep the
     /// slice, which may be unmapped as soon as the peer has the bytes or is lost.
+    #[doc(alias = "zcopy", alias = "send_zero_copy")]
     fn lend(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
         self.send(to, header, payload)
     }

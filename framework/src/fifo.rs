@@ -12,13 +12,13 @@ use abi_stable::StableAbi;
 
 pub use crate::abi::fifo::{ReaderModule, WriterModule};
 use crate::abi::{Growable, Spare};
-use crate::btl::{Header, Inbox};
+use crate::btl::{Header, Inbox, Packer};
 use crate::{Params, PeerId, ReadRegion, Result, SharedMemory, WriteRegion};
 
 /// Everything that a fifo's author needs.
 pub mod prelude {
     pub use super::{Armed, Drained, Fifo, Pairing, Pushed, Reader, Writer};
-    pub use crate::btl::{Header, Inbox};
+    pub use crate::btl::{Header, Inbox, Packer};
     pub use crate::prelude::*;
     pub use crate::{ReadRegion, WriteRegion};
 }
@@ -135,6 +135,12 @@ pub trait Writer: Send + 'static {
 
     /// Reserves, fills and commits one entry.
     fn push(&mut self, header: Header, payload: &[u8]) -> Pushed;
+
+    /// Like [`push`](Self::push), with the payload [packed](WriteRegion::pack) straight into the
+    /// queue. After `None` the caller packs it, and calls `push`.
+    fn push_packed(&mut self, _header: Header, _payload: &Packer<'_>) -> Option<Pushed> {
+        None
+    }
 
     /// Offers memory that it may use beside its own. See [`Pairing`].
     fn pair(&mut self, _pairing: Pairing) {}

@@ -18,6 +18,7 @@ compile_error!("Mica runs on 64-bit little-endian Linux, on x86-64 and aarch64")
 extern crate self as mica_framework;
 
 pub mod abi;
+mod atomic;
 pub mod av;
 pub mod btl;
 mod buffer;
@@ -35,6 +36,7 @@ pub mod layer;
 mod memory;
 pub mod mtl;
 mod operation;
+mod packer;
 pub mod params;
 mod peer;
 pub mod pool;

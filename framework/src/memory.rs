@@ -12,6 +12,7 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 
 use crate::abi::Spare;
 use crate::descriptors::Need;
+use crate::packer::Packer;
 use crate::{Context, Error, Result};
 
 /// Where a buffer lies.
@@ -271,6 +272,14 @@ impl WriteRegion {
         let target = self.0.at(offset, bytes.len());
         // SAFETY: the target lies inside the mapping, which `self` keeps alive.
         unsafe { copy(bytes, target) };
+    }
+
+    /// Like [`write`](Self::write), for bytes that are packed in place.
+    pub fn pack(&mut self, offset: usize, payload: &Packer<'_>) {
+        let target = self.0.at(offset, payload.size());
+        // SAFETY: the target lies inside the mapping, which `self` keeps alive. The slice lives only
+        // for this call, in which it is written as `write` would.
+        payload.pack(unsafe { slice::from_raw_parts_mut(target, payload.size()) });
     }
 
     /// Like [`write`](Self::write), but past this CPU's caches where it can. That is faster for long

@@ -22,6 +22,7 @@ use abi_stable::StableAbi;
 
 use crate::abi::Growable;
 pub use crate::abi::mtl::Module;
+pub use crate::atomic::{Atomic, AtomicOp};
 pub use crate::buffer::{Buffer, Cursor};
 pub use crate::envelope::{ANY_TAG, Envelope, Pending, SendMode, Status};
 pub use crate::operation::{Incoming, Operation, OperationId, Outgoing, Token};
@@ -136,6 +137,12 @@ pub trait Mtl: Send + Sized + 'static {
     /// module; the loss of one peer fails only the operations that involve it.
     fn progress(&mut self) -> Result<usize>;
 
+    /// Like [`progress`](Self::progress), for a caller that waits. See [`Btl::spin`](crate::btl::Btl::spin).
+    #[inline(always)]
+    fn spin(&mut self) -> Result<usize> {
+        self.progress()
+    }
+
     /// Says what should end the coming sleep. Other calls may come before `after_sleep`.
     fn before_sleep(&mut self, wait: &mut WaitSet);
 
@@ -222,22 +229,32 @@ pub trait Mtl: Send + Sized + 'static {
     /// again.
     fn remove_peer(&mut self, _peer: PeerId) {}
 
-    /// Opens memory to peers' [`put`](Self::put) and [`get`](Self::get), and returns their key.
+    /// Registers memory for peers' [`put`](Self::put), [`get`](Self::get) and
+    /// [`atomic`](Self::atomic), and returns their key.
+    #[doc(alias = "register")]
     fn expose(&mut self, _memory: Span) -> Result<Vec<u8>> {
-        Err(Error::unsupported("exposing memory"))
+        Err(Error::unsupported("registering memory"))
     }
 
-    /// Undoes [`expose`](Self::expose).
+    /// Deregisters what [`expose`](Self::expose) has registered.
+    #[doc(alias = "deregister")]
     fn conceal(&mut self, _key: &[u8]) {}
 
-    /// Writes to the memory that the envelope's peer has exposed, and completes once the bytes are
+    /// Writes to the memory that the envelope's peer has registered, and completes once the bytes are
     /// there. Failing it as unsupported makes the host use messages.
     fn put(&mut self, send: Outgoing, _key: &[u8], _offset: u64) {
         send.fail(Error::unsupported("put"));
     }
 
-    /// Fills the whole buffer from exposed memory; otherwise like [`put`](Self::put).
+    /// Fills the whole buffer from registered memory; otherwise like [`put`](Self::put).
     fn get(&mut self, receive: Incoming, _key: &[u8], _offset: u64) {
         receive.fail(Error::unsupported("get"));
+    }
+
+    /// Applies an atomic to an aligned word of registered memory, and fills `old`, which has 8 bytes,
+    /// with what it held. It is atomic with the peer's processor too, and in no order with other calls.
+    /// Fail it as unsupported only if nothing has changed: the host then uses messages.
+    fn atomic(&mut self, old: Incoming, _key: &[u8], _offset: u64, _atomic: Atomic) {
+        old.fail(Error::unsupported("atomics"));
     }
 }

@@ -115,7 +115,7 @@ fn endpoints_have_put_get_and_single_copy() {
         unsafe {
             let key = target
                 .engine()
-                .expose(Span::new(memory.as_mut_ptr(), 1 << 20))
+                .register(Span::new(memory.as_mut_ptr(), 1 << 20))
                 .unwrap();
             engine.start_put(
                 &operation,
@@ -133,7 +133,7 @@ fn endpoints_have_put_get_and_single_copy() {
                 0,
             );
             engine.wait(&operation).unwrap();
-            target.engine().conceal(&key);
+            target.engine().deregister(&key);
         }
         assert!(memory == large[..1 << 20] && read == memory);
     };

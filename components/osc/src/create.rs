@@ -132,7 +132,7 @@ impl Builder<'_> {
             self.memory.size,
         );
         // SAFETY: the memory is valid until the window is freed, which deregisters it.
-        let register = || unsafe { engine.expose(Span::new(base, size)) };
+        let register = || unsafe { engine.register(Span::new(base, size)) };
         // Messages serve wherever the mtl cannot, whatever its reason.
         let key = (size > 0)
             .then(register)
@@ -140,7 +140,7 @@ impl Builder<'_> {
             .unwrap_or_default();
         let window = self.open_rdma(mapping, &key, regions);
         if !key.is_empty() && !matches!(window, Ok(Some(_))) {
-            engine.conceal(&key);
+            engine.deregister(&key);
         }
         window
     }

@@ -1,6 +1,12 @@
 //! The btl that carries a process's messages to itself.
 
+mod memory;
+
+use mica_framework::Span;
 use mica_framework::btl::prelude::*;
+use mica_framework::btl::{Access, Atomic, Packer, Registration, Started, Transfer};
+
+use crate::memory::Regions;
 
 /// The parameters `btl_self_*`.
 #[derive(Params)]
@@ -16,6 +22,8 @@ pub struct Config {
 /// Fragments wait here for the next `progress`. Few, so that the copies stay in the cache.
 const QUEUED_BYTES: usize = 128 << 10;
 const QUEUED_FRAGMENTS: usize = 1024;
+/// From here, the copy that a get saves is worth its FIN.
+const DIRECT_FROM: usize = 4 << 10;
 
 /// A queue within the process.
 pub struct Loop {
@@ -24,6 +32,19 @@ pub struct Loop {
     /// Each fragment's header and length; the payloads follow one another in `payloads`.
     fragments: Vec<(Header, usize)>,
     payloads: Vec<u8>,
+    regions: Regions,
+}
+
+impl Loop {
+    /// Queues a fragment of `len` bytes, which `append` adds to the payloads.
+    fn push(&mut self, header: Header, len: usize, append: impl FnOnce(&mut Vec<u8>)) -> Sent {
+        if self.payloads.len() >= QUEUED_BYTES || self.fragments.len() >= QUEUED_FRAGMENTS {
+            return Sent::Full;
+        }
+        self.fragments.push((header, len));
+        append(&mut self.payloads);
+        Sent::Yes
+    }
 }
 
 impl Btl for Loop {
@@ -33,6 +54,7 @@ impl Btl for Loop {
         let caps = Caps {
             eager_limit: config.eager_limit.0,
             latency: 0,
+            direct_from: DIRECT_FROM,
             ..Caps::send_up_to(config.max_send_size.0)
         };
         Ok(vec![Self {
@@ -40,6 +62,7 @@ impl Btl for Loop {
             caps,
             fragments: Vec::new(),
             payloads: Vec::new(),
+            regions: Regions::default(),
         }])
     }
 
@@ -59,12 +82,15 @@ impl Btl for Loop {
     }
 
     fn send(&mut self, _: PeerId, header: Header, payload: &[u8]) -> Sent {
-        if self.payloads.len() >= QUEUED_BYTES || self.fragments.len() >= QUEUED_FRAGMENTS {
-            return Sent::Full;
-        }
-        self.fragments.push((header, payload.len()));
-        self.payloads.extend_from_slice(payload);
-        Sent::Yes
+        self.push(header, payload.len(), |all| all.extend_from_slice(payload))
+    }
+
+    fn send_packed(&mut self, _: PeerId, header: Header, payload: &Packer<'_>) -> Option<Sent> {
+        Some(self.push(header, payload.size(), |all| {
+            let start = all.len();
+            all.resize(start + payload.size(), 0);
+            payload.pack(&mut all[start..]);
+        }))
     }
 
     fn progress(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
@@ -83,6 +109,28 @@ impl Btl for Loop {
         if !self.fragments.is_empty() {
             wait.ready();
         }
+    }
+
+    fn register(&mut self, memory: Span, access: Access) -> Result<Registration> {
+        self.regions.register(memory, access)
+    }
+
+    fn deregister(&mut self, handle: u64) {
+        self.regions.deregister(handle);
+    }
+
+    fn put(&mut self, _: PeerId, transfer: &Transfer) -> Result<Started> {
+        self.regions.put(transfer).map(|()| Started::Done)
+    }
+
+    fn get(&mut self, _: PeerId, transfer: &Transfer) -> Result<Started> {
+        self.regions.get(transfer).map(|()| Started::Done)
+    }
+
+    fn atomic(&mut self, _: PeerId, atomic: Atomic, transfer: &Transfer) -> Result<Started> {
+        self.regions
+            .atomic(atomic, transfer)
+            .map(|()| Started::Done)
     }
 }
 

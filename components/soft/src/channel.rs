@@ -6,8 +6,8 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use mica_framework::btl::Module;
 use mica_framework::btl::prelude::*;
+use mica_framework::btl::{Module, Packer};
 use mica_framework::mtl::Outgoing;
 
 use crate::routes::{Health, Protocol, Route};
@@ -141,6 +141,45 @@ impl Channel {
                 .count(Protocol::Eager, u64::from(kind != Kind::Piece), bytes);
         }
         is_sent
+    }
+
+    /// Like [`send_counted`](Self::send_counted), for bytes that must be packed. That is done once:
+    /// into the btl's own buffer, or else into the copy that is sent and, if need be, kept.
+    pub fn send_packed(
+        &mut self,
+        wire: Wire<'_>,
+        kind: Kind,
+        word: u64,
+        payload: &Packer<'_>,
+    ) -> bool {
+        let header = self.stamp().emit(kind, word);
+        let module = &mut wire.modules[self.lane_module];
+        match (!self.keeps_frames).then(|| module.send_packed(wire.to, header, payload)) {
+            Some(Some(Sent::Yes)) => {}
+            Some(Some(Sent::Full)) => return false,
+            _ => {
+                let mut stored = wire.store.reserve(payload.size());
+                payload.pack(wire.store.bytes_mut(&mut stored));
+                let is_sent =
+                    self.transmit(wire.modules, wire.to, header, wire.store.bytes(&stored));
+                if is_sent && self.keeps_frames {
+                    self.kept.push_back((header, Kept::Copy(stored)));
+                    self.unconfirmed = 0;
+                } else {
+                    wire.store.release(stored);
+                }
+                if !is_sent {
+                    return false;
+                }
+            }
+        }
+        self.next = self.next.next();
+        (self.lane()).count(
+            Protocol::Eager,
+            u64::from(kind != Kind::Piece),
+            payload.size(),
+        );
+        true
     }
 
     /// Sends a contiguous message as the next frame, and completes the send when that is confirmed.
@@ -350,8 +389,8 @@ impl Channel {
 
     /// Whether a frame that was sent could still be lost if this process ended now.
     /// A peer that no launcher keeps waiting may not even have taken the link up.
-    pub fn has_frames_at_risk(&self, is_open: bool) -> bool {
-        (self.needs_confirmations || is_open) && self.confirmed != self.next
+    pub fn has_frames_at_risk(&self, is_outsider: bool) -> bool {
+        (self.needs_confirmations || is_outsider) && self.confirmed != self.next
     }
 }
 

@@ -22,6 +22,7 @@ mod matcher;
 mod method;
 mod module;
 mod params;
+mod parked;
 mod peers;
 mod rendezvous;
 mod rma;

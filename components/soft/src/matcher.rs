@@ -8,7 +8,7 @@ use mica_framework::mtl::prelude::*;
 use crate::peers::Peers;
 use crate::rendezvous;
 use crate::store::{Store, Stored};
-use crate::wire::{Kind, Rts, Words};
+use crate::wire::{Kind, Remote, Rts, Words};
 
 /// What is held of an unexpected message.
 enum Body {
@@ -28,6 +28,9 @@ pub struct Matcher {
     tracked: HashMap<OperationId, Option<Arrival>>,
     /// Why receives from any source fail: the sender may be on a host that has gone silent.
     silence: Option<Error>,
+    /// For each peer that was abandoned, the last arrival before that. The memory that its earlier
+    /// RTSs name may be gone.
+    stale_until: HashMap<PeerId, u64>,
 }
 
 /// Completes a receive with a whole message.
@@ -98,10 +101,17 @@ impl Matcher {
         let stored = match message.body {
             Body::Eager(stored) => stored,
             Body::RtsInline(stored, send) => {
-                peers.queue_control(envelope.peer, Kind::Fin, send, Words::default());
+                if peers.refusal(envelope.peer).is_none() {
+                    peers.queue_control(envelope.peer, Kind::Fin, send, Words::default());
+                }
                 stored
             }
-            Body::Rts(rts) => return rendezvous.on_match(envelope, rts, receive),
+            Body::Rts(mut rts) => {
+                if self.stale_until.get(&envelope.peer) > Some(&message.order) {
+                    rts.memory = Remote::default();
+                }
+                return rendezvous.on_match(envelope, rts, receive);
+            }
         };
         fill(receive, &envelope, self.store.bytes(&stored));
         self.release(peers, envelope.peer, stored);
@@ -233,8 +243,12 @@ impl Matcher {
         peers: &mut Peers,
         rendezvous: &mut rendezvous::Receiver,
         envelope: Envelope,
-        rts: Rts,
+        mut rts: Rts,
     ) {
+        // Its send fails when the peer learns of the removal, and its memory goes then.
+        if peers.entry(envelope.peer).owes_removal_ack() {
+            rts.memory = Remote::default();
+        }
         match self.take_match(peers, envelope) {
             Some(receive) => rendezvous.on_match(envelope, rts, receive),
             None => self.hold(peers, envelope, rts.len, Body::Rts(rts)),
@@ -297,8 +311,17 @@ impl Matcher {
 
 /// Failures.
 impl Matcher {
-    /// Fails the receives that name the peer.
+    /// Fails the receives that name the peer, whose sends are being given up.
     pub fn abandon(&mut self, peer: PeerId, cause: &Error) {
+        self.stale_until.insert(peer, self.unexpected.next_order());
+        self.fail_posted(peer, cause);
+    }
+
+    pub fn forget(&mut self, peer: PeerId) {
+        self.stale_until.remove(&peer);
+    }
+
+    fn fail_posted(&mut self, peer: PeerId, cause: &Error) {
         for receive in self.posted.take_from(peer) {
             receive.fail(cause.clone());
         }
@@ -307,7 +330,7 @@ impl Matcher {
     /// Fails the receives from any source, now and in future.
     pub fn on_silence(&mut self, cause: &Error) {
         self.silence = Some(cause.clone());
-        self.abandon(PeerId::ANY, cause);
+        self.fail_posted(PeerId::ANY, cause);
     }
 
     /// Drops the peer's unexpected messages, but for the eager ones if it `keeps_eager`.

@@ -86,6 +86,14 @@ impl Chooser {
         (class.method, Some(Trial { class: index }))
     }
 
+    /// The method for a sender that may not put, or for which that gains nothing.
+    pub fn without_put(&self) -> Method {
+        match self.forced {
+            Some(Method::Fragments) => Method::Fragments,
+            _ => Method::Get,
+        }
+    }
+
     /// Spares a new class its first survey, if one of a similar size has had its own.
     fn inherit(&mut self, index: usize) {
         let surveyed = (1..=INHERITANCE_REACH)

@@ -21,8 +21,8 @@ pub struct Config {
     /// get, split between a get and a put, or whichever has been fastest.
     #[param(default = "fastest", choices = ["fastest", "fragments", "get", "split"], level = 5)]
     pub large_messages: String,
-    /// Over a link that can break, an eager message of this size or more is not copied: its send
-    /// ends when the receiving process has it, matched or not.
+    /// Over a link that can break, an eager message of this size or more goes by a zero-copy send,
+    /// which ends when the receiving process has it, matched or not.
     #[param(default = "64KiB", level = 5)]
     pub lend_from: Size,
 }
@@ -36,12 +36,6 @@ impl Config {
             job.size as usize
         };
         (self.unexpected_budget.0 / 2 / senders.max(1)).clamp(SMALLEST_SHARE, LARGEST_SHARE)
-    }
-
-    /// The size from which zero-copy sends are used. `None` where peers can be removed, which would
-    /// end a send while its pages are still on their way.
-    pub fn zero_copy_from(&self, job: &JobInfo) -> Option<usize> {
-        (!job.is_open).then_some(self.lend_from.0)
     }
 
     pub fn forced_method(&self) -> Option<Method> {

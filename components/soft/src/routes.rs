@@ -1,5 +1,7 @@
 //! Which btl modules lead to a peer, and what each has carried.
 
+use std::ops::Range;
+
 use mica_framework::btl::Module;
 use mica_framework::btl::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -110,6 +112,13 @@ pub fn stripe(
     }
 }
 
+/// The modules that were opened together, by falling exclusivity.
+pub struct ModuleSet {
+    pub range: Range<usize>,
+    /// Why the other btls are not among them, for the error when a peer has no route.
+    pub passed_over: String,
+}
+
 /// This mtl's address: one sender's share of its budget, and each module's component and address.
 #[derive(Serialize, Deserialize)]
 struct Address(usize, Vec<(String, Vec<u8>)>);
@@ -123,13 +132,14 @@ pub fn address(share: usize, modules: &[Module]) -> Vec<u8> {
 }
 
 /// Connects the modules of the highest exclusivity that reaches the peer, lowest latency first.
-/// `modules` are sorted by falling exclusivity. Also returns this side's share of the peer's budget.
-pub fn find(peer: &Peer, modules: &mut [Module], passed_over: &str) -> Result<(Vec<Route>, usize)> {
+/// Also returns this side's share of the peer's budget.
+pub fn find(peer: &Peer, modules: &mut [Module], set: &ModuleSet) -> Result<(Vec<Route>, usize)> {
     let Address(share, theirs) =
         postcard::from_bytes(peer.address()).context("reading a peer's address")?;
     let (mut routes, mut tried) = (Vec::<Route>::new(), Vec::new());
     let mut winning = None;
-    for (index, module) in modules.iter_mut().enumerate() {
+    let ModuleSet { range, passed_over } = set;
+    for (index, module) in range.clone().zip(&mut modules[range.clone()]) {
         if winning.is_some_and(|exclusivity| exclusivity != module.exclusivity()) {
             break;
         }

@@ -1,4 +1,4 @@
-//! The queue of puts and gets, for rendezvous and for one-sided calls, and the memory that they use.
+//! The queue of puts, gets and atomics, for rendezvous and for one-sided calls, and the memory that they use.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -8,6 +8,7 @@ use mica_framework::btl::{Access, Module, Registration, Started, Transfer};
 use mica_framework::mtl::prelude::*;
 use slab::Slab;
 
+use crate::rma::Call;
 use crate::wire::Remote;
 
 /// Memory that one module has registered.
@@ -53,8 +54,7 @@ pub enum Purpose {
         receive: u64,
         range: Range<usize>,
     },
-    RmaPut(Outgoing, Registered),
-    RmaGet(Incoming, Registered),
+    Rma(Call, Registered),
 }
 
 struct Job {
@@ -133,8 +133,15 @@ impl Transfers {
         // SAFETY: `check` has vouched for the local memory, and the peer has named the remote one.
         let started = check(job.peer, &job.purpose).and_then(|()| unsafe {
             match job.purpose {
-                Purpose::Put { .. } | Purpose::RmaPut(..) => module.put(job.peer, &job.transfer),
-                Purpose::Get { .. } | Purpose::RmaGet(..) => module.get(job.peer, &job.transfer),
+                Purpose::Put { .. } | Purpose::Rma(Call::Put(_), _) => {
+                    module.put(job.peer, &job.transfer)
+                }
+                Purpose::Get { .. } | Purpose::Rma(Call::Get(_), _) => {
+                    module.get(job.peer, &job.transfer)
+                }
+                Purpose::Rma(Call::Atomic(_, atomic), _) => {
+                    module.atomic(job.peer, atomic, &job.transfer)
+                }
             }
         });
         if !matches!(started, Ok(Started::Full)) {

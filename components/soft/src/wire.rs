@@ -53,13 +53,15 @@ pub enum Kind {
     /// An RTS that brings its whole message, and so is answered by a FIN alone. Context and tag;
     /// the send's id, then the bytes.
     RtsInline,
+    /// Answers a `Removal` of 1: the sender has given up every rendezvous with the receiver.
+    RemovalAck,
 }
 
-const KINDS: [Kind; 18] = {
+const KINDS: [Kind; 19] = {
     use Kind::*;
     [
         Eager, Begin, Piece, Rts, Cts, Placed, Fin, Withdraw, Withdrawn, Removal, Credit, Query,
-        Confirm, Data, ZeroCopy, Borrow, Loan, RtsInline,
+        Confirm, Data, ZeroCopy, Borrow, Loan, RtsInline, RemovalAck,
     ]
 };
 const KEPT: u64 = 0x80;

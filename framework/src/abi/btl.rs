@@ -7,7 +7,8 @@ use abi_stable::{StableAbi, sabi_trait};
 use super::edge::Edge;
 use super::{Component, Identity, Interface, Padded, Spare, Values};
 use crate::btl::{
-    Access, Btl, Caps, Header, Inbox, Receiver, Registration, Sent, Started, Transfer,
+    Access, Atomic, Btl, Caps, Header, Inbox, Packer, Receiver, Registration, Sent, Started,
+    Transfer,
 };
 use crate::layer::{join_address, split_address};
 use crate::{Counter, Error, Host, Peer, PeerId, Result, Span, Value, WaitSet};
@@ -28,6 +29,14 @@ pub trait RawBtl: Send {
     fn deregister(&mut self, handle: u64);
     fn put(&mut self, to: PeerId, transfer: &Padded<Transfer>) -> RResult<Started, Error>;
     fn get(&mut self, from: PeerId, transfer: &Padded<Transfer>) -> RResult<Started, Error>;
+    fn atomic(
+        &mut self,
+        to: PeerId,
+        atomic: &Padded<Atomic>,
+        transfer: &Padded<Transfer>,
+    ) -> RResult<Started, Error>;
+    fn send_packed(&mut self, to: PeerId, header: Header, payload: &Packer<'_>) -> ROption<Sent>;
+    fn spin(&mut self, inbox: &mut Inbox<'_>) -> RResult<usize, Error>;
     fn counters(&self) -> RVec<Counter>;
     #[sabi(last_prefix_field)]
     fn lend(&mut self, to: PeerId, header: Header, payload: RSlice<'_, u8>) -> Sent;
@@ -94,6 +103,25 @@ impl<T: Btl> RawBtl for Edge<T> {
 
     fn get(&mut self, from: PeerId, transfer: &Padded<Transfer>) -> RResult<Started, Error> {
         self.try_call(|btl| btl.get(from, transfer))
+    }
+
+    fn atomic(
+        &mut self,
+        to: PeerId,
+        atomic: &Padded<Atomic>,
+        transfer: &Padded<Transfer>,
+    ) -> RResult<Started, Error> {
+        self.try_call(|btl| btl.atomic(to, **atomic, transfer))
+    }
+
+    fn send_packed(&mut self, to: PeerId, header: Header, payload: &Packer<'_>) -> ROption<Sent> {
+        let sent = self.call(|btl| btl.send_packed(to, header, payload));
+        sent.unwrap_or(Some(Sent::Full)).into()
+    }
+
+    #[inline]
+    fn spin(&mut self, inbox: &mut Inbox<'_>) -> RResult<usize, Error> {
+        self.vital_call(|btl| btl.spin(inbox))
     }
 
     fn counters(&self) -> RVec<Counter> {
@@ -212,6 +240,15 @@ impl Module {
         self.object.send(to, header, payload.into())
     }
 
+    pub fn send_packed(
+        &mut self,
+        to: PeerId,
+        header: Header,
+        payload: &Packer<'_>,
+    ) -> Option<Sent> {
+        self.object.send_packed(to, header, payload).into()
+    }
+
     pub fn lend(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
         self.object.lend(to, header, payload.into())
     }
@@ -219,6 +256,11 @@ impl Module {
     #[inline]
     pub fn progress(&mut self, receiver: &mut impl Receiver) -> Result<usize> {
         Inbox::with(receiver, |inbox| self.object.progress(inbox)).into()
+    }
+
+    #[inline]
+    pub fn spin(&mut self, receiver: &mut impl Receiver) -> Result<usize> {
+        Inbox::with(receiver, |inbox| self.object.spin(inbox)).into()
     }
 
     pub fn before_sleep(&mut self, wait: &mut WaitSet) {
@@ -258,6 +300,19 @@ impl Module {
     /// The local memory stays valid, and otherwise unused, until the transfer has ended.
     pub unsafe fn get(&mut self, from: PeerId, transfer: &Transfer) -> Result<Started> {
         self.object.get(from, &(*transfer).into()).into()
+    }
+
+    /// # Safety
+    /// As for [`get`](Self::get), and the peer has registered the remote word for writing.
+    pub unsafe fn atomic(
+        &mut self,
+        to: PeerId,
+        atomic: Atomic,
+        transfer: &Transfer,
+    ) -> Result<Started> {
+        self.object
+            .atomic(to, &atomic.into(), &(*transfer).into())
+            .into()
     }
 
     pub fn counters(&self) -> Vec<Counter> {

@@ -1,12 +1,12 @@
 //! The fifo interface across the ABI.
 
 use abi_stable::sabi_trait::TD_Opaque;
-use abi_stable::std_types::{RBox, RResult, RSlice};
+use abi_stable::std_types::{RBox, ROption, RResult, RSlice};
 use abi_stable::{StableAbi, sabi_trait};
 
 use super::edge::Edge;
 use super::{Component, Interface, Padded, Spare, Values};
-use crate::btl::{Header, Inbox};
+use crate::btl::{Header, Inbox, Packer};
 use crate::fifo::{Armed, Drained, Fifo, Pairing, Pushed, Reader, Writer};
 use crate::{Error, PeerId, ReadRegion, Result, Value, WriteRegion};
 
@@ -14,6 +14,7 @@ use crate::{Error, PeerId, ReadRegion, Result, Value, WriteRegion};
 pub trait RawWriter: Send {
     fn max_payload(&self) -> usize;
     fn push(&mut self, header: Header, payload: RSlice<'_, u8>) -> Pushed;
+    fn push_packed(&mut self, header: Header, payload: &Packer<'_>) -> ROption<Pushed>;
     fn arm(&mut self) -> Armed;
     fn disarm(&mut self);
     fn close(&mut self) -> bool;
@@ -34,6 +35,11 @@ impl<T: Writer> RawWriter for Edge<T> {
     fn push(&mut self, header: Header, payload: RSlice<'_, u8>) -> Pushed {
         self.call(|writer| writer.push(header, payload.as_slice()))
             .unwrap_or(Pushed::Closed)
+    }
+
+    fn push_packed(&mut self, header: Header, payload: &Packer<'_>) -> ROption<Pushed> {
+        let pushed = self.call(|writer| writer.push_packed(header, payload));
+        pushed.unwrap_or(Some(Pushed::Closed)).into()
     }
 
     fn arm(&mut self) -> Armed {
@@ -108,6 +114,10 @@ impl WriterModule {
     #[inline]
     pub fn push(&mut self, header: Header, payload: &[u8]) -> Pushed {
         self.0.push(header, payload.into())
+    }
+
+    pub fn push_packed(&mut self, header: Header, payload: &Packer<'_>) -> Option<Pushed> {
+        self.0.push_packed(header, payload).into()
     }
 
     pub fn pair(&mut self, pairing: Pairing) {

@@ -6,7 +6,9 @@ use abi_stable::{StableAbi, sabi_trait};
 
 use super::edge::Edge;
 use super::{Component, Interface, Padded, Spare, Values};
-use crate::mtl::{Arrival, Caps, Envelope, Found, Incoming, Mtl, OperationId, Outgoing, Pending};
+use crate::mtl::{
+    Arrival, Atomic, Caps, Envelope, Found, Incoming, Mtl, OperationId, Outgoing, Pending,
+};
 use crate::{Counter, Error, Host, PeerId, Result, Span, Value, WaitSet};
 
 #[sabi_trait]
@@ -24,6 +26,7 @@ pub trait RawMtl: Send {
     fn receive_claimed(&mut self, claim: u64, receive: Incoming);
     fn cancel(&mut self, operation: OperationId, envelope: Padded<Envelope>);
     fn progress(&mut self) -> RResult<usize, Error>;
+    fn spin(&mut self) -> RResult<usize, Error>;
     fn before_sleep(&mut self, wait: &mut WaitSet);
     fn after_sleep(&mut self);
     fn is_busy(&self) -> bool;
@@ -34,10 +37,11 @@ pub trait RawMtl: Send {
     fn resolved(&mut self, peer: PeerId);
     fn forget(&mut self, peer: PeerId);
     fn extend(&mut self, host: &Host) -> RResult<(), Error>;
-    fn expose(&mut self, memory: Span) -> RResult<RVec<u8>, Error>;
-    fn conceal(&mut self, key: RSlice<'_, u8>);
+    fn register(&mut self, memory: Span) -> RResult<RVec<u8>, Error>;
+    fn deregister(&mut self, key: RSlice<'_, u8>);
     fn put(&mut self, send: Outgoing, key: RSlice<'_, u8>, offset: u64);
     fn get(&mut self, receive: Incoming, key: RSlice<'_, u8>, offset: u64);
+    fn atomic(&mut self, old: Incoming, key: RSlice<'_, u8>, offset: u64, atomic: &Padded<Atomic>);
     fn unmatched(&self, most: usize) -> RVec<Padded<Found>>;
     fn counters(&self) -> RVec<Counter>;
     fn pending(&self, most: usize) -> RVec<Padded<Pending>>;
@@ -126,6 +130,19 @@ impl<T: Mtl> RawMtl for Edge<T> {
         self.vital_call(T::progress)
     }
 
+    #[inline]
+    fn spin(&mut self) -> RResult<usize, Error> {
+        self.vital_call(T::spin)
+    }
+
+    fn atomic(&mut self, old: Incoming, key: RSlice<'_, u8>, offset: u64, atomic: &Padded<Atomic>) {
+        self.hand_over(
+            old,
+            |mtl, old| mtl.atomic(old, &key, offset, **atomic),
+            Incoming::fail,
+        );
+    }
+
     fn before_sleep(&mut self, wait: &mut WaitSet) {
         // Closing has failed every operation, so whoever waits has something to look at.
         self.call(|mtl| mtl.before_sleep(wait))
@@ -169,11 +186,11 @@ impl<T: Mtl> RawMtl for Edge<T> {
         self.call(|mtl| mtl.remove_peer(peer));
     }
 
-    fn expose(&mut self, memory: Span) -> RResult<RVec<u8>, Error> {
+    fn register(&mut self, memory: Span) -> RResult<RVec<u8>, Error> {
         self.try_call(|mtl| mtl.expose(memory).map(Into::into))
     }
 
-    fn conceal(&mut self, key: RSlice<'_, u8>) {
+    fn deregister(&mut self, key: RSlice<'_, u8>) {
         self.call(|mtl| mtl.conceal(&key));
     }
 
@@ -208,7 +225,8 @@ impl<T: Mtl> RawMtl for Edge<T> {
     }
 }
 
-/// An open mtl, as the host sees it. [`Mtl`] documents the methods.
+/// An open mtl, as the host sees it. [`Mtl`] documents the methods; `register` and `deregister`
+/// call its `expose` and `conceal`.
 #[repr(transparent)]
 #[derive(StableAbi)]
 pub struct Module(RawMtl_TO<'static, RBox<()>>);
@@ -265,6 +283,11 @@ impl Module {
         self.0.progress().into()
     }
 
+    #[inline]
+    pub fn spin(&mut self) -> Result<usize> {
+        self.0.spin().into()
+    }
+
     pub fn before_sleep(&mut self, wait: &mut WaitSet) {
         self.0.before_sleep(wait);
     }
@@ -307,23 +330,29 @@ impl Module {
     }
 
     /// # Safety
-    /// The memory stays valid to read and write until it is concealed, or the module is dropped.
-    pub unsafe fn expose(&mut self, memory: Span) -> Result<Vec<u8>> {
-        self.0.expose(memory).map(Into::into).into()
+    /// The memory stays valid to read and write until it is deregistered, or the module is dropped.
+    pub unsafe fn register(&mut self, memory: Span) -> Result<Vec<u8>> {
+        self.0.register(memory).map(Into::into).into()
     }
 
-    pub fn conceal(&mut self, key: &[u8]) {
-        self.0.conceal(key.into());
+    pub fn deregister(&mut self, key: &[u8]) {
+        self.0.deregister(key.into());
     }
 
     /// # Safety
-    /// The key is one that the peer's `expose` gave, and that it has not concealed.
+    /// The key is one that the peer's `register` gave, and that it has not deregistered.
     pub unsafe fn put(&mut self, send: Outgoing, key: &[u8], offset: u64) {
         self.0.put(send, key.into(), offset);
     }
 
     pub fn get(&mut self, receive: Incoming, key: &[u8], offset: u64) {
         self.0.get(receive, key.into(), offset);
+    }
+
+    /// # Safety
+    /// As for [`put`](Self::put).
+    pub unsafe fn atomic(&mut self, old: Incoming, key: &[u8], offset: u64, atomic: Atomic) {
+        self.0.atomic(old, key.into(), offset, &atomic.into());
     }
 
     pub fn unmatched(&self, most: usize) -> Vec<Found> {

@@ -6,7 +6,8 @@
 use super::Layer;
 use super::sides::{Above, Below, Outstanding};
 use crate::btl::{
-    Access, Btl, Caps, Header, Inbox, Module, Receiver, Registration, Sent, Started, Transfer,
+    Access, Atomic, Btl, Caps, Header, Inbox, Module, Receiver, Registration, Sent, Started,
+    Transfer,
 };
 use crate::{Counter, Error, Host, Peer, PeerId, Result, Span, WaitSet};
 
@@ -134,6 +135,13 @@ impl<L: Layer> Btl for Stacked<L> {
     fn get(&mut self, from: PeerId, transfer: &Transfer) -> Result<Started> {
         // SAFETY: as in `put`.
         self.transfer(from, transfer.token, |it| unsafe { it.get(from, transfer) })
+    }
+
+    fn atomic(&mut self, to: PeerId, atomic: Atomic, transfer: &Transfer) -> Result<Started> {
+        // SAFETY: as in `put`.
+        self.transfer(to, transfer.token, |it| unsafe {
+            it.atomic(to, atomic, transfer)
+        })
     }
 }
 

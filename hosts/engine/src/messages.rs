@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mica_framework::mtl::Module;
+use mica_framework::mtl::{Atomic, Module};
 
 use crate::error::finalized;
 use crate::requeue::Requeued;
@@ -176,23 +176,23 @@ impl Engine {
     /// Opens memory to peers' put and get, and returns the key for them. Many mtls cannot.
     ///
     /// # Safety
-    /// The memory stays valid until it is [concealed](Self::conceal), or the engine has closed.
-    pub unsafe fn expose(&self, memory: Span) -> Result<Vec<u8>> {
+    /// The memory stays valid until it is [deregistered](Self::deregister), or the engine has closed.
+    pub unsafe fn register(&self, memory: Span) -> Result<Vec<u8>> {
         // SAFETY: passed on to the caller.
-        self.with_mtl(|mtl| unsafe { mtl.expose(memory) })
+        self.with_mtl(|mtl| unsafe { mtl.register(memory) })
             .ok_or_else(finalized)?
     }
 
-    /// Undoes [`expose`](Self::expose).
-    pub fn conceal(&self, key: &[u8]) {
-        self.with_mtl(|mtl| mtl.conceal(key));
+    /// Undoes [`register`](Self::register).
+    pub fn deregister(&self, key: &[u8]) {
+        self.with_mtl(|mtl| mtl.deregister(key));
     }
 
-    /// Starts a write to memory that `to.peer` has exposed; it is done once the bytes are there.
+    /// Starts a write to memory that `to.peer` has registered; it is done once the bytes are there.
     /// If it fails as unsupported, use messages.
     ///
     /// # Safety
-    /// See [`Operation::start_send`]. The key is that of memory which the peer has not concealed.
+    /// See [`Operation::start_send`]. The key is that of memory which the peer has not deregistered.
     pub unsafe fn start_put(
         &self,
         operation: &Operation,
@@ -207,7 +207,7 @@ impl Engine {
         self.with_mtl(|mtl| unsafe { mtl.put(send, key, offset) });
     }
 
-    /// Starts a read of exposed memory; otherwise like [`start_put`](Self::start_put).
+    /// Starts a read of registered memory; otherwise like [`start_put`](Self::start_put).
     ///
     /// # Safety
     /// See [`Operation::start_receive`].
@@ -222,6 +222,26 @@ impl Engine {
         // SAFETY: passed on to the caller.
         let receive = unsafe { operation.start_receive(from, buffer) };
         self.with_mtl(|mtl| mtl.get(receive, key, offset));
+    }
+
+    /// Starts an atomic on an aligned word of registered memory. `old` has 8 bytes, for what the word
+    /// held. If it fails as unsupported, nothing has changed: use messages.
+    ///
+    /// # Safety
+    /// See [`Operation::start_receive`], and [`start_put`](Self::start_put) for the key.
+    pub unsafe fn start_atomic(
+        &self,
+        operation: &Operation,
+        target: Envelope,
+        old: Buffer,
+        key: &[u8],
+        offset: u64,
+        atomic: Atomic,
+    ) {
+        // SAFETY: passed on to the caller.
+        let old = unsafe { operation.start_receive(target, old) };
+        // SAFETY: the caller vouches for the key.
+        self.with_mtl(|mtl| unsafe { mtl.atomic(old, key, offset, atomic) });
     }
 
     /// Calls the mtl on behalf of a program that may leave Mica next. Once finalized this gives

@@ -6,6 +6,8 @@ use std::pin::pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use mica_framework::mtl::Module;
+
 use crate::backoff::Backoff;
 use crate::bell::Alarm;
 use crate::{Core, Drive, Engine, Operation, Result, Status, wakeup};
@@ -19,7 +21,7 @@ impl Engine {
     #[inline]
     pub fn progress(&self) -> bool {
         let before = self.0.changes.get();
-        self.drive();
+        self.drive(Module::progress);
         let was_idle = self.0.changes.get() == before;
         if was_idle {
             if self.0.reporter.is_time_to_look() {
@@ -170,7 +172,7 @@ impl Engine {
         let mut pauses = 0;
         loop {
             match pauses {
-                0 => self.drive(),
+                0 => self.drive(Module::spin),
                 _ => std::hint::spin_loop(),
             }
             if is_over(false) {
@@ -207,10 +209,10 @@ impl Engine {
 
     /// One round of progress on the program's own thread.
     #[inline(always)]
-    fn drive(&self) {
+    fn drive(&self, step: impl FnOnce(&mut Module) -> Result<usize>) {
         let mut core = self.0.core.lock();
         self.0.visits.bump();
-        let happened = self.advance(&mut core);
+        let happened = self.advance_by(&mut core, step);
         if happened {
             self.engage_service(&mut core);
         }
@@ -221,7 +223,13 @@ impl Engine {
     /// Lets the mtl make progress, and says whether anything happened.
     #[inline(always)]
     pub(crate) fn advance(&self, core: &mut Core) -> bool {
-        let happened = match core.mtl.as_mut().map(|mtl| mtl.progress()) {
+        self.advance_by(core, Module::progress)
+    }
+
+    /// Only a waiter's `step` is [`Module::spin`], which may pause.
+    #[inline(always)]
+    fn advance_by(&self, core: &mut Core, step: impl FnOnce(&mut Module) -> Result<usize>) -> bool {
+        let happened = match core.mtl.as_mut().map(step) {
             None => false,
             Some(Ok(events)) => events > 0,
             // The mtl has failed its operations with this error, which is how callers learn of it.

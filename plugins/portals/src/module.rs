@@ -148,7 +148,16 @@ impl Mtl for Portals {
                 self.protocol.ping(peer);
             }
         }
-        self.protocol.progress()
+        let events = self.protocol.progress()?;
+        while let Some((peer, cause)) = self.protocol.new_losses.pop() {
+            self.host.report_lost(peer, cause);
+        }
+        Ok(events)
+    }
+
+    fn add_peer(&mut self, peer: PeerId) -> Result<()> {
+        self.protocol.watched.insert(peer);
+        Ok(())
     }
 
     fn before_sleep(&mut self, wait: &mut WaitSet) {

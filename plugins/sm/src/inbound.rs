@@ -15,8 +15,8 @@ use crate::sockets::{Socket, Sockets};
 /// A fifo comes to rest after this many looks at the sockets with no entry: a few milliseconds.
 const LOOKS_UNTIL_REST: u32 = 32;
 
-/// A round of progress takes far longer than a look at a fifo, and half of that would be added to
-/// every message's latency.
+/// How often a waiter looks in each round. A round takes far longer than a look, and half of it would
+/// be added to every message's latency.
 const LOOKS_AT_ONLY_FIFO: u32 = 6;
 
 /// An accepted link. Its index is its slot on the board.
@@ -66,11 +66,22 @@ impl Inbound {
     /// Delivers from the busy fifos, and returns how many entries that was.
     #[inline(always)]
     pub fn poll(&mut self, inbox: &mut Inbox<'_>) -> usize {
+        self.look(1, inbox)
+    }
+
+    /// Like [`poll`](Self::poll), for a caller that waits.
+    #[inline(always)]
+    pub fn spin(&mut self, inbox: &mut Inbox<'_>) -> usize {
+        self.look(LOOKS_AT_ONLY_FIFO, inbox)
+    }
+
+    #[inline(always)]
+    fn look(&mut self, looks_at_only: u32, inbox: &mut Inbox<'_>) -> usize {
         if self.board.has_marks(self.channels.capacity()) {
             self.rouse_marked();
         }
         let looks = if self.busy.len() == 1 {
-            LOOKS_AT_ONLY_FIFO
+            looks_at_only
         } else {
             1
         };
@@ -159,6 +170,7 @@ impl Inbound {
     fn attach(&mut self, slot: usize, peer: PeerId, name: u64, memory: OwnedFd) -> Result<()> {
         let memory = SharedMemory::attach(memory)?;
         let reader = memory::reader(&self.host, &memory)?;
+        tracing::debug!("accepted a fifo from peer {}", peer.0);
         self.opened.push(peer);
         self.busy.push(Source {
             reader,

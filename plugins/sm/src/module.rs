@@ -2,7 +2,7 @@
 
 use mica_framework::Span;
 use mica_framework::btl::prelude::*;
-use mica_framework::btl::{Access, Registration, Started, Transfer};
+use mica_framework::btl::{Access, Packer, Registration, Started, Transfer};
 
 use crate::inbound::{self, Inbound};
 use crate::memory;
@@ -14,6 +14,8 @@ use crate::sockets::{Socket, Sockets};
 pub struct Sm {
     caps: Caps,
     name: u64,
+    /// Whether peers outlive one another, with no launcher to end them together.
+    is_open: bool,
     sockets: Sockets,
     inbound: Inbound,
     outbound: Outbound,
@@ -25,23 +27,28 @@ impl Btl for Sm {
     fn open(config: &Config, host: &Host) -> Result<Vec<Self>> {
         let fifo_size = config.fifo_size(host.job());
         let fifo_limit = memory::writer(host, &memory::create(fifo_size)?.0)?.max_payload();
-        // Without a launcher a peer can be removed, and must not be writing into this process then.
-        let single_copy_from = config.single_copy_from().filter(|_| !host.job().is_open);
         let caps = Caps {
             eager_limit: config.eager_limit.0,
             latency: 1,
             bandwidth: 100_000,
-            direct_from: single_copy_from.unwrap_or(0),
+            direct_from: config.single_copy_from().unwrap_or(0),
             direct_uses_cpu: true,
             ..Caps::send_up_to(config.max_send_size.0.min(fifo_limit))
         };
+        tracing::debug!(
+            fifo_size,
+            caps.max_payload,
+            single_copy_from = caps.direct_from,
+            "opened"
+        );
         let (sockets, inbound) = (Sockets::open(host)?, Inbound::new(host)?);
         Ok(vec![Self {
             caps,
             name: host.job().name,
+            is_open: host.job().is_open,
             sockets,
             inbound,
-            outbound: Outbound::new(host, fifo_size)?,
+            outbound: Outbound::new(host, fifo_size),
         }])
     }
 
@@ -65,16 +72,25 @@ impl Btl for Sm {
 
     #[inline(always)]
     fn send(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
-        self.outbound.send(to, header, payload)
+        (self.outbound)
+            .send(to, |writer| Some(writer.push(header, payload)))
+            .unwrap_or(Sent::Full)
+    }
+
+    fn send_packed(&mut self, to: PeerId, header: Header, payload: &Packer<'_>) -> Option<Sent> {
+        (self.outbound).send(to, |writer| writer.push_packed(header, payload))
     }
 
     #[inline(always)]
     fn progress(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
         let entries = self.inbound.poll(inbox);
-        match self.sockets.are_due(entries == 0) {
-            true => Ok(entries + self.serve_sockets(inbox)?),
-            false => Ok(entries),
-        }
+        self.serve_sockets_if_due(entries, entries == 0, inbox)
+    }
+
+    #[inline(always)]
+    fn spin(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
+        let entries = self.inbound.spin(inbox);
+        self.serve_sockets_if_due(entries, false, inbox)
     }
 
     fn before_sleep(&mut self, wait: &mut WaitSet) {
@@ -86,6 +102,10 @@ impl Btl for Sm {
     fn after_sleep(&mut self) {
         self.inbound.after_sleep();
         self.sockets.look_next_time();
+    }
+
+    fn forget(&mut self, peer: PeerId) {
+        self.outbound.forget(peer, &self.sockets);
     }
 
     fn describe(&self) -> String {
@@ -110,6 +130,20 @@ impl Btl for Sm {
 }
 
 impl Sm {
+    /// Ends a round of progress that has delivered so many entries.
+    #[inline(always)]
+    fn serve_sockets_if_due(
+        &mut self,
+        entries: usize,
+        may_be_last: bool,
+        inbox: &mut Inbox<'_>,
+    ) -> Result<usize> {
+        match self.sockets.are_due(may_be_last) {
+            true => Ok(entries + self.serve_sockets(inbox)?),
+            false => Ok(entries),
+        }
+    }
+
     /// Takes in new fifos, doorbells and news of peers that have gone.
     #[cold]
     fn serve_sockets(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
@@ -143,6 +177,7 @@ impl Sm {
         gone.dedup_by_key(|(peer, _)| *peer);
         events += gone.len();
         for (peer, cause) in gone {
+            tracing::debug!("the fifos with peer {} are closed: {cause}", peer.0);
             self.inbound.forget(peer, &self.sockets, inbox);
             self.outbound.forget(peer, &self.sockets);
             inbox.lost(peer, cause);
@@ -183,6 +218,6 @@ impl Sm {
             .outbound
             .link(peer)
             .ok_or_else(|| Error::unreachable("it is not connected"))?;
-        single_copy::copy(link, direction, transfer)
+        single_copy::copy(link, direction, transfer, self.is_open)
     }
 }

@@ -3,10 +3,10 @@
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use mica_framework::SharedMemory;
 use mica_framework::btl::prelude::*;
 use mica_framework::fifo::{Armed, Pushed, WriterModule};
-use mica_framework::kit::fd_passing::{ADDRESS_LEN, Link, Notice};
-use mica_framework::{SharedMemory, av};
+use mica_framework::kit::fd_passing::{Link, Notice};
 
 use crate::board::Board;
 use crate::memory;
@@ -40,48 +40,34 @@ impl Channel {
 pub struct Outbound {
     host: Host,
     fifo_size: usize,
-    addresses: av::Module,
     channels: PeerMap<Channel>,
     /// Peers whose fifo has refused a fragment.
     full: Vec<PeerId>,
     /// Peers to which the kernel would not carry an offer yet, with their names and addresses.
-    postponed: Vec<(PeerId, u64, av::Handle)>,
+    postponed: Vec<(PeerId, u64, Vec<u8>)>,
     /// Peers whose fifo is new, for the module to pair.
     pub opened: Vec<PeerId>,
 }
 
 impl Outbound {
-    pub fn new(host: &Host, fifo_size: usize) -> Result<Self> {
-        let addresses = host.open_av(&av::Options::new("sm", ADDRESS_LEN))?;
+    pub fn new(host: &Host, fifo_size: usize) -> Self {
         let (channels, full, postponed) = Default::default();
-        Ok(Self {
+        Self {
             host: host.clone(),
             fifo_size,
-            addresses,
             channels,
             full,
             postponed,
             opened: Vec::new(),
-        })
+        }
     }
 
     pub fn connect(&mut self, peer: &Peer, address: &[u8], sockets: &Sockets) -> Result<()> {
-        let address = self.addresses.insert(address)?;
-        self.offer(peer.id, peer.name, address, sockets).map(drop)
+        self.offer(peer.id, peer.name, address, sockets)
     }
 
-    /// Says whether the offer went out; if not, it is postponed.
-    fn offer(
-        &mut self,
-        peer: PeerId,
-        name: u64,
-        handle: av::Handle,
-        sockets: &Sockets,
-    ) -> Result<bool> {
-        let address = self
-            .addresses
-            .address(handle)
-            .ok_or_else(|| Error::failed("the av lost an address"))?;
+    /// Makes a fifo and passes it to the peer, or postpones that.
+    fn offer(&mut self, peer: PeerId, name: u64, address: &[u8], sockets: &Sockets) -> Result<()> {
         if let Some(link) = Link::dial(&sockets.listener, address)? {
             let (memory, fd) = memory::create(self.fifo_size)?;
             let writer = memory::writer(&self.host, &memory)?;
@@ -98,30 +84,36 @@ impl Outbound {
                     },
                 );
                 self.opened.push(peer);
-                return self.addresses.remove(handle).map(|()| true);
+                tracing::debug!("passed a fifo to peer {}", peer.0);
+                return Ok(());
             }
         }
-        self.postponed.push((peer, name, handle));
-        Ok(false)
+        self.postponed.push((peer, name, address.to_vec()));
+        Ok(())
     }
 
     /// Returns how many offers have been settled.
     pub fn retry_offers(&mut self, sockets: &Sockets, inbox: &mut Inbox<'_>) -> usize {
         let postponed = std::mem::take(&mut self.postponed);
-        for &(peer, name, handle) in &postponed {
-            if let Err(cause) = self.offer(peer, name, handle, sockets) {
-                inbox.lost(peer, cause);
+        for (peer, name, address) in &postponed {
+            if let Err(cause) = self.offer(*peer, *name, address, sockets) {
+                inbox.lost(*peer, cause);
             }
         }
         postponed.len() - self.postponed.len()
     }
 
+    /// Lets `push` write to the peer's fifo. `None` if it declines.
     #[inline(always)]
-    pub fn send(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
+    pub fn send(
+        &mut self,
+        to: PeerId,
+        push: impl FnOnce(&mut WriterModule) -> Option<Pushed>,
+    ) -> Option<Sent> {
         let Some(channel) = self.channels.get_mut(to) else {
-            return Sent::Connecting;
+            return Some(Sent::Connecting);
         };
-        match channel.writer.push(header, payload) {
+        Some(match push(&mut channel.writer)? {
             Pushed::Yes => Sent::Yes,
             Pushed::WakePeer => {
                 channel.wake_reader();
@@ -133,7 +125,7 @@ impl Outbound {
                 }
                 Sent::Full
             }
-        }
+        })
     }
 
     /// The writer to a peer, and its memory.
@@ -187,6 +179,7 @@ impl Outbound {
     }
 
     pub fn forget(&mut self, peer: PeerId, sockets: &Sockets) {
+        self.postponed.retain(|it| it.0 != peer);
         if let Some(channel) = self.channels.remove(peer) {
             sockets.unwatch(&channel.link);
         }

@@ -14,7 +14,13 @@ pub enum Direction {
 }
 
 /// Copies to or from the process at the other end of `link`. Containers and Yama often deny this.
-pub fn copy(link: &Link, direction: Direction, transfer: &Transfer) -> Result<Started> {
+/// A peer that `may_leave` can close, and reuse its memory, while this process reads that.
+pub fn copy(
+    link: &Link,
+    direction: Direction,
+    transfer: &Transfer,
+    may_leave: bool,
+) -> Result<Started> {
     let process = link
         .process()
         .ok_or_else(|| Error::unsupported("reaching another PID namespace"))?;
@@ -46,6 +52,9 @@ pub fn copy(link: &Link, direction: Direction, transfer: &Transfer) -> Result<St
             Ok(moved @ 1..) => done += moved,
             _ => return Err(io::Error::last_os_error()).context("cross-memory attach"),
         }
+    }
+    if may_leave && direction == Direction::Get && has_closed(link) {
+        return Err(Error::peer_lost("it has closed while its memory was read"));
     }
     Ok(Started::Done)
 }

@@ -76,12 +76,12 @@ impl Sockets {
         self.rounds_left = 0;
     }
 
-    /// Counts one round of progress. A program that polls rarely is served by the clock.
+    /// Counts one round of progress. If it `may_be_last` for a long time, the clock decides too.
     #[inline]
-    pub fn are_due(&mut self, is_idle: bool) -> bool {
+    pub fn are_due(&mut self, may_be_last: bool) -> bool {
         self.rounds_left = self.rounds_left.saturating_sub(1);
         self.rounds_left == 0
-            || ((is_idle || self.rounds_left.is_multiple_of(8))
+            || ((may_be_last || self.rounds_left.is_multiple_of(8))
                 && clock_gettime(ClockId::MonotonicCoarse) != self.looked_at)
     }
 

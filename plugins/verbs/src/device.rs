@@ -94,6 +94,8 @@ pub struct Device {
     pub name: String,
     pub limits: ibv_device_attr,
     pub port: Port,
+    /// Whether its atomics are used, by this rank and on its memory.
+    pub has_atomics: bool,
 }
 
 pub struct Port {
@@ -174,10 +176,22 @@ impl Device {
                     name,
                     limits,
                     port,
+                    has_atomics: match config.atomics.as_str() {
+                        "auto" => limits.atomic_cap == IBV_ATOMIC_GLOB,
+                        choice => choice == "on" && limits.atomic_cap != IBV_ATOMIC_NONE,
+                    },
                 })
             }
         };
         open().map_err(|refusal| refusal.within(&name))
+    }
+
+    /// What peers may do to memory that is open to writing.
+    pub fn remote_writing(&self) -> c_int {
+        match self.has_atomics {
+            true => IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
+            false => IBV_ACCESS_REMOTE_WRITE,
+        }
     }
 
     pub fn is_ethernet(&self) -> bool {

@@ -33,7 +33,7 @@ enum Ring {
 
 pub struct Flow {
     /// The number of credits of either kind.
-    window: u16,
+    credits: u16,
     next_out: u32,
     next_in: u32,
     buffers: u16,
@@ -49,13 +49,13 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub fn new(window: u16) -> Self {
+    pub fn new(credits: u16) -> Self {
         Self {
-            window,
+            credits,
             next_out: 0,
             next_in: 0,
-            buffers: window,
-            slots: window,
+            buffers: credits,
+            slots: credits,
             buffers_owed: 0,
             slots_owed: 0,
             next_slot_out: 0,
@@ -85,7 +85,7 @@ impl Flow {
             }
             Ring::Revoking => Kind::Revoke,
             _ if self.owes_release => Kind::Release,
-            _ if self.buffers_owed.max(self.slots_owed) >= self.window / 2 => Kind::Credit,
+            _ if self.buffers_owed.max(self.slots_owed) >= self.credits / 2 => Kind::Credit,
             _ => return None,
         };
         Some((kind, Header::default()))
@@ -135,8 +135,8 @@ impl Flow {
     #[must_use]
     pub fn accept(&mut self, footer: &Footer, path: Path) -> bool {
         if !self.is_next(footer)
-            || footer.buffers > self.window - self.buffers
-            || footer.slots > self.window - self.slots
+            || footer.buffers > self.credits - self.buffers
+            || footer.slots > self.credits - self.slots
         {
             return false;
         }
@@ -166,7 +166,7 @@ impl Flow {
             (Kind::Release, _) => self.ring = Ring::Unused(0),
             (Kind::Credit | Kind::Bye, _) => {}
         }
-        self.buffers_owed.max(self.slots_owed) <= self.window
+        self.buffers_owed.max(self.slots_owed) <= self.credits
     }
 
     /// Whether the peer has no ring, and has sent `threshold` fragments that would fit one.
@@ -189,7 +189,7 @@ impl Flow {
 
     #[inline]
     fn slot_after(&self, slot: usize) -> usize {
-        (slot + 1) & usize::from(self.window - 1)
+        (slot + 1) & usize::from(self.credits - 1)
     }
 }
 
@@ -218,11 +218,11 @@ mod tests {
     }
 
     impl End {
-        fn new(window: u16) -> Self {
-            let mut flow = Flow::new(window);
+        fn new(credits: u16) -> Self {
+            let mut flow = Flow::new(credits);
             (flow.next_in, flow.next_out) = (u32::MAX - 50, u32::MAX - 50);
             let (wire, buffers, ring) =
-                (VecDeque::new(), VecDeque::new(), vec![None; window.into()]);
+                (VecDeque::new(), VecDeque::new(), vec![None; credits.into()]);
             Self {
                 flow,
                 wire,

@@ -5,9 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use mica_framework::av;
-use mica_framework::btl::Transfer;
 use mica_framework::btl::prelude::*;
+use mica_framework::btl::{Atomic, Transfer};
 use zerocopy::IntoBytes;
 
 use crate::device::Device;
@@ -25,7 +24,7 @@ pub const SPARE_BUFFERS: usize = 8;
 /// A request in the send queue.
 enum Work {
     Packet(Staged),
-    /// The last piece of a put or get.
+    /// The last piece of a put or get, or an atomic.
     Transfer(u64),
     /// Another piece, or a probe.
     Other,
@@ -41,7 +40,7 @@ pub struct Link {
     pair: QueuePair,
     pub peer: PeerId,
     pub name: u64,
-    pub address: av::Handle,
+    pub address: Address,
     pub stage: Stage,
     first_packet: u32,
     pub flow: Flow,
@@ -66,7 +65,7 @@ impl Link {
         completions: &Arc<Completions>,
         peer: PeerId,
         name: u64,
-        address: av::Handle,
+        address: Address,
         config: &Config,
     ) -> Result<Self> {
         let (send_depth, buffer_count) = depths(config);
@@ -130,7 +129,13 @@ impl Link {
     }
 
     fn come_up(&mut self) -> Result<()> {
-        self.stage = Stage::Up;
+        if std::mem::replace(&mut self.stage, Stage::Up) != Stage::Up {
+            tracing::debug!(
+                "connected to peer {}, by queue pair {}",
+                self.peer.0,
+                self.pair.number()
+            );
+        }
         self.held.reverse();
         while let Some(packet) = self.held.pop() {
             self.post(packet, Path::Send)?;
@@ -237,6 +242,21 @@ impl Link {
         Ok(())
     }
 
+    /// Starts an atomic, for which there must be room; otherwise like [`transfer`](Self::transfer).
+    pub fn atomic(&mut self, atomic: Atomic, transfer: &Transfer, lkey: u32) -> Result<()> {
+        self.in_flight.push_back(Work::Transfer(transfer.token));
+        let entry = ibv_sge {
+            addr: transfer.local.address() as u64,
+            length: Atomic::SIZE as u32,
+            lkey,
+        };
+        let remote = Remote {
+            address: transfer.remote_address,
+            key: transfer.remote_key as u32,
+        };
+        self.pair.post_atomic(entry, remote, atomic)
+    }
+
     /// Makes the peer's device answer, without its CPU. If the peer has ended, this fails.
     pub fn probe(&mut self) -> Result<()> {
         if self.stage != Stage::Up || !self.is_idle() {
@@ -326,6 +346,7 @@ impl Link {
 
     /// Ends the link, gives back what it holds, and reports the peer lost.
     pub fn close(mut self, cause: Error, pools: &mut Pools, inbox: &mut Inbox<'_>) {
+        tracing::debug!("the connection to peer {} has ended: {cause}", self.peer.0);
         let _ = self.poll_ring(inbox);
         // Only now has the device let go of the fragments and of the callers' memory.
         drop(self.pair);

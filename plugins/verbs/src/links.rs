@@ -4,13 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mica_framework::av;
 use mica_framework::btl::prelude::*;
-use zerocopy::{FromBytes, IntoBytes};
 
 use crate::device::Device;
-use crate::greeter::{self, Greeter};
 use crate::link::{Link, depths};
+use crate::manager::{self, ConnectionManager};
 use crate::memory::Pools;
 use crate::params::Config;
 use crate::queue::Completions;
@@ -33,8 +31,7 @@ pub struct Links {
     calls: Vec<Call>,
     failed: Vec<PeerId>,
     lost: HashSet<PeerId>,
-    addresses: av::Module,
-    pub greeter: Greeter,
+    pub manager: ConnectionManager,
     pub completions: Arc<Completions>,
     /// The completion queue's size. It must hold every request at once, as overrun is fatal.
     capacity: usize,
@@ -47,11 +44,11 @@ impl Links {
     pub fn new(device: &Arc<Device>, config: &Config, host: &Host) -> Result<Self> {
         let capacity = FIRST_CAPACITY.min(device.limits.max_cqe as usize);
         let completions = Arc::new(Completions::new(device, capacity)?);
-        let greeter = Greeter::new(&completions)?;
+        let manager = ConnectionManager::new(&completions)?;
         let (port, limits) = (&device.port, &device.limits);
         let address = Address {
             gid: port.gid.gid,
-            greeter: greeter.number(),
+            manager: manager.number(),
             max_payload: config.max_send_size.0 as u32,
             credits: config.credits.get() as u16,
             lid: port.attributes.lid,
@@ -61,6 +58,7 @@ impl Links {
                 .min(limits.max_qp_init_rd_atom)
                 .min(16) as u8,
             is_ethernet: device.is_ethernet().into(),
+            has_atomics: device.has_atomics.into(),
         };
         Ok(Self {
             table: PeerMap::default(),
@@ -68,8 +66,7 @@ impl Links {
             calls: Vec::new(),
             failed: Vec::new(),
             lost: HashSet::new(),
-            addresses: host.open_av(&av::Options::new("verbs", size_of::<Address>()))?,
-            greeter,
+            manager,
             completions,
             capacity,
             address,
@@ -123,13 +120,17 @@ impl Links {
             if let Some(mut link) = self.table.remove(peer)
                 && let Some(cause) = link.failure.take()
             {
-                let _ = self.addresses.remove(link.address);
                 self.count -= 1;
                 self.lost.insert(peer);
                 link.close(cause, pools, inbox);
             }
         }
         count
+    }
+
+    /// The peer's id will not be named again.
+    pub fn forget(&mut self, peer: PeerId) {
+        self.lost.remove(&peer);
     }
 
     /// Makes a link unless there is one, and starts to call the peer.
@@ -144,11 +145,8 @@ impl Links {
             return Err(Error::unreachable(obstacle));
         }
         self.make_room_for_completions()?;
-        let handle = self.addresses.insert(address.as_bytes())?;
-        let link =
-            Link::new(&self.completions, peer, name, handle, &self.config).inspect_err(|_| {
-                let _ = self.addresses.remove(handle);
-            })?;
+        tracing::debug!("connecting to peer {}", peer.0);
+        let link = Link::new(&self.completions, peer, name, *address, &self.config)?;
         self.table.insert(peer, link);
         self.count += 1;
         let began = Instant::now();
@@ -162,7 +160,7 @@ impl Links {
 
     fn make_room_for_completions(&mut self) -> Result<()> {
         let (sends, receives) = depths(&self.config);
-        let needed = 2 * greeter::DEPTH + (self.count + 1) * (sends + receives);
+        let needed = 2 * manager::DEPTH + (self.count + 1) * (sends + receives);
         if needed > self.capacity {
             let largest = self.completions.device.limits.max_cqe as usize;
             let capacity = (2 * needed).min(largest).max(needed);
@@ -173,14 +171,14 @@ impl Links {
     }
 
     /// Tells the peer how far this end has come.
-    pub fn greet(&mut self, peer: PeerId) {
+    pub fn send_hello(&mut self, peer: PeerId) {
         let Some(link) = self.table.get(peer) else {
             return;
         };
         let hello = link.hello(self.host.job().name, self.address);
-        let address = self.addresses.address(link.address);
-        if let Some(to) = address.and_then(|bytes| Address::read_from_bytes(bytes).ok())
-            && let Err(cause) = self.greeter.send(&hello, &to, &self.host, &self.config)
+        if let Err(cause) = self
+            .manager
+            .send(&hello, &link.address, &self.host, &self.config)
         {
             self.fail(peer, Error::unreachable(cause));
         }
@@ -204,7 +202,7 @@ impl Links {
             return;
         };
         match link.on_hello(hello, &self.address, &self.config) {
-            Ok(()) if hello.stage != Stage::Up => self.greet(peer),
+            Ok(()) if hello.stage != Stage::Up => self.send_hello(peer),
             Ok(()) => {}
             Err(cause) => self.fail(peer, cause),
         }
@@ -239,7 +237,7 @@ impl Links {
                 self.fail(call.peer, Error::unreachable(cause));
             } else {
                 call.repeat_at = now + left.min(FIRST_REPEAT + waited / 4);
-                self.greet(call.peer);
+                self.send_hello(call.peer);
             }
         }
         self.calls = calls;

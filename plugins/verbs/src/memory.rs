@@ -24,10 +24,10 @@ pub struct Region {
 impl Region {
     /// Opens the caller's memory to RDMA. The registration is not cached: nothing tells Mica when
     /// the program unmaps memory, and a stale one would move the old pages' bytes.
-    pub fn expose(device: &Arc<Device>, memory: Span, access: Access) -> Result<Self> {
+    pub fn register(device: &Arc<Device>, memory: Span, access: Access) -> Result<Self> {
         let writing = match access {
             Access::Read => 0,
-            Access::ReadWrite => IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
+            Access::ReadWrite => IBV_ACCESS_LOCAL_WRITE | device.remote_writing(),
         };
         Self::new(device, memory, IBV_ACCESS_REMOTE_READ | writing)
     }

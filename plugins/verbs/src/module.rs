@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use mica_framework::Span;
 use mica_framework::btl::prelude::*;
-use mica_framework::btl::{Access, Registration, Started, Transfer};
+use mica_framework::btl::{Access, Atomic, AtomicOp, Registration, Started, Transfer};
 use mica_framework::kit::{PathCounts, Ticker, discarding, has_device};
 use slab::Slab;
 use zerocopy::{FromBytes, IntoBytes};
@@ -34,9 +34,10 @@ enum Route {
     EagerRdma,
     Write,
     Read,
+    Atomic,
 }
 
-const ROUTE_NAMES: [&str; 4] = ["send", "eager_rdma", "rdma_write", "rdma_read"];
+const ROUTE_NAMES: [&str; 5] = ["send", "eager_rdma", "rdma_write", "rdma_read", "atomic"];
 
 /// The links come first, so that the device has stopped before any memory goes.
 pub struct Verbs {
@@ -52,7 +53,7 @@ pub struct Verbs {
     /// Peers for which a packet of the protocol's own found no room.
     owed: Vec<PeerId>,
     probes: Ticker,
-    counts: PathCounts<4>,
+    counts: PathCounts<5>,
 }
 
 impl Btl for Verbs {
@@ -102,7 +103,7 @@ impl Btl for Verbs {
             return Err(Error::unreachable("it is this process"));
         }
         self.links.open(peer.id, peer.name, &address)?;
-        self.links.greet(peer.id);
+        self.links.send_hello(peer.id);
         Ok(())
     }
 
@@ -195,7 +196,7 @@ impl Btl for Verbs {
     }
 
     fn register(&mut self, memory: Span, access: Access) -> Result<Registration> {
-        let region = Region::expose(&self.device, memory, access)?;
+        let region = Region::register(&self.device, memory, access)?;
         let key = region.remote_key().into();
         Ok(Registration {
             handle: self.registrations.insert(region) as u64,
@@ -208,11 +209,38 @@ impl Btl for Verbs {
     }
 
     fn put(&mut self, to: PeerId, transfer: &Transfer) -> Result<Started> {
-        self.transfer(to, transfer, IBV_WR_RDMA_WRITE, Route::Write)
+        self.transfer(to, transfer, Route::Write, |link, key, largest| {
+            link.transfer(IBV_WR_RDMA_WRITE, transfer, key, largest)
+        })
     }
 
     fn get(&mut self, from: PeerId, transfer: &Transfer) -> Result<Started> {
-        self.transfer(from, transfer, IBV_WR_RDMA_READ, Route::Read)
+        self.transfer(from, transfer, Route::Read, |link, key, largest| {
+            link.transfer(IBV_WR_RDMA_READ, transfer, key, largest)
+        })
+    }
+
+    fn atomic(&mut self, to: PeerId, atomic: Atomic, transfer: &Transfer) -> Result<Started> {
+        let peer_lacks_them = self
+            .links
+            .get(to)
+            .is_some_and(|link| link.address.has_atomics == 0);
+        let is_known = [AtomicOp::ADD, AtomicOp::COMPARE_SWAP].contains(&atomic.op);
+        if !self.device.has_atomics || peer_lacks_them || !is_known {
+            return Err(Error::unsupported(
+                "atomics on these devices (btl_verbs_atomics)",
+            ));
+        }
+        if transfer.local.len() != Atomic::SIZE {
+            return Err(Error::invalid("an atomic needs one 64-bit word"));
+        }
+        self.transfer(to, transfer, Route::Atomic, |link, key, _| {
+            link.atomic(atomic, transfer, key)
+        })
+    }
+
+    fn forget(&mut self, peer: PeerId) {
+        self.links.forget(peer);
     }
 
     fn counters(&self) -> Vec<Counter> {
@@ -247,9 +275,9 @@ impl Verbs {
         let (Origin { peer, is_receive }, len) =
             (Origin::of(&completion), completion.byte_len as usize);
         match (peer, completion.status, is_receive) {
-            (PeerId::ANY, IBV_WC_SUCCESS, false) => self.links.greeter.on_sent(),
+            (PeerId::ANY, IBV_WC_SUCCESS, false) => self.links.manager.on_sent(),
             (PeerId::ANY, IBV_WC_SUCCESS, true) => {
-                if let Some(hello) = self.links.greeter.on_received(len, &self.links.host)? {
+                if let Some(hello) = self.links.manager.on_received(len, &self.links.host)? {
                     self.links.on_hello(&hello, inbox);
                 }
             }
@@ -299,12 +327,13 @@ impl Verbs {
         }
     }
 
+    /// Has `post` start a transfer, given its local key and the largest piece, if there is room.
     fn transfer(
         &mut self,
         peer: PeerId,
         transfer: &Transfer,
-        opcode: u32,
         route: Route,
+        post: impl FnOnce(&mut Link, u32, usize) -> Result<()>,
     ) -> Result<Started> {
         let (len, largest) = (
             transfer.local.len(),
@@ -327,7 +356,7 @@ impl Verbs {
                 false => Ok(Started::Full),
             };
         }
-        if let Err(cause) = link.transfer(opcode, transfer, key, largest) {
+        if let Err(cause) = post(link, key, largest) {
             self.links.fail(peer, cause);
         }
         self.counts.count(route as usize, len);

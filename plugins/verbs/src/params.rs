@@ -36,6 +36,10 @@ pub struct Config {
     /// device promises to place data in order.
     #[param(default = "auto", choices = ["auto", "on", "off"], level = 4)]
     pub eager_rdma: String,
+    /// Whether one-sided calls use the device's atomics. With auto, only where it promises that they
+    /// are atomic with the processor's.
+    #[param(default = "auto", choices = ["auto", "on", "off"], level = 4)]
+    pub atomics: String,
     /// Small fragments from a peer after which it is given a ring.
     #[param(default = 16, range = 1..=1000000, level = 5)]
     pub eager_rdma_threshold: u32,

@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr;
 use std::sync::Arc;
 
+use mica_framework::btl::{Atomic, AtomicOp};
 use mica_framework::prelude::*;
 
 use crate::device::{Device, Owned, checked};
@@ -16,7 +17,7 @@ use crate::wire::{Address, Hello};
 /// because a failed completion has no valid opcode.
 #[derive(Clone, Copy)]
 pub struct Origin {
-    /// [`PeerId::ANY`] for the greeter.
+    /// [`PeerId::ANY`] for the connection manager.
     pub peer: PeerId,
     pub is_receive: bool,
 }
@@ -118,7 +119,7 @@ pub struct Remote {
     pub key: u32,
 }
 
-/// Tells Mica's datagrams from others. The proof in each is what keeps strangers out.
+/// Tells Mica's datagrams from others. The proof in each is what keeps others out.
 const DATAGRAM_KEY: u32 = 0x4d69_6361;
 
 /// A send queue and a receive queue. Every request completes, in the order of its queue, and
@@ -160,7 +161,7 @@ impl QueuePair {
         receives: usize,
     ) -> Result<Self> {
         let pair = Self::new(completions, IBV_QPT_RC, peer, sends, receives)?;
-        let qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+        let qp_access_flags = IBV_ACCESS_REMOTE_READ | completions.device.remote_writing();
         let attributes = ibv_qp_attr {
             qp_access_flags,
             ..pair.on_port()
@@ -317,6 +318,34 @@ impl QueuePair {
         // SAFETY: the pair is live, and the library copies the request.
         checked("ibv_post_send", unsafe {
             post(self.pair.as_ptr(), request, &mut ptr::null_mut())
+        })
+    }
+
+    /// Posts a fetch-and-add or a compare-and-swap. The device stores the old value at `entry`.
+    pub fn post_atomic(&self, mut entry: ibv_sge, remote: Remote, atomic: Atomic) -> Result<()> {
+        let (opcode, compare_add) = match atomic.op {
+            AtomicOp::ADD => (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic.operand),
+            _ => (IBV_WR_ATOMIC_CMP_AND_SWP, atomic.compare),
+        };
+        let mut request = atomic_send_wr {
+            wr_id: self.request.wr_id,
+            sg_list: &mut entry,
+            num_sge: 1,
+            opcode,
+            remote_addr: remote.address,
+            compare_add,
+            swap: atomic.operand,
+            rkey: remote.key,
+            ..Default::default()
+        };
+        let post = self.completions.device.context.fields().post_send;
+        // SAFETY: the pair is live, and the request is an `ibv_send_wr` seen through its union.
+        checked("ibv_post_send", unsafe {
+            post(
+                self.pair.as_ptr(),
+                (&raw mut request).cast(),
+                &mut ptr::null_mut(),
+            )
         })
     }
 

@@ -17,6 +17,9 @@ mica_framework::declarations! {
     const IBV_ACCESS_LOCAL_WRITE: c_int = 1;
     const IBV_ACCESS_REMOTE_WRITE: c_int = 2;
     const IBV_ACCESS_REMOTE_READ: c_int = 4;
+    const IBV_ACCESS_REMOTE_ATOMIC: c_int = 8;
+    const IBV_ATOMIC_NONE: u32 = 0;
+    const IBV_ATOMIC_GLOB: u32 = 2;
     const IBV_QPT_RC: u32 = 2;
     const IBV_QPT_UD: u32 = 4;
     const IBV_QPS_INIT: u32 = 1;
@@ -41,6 +44,8 @@ mica_framework::declarations! {
     const IBV_WR_RDMA_WRITE: u32 = 0;
     const IBV_WR_SEND: u32 = 2;
     const IBV_WR_RDMA_READ: u32 = 4;
+    const IBV_WR_ATOMIC_CMP_AND_SWP: u32 = 5;
+    const IBV_WR_ATOMIC_FETCH_AND_ADD: u32 = 6;
     const IBV_SEND_INLINE: u32 = 1 << 3;
     const IBV_WC_SUCCESS: u32 = 0;
     const IBV_WC_RETRY_EXC_ERR: u32 = 12;
@@ -78,7 +83,9 @@ mica_framework::declarations! {
         max_qp_rd_atom: c_int,
         _other_read_limits: [u32; 2],
         max_qp_init_rd_atom: c_int,
-        _other_limits: [u32; 16],
+        _end_to_end_limit: u32,
+        atomic_cap: u32,
+        _other_limits: [u32; 14],
         _partitions_and_delay: [u8; 3],
         phys_port_cnt: u8,
     }
@@ -194,6 +201,19 @@ mica_framework::declarations! {
         remote_qpn = "wr.ud.remote_qpn": u32,
         remote_qkey = "wr.ud.remote_qkey": u32,
         _other_operations: [u32; 18],
+    }
+    struct atomic_send_wr = whole "struct ibv_send_wr" {
+        wr_id: u64,
+        _next: usize,
+        sg_list: *mut ibv_sge,
+        num_sge: c_int,
+        opcode: u32,
+        _flags_and_immediate: [u32; 2],
+        remote_addr = "wr.atomic.remote_addr": u64,
+        compare_add = "wr.atomic.compare_add": u64,
+        swap = "wr.atomic.swap": u64,
+        rkey = "wr.atomic.rkey": u32,
+        _other_operations: [u32; 15],
     }
     struct ibv_wc = whole "struct ibv_wc" {
         wr_id: u64,

@@ -3,19 +3,20 @@
 use mica_framework::btl::Header;
 use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
-/// A module's port and greeter, and the sizes on which both ends must agree.
+/// A module's port and connection manager, and the sizes on which both ends must agree.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 pub struct Address {
     pub gid: [u8; 16],
-    pub greeter: u32,
+    pub manager: u32,
     pub max_payload: u32,
     pub credits: u16,
     pub lid: u16,
     pub mtu: u8,
     /// RDMA reads that may be under way at once.
     pub reads: u8,
-    pub is_ethernet: u16,
+    pub is_ethernet: u8,
+    pub has_atomics: u8,
 }
 
 impl Address {

@@ -216,7 +216,7 @@ impl Rdma {
         let channel = self.messages.channel();
         let key = &self.remotes[channel.rank as usize].key;
         if !key.is_empty() {
-            channel.engine().conceal(key);
+            channel.engine().deregister(key);
         }
         (self.one_host.iter().flat_map(|it| &it.regions)).for_each(|it| it.deregister_all());
     }

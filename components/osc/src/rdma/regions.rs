@@ -69,7 +69,7 @@ impl Regions {
         }
         let start = std::ptr::with_exposed_provenance(bytes.start);
         // SAFETY: passed on from the caller.
-        let Ok(key) = (unsafe { self.engine.expose(Span::new(start, bytes.len())) }) else {
+        let Ok(key) = (unsafe { self.engine.register(Span::new(start, bytes.len())) }) else {
             return Ok(());
         };
         let mut entry = Entry {
@@ -103,13 +103,13 @@ impl Regions {
             let its = used.filter(|it| it[0].load(Relaxed) == start as u64);
             its.flatten().for_each(|word| word.store(0, Relaxed));
         });
-        self.engine.conceal(&key);
+        self.engine.deregister(&key);
         table
     }
 
     pub fn deregister_all(&self) {
         let keys = std::mem::take(&mut *lock(&self.keys));
-        keys.values().for_each(|key| self.engine.conceal(key));
+        keys.values().for_each(|key| self.engine.deregister(key));
     }
 
     /// The region of `rank` that holds all of `bytes`.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use mica_framework::btl::Module;
+use mica_framework::btl::{Module, Packer};
 use mica_framework::mtl::prelude::*;
 
 use crate::channel::Wire;
@@ -32,8 +32,6 @@ struct Stall {
 #[derive(Default)]
 pub struct Sender {
     queues: PeerMap<Queue>,
-    /// Holds a piece of a message that is not contiguous.
-    packed: Vec<u8>,
     /// The latest.
     stall: Option<Stall>,
     has_warned: bool,
@@ -84,17 +82,17 @@ impl Sender {
         let (len, zero_copy_from) = (send.size(), peers.zero_copy_from());
         let (peer, wire) = peers.with_wire(to, modules);
         if queue.pieces_sent.is_some() {
-            return queue.send_frame(peer, wire, &mut self.packed);
+            return queue.send_frame(peer, wire);
         }
         let is_small = send.mode() == SendMode::Standard && len <= peer.eager_limit();
         if is_small && peer.credit.covers(len) {
             let is_zero_copy = peer.channel.keeps_frames()
-                && zero_copy_from.is_some_and(|least| len >= least)
+                && len >= zero_copy_from
                 && len <= peer.channel.max_payload()
                 && send.bytes().is_some();
             return match is_zero_copy {
                 true => queue.send_zero_copy(peer, wire),
-                false => queue.send_frame(peer, wire, &mut self.packed),
+                false => queue.send_frame(peer, wire),
             };
         }
         if is_small && queue.borrow(peers, to) {
@@ -179,7 +177,7 @@ impl Sender {
 
 impl Queue {
     /// Sends the oldest send whole, or its next frame, if there is room.
-    fn send_frame(&mut self, peer: &mut PeerState, wire: Wire<'_>, packed: &mut Vec<u8>) -> bool {
+    fn send_frame(&mut self, peer: &mut PeerState, wire: Wire<'_>) -> bool {
         let Some(send) = self.sends.front() else {
             return false;
         };
@@ -190,17 +188,20 @@ impl Queue {
             None if len <= piece => (Kind::Eager, 0..len),
             None => (Kind::Begin, 0..0),
         };
-        let length = Words::new([len as u64]);
-        let payload = match (kind, send.bytes()) {
-            (Kind::Begin, _) => length.bytes(),
-            (_, Some(bytes)) => &bytes[range.clone()],
-            (_, None) => {
-                packed.resize(range.len(), 0);
-                send.read(range.start, packed);
-                packed
+        let channel = &mut peer.channel;
+        let is_sent = match (kind, send.bytes()) {
+            (Kind::Begin, _) => {
+                channel.send_counted(wire, kind, word, Words::new([len as u64]).bytes())
             }
+            (_, Some(bytes)) => channel.send_counted(wire, kind, word, &bytes[range.clone()]),
+            (_, None) => channel.send_packed(
+                wire,
+                kind,
+                word,
+                &Packer::new(send, range.start, range.len()),
+            ),
         };
-        if !peer.channel.send_counted(wire, kind, word, payload) {
+        if !is_sent {
             return false;
         }
         if kind != Kind::Piece {

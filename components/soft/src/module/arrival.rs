@@ -157,6 +157,11 @@ impl Parts {
             Kind::Loan => self.eager_out.on_loan(peers, from, word as usize),
             Kind::Query => peers.entry(from).channel.confirm_soon(),
             Kind::Removal => self.on_removal(from, word != 0),
+            Kind::RemovalAck => {
+                if peers.on_removal_ack(from)? {
+                    self.rendezvous_out.release(transfers, from);
+                }
+            }
             Kind::Confirm | Kind::Data => return None,
         }
         Some(())

@@ -4,6 +4,7 @@ use mica_framework::btl::Module;
 use mica_framework::mtl::prelude::*;
 
 use super::Parts;
+use super::connect::is_on_its_way;
 use crate::routes::Health;
 use crate::wire::{Kind, Words};
 
@@ -40,12 +41,21 @@ impl Parts {
             return self.send_again(peer, &cause);
         }
         let is_silent = matches!(cause.kind(), ErrorKind::Unreachable | ErrorKind::TimedOut);
-        let cause = Error::peer_lost(format_args!("lost {}: {cause}", self.peers.name_of(peer)));
+        let name = self.peers.name_of(peer);
+        let cause = Error::new(cause.kind(), format_args!("lost {name}: {cause}"));
         // A launcher ends the job for a rank that has died, but waits for a silent host for ever.
-        if is_silent && !self.host.job().is_open {
-            self.matcher.on_silence(&cause);
+        if is_silent && !self.peers.is_outsider(peer) {
+            self.matcher.on_silence(&Error::peer_lost(&cause));
         }
-        self.fail_peer(peer, &cause);
+        self.lose(peer, cause);
+    }
+
+    /// Fails the peer, and tells the host.
+    fn lose(&mut self, peer: PeerId, cause: Error) {
+        self.fail_peer(peer, &Error::peer_lost(&cause));
+        if self.peers.entry(peer).should_report() {
+            self.host.report_lost(peer, cause);
+        }
     }
 
     /// Sends a frame to each peer that a receive waits for and that has never been sent one. A btl
@@ -67,9 +77,9 @@ impl Parts {
     #[cold]
     pub(super) fn on_malformed(&mut self, from: PeerId) {
         let name = self.peers.name_of(from);
-        self.fail_peer(
+        self.lose(
             from,
-            &Error::peer_lost(format_args!("{name} sent a malformed fragment")),
+            Error::peer_lost(format_args!("{name} sent a malformed fragment")),
         );
     }
 
@@ -78,6 +88,7 @@ impl Parts {
         if self.peers.fail(peer, cause) {
             tracing::info!("{cause}");
             self.abandon(peer, cause);
+            self.rendezvous_out.release(&mut self.transfers, peer);
             self.eager_out.forget(peer, cause);
             self.eager_in.forget(&mut self.matcher, peer, cause);
             // The bytes of an RTS can no longer be fetched, which would fail a wildcard receive.
@@ -85,18 +96,34 @@ impl Parts {
         }
     }
 
+    /// Drops all that is left of a lost peer, but for its eager messages.
+    pub(super) fn forget(&mut self, peer: PeerId) {
+        self.fail_peer(
+            peer,
+            &Error::peer_lost(format_args!("peer {} has left", peer.0)),
+        );
+        self.matcher.forget(peer);
+        self.peers.forget(peer);
+    }
+
     pub(super) fn add_peer(&mut self, modules: &mut [Module], peer: PeerId) -> Result<()> {
-        self.peers
-            .entry(peer)
-            .failure()
-            .cloned()
-            .map_or(Ok(()), Err)?;
-        self.find_routes(modules, peer)?;
+        let loss = match self.peers.get(peer) {
+            Some(state) => state.failure().cloned(),
+            None => self.peers.refusal(peer),
+        };
+        loss.map_or(Ok(()), Err)?;
+        match self.find_routes(modules, peer) {
+            Err(cause) if !is_on_its_way(&cause) => return Err(cause),
+            _ => {}
+        }
         self.peers.set_removed(peer, false);
         Ok(())
     }
 
     pub(super) fn remove_peer(&mut self, peer: PeerId) {
+        if self.peers.get(peer).is_none() && self.peers.refusal(peer).is_some() {
+            return;
+        }
         self.peers.set_removed(peer, true);
         self.abandon_if_refused(peer);
         self.matcher.discard_from(&mut self.peers, peer, false);
@@ -105,6 +132,9 @@ impl Parts {
     pub(super) fn on_removal(&mut self, from: PeerId, is_removed: bool) {
         self.peers.on_removal(from, is_removed);
         self.abandon_if_refused(from);
+        if is_removed {
+            self.rendezvous_out.release(&mut self.transfers, from);
+        }
     }
 
     fn abandon_if_refused(&mut self, peer: PeerId) {
@@ -116,8 +146,8 @@ impl Parts {
     /// Fails the operations with the peer, and leaves its channel fit for use.
     fn abandon(&mut self, peer: PeerId, cause: &Error) {
         self.matcher.abandon(peer, cause);
-        self.rendezvous_out
-            .abandon(&mut self.transfers, peer, cause);
+        self.parked.abandon(peer, cause);
+        self.rendezvous_out.abandon(peer, cause);
         self.rendezvous_in.abandon(&mut self.transfers, peer, cause);
         self.eager_out.abandon(peer, cause);
         self.eager_in.abandon(peer, cause);

@@ -1,30 +1,33 @@
 //! The mtl interface, over the parts and the btl modules.
 
 mod arrival;
+mod connect;
 mod failure;
 mod loopback;
 mod outgoing;
+mod transfer;
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use mica_framework::Span;
 use mica_framework::btl::Module;
+use mica_framework::mtl::Atomic;
 use mica_framework::mtl::prelude::*;
-use mica_framework::{Btls, Span};
 
 use crate::matcher::Matcher;
 use crate::method::{Chooser, Clock};
 use crate::params::Config;
+use crate::parked::Parked;
 use crate::peers::Peers;
-use crate::rma::{self, Target};
+use crate::rma::{self, Call};
 use crate::transfers::Transfers;
 use crate::{eager, rendezvous};
 
 const BETWEEN_GREETINGS: Duration = Duration::from_secs(3);
 
 pub struct Soft {
-    /// By falling exclusivity. First, so that devices let go of buffers before operations fail.
+    /// First, so that devices let go of buffers before operations fail.
     modules: Vec<Module>,
     parts: Parts,
     clock: Clock,
@@ -43,6 +46,7 @@ struct Parts {
     rendezvous_out: rendezvous::Sender,
     rendezvous_in: rendezvous::Receiver,
     transfers: Transfers,
+    parked: Parked,
     /// The modules at which something can arrive: those with an address, and those in use.
     polled: Vec<usize>,
     /// For each module, whether its links can break without loss.
@@ -54,34 +58,53 @@ struct Parts {
 impl Soft {
     /// Opens the module on a clock of the caller's.
     pub fn with_clock(config: &Config, host: &Host, clock: Clock) -> Result<Self> {
-        let Btls {
-            mut modules,
-            passed_over,
-        } = host.open_btls()?;
-        modules.sort_by_key(|module| Reverse(module.exclusivity()));
         let chooser = Chooser::new(config.forced_method(), clock.clone());
         let parts = Parts {
             host: host.clone(),
-            peers: Peers::new(config, host, passed_over),
+            peers: Peers::new(config, host),
             matcher: Matcher::default(),
             eager_out: eager::Sender::default(),
             eager_in: eager::Receiver::default(),
             rendezvous_out: rendezvous::Sender::default(),
             rendezvous_in: rendezvous::Receiver::new(chooser),
             transfers: Transfers::default(),
-            polled: (0..modules.len())
-                .filter(|&index| !modules[index].address().is_empty())
-                .collect(),
-            interruptible: modules.iter().map(|it| it.caps().interruptible).collect(),
+            parked: Parked::default(),
+            polled: Vec::new(),
+            interruptible: Vec::new(),
             calling: 0,
         };
-        Ok(Self {
-            has_background_module: modules.iter().any(|module| module.caps().background),
-            next_greeting: (host.job().spans_hosts()).then(|| clock() + BETWEEN_GREETINGS),
-            modules,
+        let mut soft = Self {
+            modules: Vec::new(),
             parts,
             clock,
-        })
+            has_background_module: false,
+            next_greeting: None,
+        };
+        soft.extend(host)?;
+        Ok(soft)
+    }
+
+    #[cfg(test)]
+    pub fn has_state_for(&self, peer: PeerId) -> bool {
+        self.parts.peers.get(peer).is_some()
+    }
+
+    /// One round of progress, in which `step` drives each btl.
+    #[inline(always)]
+    fn round(&mut self, step: impl Fn(&mut Module, &mut Parts) -> Result<usize>) -> Result<usize> {
+        let (mut events, mut place) = (0, 0);
+        while let Some(&index) = self.parts.polled.get(place) {
+            let module = &mut self.modules[index];
+            self.parts.calling = index;
+            events += step(module, &mut self.parts).map_err(|cause| blame(module, cause))?;
+            place += 1;
+        }
+        Ok(events + self.work_off())
+    }
+
+    fn start_rma(&mut self, call: Call, key: &[u8], offset: u64) {
+        self.parts.start_rma(&mut self.modules, call, key, offset);
+        self.work_off();
     }
 
     /// Gives the btls what a call has left for them.
@@ -108,7 +131,7 @@ impl Mtl for Soft {
 
     fn caps(&self) -> Caps {
         Caps {
-            parks_sends: false,
+            parks_sends: true,
             ..Caps::default()
         }
     }
@@ -154,7 +177,9 @@ impl Mtl for Soft {
         let parts = &mut self.parts;
         if let Some(receive) = parts.matcher.posted_mut().take_by_id(operation, envelope) {
             receive.cancelled();
-        } else if !parts.eager_out.cancel(envelope.peer, operation) {
+        } else if !parts.eager_out.cancel(envelope.peer, operation)
+            && !parts.parked.cancel(envelope.peer, operation)
+        {
             (parts.rendezvous_out).withdraw(&mut parts.peers, operation, envelope);
         }
         self.work_off();
@@ -162,16 +187,12 @@ impl Mtl for Soft {
 
     #[inline(always)]
     fn progress(&mut self) -> Result<usize> {
-        let (mut events, mut place) = (0, 0);
-        while let Some(&index) = self.parts.polled.get(place) {
-            let module = &mut self.modules[index];
-            self.parts.calling = index;
-            events += module
-                .progress(&mut self.parts)
-                .map_err(|cause| blame(module, cause))?;
-            place += 1;
-        }
-        Ok(events + self.work_off())
+        self.round(Module::progress)
+    }
+
+    #[inline(always)]
+    fn spin(&mut self) -> Result<usize> {
+        self.round(Module::spin)
     }
 
     fn before_sleep(&mut self, wait: &mut WaitSet) {
@@ -211,11 +232,13 @@ impl Mtl for Soft {
                 && parts.eager_in.is_idle()
                 && parts.rendezvous_out.is_empty()
                 && parts.rendezvous_in.is_empty()
-                && parts.transfers.is_empty())
+                && parts.transfers.is_empty()
+                && parts.parked.is_empty())
     }
 
     fn describe(&self) -> String {
         let mut names: Vec<_> = self.modules.iter().map(Module::name).collect();
+        names.sort_by_key(|name| self.modules.iter().position(|it| it.name() == *name));
         names.dedup();
         format!("btl {}", names.join(", "))
     }
@@ -231,7 +254,8 @@ impl Mtl for Soft {
     fn pending(&self, most: usize) -> Vec<Pending> {
         let parts = &self.parts;
         let receives = (parts.matcher.posted().iter()).chain(parts.rendezvous_in.receives());
-        let queued = (parts.peers.backlog().iter()).flat_map(|&to| parts.eager_out.sends(to));
+        let waiting = (parts.peers.backlog().iter().copied()).chain(parts.parked.peers());
+        let queued = waiting.flat_map(|to| parts.eager_out.sends(to));
         let sends = parts.rendezvous_out.sends().chain(queued);
         (receives.map(Incoming::pending))
             .chain(sends.map(Outgoing::pending))
@@ -267,7 +291,8 @@ impl Mtl for Soft {
         let is_confirmed = self.parts.peers.query_unconfirmed();
         self.work_off();
         let peers = &self.parts.peers;
-        is_confirmed && peers.backlog().iter().all(|&peer| peers.is_removed(peer))
+        let mut waiting = (peers.backlog().iter().copied()).chain(self.parts.parked.peers());
+        is_confirmed && waiting.all(|peer| peers.is_removed(peer))
     }
 
     fn add_peer(&mut self, peer: PeerId) -> Result<()> {
@@ -281,8 +306,39 @@ impl Mtl for Soft {
         self.work_off();
     }
 
+    fn resolved(&mut self, peer: PeerId) {
+        if self.parts.parked.has(peer) {
+            self.parts.peers.enlist(peer);
+            self.work_off();
+        }
+    }
+
+    fn forget(&mut self, peer: PeerId) {
+        self.parts.forget(peer);
+        for module in &mut self.modules {
+            module.forget(peer);
+        }
+        self.work_off();
+    }
+
+    fn extend(&mut self, host: &Host) -> Result<()> {
+        self.parts.open_modules(&mut self.modules, host)?;
+        self.has_background_module = self.modules.iter().any(|it| it.caps().background);
+        if host.job().spans_hosts() {
+            self.next_greeting = Some((self.clock)() + BETWEEN_GREETINGS);
+        }
+        Ok(())
+    }
+
     fn expose(&mut self, memory: Span) -> Result<Vec<u8>> {
-        rma::register(&mut self.modules, memory)
+        // SAFETY: the host reaches this through `mtl::Module::register`, which makes the same demand.
+        unsafe {
+            rma::register(
+                &mut self.modules,
+                self.parts.peers.first_for_outsiders(),
+                memory,
+            )
+        }
     }
 
     fn conceal(&mut self, key: &[u8]) {
@@ -290,26 +346,14 @@ impl Mtl for Soft {
     }
 
     fn put(&mut self, send: Outgoing, key: &[u8], offset: u64) {
-        let (parts, to) = (&mut self.parts, send.envelope().peer);
-        match parts.connect(&mut self.modules, to) {
-            Ok(()) => {
-                let peer = parts.peers.entry(to);
-                Target { peer, key, offset }.put(&mut parts.transfers, &mut self.modules, send);
-            }
-            Err(cause) => send.fail(cause),
-        }
-        self.work_off();
+        self.start_rma(Call::Put(send), key, offset);
     }
 
     fn get(&mut self, receive: Incoming, key: &[u8], offset: u64) {
-        let (parts, from) = (&mut self.parts, receive.envelope().peer);
-        match parts.connect(&mut self.modules, from) {
-            Ok(()) => {
-                let peer = parts.peers.entry(from);
-                Target { peer, key, offset }.get(&mut parts.transfers, &mut self.modules, receive);
-            }
-            Err(cause) => receive.fail(cause),
-        }
-        self.work_off();
+        self.start_rma(Call::Get(receive), key, offset);
+    }
+
+    fn atomic(&mut self, old: Incoming, key: &[u8], offset: u64, atomic: Atomic) {
+        self.start_rma(Call::Atomic(old, atomic), key, offset);
     }
 }

@@ -1,57 +1,18 @@
-//! What goes to the btls: connections, queued frames, and puts and gets.
+//! What goes to the btls: the answers to RTSs, and each peer's queued frames.
 
-use mica_framework::btl::{Module, Started};
+use mica_framework::btl::Module;
 use mica_framework::mtl::prelude::*;
 
 use super::Parts;
-use crate::transfers::Purpose;
-use crate::wire::{Kind, Remote, Words};
+use super::connect::is_on_its_way;
+use crate::parked::Work;
 
 impl Parts {
     pub(super) fn queue_send(&mut self, modules: &mut [Module], send: Outgoing) {
         let to = send.envelope().peer;
         match self.connect(modules, to) {
-            // The address of a peer that has been heard from is on its way, through the host.
-            Err(cause)
-                if cause.kind() != ErrorKind::PeerUnknown || self.peers.get(to).is_none() =>
-            {
-                send.fail(cause)
-            }
+            Err(cause) if !is_on_its_way(&cause) => send.fail(cause),
             _ => self.eager_out.push(&mut self.peers, send),
-        }
-    }
-
-    /// Finds the routes to a peer on first use. An error means that nothing can be sent to it.
-    #[inline]
-    pub(super) fn connect(&mut self, modules: &mut [Module], to: PeerId) -> Result<()> {
-        self.peers.refusal(to).map_or(Ok(()), Err)?;
-        self.find_routes(modules, to)
-    }
-
-    #[inline]
-    pub(super) fn find_routes(&mut self, modules: &mut [Module], to: PeerId) -> Result<()> {
-        match self.peers.get(to).is_some_and(|it| it.channel.is_open()) {
-            true => Ok(()),
-            false => self.open_channel(modules, to),
-        }
-    }
-
-    #[cold]
-    fn open_channel(&mut self, modules: &mut [Module], to: PeerId) -> Result<()> {
-        let known = self.host.peer(to)?;
-        match self.peers.open(modules, &known) {
-            Ok(peer) => {
-                for route in peer.channel.routes() {
-                    if !self.polled.contains(&route.module) {
-                        self.polled.push(route.module);
-                    }
-                }
-                Ok(())
-            }
-            Err(cause) => {
-                self.fail_peer(to, &cause);
-                Err(cause)
-            }
         }
     }
 
@@ -83,19 +44,22 @@ impl Parts {
     fn answer_matches(&mut self, modules: &mut [Module]) -> usize {
         let mut count = 0;
         while let Some((receive, from)) = self.rendezvous_in.next_match() {
-            let connected = self.connect(modules, from);
-            let (peers, transfers) = (&mut self.peers, &mut self.transfers);
-            match connected {
-                Err(cause) if cause.kind() != ErrorKind::PeerUnknown => {
-                    self.rendezvous_in.fail(transfers, receive, cause)
-                }
-                _ => self
-                    .rendezvous_in
-                    .answer(peers, transfers, modules, receive),
-            }
+            self.answer(modules, from, receive);
             count += 1;
         }
         count
+    }
+
+    pub(super) fn answer(&mut self, modules: &mut [Module], from: PeerId, receive: u64) {
+        let connected = self.connect(modules, from);
+        let (peers, transfers) = (&mut self.peers, &mut self.transfers);
+        match connected {
+            Ok(()) => (self.rendezvous_in).answer(peers, transfers, modules, receive),
+            Err(cause) if is_on_its_way(&cause) => {
+                self.parked.park(from, Some(Work::Answer(receive)))
+            }
+            Err(cause) => self.rendezvous_in.fail(transfers, receive, cause),
+        }
     }
 
     fn send_backlog(&mut self, modules: &mut [Module]) -> usize {
@@ -113,10 +77,12 @@ impl Parts {
     fn send_to(&mut self, modules: &mut [Module], to: PeerId, steps: &mut usize) -> bool {
         let peer = self.peers.entry(to);
         if !peer.channel.is_open() && peer.failure().is_none() {
-            match self.open_channel(modules, to) {
+            match self.find_routes(modules, to) {
                 Ok(()) => *steps += 1,
-                // If it is added later, that puts it back.
-                Err(cause) if cause.kind() == ErrorKind::PeerUnknown => return true,
+                Err(cause) if is_on_its_way(&cause) => {
+                    self.parked.park(to, None);
+                    return true;
+                }
                 Err(cause) => self.fail_peer(to, &cause),
             }
         }
@@ -152,78 +118,5 @@ impl Parts {
         }
         peers.allow_express(to);
         !self.rendezvous_out.has_streams(to)
-    }
-
-    /// Starts the oldest transfer if there is room. One at a time, as each may take long and end in
-    /// a frame that the peer is waiting for.
-    fn start_transfer(&mut self, modules: &mut [Module]) -> bool {
-        self.transfers.deregister_released(modules);
-        let check = |peer, purpose: &Purpose| {
-            let has_ended = match *purpose {
-                Purpose::Put { send, .. } => !self.rendezvous_out.has(send),
-                Purpose::Get { receive, .. } => !self.rendezvous_in.has(receive),
-                _ => false,
-            };
-            match self.peers.get(peer).and_then(|it| it.failure()) {
-                _ if has_ended => Err(Error::failed("the message was given up")),
-                Some(cause) => Err(cause.clone()),
-                None => Ok(()),
-            }
-        };
-        // SAFETY: a one-sided transfer owns its operation, and `check` refuses an ended rendezvous.
-        match unsafe { self.transfers.start_oldest(modules, check) } {
-            None | Some((_, Ok(Started::Full))) => return false,
-            Some((_, Ok(Started::Pending))) => {}
-            Some((token, outcome)) => self.on_transferred(token, outcome.map(drop)),
-        }
-        true
-    }
-
-    /// A put or get has ended. Where it has failed, fragments take over.
-    pub(super) fn on_transferred(&mut self, token: u64, outcome: Result<()>) {
-        let Some((peer, purpose)) = self.transfers.finish(token) else {
-            return;
-        };
-        let (peers, transfers) = (&mut self.peers, &mut self.transfers);
-        if let Err(cause) = &outcome {
-            tracing::info!("fragments replace put and get for peer {}: {cause}", peer.0);
-            peers.entry(peer).give_up_direct();
-        }
-        let outcome = outcome.map_err(|cause| Error::new(ErrorKind::Unsupported, cause));
-        match (purpose, outcome) {
-            (Purpose::Put { receive, range, .. }, Ok(())) => {
-                let len = Words::new([range.len() as u64]);
-                peers.queue_control(peer, Kind::Placed, receive, len);
-            }
-            (
-                Purpose::Put {
-                    send,
-                    receive,
-                    range,
-                },
-                Err(_),
-            ) => (self.rendezvous_out).stream(peers, peer, send, receive, range),
-            (Purpose::Get { receive, range }, Ok(())) => {
-                (self.rendezvous_in).on_arrived(peers, transfers, receive, range.len())
-            }
-            (Purpose::Get { receive, range }, Err(_)) => {
-                (self.rendezvous_in).send_cts(peers, receive, range, Remote::default())
-            }
-            (Purpose::RmaPut(send, local), outcome) => {
-                transfers.release(Some(local));
-                match outcome {
-                    Ok(()) => send.complete(),
-                    Err(cause) => send.fail(cause),
-                }
-            }
-            (Purpose::RmaGet(receive, local), outcome) => {
-                transfers.release(Some(local));
-                let (tag, len) = (receive.envelope().tag, receive.size());
-                match outcome {
-                    Ok(()) => receive.complete(peer, tag, len),
-                    Err(cause) => receive.fail(cause),
-                }
-            }
-        }
     }
 }

@@ -2,6 +2,8 @@
 
 mod state;
 
+use std::ops::Range;
+
 use mica_framework::btl::{Header, Module};
 use mica_framework::mtl::prelude::*;
 
@@ -10,7 +12,7 @@ pub use self::state::PeerState;
 use crate::budget::Budget;
 use crate::channel::Wire;
 use crate::params::Config;
-use crate::routes;
+use crate::routes::{self, ModuleSet};
 use crate::store::Store;
 use crate::wire::{self, Kind, Stamp, Words};
 
@@ -24,26 +26,27 @@ pub struct Peers {
     /// Holds the frames that the channels keep.
     kept: Store,
     me: PeerId,
-    /// Whether peers are added and removed by the program, with no launcher.
-    is_open: bool,
-    zero_copy_from: Option<usize>,
-    /// Why the other btls are not in use, for the error when a peer has no route.
-    passed_over: String,
+    host: Host,
+    /// Whether any peer's state was ever dropped. Only the host then knows of its loss.
+    has_forgotten: bool,
+    zero_copy_from: usize,
+    /// The modules for the job and, once it has been extended, those for peers outside it.
+    sets: Vec<ModuleSet>,
 }
 
 impl Peers {
-    pub fn new(config: &Config, host: &Host, passed_over: String) -> Self {
-        let job = host.job();
+    pub fn new(config: &Config, host: &Host) -> Self {
         Self {
             table: PeerMap::default(),
             backlog: Vec::new(),
             has_failures: false,
-            budget: Budget::new(config, job),
+            budget: Budget::new(config, host.job()),
             kept: Store::default(),
-            me: job.me,
-            is_open: job.is_open,
-            zero_copy_from: config.zero_copy_from(job),
-            passed_over,
+            me: host.job().me,
+            host: host.clone(),
+            has_forgotten: false,
+            zero_copy_from: config.lend_from.0,
+            sets: Vec::new(),
         }
     }
 
@@ -53,14 +56,38 @@ impl Peers {
         self.me
     }
 
-    /// See [`Config::zero_copy_from`].
-    pub fn zero_copy_from(&self) -> Option<usize> {
+    /// Whether no launcher ties the peer to this process, so that it can be removed or outlive it.
+    pub fn is_outsider(&self, peer: PeerId) -> bool {
+        self.host.job().is_open || peer.0 >= self.host.job().size
+    }
+
+    /// The size from which an eager message goes by a zero-copy send, where links can break.
+    pub fn zero_copy_from(&self) -> usize {
         self.zero_copy_from
     }
 
-    /// What a peer needs to reach this process.
+    pub fn add_modules(&mut self, range: Range<usize>, passed_over: String) {
+        self.sets.push(ModuleSet { range, passed_over });
+    }
+
+    /// The first of the modules that serve outsiders.
+    pub fn first_for_outsiders(&self) -> usize {
+        match self.host.job().is_open {
+            true => 0,
+            false => self.sets[0].range.end,
+        }
+    }
+
+    fn newest_set(&self) -> &ModuleSet {
+        &self.sets[self.sets.len() - 1]
+    }
+
+    /// What a new peer needs to reach this process.
     pub fn address(&self, modules: &[Module]) -> Vec<u8> {
-        routes::address(self.budget.share(), modules)
+        routes::address(
+            self.budget.share(),
+            &modules[self.newest_set().range.clone()],
+        )
     }
 
     #[inline(always)]
@@ -103,20 +130,22 @@ impl Peers {
 
     pub fn name_of(&self, peer: PeerId) -> String {
         let known = self.get(peer).and_then(|state| state.name.clone());
-        known.unwrap_or_else(|| match self.is_open {
+        known.unwrap_or_else(|| match self.is_outsider(peer) {
             true => format!("peer {}", peer.0),
             false => format!("rank {}", peer.0),
         })
     }
 
     /// Finds the routes to a peer, and opens its channel over them.
-    pub fn open(&mut self, modules: &mut [Module], known: &Peer) -> Result<&PeerState> {
-        let (routes, share) = routes::find(known, modules, &self.passed_over)?;
+    pub fn open(&mut self, modules: &mut [Module], known: &Peer) -> Result<()> {
+        let set = match self.is_outsider(known.id) {
+            true => self.newest_set(),
+            false => &self.sets[0],
+        };
+        let (routes, share) = routes::find(known, modules, set)?;
         let caps = routes[0].caps;
-        // A key is good for one module only; a broken link could repeat a put; and a peer that can
-        // be removed must not be writing into this process then.
-        let is_direct =
-            caps.direct_from > 0 && routes.len() == 1 && !caps.interruptible && !self.is_open;
+        // A key is good for one module only, and a broken link could repeat a put.
+        let is_direct = caps.direct_from > 0 && routes.len() == 1 && !caps.interruptible;
         let peer = self.enlist(known.id);
         peer.direct_from = is_direct.then_some(caps.direct_from);
         peer.name = Some(known.to_string());
@@ -129,7 +158,7 @@ impl Peers {
             credit = share,
             "protocols for {known}"
         );
-        Ok(peer)
+        Ok(())
     }
 
     /// The way of a small message: written once, straight into the btl.
@@ -162,7 +191,7 @@ impl Peers {
         // The loopback is shorter still.
         if !is_me && peer.refusal(to).is_none() {
             let whole = peer.channel.max_payload().min(peer.eager_limit);
-            let zero_copy = zero_copy_from.filter(|_| peer.channel.keeps_frames());
+            let zero_copy = peer.channel.keeps_frames().then_some(zero_copy_from);
             peer.express_below = (whole + 1).min(zero_copy.unwrap_or(usize::MAX));
         }
     }
@@ -240,7 +269,11 @@ impl Peers {
     /// See [`PeerState::refusal`].
     #[inline]
     pub fn refusal(&self, peer: PeerId) -> Option<Error> {
-        self.has_failures.then(|| self.get(peer)?.refusal(peer))?
+        self.has_failures.then(|| match self.get(peer) {
+            Some(state) => state.refusal(peer),
+            None if self.has_forgotten => self.host.loss_of(peer).map(Error::peer_lost),
+            None => None,
+        })?
     }
 
     /// See [`PeerState::is_removed`].
@@ -273,25 +306,46 @@ impl Peers {
         // A peer that still has this side removed will say so again.
         state.has_removed_us &= is_removed;
         // Sent the first time too: a btl may make its link, and see a loss, only after a frame.
+        self.queue_removal(peer, is_removed);
+    }
+
+    fn queue_removal(&mut self, peer: PeerId, is_removed: bool) {
+        self.entry(peer).unacknowledged += u32::from(is_removed);
         self.queue_control(peer, Kind::Removal, is_removed.into(), Words::default());
+    }
+
+    /// Says whether the peer now knows of every removal. `None` if it was told of none.
+    pub fn on_removal_ack(&mut self, from: PeerId) -> Option<bool> {
+        let count = &mut self.entry(from).unacknowledged;
+        *count = count.checked_sub(1)?;
+        Some(*count == 0)
+    }
+
+    /// Drops the state of a peer that has [failed](Self::fail).
+    pub fn forget(&mut self, peer: PeerId) {
+        self.has_forgotten = true;
+        self.backlog.retain(|&other| other != peer);
+        self.table.remove(peer);
     }
 
     /// The peer has added or removed this side.
     pub fn on_removal(&mut self, from: PeerId, is_removed: bool) {
         self.has_failures |= is_removed;
         self.enlist(from).has_removed_us = is_removed;
-        if !is_removed && self.entry(from).is_removed {
-            self.queue_control(from, Kind::Removal, 1, Words::default());
+        if is_removed {
+            self.queue_control(from, Kind::RemovalAck, 0, Words::default());
+        } else if self.entry(from).is_removed {
+            self.queue_removal(from, true);
         }
     }
 
     /// Asks each peer to confirm the frames that could still be lost if this process ended now.
     /// Says whether there are none.
     pub fn query_unconfirmed(&mut self) -> bool {
-        let at_risk = self.iter().filter(|(_, peer)| {
+        let at_risk = self.iter().filter(|&(id, peer)| {
             peer.failure.is_none()
                 && !peer.is_removed
-                && peer.channel.has_frames_at_risk(self.is_open)
+                && peer.channel.has_frames_at_risk(self.is_outsider(id))
         });
         let at_risk: Vec<_> = at_risk.map(|(id, _)| id).collect();
         for &peer in &at_risk {

@@ -36,7 +36,10 @@ pub struct PeerState {
     pub(super) name: Option<String>,
     pub(super) is_removed: bool,
     pub(super) has_removed_us: bool,
+    /// The removals that it has been told of and has not acknowledged.
+    pub(super) unacknowledged: u32,
     pub(super) failure: Option<Error>,
+    is_reported: bool,
 }
 
 impl PeerState {
@@ -53,7 +56,9 @@ impl PeerState {
             name: None,
             is_removed: false,
             has_removed_us: false,
+            unacknowledged: 0,
             failure: None,
+            is_reported: false,
         }
     }
 
@@ -82,10 +87,20 @@ impl PeerState {
         self.failure.as_ref()
     }
 
+    /// True only once: the host is to hear of its loss now.
+    pub fn should_report(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_reported, true)
+    }
+
     /// Whether this side has removed it.
     #[inline]
     pub fn is_removed(&self) -> bool {
         self.is_removed
+    }
+
+    /// Whether it may not know yet that it was removed.
+    pub fn owes_removal_ack(&self) -> bool {
+        self.unacknowledged > 0
     }
 
     #[inline]

@@ -22,6 +22,10 @@ struct Receiving {
     attempt: u8,
     arrived: usize,
     trial: Option<Trial>,
+    /// A get into its buffer is queued or under way.
+    is_getting: bool,
+    /// Why it fails as soon as that get has ended.
+    doom: Option<Error>,
 }
 
 impl Receiving {
@@ -64,7 +68,7 @@ impl Receiver {
     }
 
     pub fn has(&self, receive: u64) -> bool {
-        self.receives.contains_key(key(receive))
+        (self.receives.get(key(receive))).is_some_and(|it| it.doom.is_none())
     }
 
     pub fn receives(&self) -> impl Iterator<Item = &Incoming> {
@@ -81,6 +85,8 @@ impl Receiver {
             attempt: 0,
             arrived: 0,
             trial: None,
+            is_getting: false,
+            doom: None,
         }));
     }
 
@@ -110,7 +116,8 @@ impl Receiver {
         if len == 0 {
             return self.on_arrived(peers, transfers, receive, 0);
         }
-        let is_local = from == peers.me();
+        // An outsider must never write here, as it may be removed meanwhile.
+        let is_get_only = from == peers.me() || peers.is_outsider(from);
         let peer = peers.entry(from);
         let may_be_direct = rts.memory.is_some() && peer.is_direct_for(len);
         // SAFETY: the registration is released when the receive is, and all bytes have landed by then.
@@ -118,8 +125,8 @@ impl Receiver {
         let mut method = Method::Fragments;
         if let Some(span) = span {
             let route = peer.channel.lane();
-            (method, receiving.trial) = match is_local {
-                true => (Method::Get, None),
+            (method, receiving.trial) = match is_get_only {
+                true => (self.chooser.without_put(), None),
                 false => self.chooser.choose(len, route.caps.direct_uses_cpu),
             };
             if method != Method::Fragments {
@@ -129,8 +136,7 @@ impl Receiver {
         }
         tracing::trace!("rendezvous of {len} bytes from peer {}: {method:?}", from.0);
         let Some(local) = receiving.registered else {
-            // Before the peer is added its routes are not known, and they may be ones that break.
-            receiving.will_fin = peer.channel.keeps_frames() || !peer.channel.is_open();
+            receiving.will_fin = peer.channel.keeps_frames();
             return self.send_cts(peers, receive, 0..len, Remote::default());
         };
         // On a page boundary, so that the two sides do not write to the same cache lines.
@@ -138,6 +144,7 @@ impl Receiver {
             Method::Split => (len / 2).next_multiple_of(4096).min(len),
             _ => len,
         };
+        receiving.is_getting = true;
         let range = 0..own;
         transfers.queue(
             from,
@@ -152,7 +159,7 @@ impl Receiver {
     }
 
     /// Asks for a range of the message: by a put if `memory` is given, else as fragments.
-    pub fn send_cts(&self, peers: &mut Peers, receive: u64, range: Range<usize>, memory: Remote) {
+    fn send_cts(&self, peers: &mut Peers, receive: u64, range: Range<usize>, memory: Remote) {
         if let Some(receiving) = self.receives.get(key(receive)) {
             let cts = Cts {
                 receive,
@@ -166,6 +173,26 @@ impl Receiver {
                 receiving.rts.send,
                 cts.emit(),
             );
+        }
+    }
+
+    /// The get of a range has ended. If it has failed, fragments take over.
+    pub fn on_got(
+        &mut self,
+        peers: &mut Peers,
+        transfers: &mut Transfers,
+        receive: u64,
+        range: Range<usize>,
+        has_worked: bool,
+    ) {
+        let Some(receiving) = self.receives.get_mut(key(receive)) else {
+            return;
+        };
+        receiving.is_getting = false;
+        match receiving.doom.take() {
+            Some(cause) => self.fail(transfers, receive, cause),
+            None if has_worked => self.on_arrived(peers, transfers, receive, range.len()),
+            None => self.send_cts(peers, receive, range, Remote::default()),
         }
     }
 
@@ -216,7 +243,7 @@ impl Receiver {
     }
 
     /// Counts bytes that are in place, and ends the receive with the last.
-    pub fn on_arrived(
+    fn on_arrived(
         &mut self,
         peers: &mut Peers,
         transfers: &mut Transfers,
@@ -228,6 +255,7 @@ impl Receiver {
         };
         receiving.arrived = receiving.arrived.saturating_add(len);
         if receiving.arrived >= receiving.wanted()
+            && !receiving.is_getting
             && let Some(whole) = self.end(transfers, receive)
         {
             let Envelope { peer, tag, .. } = whole.envelope;
@@ -238,8 +266,11 @@ impl Receiver {
         }
     }
 
+    /// Fails the receive, as soon as no device can be writing to its buffer.
     pub fn fail(&mut self, transfers: &mut Transfers, receive: u64, cause: Error) {
-        if let Some(receiving) = self.end(transfers, receive) {
+        if let Some(getting) = (self.receives.get_mut(key(receive))).filter(|it| it.is_getting) {
+            getting.doom.get_or_insert(cause);
+        } else if let Some(receiving) = self.end(transfers, receive) {
             receiving.receive.fail(cause);
         }
     }

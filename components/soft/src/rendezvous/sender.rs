@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use mica_framework::btl::{Access, Module};
+use mica_framework::btl::{Access, Module, Packer};
 use mica_framework::mtl::prelude::*;
 use slotmap::{DefaultKey, SlotMap};
 
@@ -44,15 +44,45 @@ struct Stream {
 pub struct Sender {
     sends: SlotMap<DefaultKey, Sending>,
     streams: PeerMap<VecDeque<Stream>>,
-    packed: Vec<u8>,
-    /// What `packed` holds, so that a full route does not cause packing again and again.
-    packed_piece: Option<(u64, Range<usize>)>,
+    /// Given-up sends whose memory a removed peer may still be reading, and why they will fail.
+    withheld: Vec<(Sending, Error)>,
+    scratch: Scratch,
+}
+
+/// Where bytes are packed for a btl that has no buffer of its own to offer.
+#[derive(Default)]
+struct Scratch {
+    bytes: Vec<u8>,
+    /// The send and the range that it holds, so that a full route causes no packing again.
+    piece: Option<(u64, Range<usize>)>,
+}
+
+impl Scratch {
+    fn packed(&mut self, send: u64, offset: usize, payload: &Packer<'_>) -> &[u8] {
+        let piece = Some((send, offset..offset + payload.size()));
+        if self.piece != piece {
+            self.bytes.resize(payload.size(), 0);
+            payload.pack(&mut self.bytes);
+            self.piece = piece;
+        }
+        &self.bytes
+    }
+
+    /// The payload of an `RtsInline`.
+    fn inline(&mut self, id: u64, send: &Outgoing) -> &[u8] {
+        self.piece = None;
+        self.bytes.resize(INLINE_PREFIX + send.size(), 0);
+        let (prefix, message) = self.bytes.split_at_mut(INLINE_PREFIX);
+        prefix.copy_from_slice(&id.to_le_bytes());
+        send.read(0, message);
+        &self.bytes
+    }
 }
 
 impl Sender {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.sends.is_empty()
+        self.sends.is_empty() && self.withheld.is_empty()
     }
 
     pub fn has(&self, send: u64) -> bool {
@@ -60,7 +90,8 @@ impl Sender {
     }
 
     pub fn sends(&self) -> impl Iterator<Item = &Outgoing> {
-        self.sends.values().map(|it| &it.send)
+        let withheld = self.withheld.iter().map(|(sending, _)| sending);
+        self.sends.values().chain(withheld).map(|it| &it.send)
     }
 
     #[inline]
@@ -84,12 +115,8 @@ impl Sender {
         let sending = &mut self.sends[key];
         let room = (peer.channel.max_payload() - INLINE_PREFIX).min(peer.eager_limit());
         if len <= room.min(LARGEST_INLINE) && peer.credit.covers(len) {
-            self.packed_piece = None;
-            self.packed.resize(INLINE_PREFIX + len, 0);
-            let (prefix, message) = self.packed.split_at_mut(INLINE_PREFIX);
-            prefix.copy_from_slice(&id(key).to_le_bytes());
-            sending.send.read(0, message);
-            if (peer.channel).send(wire.again(), Kind::RtsInline, envelope, &self.packed) {
+            let payload = self.scratch.inline(id(key), &sending.send);
+            if (peer.channel).send(wire.again(), Kind::RtsInline, envelope, payload) {
                 peer.credit.spend(len);
                 // The FIN counts a message of which nothing was streamed.
                 peer.channel
@@ -145,20 +172,16 @@ impl Sender {
                 };
                 transfers.queue(from, local, memory, range, purpose);
             }
-            None => self.stream(peers, from, send, receive, range),
+            None => self.stream(peers, send, receive, range),
         }
         Some(())
     }
 
     /// Queues a range of the message to go as fragments.
-    pub fn stream(
-        &mut self,
-        peers: &mut Peers,
-        to: PeerId,
-        send: u64,
-        receive: u64,
-        rest: Range<usize>,
-    ) {
+    pub fn stream(&mut self, peers: &mut Peers, send: u64, receive: u64, rest: Range<usize>) {
+        let Some(to) = self.sends.get(key(send)).map(|it| it.send.envelope().peer) else {
+            return;
+        };
         peers.enlist(to);
         let streams = self.streams.get_or_insert_with(to, VecDeque::new);
         streams.push_back(Stream {
@@ -186,36 +209,37 @@ impl Sender {
             return streams.pop_front().is_some();
         };
         let will_fin = sending.cts.as_ref().is_some_and(|cts| cts.will_fin);
-        // A send that ends with a FIN holds its buffer until the bytes are there.
-        let is_zero_copy =
-            will_fin && peers.zero_copy_from().is_some() && sending.send.bytes().is_some();
         let channel = &mut peers.entry(to).channel;
         let stripe = (sending.send.size().div_ceil(channel.routes().len())).max(SMALLEST_STRIPE);
-        let len = stripe.min(channel.max_payload()).min(stream.rest.len());
+        let bytes = sending.send.bytes();
+        let most = bytes.map_or(LARGEST_PACKED, <[u8]>::len);
+        let len = (stripe.min(channel.max_payload()).min(most)).min(stream.rest.len());
         let offset = stream.rest.start;
-        let payload = match sending.send.bytes() {
-            Some(bytes) => &bytes[offset..][..len],
-            None => {
-                let piece = Some((stream.send, offset..offset + len.min(LARGEST_PACKED)));
-                if self.packed_piece != piece {
-                    self.packed.resize(len.min(LARGEST_PACKED), 0);
-                    sending.send.read(offset, &mut self.packed);
-                    self.packed_piece = piece;
-                }
-                &self.packed
-            }
-        };
         let header = Data {
             receive: stream.receive,
             attempt: sending.attempt,
             offset,
         }
         .emit();
-        let len = payload.len();
-        let Some(route) = routes::stripe(channel.routes_mut(), len, |module| match is_zero_copy {
-            true => modules[module].lend(to, header, payload),
-            false => modules[module].send(to, header, payload),
-        }) else {
+        let send = |module: usize| {
+            let module = &mut modules[module];
+            match bytes.map(|bytes| &bytes[offset..][..len]) {
+                // A send that ends with a FIN holds its buffer until the bytes are there.
+                Some(payload) if will_fin => module.lend(to, header, payload),
+                Some(payload) => module.send(to, header, payload),
+                None => {
+                    let payload = Packer::new(&sending.send, offset, len);
+                    module.send_packed(to, header, &payload).unwrap_or_else(|| {
+                        module.send(
+                            to,
+                            header,
+                            self.scratch.packed(stream.send, offset, &payload),
+                        )
+                    })
+                }
+            }
+        };
+        let Some(route) = routes::stripe(channel.routes_mut(), len, send) else {
             return false;
         };
         if sending.attempt == 0 {
@@ -287,12 +311,26 @@ impl Sender {
         }
     }
 
-    /// Fails every rendezvous to the peer.
-    pub fn abandon(&mut self, transfers: &mut Transfers, peer: PeerId, cause: &Error) {
+    /// Gives up every rendezvous to the peer. A send whose memory the peer may be reading, by a get
+    /// or from a zero-copy send, fails only at [`release`](Self::release). The others fail now.
+    pub fn abandon(&mut self, peer: PeerId, cause: &Error) {
         self.streams.remove(peer);
         let to_peer = (self.sends.iter()).filter(|(_, it)| it.send.envelope().peer == peer);
-        for send in to_peer.map(|(key, _)| id(key)).collect::<Vec<_>>() {
-            self.end(transfers, send, |send| send.fail(cause.clone()));
+        let keys: Vec<_> = to_peer.map(|(key, _)| key).collect();
+        for sending in keys.into_iter().filter_map(|key| self.sends.remove(key)) {
+            match sending.registered.is_some() || sending.cts.is_some() {
+                true => self.withheld.push((sending, cause.clone())),
+                false => sending.send.fail(cause.clone()),
+            }
+        }
+    }
+
+    /// The peer has given up its side too, or is lost.
+    pub fn release(&mut self, transfers: &mut Transfers, peer: PeerId) {
+        let is_meant = |(sending, _): &mut (Sending, _)| sending.send.envelope().peer == peer;
+        for (sending, cause) in self.withheld.extract_if(.., is_meant) {
+            transfers.release(sending.registered);
+            sending.send.fail(cause);
         }
     }
 

@@ -1,6 +1,7 @@
 //! The protocols, driven over a simulated network.
 
 mod network;
+mod peers;
 mod protocols;
 mod world;
 
@@ -23,6 +24,7 @@ fn plain() -> Plan {
         modules: vec![caps],
         breaks_every: 0,
         denies_every: 0,
+        is_open: false,
     }
 }
 
@@ -386,7 +388,7 @@ fn junk_from_a_peer_leaves_the_others_unharmed() {
                 number: Number::new(number),
                 confirmed: Number::new(random.u32(..)),
             };
-            let header = Header(stamp.emit(Kind::Eager, 0).0 | random.u64(..19), second);
+            let header = Header(stamp.emit(Kind::Eager, 0).0 | random.u64(..20), second);
             let payload = payload[..[0, 1, 4, 6][random.usize(..4)]]
                 .iter()
                 .flat_map(|word| word.to_le_bytes());

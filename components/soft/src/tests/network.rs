@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use mica_framework::btl::prelude::*;
-use mica_framework::btl::{self, Access, Registration, Started, Transfer};
+use mica_framework::btl::{self, Access, Atomic, Packer, Registration, Started, Transfer};
 use mica_framework::{
     Btls, Components, Job, JobInfo, Mac, ReadRegion, Span, WriteRegion, av, fifo,
 };
@@ -19,6 +19,15 @@ pub struct Plan {
     pub breaks_every: u32,
     /// Likewise, a put or get fails.
     pub denies_every: u32,
+    /// The ranks are endpoints.
+    pub is_open: bool,
+}
+
+impl Plan {
+    /// The modules that are opened late follow the others, and are like them.
+    fn caps(&self, module: usize) -> Caps {
+        self.modules[module % self.modules.len()]
+    }
 }
 
 #[derive(Default)]
@@ -44,6 +53,15 @@ pub struct Network {
     /// Every frame that a module has taken.
     pub frames: Vec<Header>,
     pub warnings: Vec<String>,
+    /// The ranks whose modex record is still on its way, and how often one was asked for.
+    pub unresolved: Vec<u32>,
+    pub vain_lookups: usize,
+    /// What the modules were told to forget.
+    pub forgotten: Vec<PeerId>,
+    /// The ranks from this one on are outside the job, and the module of each connection.
+    pub job_size: u32,
+    pub connections: Vec<(PeerId, usize)>,
+    pub packed_in_place: usize,
 }
 
 impl Network {
@@ -65,9 +83,12 @@ impl Network {
 #[derive(Clone)]
 pub struct Port {
     network: Arc<Mutex<Network>>,
+    /// What the ranks have reported lost. They do so while the network is locked.
+    pub losses: Arc<Mutex<Vec<(PeerId, Error)>>>,
     rank: u32,
     module: usize,
-    transfers: Vec<(u64, bool)>,
+    /// Each with its source, its target, and whether it works.
+    transfers: Vec<(Transfer, usize, usize, bool)>,
     reported_lost: Vec<u32>,
 }
 
@@ -86,10 +107,17 @@ impl Port {
             registrations: 0,
             frames: Vec::new(),
             warnings: Vec::new(),
+            unresolved: Vec::new(),
+            vain_lookups: 0,
+            forgotten: Vec::new(),
+            job_size: ranks,
+            connections: Vec::new(),
+            packed_in_place: 0,
         };
         let (transfers, reported_lost) = Default::default();
         Self {
             network: Arc::new(Mutex::new(network)),
+            losses: Arc::default(),
             rank: 0,
             module: 0,
             transfers,
@@ -116,24 +144,29 @@ impl Port {
             return Ok(Started::Full);
         }
         let works = !network.one_in(denies_every);
-        if works {
-            let (from, to) = (
-                std::ptr::with_exposed_provenance::<u8>(from),
-                std::ptr::with_exposed_provenance_mut(to),
-            );
-            // SAFETY: both are buffers of operations in flight, in this process.
-            unsafe { std::ptr::copy(from, to, transfer.local.len()) };
-        }
         if network.one_in(2) {
-            self.transfers.push((transfer.token, works));
+            self.transfers.push((*transfer, from, to, works));
             return Ok(Started::Pending);
         }
         if works {
+            copy(from, to, transfer);
             Ok(Started::Done)
         } else {
             Err(Error::failed("denied"))
         }
     }
+}
+
+fn copy(from: usize, to: usize, transfer: &Transfer) {
+    let from = std::ptr::with_exposed_provenance::<u8>(from);
+    // SAFETY: both are buffers of calls in this process, which the world keeps to its end.
+    unsafe {
+        std::ptr::copy(
+            from,
+            std::ptr::with_exposed_provenance_mut(to),
+            transfer.local.len(),
+        )
+    };
 }
 
 impl Btl for Port {
@@ -144,20 +177,21 @@ impl Btl for Port {
     }
 
     fn caps(&self) -> Caps {
-        self.network().plan.modules[self.module]
+        self.network().plan.caps(self.module)
     }
 
     fn address(&self) -> Vec<u8> {
-        vec![1]
+        vec![1 + self.module as u8]
     }
 
-    fn connect(&mut self, _: &Peer, _: &[&[u8]]) -> Result<()> {
+    fn connect(&mut self, peer: &Peer, _: &[&[u8]]) -> Result<()> {
+        self.network().connections.push((peer.id, self.module));
         Ok(())
     }
 
     fn send(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
         let mut network = self.network();
-        assert!(payload.len() <= network.plan.modules[self.module].max_payload);
+        assert!(payload.len() <= network.plan.caps(self.module).max_payload);
         let breaks_every = network.plan.breaks_every;
         let (breaks, survivors) = (
             network.one_in(breaks_every),
@@ -187,9 +221,12 @@ impl Btl for Port {
 
     fn progress(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
         let network = &mut *self.network.lock().unwrap();
-        for (token, worked) in self.transfers.drain(..) {
+        for (transfer, from, to, worked) in self.transfers.drain(..) {
+            if worked {
+                copy(from, to, &transfer);
+            }
             inbox.transferred(
-                token,
+                transfer.token,
                 if worked {
                     Ok(())
                 } else {
@@ -240,6 +277,34 @@ impl Btl for Port {
         Ok(count)
     }
 
+    fn send_packed(&mut self, to: PeerId, header: Header, payload: &Packer<'_>) -> Option<Sent> {
+        self.network().random.bool().then_some(())?;
+        self.network().packed_in_place += 1;
+        let mut bytes = vec![0; payload.size()];
+        payload.pack(&mut bytes);
+        Some(self.send(to, header, &bytes))
+    }
+
+    fn forget(&mut self, peer: PeerId) {
+        self.network().forgotten.push(peer);
+    }
+
+    /// Only rank 1 has atomics.
+    fn atomic(&mut self, to: PeerId, atomic: Atomic, transfer: &Transfer) -> Result<Started> {
+        if to != PeerId(1) {
+            return Err(Error::unsupported("atomics"));
+        }
+        let word = std::ptr::with_exposed_provenance_mut(transfer.remote_address as usize);
+        // SAFETY: the word is registered, and the mtl has checked its alignment.
+        let old = atomic.apply(unsafe { std::sync::atomic::AtomicU64::from_ptr(word) })?;
+        copy(
+            (&raw const old).expose_provenance(),
+            transfer.local.address(),
+            transfer,
+        );
+        Ok(Started::Done)
+    }
+
     fn before_sleep(&mut self, wait: &mut WaitSet) {
         wait.poll();
     }
@@ -278,10 +343,18 @@ impl Btl for Port {
 
 impl Job for Port {
     fn info(&self) -> JobInfo {
-        JobInfo::on_one_host(self.rank, self.network().ranks)
+        let network = self.network();
+        JobInfo {
+            is_open: network.plan.is_open,
+            ..JobInfo::on_one_host(self.rank, network.job_size)
+        }
     }
 
     fn peer(&self, peer: PeerId) -> Result<Peer> {
+        if self.network().unresolved.contains(&peer.0) {
+            self.network().vain_lookups += 1;
+            return Err(Error::new(ErrorKind::PeerUnknown, "on its way"));
+        }
         // All ranks have the same modules, so one address serves.
         Ok(Peer::new(
             peer,
@@ -300,15 +373,26 @@ impl Job for Port {
         Mac::default()
     }
 
+    fn report_lost(&self, peer: PeerId, cause: Error) {
+        self.losses.lock().unwrap().push((peer, cause));
+    }
+
+    fn loss_of(&self, peer: PeerId) -> Option<Error> {
+        let losses = self.losses.lock().unwrap();
+        Some(losses.iter().find(|it| it.0 == peer)?.1.clone())
+    }
+
     fn warn(&self, message: &str) {
         self.network().warnings.push(message.into());
     }
 }
 
 impl Components for Port {
-    fn open_btls(&self, _: &Host) -> Result<Btls> {
+    fn open_btls(&self, host: &Host) -> Result<Btls> {
         let count = self.network().plan.modules.len();
-        let modules = (0..count).map(|module| {
+        let is_late = host.job().is_open && !self.network().plan.is_open;
+        let first = usize::from(is_late) * count;
+        let modules = (first..first + count).map(|module| {
             btl::Module::new(
                 "simulated",
                 1,

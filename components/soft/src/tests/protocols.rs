@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use mica_framework::mtl::Atomic;
 use mica_framework::mtl::prelude::*;
 
 use super::world::{World, envelope, pattern};
-use super::{LARGEST, breaking, plain};
+use super::{LARGEST, breaking, direct, plain};
 use crate::wire::{self, Kind};
 
 /// The kinds of the frames that have gone since this was last asked, without repeats.
@@ -100,4 +101,47 @@ fn a_send_that_waits_for_credit_draws_one_warning_after_five_seconds() {
     let seen = [3, 3, 10, 10].map(&mut sleep_for);
     assert_eq!(seen, [(Some(5), 0), (Some(2), 0), (None, 1), (None, 1)]);
     assert!(world.port.network().warnings[0].contains("mtl_soft_unexpected_budget"));
+}
+
+#[test]
+fn scattered_data_is_packed_into_the_btl_s_own_buffer_where_it_has_one() {
+    let mut world = World::new(plain(), 2, 2, 1);
+    for len in [100, 2500, LARGEST] {
+        let before = world.port.network().packed_in_place;
+        (0..40).for_each(|_| transfer(&mut world, 1, len, SendMode::Standard));
+        assert!(world.port.network().packed_in_place > before, "{len} bytes");
+    }
+}
+
+#[test]
+fn atomics_fetch_the_old_value_and_one_that_is_unsupported_spoils_no_get() {
+    let mut plan = direct();
+    plan.denies_every = 0;
+    let mut world = World::new(plan, 3, 3, 1);
+    world.is_contiguous = true;
+    let keys = [
+        world.register(0, 0),
+        world.register(1, 5),
+        world.register(2, 9),
+    ];
+    let mut fetch = |to: u32, offset, atomic| {
+        let call = world.fetch(0, to, (&keys[to as usize], offset), atomic);
+        let outcome = world.wait(call).map_err(|cause| cause.kind());
+        outcome.map(|_| u64::from_ne_bytes(world.calls[call].bytes().try_into().unwrap()))
+    };
+    assert_eq!(fetch(1, 0, Some(Atomic::add(2))), Ok(5));
+    assert_eq!(fetch(1, 0, Some(Atomic::compare_swap(6, 1))), Ok(7));
+    assert_eq!(fetch(1, 0, Some(Atomic::compare_swap(7, 1))), Ok(7));
+    assert_eq!(fetch(1, 0, None), Ok(1));
+    for offset in [4, 16] {
+        assert_eq!(
+            fetch(1, offset, Some(Atomic::add(1))),
+            Err(ErrorKind::Invalid)
+        );
+    }
+    assert_eq!(
+        fetch(2, 0, Some(Atomic::add(1))),
+        Err(ErrorKind::Unsupported)
+    );
+    assert_eq!(fetch(2, 0, None), Ok(9));
 }

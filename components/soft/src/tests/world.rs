@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use mica_framework::mtl::prelude::*;
-use mica_framework::mtl::{Buffer, Cursor, Operation, Status};
+use mica_framework::mtl::{Atomic, Buffer, Cursor, Operation, Status};
 
 use super::network::{Plan, Port};
 use crate::method::Clock;
@@ -24,6 +24,11 @@ pub struct Call {
 impl Call {
     pub fn bytes(&self) -> Vec<u8> {
         self.memory.lock().unwrap().clone()
+    }
+
+    /// Overwrites the memory, as a program may once the call is done.
+    pub fn reuse(&self) {
+        self.memory.lock().unwrap().fill(0xee);
     }
 }
 
@@ -71,7 +76,15 @@ impl World {
     }
 
     pub fn with_budget(plan: Plan, size: u32, running: u32, seed: u64, budget: usize) -> Self {
-        let port = Port::of_new_network(plan, size, seed);
+        Self::on(
+            Port::of_new_network(plan, size, seed),
+            running,
+            seed,
+            budget,
+        )
+    }
+
+    pub fn on(port: Port, running: u32, seed: u64, budget: usize) -> Self {
         let method = ["fastest", "fragments", "get", "split"][seed as usize % 4];
         let config = Config {
             unexpected_budget: Size(budget),
@@ -149,6 +162,36 @@ impl World {
             None => mtl.receive(receive),
         }
         index
+    }
+
+    /// Starts a one-sided call that fills 8 bytes: an atomic, or else a get.
+    pub fn fetch(
+        &mut self,
+        rank: u32,
+        to: u32,
+        (key, offset): (&[u8], u64),
+        atomic: Option<Atomic>,
+    ) -> usize {
+        let (index, buffer) = self.call(rank, vec![0; 8]);
+        // SAFETY: the call and its memory outlive the ranks.
+        let receive = unsafe {
+            self.calls[index]
+                .operation
+                .start_receive(envelope(to, 0), buffer)
+        };
+        match atomic {
+            Some(atomic) => self.ranks[rank as usize].atomic(receive, key, offset, atomic),
+            None => self.ranks[rank as usize].get(receive, key, offset),
+        }
+        index
+    }
+
+    /// Registers a word that is never freed, and returns its key.
+    pub fn register(&mut self, rank: u32, value: u64) -> Vec<u8> {
+        let words = vec![value, 0].leak();
+        // SAFETY: the memory is leaked.
+        let span = unsafe { mica_framework::Span::new(words.as_mut_ptr().cast(), 16) };
+        self.ranks[rank as usize].expose(span).unwrap()
     }
 
     pub fn cancel(&mut self, call: usize) {

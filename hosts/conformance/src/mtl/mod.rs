@@ -135,7 +135,7 @@ fn direct(rig: &Rig) -> Checked {
     };
     let mut my_key = Vec::new();
     // SAFETY: as above.
-    let exposed = watched("expose", || unsafe { end.module.expose(span) });
+    let exposed = watched("expose", || unsafe { end.module.register(span) });
     unless_unsupported("expose", exposed.map(|key| my_key = key))?;
     let key = end.meet(my_key.clone())?;
 
@@ -149,7 +149,7 @@ fn direct(rig: &Rig) -> Checked {
     unless_unsupported("get", end.wait(get)?.map(drop))?;
     get.holds(0, LEN)?;
     end.meet(())?;
-    watched("conceal", || end.module.conceal(&my_key));
+    watched("conceal", || end.module.deregister(&my_key));
     Ok(())
 }
 

@@ -20,6 +20,8 @@ impl<N: Network> Protocol<N> {
         if self.losses.get(peer).is_none() {
             tracing::info!("rank {} is lost: {cause}", peer.0);
             self.held_reviews = 0;
+            let text = format_args!("rank {} is lost: {cause}", peer.0);
+            self.new_losses.push((peer, Error::new(cause.kind(), text)));
         }
         let loss = || Error::peer_lost(format_args!("rank {} is lost: {cause}", peer.0));
         let loss = self.losses.get_or_insert_with(peer, loss).clone();
@@ -59,6 +61,7 @@ impl<N: Network> Protocol<N> {
             return Err(loss);
         }
         let mut peers: BTreeSet<_> = self.awaited().into_iter().map(|it| it.1).collect();
+        peers.extend(&self.watched);
         peers.retain(|&peer| self.losses.get(peer).is_none());
         if self.is_disabled {
             peers.extend(&self.streaming);

@@ -90,6 +90,10 @@ pub struct Protocol<N> {
     pub recoveries: u64,
     signals: VecDeque<(PeerId, Signal)>,
     losses: PeerMap<Error>,
+    /// Those that the host has yet to hear of.
+    pub new_losses: Vec<(PeerId, Error)>,
+    /// Peers whose loss is to be noticed even while nothing waits for them.
+    pub watched: BTreeSet<PeerId>,
     /// Reviews since the last loss after which the interface still had a buffer for a lost peer.
     held_reviews: u32,
 }
@@ -127,6 +131,8 @@ impl<N: Network> Protocol<N> {
             repeats: 0,
             signals: VecDeque::new(),
             losses: PeerMap::default(),
+            new_losses: Vec::new(),
+            watched: BTreeSet::new(),
             held_reviews: 0,
         }
     }

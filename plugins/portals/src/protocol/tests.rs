@@ -474,3 +474,18 @@ fn a_lost_peer_fails_what_involves_it_and_holds_up_no_recovery() {
         assert!(job.ranks[0].probe(&envelope(2, 3), false).is_err());
     }
 }
+
+#[test]
+fn a_watched_peer_is_pinged_and_its_loss_is_news_once() {
+    let mut job = Job::new(2, 5, 0, 1);
+    job.ranks[0].watched.insert(PeerId(1));
+    job.world.borrow_mut().kill(1);
+    for _ in 0..5 {
+        for peer in job.ranks[0].review().unwrap() {
+            job.ranks[0].ping(peer);
+        }
+        job.run(100);
+    }
+    let lost: Vec<_> = job.ranks[0].new_losses.iter().map(|it| it.0).collect();
+    assert_eq!(lost, [PeerId(1)]);
+}

@@ -1,4 +1,4 @@
-//! The datagram queue pair over which links are set up.
+//! The connection manager: the datagram queue pair over which links are set up.
 //!
 //! Both ends of a link run the same handshake, so it does not matter if both call at once: each
 //! repeats a [`Hello`] with its stage until it is up, and answers any from an end that is not.
@@ -26,7 +26,7 @@ const DATAGRAM: usize = size_of::<Hello>() + size_of::<Mac>();
 /// Room for the largest packet of any fabric, as a longer one than fits would break the pair.
 const RECEIVE_SLOT: usize = ROUTING_HEADER + 4096;
 
-pub struct Greeter {
+pub struct ConnectionManager {
     pair: QueuePair,
     /// The route of each datagram that has not left yet.
     sending: VecDeque<Owned<ibv_ah>>,
@@ -37,10 +37,10 @@ pub struct Greeter {
     completions: Arc<Completions>,
 }
 
-impl Greeter {
+impl ConnectionManager {
     pub fn new(completions: &Arc<Completions>) -> Result<Self> {
         let device = &completions.device;
-        let greeter = Self {
+        let manager = Self {
             pair: QueuePair::datagram(completions, DEPTH)?,
             sending: VecDeque::new(),
             outgoing: Buffer::new(device, DEPTH * DATAGRAM, 0)?,
@@ -49,8 +49,8 @@ impl Greeter {
             received: 0,
             completions: completions.clone(),
         };
-        (0..DEPTH).try_for_each(|slot| greeter.post(slot))?;
-        Ok(greeter)
+        (0..DEPTH).try_for_each(|slot| manager.post(slot))?;
+        Ok(manager)
     }
 
     pub fn number(&self) -> u32 {
@@ -79,7 +79,7 @@ impl Greeter {
         let datagram = [hello.as_bytes(), &code].concat();
         self.outgoing.as_mut()[offset..][..DATAGRAM].copy_from_slice(&datagram);
         self.pair
-            .post_datagram(self.outgoing.entry(offset, DATAGRAM), &route, to.greeter)?;
+            .post_datagram(self.outgoing.entry(offset, DATAGRAM), &route, to.manager)?;
         self.sending.push_back(route);
         self.sent += 1;
         Ok(())
