@@ -33,10 +33,10 @@ pub fn exchange() {
     launcher.end_barrier().unwrap();
     launcher.begin_barrier().unwrap();
     launcher.end_barrier().unwrap();
-    let (name, app) = (launcher.name(), launcher.app_number());
+    let (name, app) = (launcher.name(), launcher.place().app_number);
     let (node, nodes) = (
-        launcher.nodes().node_of(rank),
-        launcher.nodes().node_count(),
+        launcher.place().nodes.node_of(rank),
+        launcher.place().nodes.node_count(),
     );
     println!("{name}: rank {rank} of {size}, program {app}, node {node} of {nodes}");
     launcher.finalize().unwrap();

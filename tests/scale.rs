@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
 
-use mica_launch::{Client, Detection, Error, Launcher, NodeMap, Result};
+use mica_launch::{Client, Detection, Error, Launcher, NodeMap, Place, Result};
 
 use crate::support::Cluster;
 
@@ -14,18 +14,18 @@ static FETCHES: AtomicU32 = AtomicU32::new(0);
 /// are the worst case for a table that is indexed by rank.
 struct Pretender {
     real: Box<dyn Launcher>,
-    size: u32,
-    nodes: NodeMap,
+    place: Place,
 }
 
 fn pretend(_is_requested: bool) -> Result<Box<dyn Launcher>> {
     let real = Client::all().find(|client| client.name == "pmi1").unwrap();
     let size = pretended_size().unwrap();
-    Ok(Box::new(Pretender {
-        real: real.connect(false)?,
-        size,
+    let real = real.connect(false)?;
+    let place = Place {
         nodes: NodeMap::regular(size, size / 2, 2),
-    }))
+        ..Place::new(real_ranks(size)[real.rank() as usize], size)
+    };
+    Ok(Box::new(Pretender { real, place }))
 }
 
 inventory::submit!(Client {
@@ -51,27 +51,17 @@ impl Launcher for Pretender {
     fn name(&self) -> &'static str {
         "pretender"
     }
-    fn rank(&self) -> u32 {
-        real_ranks(self.size)[self.real.rank() as usize]
-    }
-    fn size(&self) -> u32 {
-        self.size
-    }
-    fn app_number(&self) -> u32 {
-        0
-    }
-    fn universe_size(&self) -> Option<u32> {
-        None
-    }
-    fn nodes(&self) -> &NodeMap {
-        &self.nodes
+    fn place(&self) -> &Place {
+        &self.place
     }
     fn publish(&mut self, key: &str, value: &[u8]) -> Result<()> {
         self.real.publish(key, value)
     }
     fn fetch(&mut self, rank: u32, key: &str) -> Result<Vec<u8>> {
         FETCHES.fetch_add(1, Relaxed);
-        let real = real_ranks(self.size).iter().position(|&real| real == rank);
+        let real = real_ranks(self.size())
+            .iter()
+            .position(|&real| real == rank);
         let absent = || Error::NotPublished {
             rank,
             key: key.into(),

@@ -17,7 +17,7 @@ impl Registry {
         let launcher = client.connect(is_requested);
         let launcher = launcher.map_err(|error| Error::Launcher(Arc::new(error)))?;
         log::set_rank(launcher.rank());
-        let (size, hosts) = (launcher.size(), launcher.nodes().node_count());
+        let (size, hosts) = (launcher.size(), launcher.place().nodes.node_count());
         tracing::info!(target: "mca_launch", size, hosts, "{} has joined the job", client.name);
         Ok(launcher)
     }

@@ -3,7 +3,7 @@
 use std::os::fd::RawFd;
 use std::sync::OnceLock;
 
-use mica_launch::{Client, Detection, Launcher, NodeMap, Result};
+use mica_launch::{Client, Detection, Launcher, Place, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Request {
@@ -44,20 +44,8 @@ impl Launcher for Meddler {
     fn job_name(&self) -> Option<String> {
         self.0.job_name()
     }
-    fn rank(&self) -> u32 {
-        self.0.rank()
-    }
-    fn size(&self) -> u32 {
-        self.0.size()
-    }
-    fn app_number(&self) -> u32 {
-        self.0.app_number()
-    }
-    fn universe_size(&self) -> Option<u32> {
-        self.0.universe_size()
-    }
-    fn nodes(&self) -> &NodeMap {
-        self.0.nodes()
+    fn place(&self) -> &Place {
+        self.0.place()
     }
     fn publish(&mut self, key: &str, value: &[u8]) -> Result<()> {
         self.0.publish(key, value)

@@ -53,7 +53,10 @@ pub enum Error {
     #[error("`{0}` cannot be a key: use at most 32 letters, digits, `.`, `_` or `-`")]
     BadKey(String),
     /// The launcher has no such value.
-    #[error("rank {rank} has not published `{key}`; check that every rank uses the same Mica")]
+    #[error(
+        "rank {rank} has not published `{key}`: it has exited without calling MPI_Init, or it does \
+         not use the same Mica"
+    )]
     NotPublished {
         /// The rank that was asked about.
         rank: u32,

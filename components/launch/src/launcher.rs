@@ -11,6 +11,33 @@ pub const JOB_KEY: &str = "mica.job";
 /// do: a PMIx launcher waits for a missing key to appear.
 pub const NO_JOB: &[u8] = b"absent";
 
+/// What a launcher tells a process about its job.
+pub struct Place {
+    /// The process's rank.
+    pub rank: u32,
+    /// The number of ranks.
+    pub size: u32,
+    /// Which of the job's programs it runs, counted from 0.
+    pub app_number: u32,
+    /// How many ranks the job's resources could hold, if the launcher says.
+    pub universe_size: Option<u32>,
+    /// Which ranks share a host.
+    pub nodes: NodeMap,
+}
+
+impl Place {
+    /// A place in a job of one program on one host.
+    pub fn new(rank: u32, size: u32) -> Self {
+        Self {
+            rank,
+            size,
+            app_number: 0,
+            universe_size: None,
+            nodes: NodeMap::one_node(size),
+        }
+    }
+}
+
 /// A rank's connection to whatever started the job.
 pub trait Launcher: Send {
     /// The client's name: `pmi1`, `pmix` or `singleton`.
@@ -21,20 +48,18 @@ pub trait Launcher: Send {
         None
     }
 
+    /// This process's place in the job.
+    fn place(&self) -> &Place;
+
     /// This process's rank in the job.
-    fn rank(&self) -> u32;
+    fn rank(&self) -> u32 {
+        self.place().rank
+    }
 
     /// The number of ranks in the job.
-    fn size(&self) -> u32;
-
-    /// Which of the job's programs this rank runs, counted from 0.
-    fn app_number(&self) -> u32;
-
-    /// How many ranks the job's resources could hold, if the launcher says.
-    fn universe_size(&self) -> Option<u32>;
-
-    /// Which ranks share a host.
-    fn nodes(&self) -> &NodeMap;
+    fn size(&self) -> u32 {
+        self.place().size
+    }
 
     /// Offers a value to all ranks, which see it after the next barrier.
     ///

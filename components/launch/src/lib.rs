@@ -26,5 +26,5 @@ mod singleton;
 pub use client::{Client, Detection};
 pub use environment::{APP_NUMBER_VARIABLE, JOB_VARIABLE};
 pub use error::{Error, Result};
-pub use launcher::{JOB_KEY, Launcher, NO_JOB};
+pub use launcher::{JOB_KEY, Launcher, NO_JOB, Place};
 pub use node_map::NodeMap;

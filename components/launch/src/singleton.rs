@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::os::fd::RawFd;
 
 use crate::environment::number_in;
-use crate::{Client, Detection, Error, Launcher, NodeMap, Result, lineage, monitor};
+use crate::{Client, Detection, Error, Launcher, Place, Result, lineage, monitor};
 
 inventory::submit!(Client {
     name: "singleton",
@@ -19,7 +19,7 @@ fn open(is_requested: bool) -> Result<Box<dyn Launcher>> {
     match refuse_unknown_launcher() {
         Err(refusal) if !is_requested && !is_ranks_child() => Err(refusal),
         _ => Ok(Box::new(Singleton {
-            nodes: NodeMap::one_node(1),
+            place: Place::new(0, 1),
             published: HashMap::new(),
         })),
     }
@@ -92,7 +92,7 @@ fn refuse_unknown_launcher() -> Result<()> {
 
 /// The launcher of a process that is its whole job.
 struct Singleton {
-    nodes: NodeMap,
+    place: Place,
     published: HashMap<String, Vec<u8>>,
 }
 
@@ -101,24 +101,8 @@ impl Launcher for Singleton {
         "singleton"
     }
 
-    fn rank(&self) -> u32 {
-        0
-    }
-
-    fn size(&self) -> u32 {
-        1
-    }
-
-    fn app_number(&self) -> u32 {
-        0
-    }
-
-    fn universe_size(&self) -> Option<u32> {
-        None
-    }
-
-    fn nodes(&self) -> &NodeMap {
-        &self.nodes
+    fn place(&self) -> &Place {
+        &self.place
     }
 
     fn publish(&mut self, key: &str, value: &[u8]) -> Result<()> {

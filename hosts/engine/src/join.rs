@@ -59,7 +59,7 @@ impl Engine {
             }
         };
         let is_launched = launcher.name() != "singleton";
-        let (info, nodes) = (place_in_job(&*launcher)?, launcher.nodes().clone());
+        let (info, nodes) = (place_in_job(&*launcher)?, launcher.place().nodes.clone());
         let _span = tracing::info_span!("join", rank = info.me.0, size = info.size).entered();
         let peers = Peers::new(info, nodes, Modex::new(launcher));
         // A launcher kills a rank that closes its connection, before the caller could show the error.
@@ -182,7 +182,7 @@ impl Engine {
 }
 
 fn place_in_job(launcher: &dyn Launcher) -> Result<JobInfo> {
-    let (rank, nodes) = (launcher.rank(), launcher.nodes());
+    let (rank, nodes) = (launcher.rank(), &launcher.place().nodes);
     let host_index = nodes.node_of(rank);
     let job = match launcher.job_name() {
         Some(name) => blake3::hash(name.as_bytes()).into(),
@@ -229,8 +229,8 @@ fn exchange(
     peers.key.get_or_init(|| Key::of_job(&job));
     Ok(Facts {
         is_oversubscribed: job.first() == Some(&1),
-        app_number: launcher.app_number(),
-        universe_size: launcher.universe_size(),
+        app_number: launcher.place().app_number,
+        universe_size: launcher.place().universe_size,
     })
 }
 

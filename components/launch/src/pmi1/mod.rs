@@ -12,7 +12,7 @@ use rustix::net::SocketType;
 
 use crate::environment::number_in;
 use crate::{
-    Client, Detection, Error, Launcher, NodeMap, Result, inherited, lifeline, lineage, monitor,
+    Client, Detection, Error, Launcher, Place, Result, inherited, lifeline, lineage, monitor,
 };
 use connection::Connection;
 
@@ -59,11 +59,7 @@ struct Pmi1 {
     connection: Connection,
     /// The name of the job's table of keys and values.
     table: String,
-    rank: u32,
-    size: u32,
-    app_number: u32,
-    universe_size: Option<u32>,
-    nodes: NodeMap,
+    place: Place,
 }
 
 impl Pmi1 {
@@ -78,16 +74,16 @@ impl Pmi1 {
         let mut client = Self {
             connection,
             table: table.field("kvsname").unwrap_or_default().to_owned(),
-            rank,
-            size,
-            // Launchers answer -1 for what they do not know.
-            app_number: crate::environment::app_number(app.number("appnum")),
-            universe_size: universe.number("size"),
-            nodes: NodeMap::one_node(size),
+            place: Place {
+                // Launchers answer -1 for what they do not know.
+                app_number: crate::environment::app_number(app.number("appnum")),
+                universe_size: universe.number("size"),
+                ..Place::new(rank, size)
+            },
         };
         let mapping = client.get(wire::MAPPING_KEY)?;
         let nodes = mapping.and_then(|text| mapping::parse(&text, size));
-        client.nodes = match nodes.filter(|nodes| mapping::is_credible(nodes, size)) {
+        client.place.nodes = match nodes.filter(|nodes| mapping::is_credible(nodes, size)) {
             Some(nodes) => nodes,
             None => crate::launcher::compare_hosts(&mut client)?,
         };
@@ -138,24 +134,8 @@ impl Launcher for Pmi1 {
         Some(self.table.clone())
     }
 
-    fn rank(&self) -> u32 {
-        self.rank
-    }
-
-    fn size(&self) -> u32 {
-        self.size
-    }
-
-    fn app_number(&self) -> u32 {
-        self.app_number
-    }
-
-    fn universe_size(&self) -> Option<u32> {
-        self.universe_size
-    }
-
-    fn nodes(&self) -> &NodeMap {
-        &self.nodes
+    fn place(&self) -> &Place {
+        &self.place
     }
 
     fn publish(&mut self, key: &str, value: &[u8]) -> Result<()> {
@@ -163,7 +143,7 @@ impl Launcher for Pmi1 {
         let mut chunks = value.chunks(PART_BYTES);
         for part in 0..parts as u32 {
             let encoded = BASE64.encode(chunks.next().unwrap_or_default());
-            let part_key = part_key(self.rank, key, part)?;
+            let part_key = part_key(self.place.rank, key, part)?;
             self.put(&part_key, &format!("{parts}.{encoded}"))?;
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 
 use crate::pmi1::mapping;
-use crate::{Client, Detection, Error, Launcher, NodeMap, Result, lineage, monitor};
+use crate::{Client, Detection, Error, Launcher, NodeMap, Place, Result, lineage, monitor};
 use library::{Search, Session, Value, WHOLE_JOB, own_key};
 
 inventory::submit!(Client {
@@ -37,10 +37,7 @@ fn open(_is_requested: bool) -> Result<Box<dyn Launcher>> {
 
 struct Pmix {
     session: Session,
-    size: u32,
-    app_number: u32,
-    universe_size: Option<u32>,
-    nodes: NodeMap,
+    place: Place,
     /// Carries the status of the barrier that is under way, when that ends.
     barrier: Option<PipeReader>,
 }
@@ -50,19 +47,20 @@ impl Pmix {
         let size = number(&session, WHOLE_JOB, c"pmix.job.size")?;
         let size = size.ok_or_else(|| Error::Protocol("it gives no job size".to_owned()))?;
         let mut client = Self {
-            size,
-            app_number: crate::environment::app_number(number(
-                &session,
-                session.rank(),
-                c"pmix.appnum",
-            )?),
-            universe_size: number(&session, WHOLE_JOB, c"pmix.univ.size")?,
-            nodes: NodeMap::one_node(size),
+            place: Place {
+                app_number: crate::environment::app_number(number(
+                    &session,
+                    session.rank(),
+                    c"pmix.appnum",
+                )?),
+                universe_size: number(&session, WHOLE_JOB, c"pmix.univ.size")?,
+                ..Place::new(session.rank(), size)
+            },
             session,
             barrier: None,
         };
         if number(&client.session, WHOLE_JOB, c"pmix.local.size")? != Some(size) {
-            client.nodes = match client.described_nodes()? {
+            client.place.nodes = match client.described_nodes()? {
                 Some(nodes) => nodes,
                 // Not each rank's `pmix.nodeid`: Slurm and Open MPI 4 do not give it for other hosts.
                 None => crate::launcher::compare_hosts(&mut client)?,
@@ -76,7 +74,7 @@ impl Pmix {
         else {
             return Ok(None);
         };
-        Ok(mapping::parse(&text, self.size).filter(|it| mapping::is_credible(it, self.size)))
+        Ok(mapping::parse(&text, self.size()).filter(|it| mapping::is_credible(it, self.size())))
     }
 }
 
@@ -96,24 +94,8 @@ impl Launcher for Pmix {
         self.session.namespace()
     }
 
-    fn rank(&self) -> u32 {
-        self.session.rank()
-    }
-
-    fn size(&self) -> u32 {
-        self.size
-    }
-
-    fn app_number(&self) -> u32 {
-        self.app_number
-    }
-
-    fn universe_size(&self) -> Option<u32> {
-        self.universe_size
-    }
-
-    fn nodes(&self) -> &NodeMap {
-        &self.nodes
+    fn place(&self) -> &Place {
+        &self.place
     }
 
     fn publish(&mut self, key: &str, value: &[u8]) -> Result<()> {

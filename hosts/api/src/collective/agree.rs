@@ -36,6 +36,7 @@ pub(crate) fn start_allgather_bytes(
 }
 
 /// Every process's `own`, by rank.
+#[doc(hidden)]
 pub fn exchange<T: FromBytes + IntoBytes + Immutable>(
     comm: &Communicator,
     own: T,

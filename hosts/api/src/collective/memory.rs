@@ -7,11 +7,13 @@ use crate::error::error;
 use crate::{Communicator, Result};
 
 /// Whether all processes of an intracommunicator are on one host.
+#[doc(hidden)]
 pub fn is_on_one_host(comm: &Communicator) -> bool {
     comm.for_coll().is_on_one_host()
 }
 
 /// Collective. It fails at all processes or at none.
+#[doc(hidden)]
 pub fn map_everywhere(comm: &Communicator, size: usize, sharing: Sharing) -> Result<Segment> {
     if !is_on_one_host(comm) {
         return Err(error!(

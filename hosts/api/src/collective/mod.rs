@@ -1,9 +1,10 @@
 //! Operations in which all processes of a communicator take part (MPI 5.0, chapter 6 and section 8.6).
 //!
-//! Rust programs call the safe methods of [`Communicator`], such as
-//! [`all_reduce_into`](Communicator::all_reduce_into). This module has the untyped layer beneath:
-//! one struct of arguments for each collective, which can be [run](Communicator::run),
-//! [started](Communicator::start), or [prepared](Communicator::prepare) to be started many times.
+//! Rust programs call the safe methods of [`Communicator`](crate::Communicator), such as
+//! [`all_reduce_into`](crate::Communicator::all_reduce_into). This module has the untyped layer
+//! beneath: one struct of arguments for each collective, which can be
+//! [run](crate::Communicator::run), [started](crate::Communicator::start), or
+//! [prepared](crate::Communicator::prepare) to be started many times.
 //!
 //! The algorithms are those of the framework `coll`, in the crate `mica-coll`.
 

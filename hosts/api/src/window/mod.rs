@@ -15,4 +15,6 @@ pub use untyped::Window;
 
 // For the C interface, whose calls borrow their datatypes, and for `mica info`.
 #[doc(hidden)]
-pub use mca_osc as osc;
+pub mod osc {
+    pub use mca_osc::*;
+}

@@ -12,6 +12,7 @@ use crate::datatype::layout::{Edge, Runs, Visit};
 ///
 /// # Safety
 /// The runs, and as many bytes at `packed`, are valid for that and do not overlap.
+#[doc(hidden)]
 #[inline]
 pub unsafe fn copy_runs<const UNPACK: bool>(address: *mut u8, runs: Runs, packed: *mut u8) {
     Copier::<UNPACK> { address, packed }.runs(runs);
