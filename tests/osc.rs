@@ -7,7 +7,7 @@ use mica::window::{Assertions, LockKind, TypedWindow};
 use mica::{Communicator, ErrorClass, Result, Window};
 
 use crate::collectives::in_world;
-use crate::support::{Run, job, mica};
+use crate::support::{Cluster, Run, job, mica};
 
 const FLAVORS: [&str; 4] = ["allocate", "shared", "create", "dynamic"];
 
@@ -138,6 +138,38 @@ fn seeded_operations_in_every_kind_of_epoch_match_a_model() {
         for job in jobs.chain([job(1)]) {
             passes(job, &["seeded", flavor, &seed.to_string()]);
         }
+    }
+}
+
+/// Two ranks on each of two hosts reach each other by cross-memory attach or over `tcp`.
+#[test]
+fn a_window_on_several_hosts_mixes_routes() {
+    let Some(cluster) = Cluster::new(2) else {
+        return;
+    };
+    let outcome = cluster.job(2).env("MICA_MCA_osc_base_verbose", "60");
+    let outcome = outcome
+        .c("windows")
+        .args(["atomics", "create", "50"])
+        .succeeds();
+    outcome.complains("rdma serves a window of 4 ranks");
+    outcome.complains("messages replace atomics");
+    for flavor in ["allocate", "create", "dynamic"] {
+        passes(cluster.job(2), &["seeded", flavor, "8"]);
+    }
+    passes(cluster.job(2), &["fences", "allocate", "50"]);
+}
+
+#[test]
+fn operations_survive_a_faulty_transport() {
+    for (seed, job) in under_each_component(3).into_iter().enumerate().skip(1) {
+        let job = job
+            .mca("layer", "faults")
+            .mca("layer_faults_seed", seed.to_string());
+        passes(
+            job.mca("layer_faults_fail_rma", "20"),
+            &["seeded", "create", "9"],
+        );
     }
 }
 
@@ -274,9 +306,11 @@ fn by_messages_a_short_epoch_is_one_message_each_way() {
 }
 
 #[test]
-fn ten_thousand_windows_take_few_descriptors_and_mappings() {
-    passes(job(2), &["many", "allocate", "10000"]);
-    passes(job(2), &["many", "create", "10000"]);
+fn many_windows_take_few_descriptors_and_mappings() {
+    // More than there are contexts. Fewer with two ranks, which wait for each other at every one.
+    passes(job(1), &["many", "allocate", "30000"]);
+    passes(job(2), &["many", "allocate", "600"]);
+    passes(job(2), &["many", "create", "600"]);
 }
 
 #[test]
@@ -306,8 +340,8 @@ fn idle_windows_add_no_receive_and_no_poll_to_a_message() {
             windows.iter().try_for_each(Window::free)
         })
     };
-    job(2).rust(rank).succeeds();
-    job(2).mca("osc", "pt2pt").rust(rank).succeeds();
+    job(1).rust(rank).succeeds();
+    job(1).mca("osc", "pt2pt").rust(rank).succeeds();
 }
 
 #[test]

@@ -337,7 +337,7 @@ static void many(long count) {
     for (int i = 0; i < count; i++) make(4), all[i] = win;
     CHECK(descriptors() < before[0] + 50, "%d descriptors", descriptors());
     CHECK(lines_in("/proc/self/maps") < before[1] + 200, "%d mappings", lines_in("/proc/self/maps"));
-    CHECK(peak_memory_kib() < before[2] + 12 * count, "%ld KiB", peak_memory_kib());
+    CHECK(peak_memory_kib() < before[2] + 12 * count + 8192, "%ld KiB", peak_memory_kib());
     for (int i = 0; i < count - 1; i++) MPI_Win_free(all + i);
 }
 

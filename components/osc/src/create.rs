@@ -83,7 +83,7 @@ impl Osc {
         }
         let window = window.map_or_else(|| builder.pt2pt(), Ok)?;
         let (component, flavor, ranks) = (window.component(), memory.flavor, builder.peers.len());
-        tracing::info!("osc {component} serves a window of {ranks} ranks ({flavor:?})");
+        tracing::info!("{component} serves a window of {ranks} ranks ({flavor:?})");
         Ok((window, builder.has_gaps()))
     }
 }
@@ -113,7 +113,7 @@ impl Builder<'_> {
             span_limit: Some(self.osc.selection.sm.atomic_span.0),
         };
         let control = Some(self.control(segment, layout));
-        let exposure = self.expose(mapping.bases[self.rank], mapping.owner, policy, control);
+        let exposure = self.exposure(mapping.bases[self.rank], mapping.owner, policy, control);
         Ok(Some(self.assemble(&mapping.bases, exposure, None, None)))
     }
 
@@ -169,7 +169,7 @@ impl Builder<'_> {
             mapping.bases[self.rank],
             mapping.owner,
             control.clone(),
-            false,
+            Component::Rdma,
         )?;
         let rdma = Rdma::new(
             messages.clone(),
@@ -192,20 +192,17 @@ impl Builder<'_> {
             Flavor::Shared => self.map_shared(0)?.1,
             _ => self.map_private()?,
         };
-        let is_small = self.peers.len() <= self.proposals[0].direct_fence_ranks as usize;
-        let has_direct_fence =
-            is_small && matches!(self.memory.flavor, Flavor::Created | Flavor::Allocated);
         let (messages, exposure) = self.connect(
             mapping.bases[self.rank],
             mapping.owner,
             None,
-            has_direct_fence,
+            Component::Pt2pt,
         )?;
         Ok(self.assemble(&mapping.bases, exposure, Some(messages), None))
     }
 
     fn decline(&self, component: Component, cause: &dyn std::fmt::Display) -> Option<Window> {
-        tracing::debug!("osc {component} declines a window: {cause}");
+        tracing::debug!("{component} declines a window: {cause}");
         None
     }
 
@@ -214,7 +211,7 @@ impl Builder<'_> {
         Arc::new(Control::new(segment, layout, self.rank, overtake_after))
     }
 
-    fn expose(
+    fn exposure(
         &self,
         base: usize,
         owner: Box<dyn Any + Send + Sync>,
@@ -239,7 +236,7 @@ impl Builder<'_> {
         base: usize,
         owner: Box<dyn Any + Send + Sync>,
         control: Option<Arc<SharedControl>>,
-        has_direct_fence: bool,
+        component: Component,
     ) -> Result<(Arc<Module>, Arc<Exposure>)> {
         let Osc {
             engine,
@@ -288,7 +285,7 @@ impl Builder<'_> {
                 .collect(),
         };
         let span_limit = control.is_none().then_some(selection.sm.atomic_span.0);
-        let exposure = self.expose(
+        let exposure = self.exposure(
             base,
             owner,
             Policy {
@@ -299,9 +296,14 @@ impl Builder<'_> {
         );
         // A program may load and store a shared window's memory under a lock.
         let has_lazy_locks = selection.pt2pt.lazy_locks && self.memory.flavor != Flavor::Shared;
+        let has_direct_fence = component == Component::Pt2pt
+            && self.peers.len() <= self.proposals[0].direct_fence_ranks as usize
+            && matches!(self.memory.flavor, Flavor::Created | Flavor::Allocated);
+        let announces_span = component == Component::Rdma && span_limit.is_some();
         let options = Options {
             has_lazy_locks,
             has_direct_fence,
+            announces_span,
         };
         let messages = Module::open(channel, exposure.clone(), &selection.pt2pt, options);
         exchange(self.group, 0u8).inspect_err(|_| dispatcher.remove(id))?;

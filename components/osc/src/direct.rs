@@ -33,7 +33,7 @@ impl Window {
     ) -> Result<Option<Completion>> {
         let (rank, at) = (target.rank as usize, target.displacement as usize);
         let is_alike = |it: &Buffer| it.count == target.count && it.datatype == target.datatype;
-        // SAFETY: passed on from the caller.
+        // SAFETY: the short way is done with the buffers when it returns, and `issue` asks no more than this does.
         unsafe {
             let is_done = match access {
                 Access::Put(origin) => is_alike(&origin) && self.try_put(origin, rank, at),
@@ -143,7 +143,7 @@ impl Window {
             ) else {
                 return false;
             };
-            // SAFETY: the target is a word in the window, and the caller vouches for the rest.
+            // SAFETY: the target is an aligned word in the window, and each buffer is one such element.
             unsafe { update.apply(length, target, operand, result) };
             return true;
         }
@@ -181,7 +181,7 @@ impl Window {
             (Some(new), Some(expected), Some(result))
                 if is_valid && self.is_lock_free(member, target, size) =>
             {
-                // SAFETY: the target is a word in the window, and the caller vouches for the rest.
+                // SAFETY: the target is an aligned word in the window, and each buffer is one such element.
                 unsafe { Update::CompareAndSwap(expected).apply(size, target, new, result) };
                 true
             }
@@ -205,7 +205,7 @@ impl Window {
         target: Buffer,
         operand: *const u8,
     ) -> bool {
-        // SAFETY: passed on from the caller.
+        // SAFETY: `reach` has found the target inside the window, and the operand is as long.
         let (target, operand) = unsafe {
             (
                 Data::new(target),

@@ -11,7 +11,7 @@ use mica_datatype::{Datatype, Op, Predefined, Rank, Result, error};
 use serde::{Deserialize, Serialize};
 
 /// The largest element of a compare-and-swap.
-pub const LARGEST_SWAP: usize = 16;
+const LARGEST_SWAP: usize = 16;
 
 /// Whom a lock keeps out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,6 +118,20 @@ impl Place<'_> {
         span.start >= 0 && span.end as usize <= size
     }
 
+    /// Whether an operand of `length` bytes is well formed for `action` here.
+    pub(crate) fn takes(&self, action: Action, length: usize) -> bool {
+        let element = self.datatype.element().filter(|_| action.is_atomic());
+        let is_whole = element.is_none_or(|it| length.is_multiple_of(it.datatype().size()));
+        match action {
+            Action::CompareAndSwap => {
+                let is_one =
+                    self.count == 1 && self.datatype.predefined().is_some_and(is_comparable);
+                is_one && length == 2 * self.size()
+            }
+            _ => is_whole && length <= self.size(),
+        }
+    }
+
     /// The same place, free of the caller's datatype.
     pub fn into_owned(self) -> Place<'static> {
         Place {
@@ -134,7 +148,7 @@ impl Place<'_> {
     pub(crate) unsafe fn at(&self, base: usize) -> Data<'_> {
         let address =
             std::ptr::with_exposed_provenance::<u8>(base.wrapping_add_signed(self.offset));
-        // SAFETY: passed on from the caller.
+        // SAFETY: the items at this offset are the window's memory.
         unsafe { Data::new(Buffer::new(address, self.count, &self.datatype)) }
     }
 
@@ -173,7 +187,8 @@ pub fn covered(piece: &Range<usize>, length: usize) -> Range<usize> {
     piece.start.min(length)..piece.end.min(length)
 }
 
-/// An operation that has passed its checks.
+/// An operation that has passed its checks. Its buffers stay valid until it is complete at the
+/// origin, which may be long after `'a`.
 pub struct Operation<'a> {
     pub action: Action,
     pub place: Place<'a>,
@@ -181,13 +196,15 @@ pub struct Operation<'a> {
     pub operand: Data<'a>,
     /// Where fetched data goes.
     pub result: Option<Data<'a>>,
+    /// Only the `unsafe` constructors make one.
+    _promise: (),
 }
 
 impl<'a> Operation<'a> {
     /// `unit` is the target's. `pair` is room for the two operands of a compare-and-swap.
     ///
     /// # Safety
-    /// As for [`Data::new`], for the access's buffers.
+    /// The access's buffers are valid until the operation is complete.
     #[inline]
     pub unsafe fn new(
         access: Access<'a>,
@@ -195,7 +212,7 @@ impl<'a> Operation<'a> {
         unit: usize,
         pair: &'a mut [u8; 2 * LARGEST_SWAP],
     ) -> Result<Self> {
-        // SAFETY: passed on from the caller.
+        // SAFETY: the buffers outlast every use of the operation.
         let data = |buffer| unsafe { Data::new(buffer) };
         let (action, origin, result) = match access {
             Access::Put(origin) => (Action::Put, Some(origin), None),
@@ -242,7 +259,30 @@ impl<'a> Operation<'a> {
             place,
             operand,
             result: result.map(data),
+            _promise: (),
         })
+    }
+
+    /// An operation that was checked before, to be done by another route.
+    ///
+    /// # Safety
+    /// The buffers are valid until it is complete. An operand within the inline limit is needed
+    /// only until it has been issued.
+    pub unsafe fn again(
+        action: Action,
+        place: Place<'a>,
+        operand: Buffer<'a>,
+        result: Option<Buffer<'a>>,
+    ) -> Self {
+        // SAFETY: they outlast every use of the operation.
+        let data = |buffer| unsafe { Data::new(buffer) };
+        Self {
+            action,
+            place,
+            operand: data(operand),
+            result: result.map(data),
+            _promise: (),
+        }
     }
 
     /// The packed bytes of the target that it reads or writes.

@@ -55,7 +55,7 @@ pub(crate) struct Member {
 
 // SAFETY: the lock is atomic words, which the window keeps alive.
 unsafe impl Send for Member {}
-// SAFETY: as above.
+// SAFETY: the lock is atomic words, which any thread may use.
 unsafe impl Sync for Member {}
 
 /// The PSCW epochs.
@@ -150,7 +150,7 @@ impl Window {
         let start = base.expose_provenance();
         let bytes = start..start.saturating_add(size);
         lock(self.attached()?).attach(bytes.clone())?;
-        // SAFETY: passed on from the caller.
+        // SAFETY: `detach` and `free` withdraw the bytes, which are valid until then.
         (self.rdma.as_ref()).map_or(Ok(()), |rdma| unsafe { rdma.attach(bytes) })
     }
 
@@ -195,7 +195,7 @@ impl Window {
         }
         let (rank, mut pair) = (self.index("target_rank", target.rank)?, [0; _]);
         let member = &self.members[rank];
-        // SAFETY: passed on from the caller.
+        // SAFETY: the buffers are valid until the operation is complete here.
         let operation = unsafe { Operation::new(access, target, member.unit, &mut pair) }?;
         let (place, is_empty) = (&operation.place, operation.length() == 0);
         if !is_empty && self.flavor != Flavor::Dynamic && !place.is_within(member.size) {
@@ -232,16 +232,13 @@ impl Window {
             is_passive,
             has_request,
         };
-        // SAFETY: passed on from the caller.
-        let completion = unsafe {
-            match (&self.rdma, &self.messages) {
-                (Some(rdma), _) => rdma.access(target.rank, &operation, issue),
-                (_, Some(messages)) => messages.access(target.rank, &operation, issue),
-                _ => Err(error!(
-                    RmaRange,
-                    "an access reached memory that is not attached to the window"
-                )),
-            }
+        let completion = match (&self.rdma, &self.messages) {
+            (Some(rdma), _) => rdma.access(target.rank, &operation, issue),
+            (_, Some(messages)) => messages.access(target.rank, &operation, issue),
+            _ => Err(error!(
+                RmaRange,
+                "an access reached memory that is not attached to the window"
+            )),
         }?;
         Ok(completion.filter(|_| has_request))
     }

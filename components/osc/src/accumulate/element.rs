@@ -75,7 +75,7 @@ impl Update {
                 }
             }};
         }
-        // SAFETY: passed on from the caller.
+        // SAFETY: the arm is that of the element's size, so the word is aligned and the reads are in bounds.
         unsafe {
             if size == 8 {
                 apply!(AtomicU64, u64)

@@ -5,14 +5,16 @@
 
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
-use std::task::Poll;
 
 use mica_datatype::{Error, Result, error, lock};
-use mica_engine::{Drive, Engine, Envelope, ErrorKind, Event, PeerEvent, PeerId};
+use mica_engine::{Drive, Engine, Envelope, PeerEvent, PeerId};
 use slab::Slab;
 
 use super::transfer::Transfer;
 use super::wire::{self, Header, WindowId};
+
+/// So many failed receives in a row are not peers' faults: the mtl has closed.
+const MOST_FAILURES: u32 = 1024;
 
 /// A window, as the dispatcher sees it. Neither method may wait.
 pub trait Handler: Send + Sync {
@@ -35,18 +37,31 @@ pub struct Dispatcher {
     /// In which this process receives for all windows.
     pub context: u32,
     table: Mutex<Table>,
-    /// The last window has gone.
-    emptied: Event,
 }
 
 impl Dispatcher {
     pub fn new(engine: Engine, context: u32) -> Arc<Self> {
-        Arc::new(Self {
+        let (events, table) = (engine.peer_events(), Mutex::default());
+        let this = Arc::new(Self {
             engine,
             context,
-            table: Mutex::default(),
-            emptied: Event::default(),
-        })
+            table,
+        });
+        let watcher = this.clone();
+        let watch = async move {
+            while let Some(event) = poll_fn(|context| events.poll_next(context)).await {
+                if let PeerEvent::Lost(peer, cause) = event {
+                    watcher.fail(Some(peer), &cause.into());
+                }
+            }
+        };
+        this.engine.spawn(watch, Drive::Always);
+        this
+    }
+
+    fn envelope(&self, peer: PeerId) -> Envelope {
+        let (context, tag) = (self.context, wire::BATCH);
+        Envelope { context, peer, tag }
     }
 
     /// A name for a new window. [`remove`](Self::remove) gives it back.
@@ -81,7 +96,11 @@ impl Dispatcher {
         let is_empty = table.windows.is_empty();
         drop((table, window));
         if is_empty {
-            self.emptied.notify();
+            // An empty batch has the task look whether it can end.
+            let (engine, to) = (self.engine.clone(), self.envelope(self.engine.job().me));
+            let send = Transfer::owning(Vec::new()).send(&engine, to);
+            self.engine
+                .spawn(async move { drop(send.wait(&engine).await) }, Drive::Always);
         }
     }
 
@@ -115,33 +134,14 @@ struct Running(Option<Arc<Dispatcher>>);
 impl Running {
     async fn run(mut self) {
         let Some(this) = self.0.clone() else { return };
-        let (engine, events) = (&this.engine, this.engine.peer_events());
-        let pattern = Envelope {
-            context: this.context,
-            peer: PeerId::ANY,
-            tag: wire::BATCH,
-        };
-        let mut inbox = Transfer::owning(vec![0; wire::LONGEST_BATCH]);
+        let (engine, pattern) = (&this.engine, this.envelope(PeerId::ANY));
+        let (mut inbox, mut failures) = (Transfer::owning(vec![0; wire::LONGEST_BATCH]), 0);
         loop {
             inbox = inbox.receive(engine, pattern);
-            let ended = poll_fn(|context| {
-                if engine.poll_operation(inbox.operation(), context).is_ready() {
-                    return Poll::Ready(());
-                }
-                while let Poll::Ready(Some(event)) = events.poll_next(context) {
-                    if let PeerEvent::Lost(peer, cause) = event {
-                        this.fail(Some(peer), &cause.into());
-                    }
-                }
-                let is_empty = || lock(&this.table).windows.is_empty().then_some(());
-                if this.emptied.poll(context, is_empty).is_ready() {
-                    engine.cancel(inbox.operation());
-                }
-                engine.poll_operation(inbox.operation(), context)
-            });
-            ended.await;
-            match inbox.operation().outcome() {
-                Ok(status) if status.cancelled => {
+            let outcome = inbox.wait(engine).await;
+            failures = if outcome.is_ok() { 0 } else { failures + 1 };
+            match outcome {
+                Ok(status) if status.len == 0 => {
                     let mut table = lock(&this.table);
                     if table.windows.is_empty() {
                         (table.is_running, self.0) = (false, None);
@@ -150,8 +150,7 @@ impl Running {
                 }
                 Ok(status) => this.dispatch(status.source, &inbox.bytes()[..status.len]),
                 // One peer's fault does not keep the others from being served.
-                Err(cause)
-                    if matches!(cause.kind(), ErrorKind::Truncated | ErrorKind::PeerLost) => {}
+                Err(_) if failures < MOST_FAILURES => {}
                 Err(cause) => return this.fail(None, &cause.into()),
             }
         }

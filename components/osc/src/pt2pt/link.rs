@@ -1,6 +1,7 @@
 //! What an origin has queued for one target, and what it awaits from it.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use mica_datatype::raw::Region;
 use mica_datatype::{Error, Rank, Result, error};
@@ -54,6 +55,8 @@ pub struct Link {
     pub grants: [Option<bool>; 2],
     /// The target's posts that no start has used.
     pub posts: u64,
+    /// The offsets in the target's memory at which the mtl's atomics may be used.
+    pub atomic_span: Range<usize>,
     pub revocable: Revocable,
     /// Where a batch gets its header.
     message: Vec<u8>,
@@ -126,8 +129,10 @@ impl Link {
         channel.begin(self.target, class, &mut self.message);
         first.inspect(|first| wire::emit(first, &mut self.message));
         self.message.extend_from_slice(&self.batch);
-        self.transfers
-            .extend(channel.send(self.target, &self.message));
+        // Nothing waits for an offer to leave: it is answered or taken back.
+        let is_offer = matches!(class, Class::Revocable(_));
+        let sending = channel.send(self.target, &self.message);
+        self.transfers.extend(sending.filter(|_| !is_offer));
         self.in_flight = self.awaited.len();
     }
 
@@ -147,6 +152,7 @@ impl Link {
         while !batch.is_empty() {
             match wire::parse(&mut batch)? {
                 Reply::Tried(is_granted) => self.grants[0] = Some(is_granted),
+                Reply::AtomicSpan(span) => self.atomic_span = span,
                 Reply::Skipped => self.revocable.is_away = false,
                 Reply::Confirmed { has_refused } => {
                     self.take_awaited()?;
@@ -253,6 +259,7 @@ impl Link {
         self.outstanding() > 0
             || self.is_unconfirmed
             || !self.batch.is_empty()
+            || self.lazy_lock.is_some()
             || self.error.is_some()
     }
 }

@@ -45,22 +45,14 @@ fn messages(
 }
 
 /// Starts the origin's sends and receives.
-///
-/// # Safety
-/// The operation's buffers stay valid until the result has ended.
-pub unsafe fn start(
-    channel: &Channel,
-    target: Rank,
-    operation: &Operation,
-    piece: usize,
-) -> Completion {
+pub fn start(channel: &Channel, target: Rank, operation: &Operation, piece: usize) -> Completion {
     let (engine, operand) = (channel.engine().clone(), operation.operand);
     let to = channel.envelope(target, WindowId::payload_tag);
     let from = channel.pattern(target, WindowId::reply_tag);
     let mut transfers = Vec::new();
     for range in messages(operation.action, &operation.place, operand.size(), piece) {
         let part = covered(&range, operand.size());
-        // SAFETY: passed on from the caller.
+        // SAFETY: an operation's buffers are valid until it is complete, which is when these have ended.
         unsafe {
             if let Some(result) = operation.result {
                 transfers.push(Transfer::borrowing(result, range).receive(&engine, from));
@@ -102,7 +94,7 @@ impl Serving {
         let from = self.channel.pattern(self.origin, WindowId::payload_tag);
         let to = self.channel.envelope(self.origin, WindowId::reply_tag);
         let data = self.exposure.locate(&self.place);
-        let data = data.filter(|data| self.operand <= data.size());
+        let data = data.filter(|_| self.place.takes(self.action, self.operand));
         let mut room = Transfer::owning(Vec::new());
         for range in messages(self.action, &self.place, self.operand, self.piece) {
             let part = covered(&range, self.operand);

@@ -36,6 +36,8 @@ pub struct Options {
     pub has_lazy_locks: bool,
     /// A fence is one message to each rank. Every access must then go by messages, and be in range.
     pub has_direct_fence: bool,
+    /// Origins are told the atomic span, for the mtl's atomics.
+    pub announces_span: bool,
 }
 
 pub struct Module {
@@ -67,7 +69,12 @@ impl Module {
         ));
         let period = Duration::from_millis(params.overtake_after.into());
         let module = Arc::new(Self {
-            server: Server::new(channel.clone(), exposure.clone(), params.batch_size.0),
+            server: Server::new(
+                channel.clone(),
+                exposure.clone(),
+                params.batch_size.0,
+                options.announces_span,
+            ),
             locker: Locker::new(origin.clone(), period),
             origin,
             exposure,
@@ -94,10 +101,7 @@ impl Module {
 
     /// Starts an operation. The result tells when it is complete here, unless it is already or
     /// nobody has asked.
-    ///
-    /// # Safety
-    /// Its buffers stay valid until then.
-    pub unsafe fn access(
+    pub fn access(
         &self,
         target: Rank,
         operation: &Operation,
@@ -106,9 +110,8 @@ impl Module {
         let origin = &self.origin;
         let queue = |link: &mut Link| {
             link.revocable.is_pinned = true;
-            // SAFETY: passed on from the caller.
             (
-                unsafe { origin.queue(link, operation, issue) },
+                origin.queue(link, operation, issue),
                 link.lazy_lock.is_some(),
             )
         };
@@ -124,8 +127,7 @@ impl Module {
         let (completion, is_full) = match queued {
             Some(queued) => (queued.completion, queued.is_full),
             None => {
-                // SAFETY: passed on from the caller; the lock has been settled.
-                let send = |link: &mut Link| unsafe { origin.send_long(link, operation, issue) };
+                let send = |link: &mut Link| origin.send_long(link, operation, issue);
                 (Some(origin.link(target, send)?), true)
             }
         };

@@ -110,10 +110,7 @@ impl Origin {
     }
 
     /// Puts an operation in the link's batch, unless it is too long.
-    ///
-    /// # Safety
-    /// Its result stays valid until it is complete.
-    pub unsafe fn queue(
+    pub fn queue(
         &self,
         link: &mut Link,
         operation: &Operation,
@@ -152,10 +149,8 @@ impl Origin {
     }
 
     /// Sends an operation whose data or description is too long for a batch.
-    ///
-    /// # Safety
-    /// Its buffers stay valid until it is complete. The link has no lazy lock.
-    pub unsafe fn send_long(
+    /// The link must have no lazy lock.
+    pub fn send_long(
         &self,
         link: &mut Link,
         operation: &Operation,
@@ -188,8 +183,7 @@ impl Origin {
                 channel.spawn(async move { Ok(send.wait(&engine).await.map(drop)?) }),
             );
         }
-        // SAFETY: passed on from the caller.
-        let completion = unsafe { long::start(channel, link.target, operation, self.piece_size) };
+        let completion = long::start(channel, link.target, operation, self.piece_size);
         link.add_transfer(completion.clone());
         Ok(completion)
     }

@@ -11,13 +11,13 @@ use mica_datatype::{Rank, Result, error, lock};
 use mica_engine::Drive;
 
 use super::channel::Channel;
+use super::inline::{self, Outcome};
 use super::lock_queue::{LockQueue, Mode};
 use super::long::{Serving, wait_for_holder};
 use super::transfer::Transfer;
 use super::wire::{self, Class, Reply, Request, Signal, WindowId};
-use crate::accumulate::apply_plainly;
 use crate::exposure::Exposure;
-use crate::operation::{Action, LARGEST_SWAP, LockKind, Place};
+use crate::operation::{Action, LockKind};
 
 /// What a stream waits for.
 type Work = Pin<Box<dyn Future<Output = Result<Resumed>> + Send>>;
@@ -69,15 +69,23 @@ pub struct Server {
     exposure: Arc<Exposure>,
     /// Replies are sent once they fill this much.
     batch_size: usize,
+    /// See [`inline::serve`].
+    announces_span: bool,
     state: Mutex<State>,
 }
 
 impl Server {
-    pub fn new(channel: Arc<Channel>, exposure: Arc<Exposure>, batch_size: usize) -> Arc<Self> {
+    pub fn new(
+        channel: Arc<Channel>,
+        exposure: Arc<Exposure>,
+        batch_size: usize,
+        announces_span: bool,
+    ) -> Arc<Self> {
         Arc::new(Self {
             channel,
             exposure,
             batch_size,
+            announces_span,
             state: Mutex::default(),
         })
     }
@@ -267,9 +275,19 @@ impl Server {
                 piece: None,
             } => {
                 let operand = wire::take_data(batch, operand)?;
-                match self.access(origin, action, &place, operand, &mut state.replies)? {
-                    Ok(is_done) => stream.has_refused |= !is_done && !action.fetches(),
-                    Err(holder) => {
+                if action.fetches() {
+                    self.begin_replies(origin, &mut state.replies);
+                }
+                let request = (action, &place, operand);
+                match inline::serve(
+                    &self.exposure,
+                    request,
+                    self.announces_span,
+                    &mut state.replies,
+                )? {
+                    Outcome::Done => {}
+                    Outcome::Refused => stream.has_refused |= !action.fetches(),
+                    Outcome::Locked(holder) => {
                         *batch = whole;
                         let channel = self.channel.clone();
                         return Ok(Some(Box::pin(async move {
@@ -349,58 +367,15 @@ impl Server {
         Ok(None)
     }
 
-    /// Does an operation whose data is inline, and says whether it was in order. The inner error is
-    /// the rank that holds the accumulate lock.
-    fn access(
-        &self,
-        origin: Rank,
-        action: Action,
-        place: &Place,
-        operand: &[u8],
-        replies: &mut Vec<u8>,
-    ) -> Result<Result<bool, usize>> {
-        let size = place.size();
-        let fits = match action {
-            Action::CompareAndSwap => {
-                size <= LARGEST_SWAP
-                    && operand.len() == 2 * size
-                    && place.count == 1
-                    && place.datatype.predefined().is_some()
-            }
-            _ => operand.len() <= size && (!action.fetches() || size < wire::LONGEST_BATCH),
-        };
-        let (exposure, data) = (&self.exposure, self.exposure.locate(place).filter(|_| fits));
-        let lock = action
-            .is_atomic()
-            .then(|| exposure.accumulate_lock(exposure.rank));
-        let guard = match lock.map(|it| it.try_lock(exposure.rank)).transpose() {
-            Ok(guard) => guard,
-            Err(holder) => return Ok(Err(holder)),
-        };
-        let fetched = data.filter(|_| action.fetches()).map_or(0, |_| size);
-        if action.fetches() {
-            self.reply(origin, &Reply::Data(fetched), replies);
-        }
-        let start = replies.len();
-        replies.resize(start + fetched, 0);
-        let result = &mut replies[start..];
-        match (data, guard) {
-            (Some(data), Some(guard)) => {
-                exposure
-                    .policy
-                    .apply(&guard, action, (data, 0), operand, result)?
-            }
-            (Some(data), None) => apply_plainly(action, (data, 0), operand, result)?,
-            (None, _) => {}
-        }
-        Ok(Ok(data.is_some()))
+    fn reply(&self, origin: Rank, reply: &Reply, replies: &mut Vec<u8>) {
+        self.begin_replies(origin, replies);
+        wire::emit(reply, replies);
     }
 
-    fn reply(&self, origin: Rank, reply: &Reply, replies: &mut Vec<u8>) {
+    fn begin_replies(&self, origin: Rank, replies: &mut Vec<u8>) {
         if replies.is_empty() {
             self.channel.begin(origin, Class::Replies, replies);
         }
-        wire::emit(reply, replies);
     }
 
     fn send_replies(&self, origin: Rank, replies: &mut Vec<u8>) {

@@ -98,7 +98,7 @@ impl Transfer {
         key: &[u8],
         offset: u64,
     ) -> Self {
-        // SAFETY: as for a send; the caller vouches for the key.
+        // SAFETY: as for a send, and the key names registered memory.
         unsafe {
             match puts {
                 true => engine.start_put(self.idle(), to, self.buffer, key, offset),

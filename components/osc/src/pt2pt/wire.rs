@@ -4,6 +4,8 @@
 //! open for those of all its windows. Data above the inline limit goes in messages of its own,
 //! which need no names: both sides start them in the order of the requests.
 
+use std::ops::Range;
+
 use mica_datatype::{Result, Tag, error};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -106,6 +108,8 @@ pub enum Reply {
     Tried(bool),
     /// The target has found a batch that the origin took back.
     Skipped,
+    /// The offsets at which the target updates aligned words only by atomic instructions.
+    AtomicSpan(Range<usize>),
 }
 
 /// What takes effect on arrival, even while earlier requests wait.

@@ -10,9 +10,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mica_datatype::data::Data;
 use mica_datatype::raw::Buffer;
-use mica_datatype::{ErrorClass, Rank, Result, lock};
+use mica_datatype::{Rank, Result, lock};
 use mica_engine::PeerId;
 
 use super::memory::RemoteMemory;
@@ -25,7 +24,7 @@ use crate::pt2pt::completion::Completion;
 use crate::pt2pt::link::{Awaited, Link};
 use crate::pt2pt::module::Module;
 use crate::pt2pt::origin::Issue;
-use crate::pt2pt::wire::{self, Request, WindowId};
+use crate::pt2pt::wire::{self, Request};
 use crate::sm::SharedControl;
 
 pub struct OneHost {
@@ -70,10 +69,7 @@ impl OneHost {
     }
 
     /// Like [`Module::access`].
-    ///
-    /// # Safety
-    /// The operation's buffers stay valid until it is complete.
-    pub unsafe fn access(
+    pub fn access(
         &self,
         target: Rank,
         operation: &Operation,
@@ -88,17 +84,14 @@ impl OneHost {
             if !link.revocable.is_on() || link.revocable.is_away || self.target_wait.is_zero() {
                 return Ok(None);
             }
-            // SAFETY: passed on from the caller.
-            unsafe {
-                origin.queue(
-                    link,
-                    operation,
-                    Issue {
-                        has_request: false,
-                        ..issue
-                    },
-                )
-            }
+            origin.queue(
+                link,
+                operation,
+                Issue {
+                    has_request: false,
+                    ..issue
+                },
+            )
         })?;
         match offered {
             // Nothing would take the offer back for a request that is only waited for.
@@ -112,8 +105,7 @@ impl OneHost {
             Some(_) => Ok(None),
             None => {
                 self.settle(target)?;
-                // SAFETY: passed on from the caller.
-                unsafe { self.execute_or_send(target, operation, issue) }
+                self.execute_or_send(target, operation, issue)
             }
         }
     }
@@ -196,29 +188,17 @@ impl OneHost {
                 is_passive: true,
                 has_request: false,
             };
-            // SAFETY: the result is valid until the operation is complete. The operand is only
-            // read, and is short enough to be copied if it is sent.
-            unsafe {
-                let operand = Data::new(Buffer::bytes(operand.as_ptr(), operand.len()));
-                let result = result.as_ref().map(|it| Data::new(it.buffer()));
-                self.execute_or_send(
-                    target,
-                    &Operation {
-                        action,
-                        place,
-                        operand,
-                        result,
-                    },
-                    issue,
-                )?;
-            }
+            let operand = Buffer::bytes(operand.as_ptr(), operand.len());
+            let result = result.as_ref().map(|it| it.buffer());
+            // SAFETY: the result was awaited until now, and the operand was inline.
+            let operation = unsafe { Operation::again(action, place, operand, result) };
+            self.execute_or_send(target, &operation, issue)?;
         }
         Ok(())
     }
 
-    /// # Safety
-    /// As for [`access`](Self::access). Nothing is on offer.
-    unsafe fn execute_or_send(
+    /// Nothing may be on offer.
+    fn execute_or_send(
         &self,
         target: Rank,
         operation: &Operation,
@@ -233,11 +213,10 @@ impl OneHost {
         if is_suited && self.execute(target, operation)? {
             return Ok(None);
         }
-        // SAFETY: passed on from the caller.
-        unsafe { self.messages.access(target, operation, issue) }
+        self.messages.access(target, operation, issue)
     }
 
-    /// Does an operation by put and get. After `false`, it can still be done by messages.
+    /// Does an operation by put and get. After `false` nothing has happened, as there is no key.
     fn execute(&self, target: Rank, operation: &Operation) -> Result<bool> {
         let (remote, channel) = (&self.remotes[target as usize], self.messages.channel());
         let Operation {
@@ -252,10 +231,11 @@ impl OneHost {
             None if remote.key.is_empty() => return Ok(false),
             None => (&*remote.key, 0),
         };
-        let to = channel.envelope(target, WindowId::payload_tag);
+        let messages = &*self.messages;
         let memory = RemoteMemory {
-            engine: channel.engine(),
-            to,
+            messages,
+            target,
+            remote,
             key,
             base,
             place,
@@ -269,8 +249,7 @@ impl OneHost {
             true => self.messages.origin.piece_size,
             false => usize::MAX,
         };
-        let mut has_accumulated = false;
-        let outcome = operation.for_each_piece(piece, |start, operand, result| match action {
+        operation.for_each_piece(piece, |start, operand, result| match action {
             Action::Put => memory.write(start, operand),
             Action::Get => memory.read(start, result),
             _ => {
@@ -281,15 +260,9 @@ impl OneHost {
                     &self.peers,
                     channel.rank as usize,
                 )?;
-                memory.accumulate(action, start, operand, result, &mut has_accumulated)
+                memory.accumulate(action, start, operand, result)
             }
-        });
-        match outcome {
-            Err(cause) if cause.class() == ErrorClass::UnsupportedOperation && !has_accumulated => {
-                remote.refuse(target, &cause);
-                Ok(false)
-            }
-            outcome => outcome.map(|()| true),
-        }
+        })?;
+        Ok(true)
     }
 }

@@ -1,19 +1,27 @@
 //! Another process's memory, reached by the mtl's put and get, each of which is waited for.
+//! One that the mtl gives back goes by messages, so an accumulate never stops half done.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use mica_datatype::Result;
 use mica_datatype::data::Data;
 use mica_datatype::op::Builtin;
-use mica_engine::Envelope;
+use mica_datatype::raw::Buffer;
+use mica_datatype::{Rank, Result};
+use mica_engine::ErrorKind;
 
+use super::remote::Remote;
 use crate::accumulate::apply_as;
-use crate::operation::{Action, Place};
+use crate::operation::{Action, Operation, Place};
+use crate::pt2pt::module::Module;
+use crate::pt2pt::origin::Issue;
+use crate::pt2pt::wire::WindowId;
 
 /// The packed bytes of a place in another process.
 pub struct RemoteMemory<'a> {
-    pub engine: &'a mica_engine::Engine,
-    pub to: Envelope,
+    pub messages: &'a Module,
+    pub target: Rank,
+    pub remote: &'a Remote,
     pub key: &'a [u8],
     /// The offset in the window at which the key's memory starts.
     pub base: usize,
@@ -34,27 +42,56 @@ impl RemoteMemory<'_> {
     /// # Safety
     /// `length` bytes at `local` are valid to read if it `puts`, and otherwise to write.
     unsafe fn copy(&self, puts: bool, start: usize, local: *const u8, length: usize) -> Result<()> {
+        let channel = self.messages.channel();
+        let (engine, to) = (
+            channel.engine(),
+            channel.envelope(self.target, WindowId::payload_tag),
+        );
         self.for_each_run(start..start + length, |offset, part| {
-            let offset = self
-                .place
-                .offset
-                .wrapping_add(offset)
-                .wrapping_sub_unsigned(self.base) as u64;
-            let buffer =
-                mica_engine::Buffer::contiguous(local.wrapping_add(part.start), part.len());
-            let operation = mica_engine::Operation::new();
-            // SAFETY: the operation is waited for, and the target's memory outlasts the epoch.
-            unsafe {
-                match puts {
-                    true => self
-                        .engine
-                        .start_put(&operation, self.to, buffer, self.key, offset),
-                    false => self
-                        .engine
-                        .start_get(&operation, self.to, buffer, self.key, offset),
+            let (offset, local) = (
+                self.place.offset.wrapping_add(offset),
+                local.wrapping_add(part.start),
+            );
+            if !self.remote.is_refused() {
+                let buffer = mica_engine::Buffer::contiguous(local, part.len());
+                let (operation, at) = (
+                    mica_engine::Operation::new(),
+                    (offset as usize - self.base) as u64,
+                );
+                // SAFETY: the operation is waited for, and the target's memory outlasts the epoch.
+                unsafe {
+                    match puts {
+                        true => engine.start_put(&operation, to, buffer, self.key, at),
+                        false => engine.start_get(&operation, to, buffer, self.key, at),
+                    }
+                }
+                match engine.wait(&operation) {
+                    Err(cause) if cause.kind() == ErrorKind::Unsupported => {
+                        self.remote.refuse(self.target, &cause)
+                    }
+                    ended => return Ok(ended.map(drop)?),
                 }
             }
-            Ok(self.engine.wait(&operation).map(drop)?)
+            // A put or get can be repeated, and a target does those without its accumulate lock.
+            let (bytes, count) = (Buffer::bytes(local, part.len()), part.len());
+            let place = Place {
+                offset,
+                count,
+                datatype: Cow::Borrowed(bytes.datatype),
+            };
+            // SAFETY: the bytes are a part of `local`, and the operation is flushed here.
+            let operation = unsafe {
+                match puts {
+                    true => Operation::again(Action::Put, place, bytes, None),
+                    false => Operation::again(Action::Get, place, bytes.slice(0, 0), Some(bytes)),
+                }
+            };
+            let issue = Issue {
+                is_passive: true,
+                has_request: false,
+            };
+            let issued = self.messages.access(self.target, &operation, issue);
+            issued.and(self.messages.flush(&[self.target], true))
         })
     }
 
@@ -87,7 +124,6 @@ impl RemoteMemory<'_> {
         start: usize,
         operand: &[u8],
         result: &mut [u8],
-        has_written: &mut bool,
     ) -> Result<()> {
         let is_swap = matches!(action, Action::CompareAndSwap);
         let length = if is_swap {
@@ -119,7 +155,6 @@ impl RemoteMemory<'_> {
             let changed = operand.len().min(part.len());
             if changed > 0 && bytes != result[fetched] {
                 self.write(start + part.start, &bytes[..changed])?;
-                *has_written = true;
             }
             Ok(())
         };

@@ -1,29 +1,25 @@
-//! osc `rdma`: contiguous puts and gets are the mtl's own, and the rest are `pt2pt`'s messages.
+//! osc `rdma`: operations by the mtl's put, get and atomics, and by `pt2pt`'s messages for the rest.
 //!
-//! A window on one host goes further, so that its targets need do nothing: see `host`.
+//! `fabric` serves windows on several hosts. `host` serves those on one, whose targets need do nothing.
 
+mod fabric;
 mod host;
 mod memory;
 mod regions;
 mod remote;
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use mica_datatype::data::Data;
-use mica_datatype::raw::Buffer;
-use mica_datatype::{Predefined, Rank, Result};
-use mica_engine::ErrorKind;
+use mica_datatype::{Rank, Result};
 
 use crate::component::RdmaParams;
-use crate::operation::{Action, Operation, Place};
+use crate::operation::Operation;
 use crate::pt2pt::completion::Completion;
 use crate::pt2pt::module::Module;
 use crate::pt2pt::origin::Issue;
-use crate::pt2pt::transfer::Transfer;
-use crate::pt2pt::wire::WindowId;
 use crate::sm::SharedControl;
+use fabric::Fabric;
 use host::OneHost;
 use remote::Remote;
 
@@ -64,121 +60,21 @@ impl Rdma {
     }
 
     /// Like [`Module::access`].
-    ///
-    /// # Safety
-    /// The operation's buffers stay valid until it is complete.
-    pub unsafe fn access(
+    pub fn access(
         &self,
         target: Rank,
         operation: &Operation,
         issue: Issue,
     ) -> Result<Option<Completion>> {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            if let Some(one_host) = &self.one_host {
-                return one_host.access(target, operation, issue);
-            }
-            match self.as_run(target, operation) {
-                Some((bytes, offset)) => self
-                    .start(target, operation.action, bytes, offset)
-                    .map(Some),
-                None => self.messages.access(target, operation, issue),
-            }
+        let Self {
+            messages,
+            remotes,
+            one_host,
+        } = self;
+        match one_host {
+            Some(one_host) => one_host.access(target, operation, issue),
+            None => Fabric { messages, remotes }.access(target, operation, issue),
         }
-    }
-
-    /// The origin's bytes and the target's offset, if the mtl's put or get is the best way.
-    fn as_run(&self, target: Rank, operation: &Operation) -> Option<(Buffer<'static>, isize)> {
-        let (remote, origin) = (&self.remotes[target as usize], &self.messages.origin);
-        let Operation {
-            action,
-            place,
-            operand,
-            result,
-        } = operation;
-        if action.is_atomic()
-            || remote.key.is_empty()
-            || remote.is_refused()
-            || !place.datatype.is_contiguous()
-        {
-            return None;
-        }
-        // Within a host the mtl's way is a system call, which costs more than a short message. And
-        // a lazy lock takes a message anyway.
-        let is_message_cheaper = operation.length() <= origin.inline_limit
-            && (remote.is_near || origin.link(target, |link| link.lazy_lock.is_some()));
-        let first = result
-            .unwrap_or(*operand)
-            .contiguous()
-            .filter(|_| !is_message_cheaper)?;
-        Some((Buffer::bytes(first, operation.length()), place.offset))
-    }
-
-    /// Starts the mtl's put or get. If the mtl gives it back, it goes by messages after all.
-    ///
-    /// # Safety
-    /// The bytes stay valid until it is complete.
-    unsafe fn start(
-        &self,
-        target: Rank,
-        action: Action,
-        bytes: Buffer<'static>,
-        offset: isize,
-    ) -> Result<Completion> {
-        self.messages.settle(target)?;
-        let (messages, remotes) = (self.messages.clone(), self.remotes.clone());
-        // SAFETY: passed on from the caller.
-        let data = unsafe { Data::new(bytes) };
-        let work = async move {
-            let (channel, remote) = (messages.channel(), &remotes[target as usize]);
-            let (engine, to) = (
-                channel.engine(),
-                channel.envelope(target, WindowId::payload_tag),
-            );
-            // SAFETY: the data outlasts this task, and the target's memory the epoch.
-            let transfer = unsafe {
-                Transfer::borrowing(data, 0..data.count).rdma(
-                    engine,
-                    !action.fetches(),
-                    to,
-                    &remote.key,
-                    offset as u64,
-                )
-            };
-            match transfer.wait(engine).await {
-                Err(cause) if cause.kind() == ErrorKind::Unsupported => {
-                    remote.refuse(target, &cause)
-                }
-                ended => return Ok(ended.map(drop)?),
-            }
-            let datatype = Cow::Borrowed(Predefined::Byte.datatype());
-            let operation = Operation {
-                action,
-                place: Place {
-                    offset,
-                    count: data.count,
-                    datatype,
-                },
-                operand: if action.fetches() {
-                    Data::nothing()
-                } else {
-                    data
-                },
-                result: action.fetches().then_some(data),
-            };
-            let issue = Issue {
-                is_passive: true,
-                has_request: true,
-            };
-            // SAFETY: as above. The lock has been settled.
-            let resend =
-                |link: &mut _| unsafe { messages.origin.send_long(link, &operation, issue) };
-            messages.origin.link(target, resend)?.wait().await
-        };
-        let completion = self.messages.channel().spawn(work);
-        let add = |link: &mut crate::pt2pt::link::Link| link.add_transfer(completion.clone());
-        self.messages.origin.link(target, add);
-        Ok(completion)
     }
 
     /// Like [`Module::flush`].
@@ -202,7 +98,7 @@ impl Rdma {
     /// The bytes stay valid until they are detached or the window is freed.
     pub unsafe fn attach(&self, bytes: Range<usize>) -> Result<()> {
         let regions = self.one_host.as_ref().and_then(|it| it.regions.as_ref());
-        // SAFETY: passed on from the caller.
+        // SAFETY: `detach` and `close` withdraw the bytes, which are valid until then.
         regions.map_or(Ok(()), |it| unsafe { it.publish(bytes) })
     }
 

@@ -68,7 +68,7 @@ impl Regions {
             return Ok(());
         }
         let start = std::ptr::with_exposed_provenance(bytes.start);
-        // SAFETY: passed on from the caller.
+        // SAFETY: the key is kept, and deregistered before the bytes go.
         let Ok(key) = (unsafe { self.engine.register(Span::new(start, bytes.len())) }) else {
             return Ok(());
         };

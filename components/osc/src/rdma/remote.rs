@@ -13,6 +13,8 @@ pub struct Remote {
     pub is_near: bool,
     /// The mtl has said that it cannot put or get there.
     is_refused: AtomicBool,
+    /// Likewise, for atomics.
+    lacks_atomics: AtomicBool,
     /// In a window on one host: held by the thread that is accessing or flushing it.
     pub turn: Mutex<()>,
 }
@@ -23,6 +25,7 @@ impl Remote {
             key: key.into(),
             is_near,
             is_refused: false.into(),
+            lacks_atomics: false.into(),
             turn: Mutex::default(),
         }
     }
@@ -31,9 +34,18 @@ impl Remote {
         self.is_refused.load(Relaxed)
     }
 
+    pub fn lacks_atomics(&self) -> bool {
+        self.lacks_atomics.load(Relaxed)
+    }
+
+    pub fn refuse_atomics(&self, rank: Rank, cause: &dyn std::fmt::Display) {
+        self.lacks_atomics.store(true, Relaxed);
+        tracing::debug!("rdma: messages replace atomics for rank {rank}: {cause}");
+    }
+
     pub fn refuse(&self, rank: Rank, cause: &dyn std::fmt::Display) {
         if !self.is_refused.swap(true, Relaxed) {
-            tracing::debug!("osc rdma: messages replace put and get for rank {rank}: {cause}");
+            tracing::debug!("rdma: messages replace put and get for rank {rank}: {cause}");
         }
     }
 }

@@ -87,7 +87,7 @@ impl Window {
     /// # Safety
     /// They stay valid to read and write until they are detached or the window is freed.
     pub unsafe fn attach(&self, base: *mut u8, size: usize) -> Result<()> {
-        // SAFETY: passed on from the caller.
+        // SAFETY: the framework keeps the bytes only until they are detached or the window is freed.
         unsafe { self.osc().attach(base, size) }
     }
 
@@ -102,7 +102,7 @@ impl Window {
     /// The origin's buffers stay valid until then.
     #[inline]
     pub unsafe fn access(&self, access: Access, target: Target) -> Result<()> {
-        // SAFETY: passed on from the caller.
+        // SAFETY: the framework keeps the buffers only until the access is complete.
         unsafe {
             self.osc()
                 .access(access.borrowed(), target.borrowed(), false)
@@ -121,7 +121,7 @@ impl Window {
         access: Access,
         target: Target,
     ) -> Result<impl Future<Output = Result<()>> + Send + use<>> {
-        // SAFETY: passed on from the caller.
+        // SAFETY: the framework lets go of the buffers before it signals the completion.
         let completion = unsafe {
             self.osc()
                 .access(access.borrowed(), target.borrowed(), true)
