@@ -82,8 +82,10 @@ fn clients_that_come_and_go_are_events_and_leave_nothing_behind() {
             .env("MICA_MCA_btl", btl)
             .rust(serve)
             .args([":", "-n", "1"]);
-        let run = run.env(&format!("MICA_MCA_btl_{btl}_if_include"), "lo");
-        run.rust(come_and_go).within(&network).limit(300).spawn()
+        let run = run
+            .env("MICA_MCA_btl_tcp_if_include", "lo")
+            .env("MICA_MCA_btl_rxd_if_include", "lo");
+        run.rust(come_and_go).within(&network).spawn()
     });
     for outcome in running.map(|job| job.wait()) {
         assert!(outcome.status.success(), "{outcome}");

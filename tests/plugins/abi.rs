@@ -51,6 +51,10 @@ fn the_released_templates_and_guide_build_unchanged_and_carry_a_job() {
     let frameworks = ["mtl", "av", "fifo"].into_iter();
     let theirs_over_ours = frameworks.fold(all(), |run, it| run.mca(it, "released"));
     theirs_over_ours.c("exchange").succeeds();
+    let cannot_park = all().mca("mtl", "released");
+    cannot_park
+        .rust(crate::peers::modex::with_a_slow_launcher)
+        .succeeds();
 }
 
 /// A template on a later framework: another major version, with more methods and fields.

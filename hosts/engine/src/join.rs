@@ -119,8 +119,9 @@ impl Engine {
             .insert(job.me, Ok(&peers.own_record()?.to_bytes()?));
         // So ranks that disagree stop now, at a cost that does not grow with the job.
         peers.resolve(PeerId(0))?;
-        if !caps.parks_sends {
-            tracing::debug!("the mtl parks no sends, so every modex record is fetched now");
+        // For two ranks on a host, one more request costs less than a thread to make it later.
+        if !caps.parks_sends || (job.size, job.hosts) == (2, 1) {
+            tracing::debug!("fetching every modex record now");
             (0..job.size).for_each(|rank| peers.modex.fetch(rank));
         }
         selection.mtl.start()?;

@@ -1,10 +1,10 @@
 //! Telling a peer that does not read from a link that does not carry.
 //!
 //! `TCP_USER_TIMEOUT` breaks a connection whose bytes go unacknowledged, but also one whose
-//! peer advertises no room, though its kernel answers every zero-window probe. That is what a stopped rank looks
-//! like, and each new dial would leave a connection in its listener's queue until that is full. So
-//! connections with unsent bytes are looked at in time, and while the peer has no room this module
-//! watches the probes in place of the kernel.
+//! peer advertises no room, though its kernel answers every zero-window probe. That is what a
+//! stopped rank looks like, and each new dial would leave a connection in its listener's queue until
+//! that is full. So connections with unsent bytes are looked at in time, and while the peer has no
+//! room this module watches the probes in place of the kernel.
 
 use std::io;
 use std::time::{Duration, Instant};
