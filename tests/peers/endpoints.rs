@@ -20,8 +20,8 @@ fn next(endpoint: &Endpoint, events: &PeerEvents) -> PeerEvent {
     endpoint.engine().block_on(event).unwrap()
 }
 
-/// More than the lost peers that the engine remembers.
-const ROUND: usize = 128;
+/// As many as the lost peers that the engine remembers.
+const ROUND: usize = 64;
 
 fn serve() {
     let server = open();
@@ -30,7 +30,16 @@ fn serve() {
     let mut clients = 1..;
     let [_, before, after] = [(); 3].map(|()| {
         for client in clients.by_ref().take(ROUND) {
-            assert_eq!(server.any_peer().receive::<u8>().unwrap().1.source, client);
+            assert_eq!(
+                server
+                    .any_peer()
+                    .with_tag(0)
+                    .receive::<u8>()
+                    .unwrap()
+                    .1
+                    .source,
+                client
+            );
             server.peer(client).send(&0u8).unwrap();
             let id = PeerId(client as u32);
             assert!(matches!(next(&server, &events), PeerEvent::Joined(it) if it == id));

@@ -104,17 +104,17 @@ impl Engine {
         let added = self.with_mtl(|mtl| {
             mtl.resolved(peer);
             // An endpoint connects at once. A job's ranks have many peers that they never talk to.
-            match self.0.job.is_open || was_removed {
-                true => mtl.add_peer(peer),
-                false => Ok(()),
+            if self.0.job.is_open || was_removed {
+                mtl.add_peer(peer)?;
             }
+            // Under the lock, so that its loss cannot come first.
+            if !peers.with_entry(peer, |entry| std::mem::replace(&mut entry.has_joined, true))? {
+                tracing::info!(peer = peer.0, "peer joined");
+                peers.queue(Work::Publish(PeerEvent::Joined(peer)));
+            }
+            Ok(())
         });
-        added.ok_or_else(finalized)??;
-        if !peers.with_entry(peer, |entry| std::mem::replace(&mut entry.has_joined, true))? {
-            tracing::info!(peer = peer.0, "peer joined");
-            peers.queue(Work::Publish(PeerEvent::Joined(peer)));
-        }
-        Ok(())
+        added.ok_or_else(finalized)?
     }
 
     /// Starts the task that does the peers' [`Work`], unless it runs. It costs nothing while idle.

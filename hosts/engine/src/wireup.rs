@@ -59,6 +59,7 @@ impl Engine {
         };
         // If the record is unfit, what is parked for the peer fails with the reason.
         peers.modex.insert(peer, Ok(&record[..status.len]));
+        drop(record);
         if let Err(cause) = self.wire_up(peer) {
             tracing::info!("peer {} cannot be answered: {cause}", peer.0);
         }
