@@ -226,3 +226,51 @@ fn a_rank_whose_threads_all_wait_has_waited_no_longer_than_it_ran() {
     assert!(shares.iter().any(|&it| it > 0.0), "{outcome}");
     assert!(shares.iter().all(|&it| it <= 100.0), "{outcome}");
 }
+
+#[test]
+fn a_long_list_of_requests_is_searched_again_only_after_a_change() {
+    let rank = || {
+        in_world(|world| {
+            let searches = Count::default();
+            let began = std::time::Instant::now();
+            let engine = world.engine().clone();
+            let notifier = std::thread::spawn(move || {
+                std::thread::sleep(Duration::from_millis(100));
+                engine.notify();
+            });
+            world.engine().wait_for_change(|| {
+                searches.0.fetch_add(1, SeqCst);
+                began.elapsed() >= Duration::from_millis(100)
+            });
+            notifier.join().unwrap();
+            // The wait spins for thousands of rounds before it sleeps.
+            assert!(searches.get() < 50, "{} searches", searches.get());
+            Ok(())
+        })
+    };
+    job(1).rust(rank).succeeds();
+}
+
+#[test]
+fn testing_a_long_list_again_and_again_still_finds_a_failure() {
+    let source = r#"#include "check.h"
+        enum { COUNT = 100 };
+        int main(int argc, char **argv) {
+            MPI_Request requests[COUNT];
+            MPI_Status statuses[COUNT];
+            int values[COUNT] = {0}, pair[2] = {0}, done, code;
+            start(&argc, &argv);
+            MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+            for (int tag = 0; tag < COUNT; tag++)
+                MPI_Irecv(values + tag, 1, MPI_INT, 0, tag, MPI_COMM_WORLD, requests + tag);
+            for (int call = 0; call < 10; call++)
+                EXPECT(MPI_Testall(COUNT, requests, &done, statuses) == MPI_SUCCESS && !done);
+            MPI_Send(pair, 2, MPI_INT, 0, 70, MPI_COMM_WORLD);
+            MPI_Error_class(MPI_Testall(COUNT, requests, &done, statuses), &code);
+            EXPECT(code == MPI_ERR_IN_STATUS && requests[70] == MPI_REQUEST_NULL);
+            for (int tag = 0; tag < COUNT; tag++)
+                if (tag != 70) MPI_Cancel(requests + tag), MPI_Wait(requests + tag, MPI_STATUS_IGNORE);
+            return MPI_Finalize();
+        }"#;
+    job(1).arg(c_source(source)).succeeds();
+}
