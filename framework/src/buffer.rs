@@ -91,63 +91,41 @@ impl Buffer {
         self.mover.is_none().then_some(start)
     }
 
-    /// # Safety
-    /// The memory must outlive every use of the span.
-    pub(crate) unsafe fn span(&self) -> Option<Span> {
-        // SAFETY: passed on to the caller.
-        self.start()
-            .map(|start| unsafe { Span::new(start, self.len) })
+    /// The memory, if it is contiguous.
+    pub(crate) fn span(&self) -> Option<Span> {
+        self.start().map(|start| Span::at(start, self.len))
     }
 
+    /// Copies between `piece` and the bytes from `offset`. Panics if those do not lie inside.
+    ///
     /// # Safety
-    /// The memory or cursor must be valid for reading.
-    pub(crate) unsafe fn read(&self, offset: usize, into: &mut [u8]) {
-        self.check(offset, into.len());
-        // SAFETY: the piece lies inside the buffer, which the caller vouches for.
-        unsafe {
-            match self.mover {
-                None => ptr::copy(
-                    self.start.wrapping_add(offset),
-                    into.as_mut_ptr(),
-                    into.len(),
-                ),
-                Some(Mover(pack)) => {
-                    assert!(
-                        pack(self.start, true, offset, into.as_mut_ptr(), into.len()),
-                        "packing failed"
-                    );
-                }
-            }
-        }
-    }
-
-    /// # Safety
-    /// The memory or cursor must be valid for writing, and apart from `from`.
+    /// The memory or cursor is valid, for writing if the piece is `From`, and apart from the piece.
     #[inline(always)]
-    pub(crate) unsafe fn write(&self, offset: usize, from: &[u8]) {
-        self.check(offset, from.len());
-        // SAFETY: the piece lies inside the buffer, which the caller vouches for.
+    pub(crate) unsafe fn copy(&self, offset: usize, piece: Piece<'_>) {
+        let (is_read, bytes, len) = match piece {
+            Piece::Into(into) => (true, into.as_mut_ptr(), into.len()),
+            Piece::From(from) => (false, from.as_ptr().cast_mut(), from.len()),
+        };
+        assert!(offset <= self.len && len <= self.len - offset, "outside the buffer");
+        let place = self.start.wrapping_add(offset);
+        // SAFETY: `bytes` is a slice's, and the assertion keeps `len` bytes from `place` inside the
+        // buffer. A mover comes only from `packed`, with its cursor in `start`.
         unsafe {
             match self.mover {
-                None => memory::copy(from, self.start.wrapping_add(offset)),
-                Some(Mover(unpack)) => {
-                    let piece = from.as_ptr().cast_mut();
-                    assert!(
-                        unpack(self.start, false, offset, piece, from.len()),
-                        "unpacking failed"
-                    );
+                None if is_read => ptr::copy(place, bytes, len),
+                None => memory::copy(slice::from_raw_parts(bytes, len), place),
+                Some(Mover(call)) => {
+                    assert!(call(self.start, is_read, offset, bytes, len), "a cursor panicked");
                 }
             }
         }
     }
+}
 
-    #[inline]
-    fn check(&self, offset: usize, len: usize) {
-        assert!(
-            offset <= self.len && len <= self.len - offset,
-            "outside the buffer"
-        );
-    }
+/// The other side of a copy out of or into a [`Buffer`].
+pub(crate) enum Piece<'a> {
+    Into(&'a mut [u8]),
+    From(&'a [u8]),
 }
 
 unsafe extern "C" fn move_piece<C: Cursor>(
@@ -157,7 +135,7 @@ unsafe extern "C" fn move_piece<C: Cursor>(
     piece: *mut u8,
     len: usize,
 ) -> bool {
-    // SAFETY: `Buffer::packed` paired this function with a `C`; `read` and `write` pass a slice.
+    // SAFETY: `Buffer::packed` paired this function with a `C`; `copy` passes a slice.
     let work = || unsafe {
         let cursor = &*cursor.cast::<C>();
         if packing {

@@ -40,6 +40,11 @@ impl Span {
     /// The memory must stay valid for as long as a registration or a transfer uses the span. A span
     /// does not borrow it, so each call that starts such a use is `unsafe` too.
     pub unsafe fn new(start: *const u8, len: usize) -> Self {
+        Self::at(start, len)
+    }
+
+    /// For this crate's own `unsafe` functions, which state how long their span may be used.
+    pub(crate) fn at(start: *const u8, len: usize) -> Self {
         Self {
             address: start.expose_provenance(),
             len,
@@ -311,8 +316,10 @@ impl WriteRegion {
 
     /// Sets every byte to zero.
     pub fn clear(&mut self) {
-        // SAFETY: the region lies inside the mapping, which `self` keeps alive.
-        unsafe { self.0.at(0, self.0.len).write_bytes(0, self.0.len) };
+        let (zeros, size) = ([0; 4096], self.size());
+        for offset in (0..size).step_by(zeros.len()) {
+            self.write(offset, &zeros[..zeros.len().min(size - offset)]);
+        }
     }
 }
 
@@ -323,7 +330,7 @@ impl WriteRegion {
 unsafe fn stream_blocks(blocks: &[[u8; 32]], target: *mut u8) {
     use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
     for (index, block) in blocks.iter().enumerate() {
-        // SAFETY: passed on to the caller.
+        // SAFETY: `index` counts the blocks, for which `target` has aligned room.
         unsafe {
             _mm256_stream_si256(
                 target.cast::<__m256i>().add(index),
@@ -342,7 +349,7 @@ unsafe fn stream_blocks(blocks: &[[u8; 32]], target: *mut u8) {
 #[inline(always)]
 pub(crate) unsafe fn copy(source: &[u8], target: *mut u8) {
     let (from, len) = (source.as_ptr(), source.len());
-    // SAFETY: both stretches are `len` bytes long, by the caller's promise.
+    // SAFETY: each copy stays within the first `len` bytes of `source` and of `target`.
     unsafe {
         if (8..=16).contains(&len) {
             ptr::copy_nonoverlapping(from, target, 8);

@@ -14,7 +14,7 @@ use abi_stable::StableAbi;
 use abi_stable::std_types::ROption::{self, RNone, RSome};
 
 use crate::abi::{OpenEnd, Spare};
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Piece};
 use crate::envelope::{Envelope, Pending, SendMode, Status};
 use crate::{Error, ErrorKind, PeerId, Result, Span, UninitSlice, abi};
 
@@ -98,7 +98,7 @@ impl Operation {
     /// where it is, and the buffer must stay valid and unchanged.
     #[inline]
     pub unsafe fn start_send(&self, to: Envelope, buffer: Buffer, mode: SendMode) -> Outgoing {
-        // SAFETY: passed on to the caller.
+        // SAFETY: an `Outgoing` only reads the buffer, so it need not be writable.
         Outgoing(unsafe { self.start(to, buffer, mode) })
     }
 
@@ -108,10 +108,12 @@ impl Operation {
     /// As for [`start_send`](Self::start_send), and nothing else may read the buffer meanwhile.
     #[inline]
     pub unsafe fn start_receive(&self, from: Envelope, buffer: Buffer) -> Incoming {
-        // SAFETY: passed on to the caller.
+        // SAFETY: an `Incoming` writes the buffer, which nothing else uses meanwhile.
         Incoming(unsafe { self.start(from, buffer, SendMode::Standard) })
     }
 
+    /// # Safety
+    /// As for `start_send`, with the buffer valid for what the handle's wrapper does to it.
     #[inline(always)]
     unsafe fn start(&self, envelope: Envelope, buffer: Buffer, mode: SendMode) -> Handle {
         debug_assert!(self.is_done());
@@ -146,14 +148,19 @@ impl Operation {
 
     /// The destination or the pattern that it was started with.
     pub fn envelope(&self) -> Envelope {
-        // SAFETY: only `start` writes the envelope, and it excludes other threads.
-        unsafe { (*self.state.get()).envelope }
+        self.arguments().0
     }
 
     /// The memory that it was started with.
     pub fn buffer(&self) -> Buffer {
-        // SAFETY: only `start` writes this field, and it excludes other threads.
-        unsafe { (*self.state.get()).buffer }
+        self.arguments().1
+    }
+
+    #[inline(always)]
+    fn arguments(&self) -> (Envelope, Buffer) {
+        let state = self.state.get();
+        // SAFETY: only `start` writes these two fields, and it excludes other threads.
+        unsafe { ((*state).envelope, (*state).buffer) }
     }
 
     /// What was moved, which a truncated receive has too. Panics unless the operation is done.
@@ -252,6 +259,13 @@ impl Handle {
         unsafe { ManuallyDrop::new(self).publish(status, error) };
     }
 
+    #[inline(always)]
+    fn copy(&self, offset: usize, piece: Piece<'_>) {
+        // SAFETY: the buffer is valid for as long as the handle. Only `Incoming::write` gives a
+        // `From`, and it has the handle, and so the buffer, to itself.
+        unsafe { self.state().buffer.copy(offset, piece) };
+    }
+
     fn nothing_moved(&self) -> Status {
         let Envelope { peer, tag, .. } = self.state().envelope;
         Status {
@@ -306,8 +320,7 @@ macro_rules! common_methods {
         /// # Safety
         /// Every use of the span must end before this handle completes or is dropped.
         pub unsafe fn span(&self) -> Option<Span> {
-            // SAFETY: the buffer is valid for as long as the handle; the rest is the caller's.
-            unsafe { self.0.state().buffer.span() }
+            self.0.state().buffer.span()
         }
 
         /// Completes it with an error.
@@ -357,8 +370,7 @@ impl Outgoing {
 
     /// Copies the message's bytes from `offset`. Panics if they do not lie inside it.
     pub fn read(&self, offset: usize, into: &mut [u8]) {
-        // SAFETY: the buffer is valid for as long as the handle.
-        unsafe { self.0.state().buffer.read(offset, into) };
+        self.0.copy(offset, Piece::Into(into));
     }
 
     /// Gives the buffer back to the caller.
@@ -404,13 +416,7 @@ impl Incoming {
     #[inline(always)]
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         if let Some(room) = self.size().checked_sub(offset) {
-            // SAFETY: the buffer is valid, and the handle's alone, for as long as the handle.
-            unsafe {
-                self.0
-                    .state()
-                    .buffer
-                    .write(offset, &bytes[..bytes.len().min(room)])
-            };
+            self.0.copy(offset, Piece::From(&bytes[..bytes.len().min(room)]));
         }
     }
 

@@ -4,18 +4,18 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use abi_stable::sabi_trait::TD_Opaque;
-use abi_stable::std_types::{ROption, RResult, RSlice, RSliceMut};
+use abi_stable::std_types::{ROption, RResult, RSlice};
 use abi_stable::{RMut, StableAbi, sabi_trait};
 
 use crate::btl::{Header, Receiver};
-use crate::{Error, PeerId, Result, UninitSlice};
+use crate::{Error, PeerId, Result, Span, UninitSlice};
 
 #[sabi_trait]
 pub trait RawInbox {
     fn deliver(&mut self, from: PeerId, header: Header, payload: RSlice<'_, u8>);
     fn lost(&mut self, peer: PeerId, cause: Error);
     fn interrupted(&mut self, peer: PeerId, cause: Error);
-    fn landing(&mut self, from: PeerId, header: Header, len: usize) -> ROption<RSliceMut<'_, u8>>;
+    fn landing(&mut self, from: PeerId, header: Header, len: usize) -> ROption<Span>;
     fn landed(&mut self, from: PeerId, header: Header, len: usize);
     #[sabi(last_prefix_field)]
     fn transferred(&mut self, token: u64, outcome: RResult<(), Error>);
@@ -51,11 +51,10 @@ impl<R: Receiver> RawInbox for Guarded<'_, R> {
         self.call(|receiver| receiver.interrupted(peer, cause));
     }
 
-    fn landing(&mut self, from: PeerId, header: Header, len: usize) -> ROption<RSliceMut<'_, u8>> {
+    fn landing(&mut self, from: PeerId, header: Header, len: usize) -> ROption<Span> {
         self.call(|receiver| receiver.landing(from, header, len))
             .flatten()
-            // SAFETY: the slice is borrowed from `self`, and `Inbox::landing` only lets it be written.
-            .map(|it| unsafe { RSliceMut::from_raw_parts_mut(it.as_mut_ptr(), it.len()) })
+            .map(|place| Span::at(place.as_mut_ptr(), place.len()))
             .into()
     }
 
@@ -119,9 +118,9 @@ impl Inbox<'_> {
         len: usize,
     ) -> Option<&mut UninitSlice> {
         let place = self.0.landing(from, header, len).into_option()?;
-        let len = place.len();
-        // SAFETY: the same bytes, for the same borrow.
-        Some(unsafe { UninitSlice::from_raw_parts_mut(place.into_mut_ptr(), len) })
+        let start = std::ptr::with_exposed_provenance_mut(place.address());
+        // SAFETY: the receiver has lent these bytes until its next call, which this borrow bars.
+        Some(unsafe { UninitSlice::from_raw_parts_mut(start, place.len()) })
     }
 
     /// The whole payload is in its [`landing`](Self::landing).

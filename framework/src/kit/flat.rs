@@ -90,8 +90,7 @@ impl FlatReceive {
             .handle
             .bytes_mut()
             .unwrap_or(self.landing[..].as_mut().into());
-        // SAFETY: passed on to the caller.
-        unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) }
+        Span::at(bytes.as_mut_ptr(), bytes.len())
     }
 
     /// A device has written the `message` of `len` bytes, or as much of it as fits.

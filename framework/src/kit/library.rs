@@ -25,7 +25,7 @@ impl Library {
     /// # Safety
     /// `F` must be the function's type, as a pointer.
     pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
-        // SAFETY: the type is the caller's promise, and the library stays loaded.
+        // SAFETY: `F` is the symbol's type, and the pointer cannot dangle, as nothing unloads it.
         match unsafe { self.0.get::<F>(name.as_bytes()) } {
             Ok(function) => Ok(*function),
             Err(cause) => Err(Error::unavailable(format_args!(

@@ -33,7 +33,7 @@ pub struct Args {
 /// What one process of a check is told. Its parameters come in its environment, as a rank's do.
 #[derive(clap::Args)]
 pub struct Part {
-    #[arg(value_parser = super::framework_parser())]
+    #[arg(value_parser = super::names::framework_parser())]
     framework: Framework,
     name: String,
     check: String,
@@ -129,12 +129,12 @@ fn run(
 fn select(args: &Args, front: &Path) -> Result<(Settings, Manifest)> {
     let (framework, name) = match &args.name {
         Some(name) => (
-            super::framework(&args.subject.to_string_lossy())?,
+            super::names::framework(&args.subject.to_string_lossy())?,
             name.to_ascii_lowercase(),
         ),
         None => {
             let manifest = Manifest::of_plugin(&args.subject)?;
-            super::vet_name(manifest.framework, &manifest.name)?;
+            super::names::vet_name(manifest.framework, &manifest.name)?;
             symlink(
                 std::path::absolute(&args.subject)?,
                 front.join(manifest.file_name()),

@@ -20,7 +20,7 @@ pub fn main(Args { file }: Args) -> Result<ExitCode> {
     let Manifest {
         framework, name, ..
     } = &manifest;
-    super::vet_name_and_warn(*framework, name)?;
+    super::names::vet_name_and_warn(*framework, name)?;
     let folder = mica_registry::user_plugin_folder()
         .context("there is no folder for the user's plugins: set HOME or XDG_DATA_HOME")?;
     let target = folder.join(manifest.file_name());

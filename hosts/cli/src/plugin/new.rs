@@ -13,7 +13,7 @@ const SOURCE: &str = "share/mica/source";
 #[derive(clap::Args)]
 pub struct Args {
     /// The interface that the plugin implements
-    #[arg(value_parser = super::framework_parser(), ignore_case = true)]
+    #[arg(value_parser = super::names::framework_parser(), ignore_case = true)]
     framework: Framework,
     /// The component's name, as in `--mca btl NAME`
     name: String,
@@ -76,7 +76,7 @@ pub fn main(
         mica_registry::is_component_name(&name),
         "{name:?} cannot name a component: use letters, digits and _, and not \"base\""
     );
-    super::vet_name_and_warn(framework, &name)?;
+    super::names::vet_name_and_warn(framework, &name)?;
     let dir = dir.unwrap_or_else(|| format!("mica-{framework}-{name}").into());
     ensure!(
         dir.read_dir()
