@@ -106,7 +106,10 @@ impl Buffer {
             Piece::Into(into) => (true, into.as_mut_ptr(), into.len()),
             Piece::From(from) => (false, from.as_ptr().cast_mut(), from.len()),
         };
-        assert!(offset <= self.len && len <= self.len - offset, "outside the buffer");
+        assert!(
+            offset <= self.len && len <= self.len - offset,
+            "outside the buffer"
+        );
         let place = self.start.wrapping_add(offset);
         // SAFETY: `bytes` is a slice's, and the assertion keeps `len` bytes from `place` inside the
         // buffer. A mover comes only from `packed`, with its cursor in `start`.
@@ -115,7 +118,10 @@ impl Buffer {
                 None if is_read => ptr::copy(place, bytes, len),
                 None => memory::copy(slice::from_raw_parts(bytes, len), place),
                 Some(Mover(call)) => {
-                    assert!(call(self.start, is_read, offset, bytes, len), "a cursor panicked");
+                    assert!(
+                        call(self.start, is_read, offset, bytes, len),
+                        "a cursor panicked"
+                    );
                 }
             }
         }

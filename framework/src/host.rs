@@ -3,8 +3,8 @@
 use abi_stable::StableAbi;
 
 use crate::abi::Growable;
-pub use crate::abi::host::Host;
-use crate::{Error, Mac, Peer, PeerId, ReadRegion, Result, WriteRegion, av, btl, fifo};
+pub use crate::abi::host::{Btls, Components, Host};
+use crate::{Error, Mac, Peer, PeerId, Result};
 
 /// This process's place in its job.
 #[repr(C)]
@@ -70,30 +70,4 @@ pub trait Job: Send + Sync {
     fn warn(&self, message: &str) {
         tracing::warn!("{message}");
     }
-}
-
-/// The half of a [`Host`] that opens the selected components. The registry implements it, and its
-/// methods are documented on `Host`.
-#[allow(missing_docs)]
-pub trait Components: Send + Sync {
-    fn open_btls(&self, host: &Host) -> Result<Btls>;
-    fn open_av(&self, host: &Host, options: &av::Options) -> Result<av::Module>;
-    fn open_fifo_writer(
-        &self,
-        entries: WriteRegion,
-        credits: ReadRegion,
-    ) -> Result<fifo::WriterModule>;
-    fn open_fifo_reader(
-        &self,
-        entries: ReadRegion,
-        credits: WriteRegion,
-    ) -> Result<fifo::ReaderModule>;
-}
-
-/// The btls that were selected for a job.
-pub struct Btls {
-    /// Their modules, each component's in the order in which it opened them.
-    pub modules: Vec<btl::Module>,
-    /// Why each other btl is not among them, for the error when a peer has no route.
-    pub passed_over: String,
 }

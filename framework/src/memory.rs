@@ -12,7 +12,6 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 
 use crate::abi::Spare;
 use crate::descriptors::Need;
-use crate::packer::Packer;
 use crate::{Context, Error, Result};
 
 /// Where a buffer lies.
@@ -190,7 +189,7 @@ pub struct Region {
 
 impl Region {
     #[inline]
-    fn at(&self, offset: usize, len: usize) -> *mut u8 {
+    pub(crate) fn at(&self, offset: usize, len: usize) -> *mut u8 {
         assert!(
             offset <= self.len && len <= self.len - offset,
             "outside the region"
@@ -257,7 +256,7 @@ impl ReadRegion {
 /// as it may lie across a link on which reads are very slow.
 #[repr(transparent)]
 #[derive(Clone, StableAbi)]
-pub struct WriteRegion(Region);
+pub struct WriteRegion(pub(crate) Region);
 
 impl WriteRegion {
     /// The number of bytes.
@@ -277,14 +276,6 @@ impl WriteRegion {
         let target = self.0.at(offset, bytes.len());
         // SAFETY: the target lies inside the mapping, which `self` keeps alive.
         unsafe { copy(bytes, target) };
-    }
-
-    /// Like [`write`](Self::write), for bytes that are packed in place.
-    pub fn pack(&mut self, offset: usize, payload: &Packer<'_>) {
-        let target = self.0.at(offset, payload.size());
-        // SAFETY: the target lies inside the mapping, which `self` keeps alive. The slice lives only
-        // for this call, in which it is written as `write` would.
-        payload.pack(unsafe { slice::from_raw_parts_mut(target, payload.size()) });
     }
 
     /// Like [`write`](Self::write), but past this CPU's caches where it can. That is faster for long

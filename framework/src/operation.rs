@@ -416,7 +416,8 @@ impl Incoming {
     #[inline(always)]
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         if let Some(room) = self.size().checked_sub(offset) {
-            self.0.copy(offset, Piece::From(&bytes[..bytes.len().min(room)]));
+            self.0
+                .copy(offset, Piece::From(&bytes[..bytes.len().min(room)]));
         }
     }
 

@@ -67,9 +67,13 @@ fn newer(framework: &str) -> Draft {
             "\nversion = \"",
             "\nversion = \"7.3.0\" #",
         )
-        .append_to("framework/src/btl.rs", "pub struct Caps", "pub novel: u64,")
+        .append_to(
+            "framework/src/btl/types.rs",
+            "pub struct Caps",
+            "pub novel: u64,",
+        )
         .replace(
-            "framework/src/btl.rs",
+            "framework/src/btl/types.rs",
             "latency: 100,",
             "latency: 100, novel: 77,",
         )
@@ -106,7 +110,11 @@ fn newer(framework: &str) -> Draft {
             code.insert_str(length + code[length..].find('>').unwrap(), " - 1 }");
             *code = code.replace("spare: Spare::ZERO", "novel: 77, spare: Spare::ZERO");
         })
-        .append_to("framework/src/abi/mtl.rs", "pub trait RawMtl", method)
+        .append_to(
+            "framework/src/abi/mtl/module.rs",
+            "pub trait RawMtl",
+            method,
+        )
         .append_to("framework/src/abi/inbox.rs", "pub trait RawInbox", method)
         .append_to("framework/src/abi/host.rs", "pub trait RawHost", method)
         .append_to(
@@ -114,14 +122,18 @@ fn newer(framework: &str) -> Draft {
             "impl Host",
             "pub fn novel(&self) -> u64 { self.services.novel() }",
         )
-        .append_to("framework/src/abi/btl.rs", "pub trait RawBtl", method)
         .append_to(
-            "framework/src/abi/btl.rs",
+            "framework/src/abi/btl/module.rs",
+            "pub trait RawBtl",
+            method,
+        )
+        .append_to(
+            "framework/src/abi/btl/component.rs",
             "RawBtl for Edge",
             "fn novel(&self) -> u64 { 6 }",
         )
         .append_to(
-            "framework/src/abi/btl.rs",
+            "framework/src/abi/btl/module.rs",
             "impl Module",
             "pub fn novel(&self) -> u64 { self.object.novel() }",
         )
@@ -248,7 +260,7 @@ fn a_plugin_with_another_layout_is_refused_in_one_sentence() {
     let plugin = Draft::new("btl", "alien")
         .with_own_framework("alien")
         .replace(
-            "framework/src/btl.rs",
+            "framework/src/btl/types.rs",
             "pub latency: u32",
             "pub latency: u64",
         )

@@ -68,7 +68,17 @@ impl Btl for Faulty {
     }
 
     fn progress(&mut self, inbox: &mut Inbox<'_>) -> Result<usize> {
+        if self.fault == "interrupts_unannounced" {
+            inbox.interrupted(PeerId(0), Error::failed("as asked"));
+        }
         self.sound.progress(inbox)
+    }
+
+    fn lend(&mut self, to: PeerId, header: Header, payload: &[u8]) -> Sent {
+        match self.fault.as_str() {
+            "garbles_zero_copy" => self.send(to, header, &vec![0; payload.len()]),
+            _ => self.send(to, header, payload),
+        }
     }
 
     fn before_sleep(&mut self, wait: &mut WaitSet) {

@@ -49,7 +49,9 @@ fn a_layer_hides_put_and_get_unless_it_passes_them() {
     let sums = check(&CHECKSUMS)
         .args(["--only", "direct"])
         .mca("btl", "sm");
-    sums.succeeds().prints("it claims neither");
+    sums.succeeds()
+        .prints("it claims neither")
+        .prints("others were not run");
     let faults = mica().args(["plugin", "check", "layer", "faults", "--only", "direct"]);
     assert!(
         !faults

@@ -116,6 +116,48 @@ fn every_standard_component_that_needs_no_fabric_passes_its_suite() {
     }
 }
 
+/// A method that is added to an interface needs a check.
+#[test]
+fn the_suites_call_every_method() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    for framework in ["btl", "mtl", "av", "fifo"] {
+        let source = |folder: &str| {
+            let path = root.join(folder).join(framework);
+            sources(&if path.is_dir() {
+                path
+            } else {
+                path.with_extension("rs")
+            })
+        };
+        let (interface, suite) = (source("framework/src/abi"), source("hosts/conformance/src"));
+        let traits = interface.split("pub trait Raw").skip(1);
+        let methods =
+            traits.flat_map(|rest| rest.split("\n}\n").next().unwrap().split(" fn ").skip(1));
+        let names: Vec<_> = methods
+            .map(|rest| rest.split('(').next().unwrap())
+            .collect();
+        let uncalled = names
+            .iter()
+            .filter(|name| !suite.contains(&format!(".{name}(")));
+        assert!(names.len() > 5);
+        assert_eq!(
+            uncalled.collect::<Vec<_>>(),
+            [""; 0].each_ref(),
+            "of a {framework}"
+        );
+    }
+}
+
+/// The text of a file, or of all files under a folder.
+fn sources(path: &Path) -> String {
+    match path.read_dir() {
+        Ok(entries) => entries
+            .map(|entry| sources(&entry.unwrap().path()))
+            .collect(),
+        Err(_) => std::fs::read_to_string(path).unwrap(),
+    }
+}
+
 static FAULTY_BTL: LazyLock<PathBuf> = LazyLock::new(|| {
     Draft::new("btl", "faulty")
         .replace("src/lib.rs", "export_btl!(Sockets", "export_btl!(Faulty")
@@ -142,6 +184,8 @@ fn a_broken_btl_is_told_which_rule_it_breaks() {
             ("panics_at_once", "first", "no panic"),
             ("crashes", "sizes", "no crash"),
             ("hangs", "sizes", "no hang"),
+            ("garbles_zero_copy", "copies", "integrity"),
+            ("interrupts_unannounced", "first", "claims"),
             ("never_wakes", "first,wake", "wake-up"),
             ("never_sleeps", "rest", "rest"),
         ] {

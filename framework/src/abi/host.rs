@@ -11,10 +11,7 @@ use super::edge::caught;
 use super::{Padded, Spare};
 use crate::fifo::{ReaderModule, WriterModule};
 use crate::kit::{Keys, Proof};
-use crate::{
-    Btls, Components, Error, Job, JobInfo, Mac, Peer, PeerId, ReadRegion, Result, WriteRegion, av,
-    btl,
-};
+use crate::{Error, Job, JobInfo, Mac, Peer, PeerId, ReadRegion, Result, WriteRegion, av, btl};
 
 #[sabi_trait]
 pub trait RawHost: Send + Sync + Clone {
@@ -39,6 +36,24 @@ pub trait RawHost: Send + Sync + Clone {
     ) -> RResult<ReaderModule, Error>;
     #[sabi(last_prefix_field)]
     fn warn(&self, message: RStr<'_>);
+}
+
+/// The half of a [`Host`] that opens the selected components. The registry implements it, and its
+/// methods are documented on `Host`.
+#[allow(missing_docs)]
+pub trait Components: Send + Sync {
+    fn open_btls(&self, host: &Host) -> Result<Btls>;
+    fn open_av(&self, host: &Host, options: &av::Options) -> Result<av::Module>;
+    fn open_fifo_writer(&self, entries: WriteRegion, credits: ReadRegion) -> Result<WriterModule>;
+    fn open_fifo_reader(&self, entries: ReadRegion, credits: WriteRegion) -> Result<ReaderModule>;
+}
+
+/// The btls that were selected for a job.
+pub struct Btls {
+    /// Their modules, each component's in the order in which it opened them.
+    pub modules: Vec<btl::Module>,
+    /// Why each other btl is not among them, for the error when a peer has no route.
+    pub passed_over: String,
 }
 
 #[derive(Clone)]

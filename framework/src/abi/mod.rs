@@ -1,6 +1,6 @@
 //! The stable ABI between a host and its components. Authors never see it.
 //!
-//! Each interface has three layers, in a file of its name: a `Raw` trait, whose vtable
+//! Each interface has three layers, in a file or folder of its name: a `Raw` trait, whose vtable
 //! `abi_stable` lays out and checks; its impl for `Edge<T>`, which calls the author's trait and
 //! stops panics; and a `Module`, which gives the caller plain Rust again. Built-in components take
 //! the same way, so there is only one.

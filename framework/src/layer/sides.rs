@@ -36,11 +36,11 @@ impl Below {
     }
 }
 
-/// The puts and gets that are under way, and the losses that must wait for them.
+/// The puts, gets and atomics that are under way, and the losses that must wait for them.
 #[derive(Default)]
 pub(super) struct Outstanding {
-    /// Each one's token and peer.
-    pub transfers: Vec<(u64, PeerId)>,
+    /// Each one's token and peer, and whether it may be done again, which an atomic may not.
+    pub transfers: Vec<(u64, PeerId, bool)>,
     pub losses: Vec<(PeerId, Error)>,
 }
 
@@ -59,7 +59,7 @@ impl Above<'_, '_> {
 
     pub fn lost(&mut self, peer: PeerId, cause: Error) {
         let Outstanding { transfers, losses } = self.outstanding;
-        match transfers.iter().any(|&(_, with)| with == peer) {
+        match transfers.iter().any(|&(_, with, _)| with == peer) {
             true => losses.push((peer, cause)),
             false => self.inbox.lost(peer, cause),
         }

@@ -44,7 +44,7 @@ impl<L: Layer> Stacked<L> {
         let started = start(self.rma()?)?;
         match started {
             Started::Done => self.layer.after_rma(peer)?,
-            Started::Pending => self.outstanding.transfers.push((token, peer)),
+            Started::Pending => self.outstanding.transfers.push((token, peer, true)),
             Started::Full => {}
         }
         Ok(started)
@@ -139,9 +139,12 @@ impl<L: Layer> Btl for Stacked<L> {
 
     fn atomic(&mut self, to: PeerId, atomic: Atomic, transfer: &Transfer) -> Result<Started> {
         // SAFETY: as in `put`.
-        self.transfer(to, transfer.token, |it| unsafe {
-            it.atomic(to, atomic, transfer)
-        })
+        let started = unsafe { self.rma()?.atomic(to, atomic, transfer) }?;
+        // The layer is not asked: a failure of an atomic is final, as it may have been applied.
+        if started == Started::Pending {
+            self.outstanding.transfers.push((transfer.token, to, false));
+        }
+        Ok(started)
     }
 }
 
@@ -167,8 +170,9 @@ impl<L: Layer> Receiver for Upward<'_, '_, L> {
 
     fn transferred(&mut self, token: u64, mut outcome: Result<()>) {
         let transfers = &mut self.above.outstanding.transfers;
-        if let Some(index) = transfers.iter().position(|&(its, _)| its == token) {
-            let (_, peer) = transfers.swap_remove(index);
+        if let Some(index) = transfers.iter().position(|&(its, ..)| its == token)
+            && let (_, peer, true) = transfers.swap_remove(index)
+        {
             outcome = outcome.and_then(|()| self.layer.after_rma(peer));
         }
         self.above.inbox.transferred(token, outcome);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use mica_framework::av::{Handle, Module, Options};
 
-use crate::outcome::{Checked, Rule};
+use crate::outcome::{Checked, Rule, Stop};
 use crate::rig::{Rig, leaves_no_descriptor};
 use crate::watchdog::watched;
 use crate::{Check, pattern};
@@ -24,6 +24,11 @@ pub(crate) const SUITE: &[Check] = &[
         "wrong lengths and unknown handles are errors",
         misuse,
     ),
+    Check::new(
+        "shared",
+        "a read-only vector sees what another inserts",
+        shared,
+    ),
     Check::new("close", "no descriptor is left", close),
 ];
 
@@ -35,12 +40,16 @@ struct Vector {
 }
 
 impl Vector {
-    fn open(rig: &Rig, len: usize, reverse: bool) -> Checked<Self> {
-        let options = Options {
+    fn options(len: usize, reverse: bool) -> Options {
+        Options {
             capacity: 4,
             reverse,
             ..Options::new(&format!("check-{len}-{reverse}"), len)
-        };
+        }
+    }
+
+    fn open(rig: &Rig, len: usize, reverse: bool) -> Checked<Self> {
+        let options = Self::options(len, reverse);
         Ok(Self {
             module: rig.open(|| rig.host().open_av(&options))?,
             len,
@@ -178,6 +187,28 @@ fn misuse(rig: &Rig) -> Checked {
         Rule::Handles.expect_refusal("removing an unknown handle", refused)?;
     }
     vector.verify()
+}
+
+fn shared(rig: &Rig) -> Checked {
+    let mut filler = Vector::open(rig, 8, true)?;
+    if !watched("is_shared", || filler.module.is_shared()) {
+        return Err(Stop::skipped("its vectors are private"));
+    }
+    filler.insert(0)?;
+    let options = Options {
+        read_only: true,
+        ..Vector::options(8, true)
+    };
+    let module = Rule::Claims.call("open", || rig.host().open_av(&options))?;
+    (1..100).try_for_each(|n| filler.insert(n))?;
+    let mut reader = Vector {
+        module,
+        len: 8,
+        model: filler.model.clone(),
+    };
+    reader.verify()?;
+    let refused = watched("insert", || reader.module.insert(&[0; 8]));
+    Rule::Handles.expect_refusal("inserting into a read-only vector", refused)
 }
 
 fn close(rig: &Rig) -> Checked {

@@ -5,10 +5,13 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Instant;
 
-use mica_framework::btl::{Header, Inbox, Receiver};
-use mica_framework::fifo::{Armed, CREDITS_SIZE, Drained, Pushed, ReaderModule, WriterModule};
+use mica_framework::btl::{Header, Inbox, Packer, Receiver};
+use mica_framework::fifo::{
+    Armed, CREDITS_SIZE, Drained, PAIRING_SIZE, Pairing, Pushed, ReaderModule, WriterModule,
+};
 use mica_framework::{Error, PeerId, Result, SharedMemory};
 
+use crate::mtl::packing;
 use crate::outcome::{Checked, Rule, Stop};
 use crate::rig::Rig;
 use crate::watchdog::watched;
@@ -20,6 +23,11 @@ pub(crate) const SUITE: &[Check] = &[
         "full",
         "a full queue recovers, and keeps order as it wraps around",
         full,
+    ),
+    Check::new(
+        "paired",
+        "a queue each way, with memory in common, and packed entries",
+        paired,
     ),
     Check::new("space", "regions that are too small are an error", space),
     Check::new(
@@ -180,6 +188,38 @@ fn full(rig: &Rig) -> Checked {
         push_with_room(&mut writer, &mut reader, lengths.len(), len)?;
         lengths.push(len);
         reader.expect(&lengths)?;
+    }
+    Ok(())
+}
+
+/// Two sides take turns, with single entries and with bursts.
+fn paired(rig: &Rig) -> Checked {
+    const EXTRA: usize = 64 << 10;
+    let (mut queues, common) = ([open(rig)?, open(rig)?], memory(PAIRING_SIZE + EXTRA)?);
+    for side in 0..2 {
+        let pairing = Pairing::new(&common, EXTRA, side == 0).map_err(Stop::trouble)?;
+        watched("pair", || queues[side].0.0.pair(pairing.clone()));
+        // SAFETY: only these four ends have the memory.
+        watched("pair", || unsafe {
+            queues[1 - side].1.module.pair(pairing)
+        });
+    }
+    let all = pattern::mixed_lengths(3000, queues[0].0.0.max_payload());
+    let mut rest = &all[..];
+    for (turn, burst) in [1, 1, 1, 1, 1, 3, 1, 9, 2].into_iter().cycle().enumerate() {
+        let Some(lengths) = rest.split_off(..burst) else {
+            break;
+        };
+        let (writer, reader) = &mut queues[turn % 2];
+        for (index, &len) in lengths.iter().enumerate() {
+            let push = |payload: &Packer| writer.0.push_packed(pattern::header(index), payload);
+            let pushed =
+                (turn % 5 == 0).then(|| watched("push_packed", || packing(index, len, push)));
+            if !matches!(pushed.flatten(), Some(Pushed::Yes | Pushed::WakePeer)) {
+                push_with_room(writer, reader, index, len)?;
+            }
+        }
+        reader.expect(lengths)?;
     }
     Ok(())
 }

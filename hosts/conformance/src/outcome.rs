@@ -3,9 +3,8 @@
 use std::fmt::{self, Display};
 
 use mica_framework::ErrorKind;
+use rustix::process::{Signal, getpid, kill_process};
 use serde::{Deserialize, Serialize};
-
-use crate::watchdog::watched;
 
 /// What every component promises. When both processes of a check find a rule broken, the earlier
 /// rule in this list is taken for the cause.
@@ -101,15 +100,6 @@ impl Rule {
         })
     }
 
-    /// Calls the component's method `name`, which under this rule must succeed.
-    pub(crate) fn call<T>(
-        self,
-        name: &'static str,
-        call: impl FnOnce() -> mica_framework::Result<T>,
-    ) -> Checked<T> {
-        self.expect(name, watched(name, call))
-    }
-
     /// Ends the check unless `result` is an orderly error.
     pub(crate) fn expect_refusal<T>(
         self,
@@ -165,4 +155,23 @@ impl Stop {
     pub fn trouble(cause: impl Display) -> Self {
         Self::Ended(Outcome::Trouble(cause.to_string()))
     }
+}
+
+/// Demands that what `describe` gave fits a row of `mica info`.
+pub(crate) fn is_one_line(description: &str) -> Checked {
+    let evidence = format_args!("`describe` gave {description:?}, which is not one line");
+    Rule::Claims.demand(!description.contains(char::is_control), evidence)
+}
+
+/// Marks the outcome among whatever else a process prints.
+pub(crate) const MARK: &str = "mica-conformance: ";
+
+/// Tells the supervisor how this process's part ended; `None` leaves that to the other process.
+/// The process then dies at once, as a hung or half-open module must not get to run again.
+pub(crate) fn report(outcome: Option<Outcome>) -> ! {
+    let line = format!("\n{MARK}{}\n", serde_json::json!(outcome));
+    // A hung plugin may hold the lock of `io::stdout`.
+    let _ = rustix::io::write(std::io::stdout(), line.as_bytes());
+    let _ = kill_process(getpid(), Signal::KILL);
+    std::process::abort()
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use mica_framework::{Job, JobInfo, Mac, Peer, PeerId};
+use mica_framework::{Error, ErrorKind, Job, JobInfo, Mac, Peer, PeerId};
 
 /// The job of a check's processes.
 pub(crate) struct Pair {
@@ -10,10 +10,19 @@ pub(crate) struct Pair {
     known: Mutex<Known>,
 }
 
+/// The first id that is no rank.
+const OUTSIDER: PeerId = PeerId(2);
+
 #[derive(Default)]
 struct Known {
     secret: [u8; 32],
-    addresses: [Vec<u8>; 2],
+    addresses: [Vec<u8>; 3],
+    /// The other process's modex record is still on its way.
+    is_withheld: bool,
+    /// The other process has the id [`OUTSIDER`], not its rank.
+    is_outsider: bool,
+    is_forgotten: bool,
+    loss: Option<Error>,
 }
 
 impl Pair {
@@ -30,6 +39,32 @@ impl Pair {
         self.known().addresses[peer.0 as usize] = address;
     }
 
+    /// The other process's id. One that is alone is its own other.
+    pub fn other(&self) -> PeerId {
+        match self.known().is_outsider {
+            true => OUTSIDER,
+            false => PeerId(self.other_name() as u32),
+        }
+    }
+
+    pub fn withhold_address(&self, is_withheld: bool) {
+        self.known().is_withheld = is_withheld;
+    }
+
+    /// From now on the other process is one of another job, with this address.
+    pub fn make_outsider(&self, address: Vec<u8>) {
+        self.known().is_outsider = true;
+        self.set_address(OUTSIDER, address);
+    }
+
+    pub fn forget_other(&self) {
+        self.known().is_forgotten = true;
+    }
+
+    fn other_name(&self) -> u64 {
+        u64::from(self.info.size - 1) - self.info.name
+    }
+
     fn known(&self) -> MutexGuard<'_, Known> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -40,22 +75,36 @@ impl Job for Pair {
         self.info
     }
 
-    fn peer(&self, peer: PeerId) -> mica_framework::Result<Peer> {
-        let (name, description) = (peer.0.into(), format!("rank {}", peer.0));
-        let absent = || mica_framework::Error::invalid(format_args!("there is no {description}"));
-        let id = self.identify(name).ok_or_else(absent)?;
-        Ok(Peer::new(
-            id,
-            name,
-            true,
-            &description,
-            &self.known().addresses[id.0 as usize],
-        ))
+    fn peer(&self, id: PeerId) -> mica_framework::Result<Peer> {
+        let name = match id {
+            _ if id == self.info.me => self.info.name,
+            _ if id == self.other() => self.other_name(),
+            _ => return Err(Error::invalid(format_args!("there is no rank {}", id.0))),
+        };
+        let known = self.known();
+        if known.is_withheld && id != self.info.me {
+            return Err(Error::new(
+                ErrorKind::PeerUnknown,
+                "its address is on its way",
+            ));
+        }
+        let address = &known.addresses[id.0 as usize];
+        Ok(Peer::new(id, name, true, &format!("rank {name}"), address))
     }
 
     fn identify(&self, name: u64) -> Option<PeerId> {
-        let rank = u32::try_from(name).ok()?;
-        (rank < self.info.size).then_some(PeerId(rank))
+        let is_other = name == self.other_name() && !self.known().is_forgotten;
+        let me = (name == self.info.name).then_some(self.info.me);
+        me.or(is_other.then(|| self.other()))
+    }
+
+    fn report_lost(&self, _: PeerId, cause: Error) {
+        self.known().loss = Some(cause);
+    }
+
+    fn loss_of(&self, peer: PeerId) -> Option<Error> {
+        let loss = self.known().loss.clone();
+        loss.filter(|_| peer == self.other())
     }
 
     fn mac(&self, message: &[u8]) -> Mac {

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use mica_framework::btl::Header;
+use mica_framework::btl::{Atomic, Header};
 
 use crate::outcome::{Checked, Rule};
 
@@ -51,6 +51,25 @@ pub(crate) fn mixed_lengths(count: usize, most: usize) -> Vec<usize> {
         random.usize(..=limit)
     };
     (0..count).map(|_| length()).collect()
+}
+
+/// Atomics on a word that starts at 0, each with the value that it must fetch.
+pub(crate) fn atomics() -> [(Atomic, u64); 5] {
+    const WIDE: u64 = 0x0102_0304_0506_0708;
+    [
+        (Atomic::add(WIDE), 0),
+        (Atomic::compare_swap(1, 2), WIDE),
+        (Atomic::compare_swap(WIDE, u64::MAX), WIDE),
+        (Atomic::add(3), u64::MAX),
+        (Atomic::add(0), 2),
+    ]
+}
+
+pub(crate) fn verify_atomic(atomic: Atomic, old: u64, got: u64) -> Checked {
+    Rule::Claims.demand(
+        got == old,
+        format_args!("{atomic:x?} fetched {got:#x}, not {old:#x}"),
+    )
 }
 
 /// Demands that `got` is message number `index`, of `len` bytes.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use mica_framework::{Host, JobInfo, PeerId};
-use mica_registry::{Framework, Manifest, Registry, Verdict};
+use mica_registry::{Framework, Manifest, Reach, Registry, Verdict};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use serde::Serialize;
@@ -33,7 +33,7 @@ impl Rig {
         rank: u32,
         patience: Duration,
     ) -> Checked<Self> {
-        let info = JobInfo::on_one_host(rank, crate::processes(&manifest));
+        let info = JobInfo::on_one_host(rank, processes(&manifest));
         let rig = Self {
             registry,
             manifest,
@@ -67,7 +67,7 @@ impl Rig {
     }
 
     pub fn other(&self) -> PeerId {
-        PeerId(self.job.info.size - 1 - self.me().0)
+        self.job.other()
     }
 
     /// Skips a check that makes no sense within one process.
@@ -142,7 +142,7 @@ impl Rig {
     pub fn kill_receiver(&self) -> Checked {
         self.exchange(())?;
         if self.receives() {
-            crate::supervisor::report(Some(Outcome::Passed));
+            crate::outcome::report(Some(Outcome::Passed));
         }
         self.peer_may_end.store(true, Relaxed);
         let _ = self.hear::<()>();
@@ -172,4 +172,12 @@ pub(crate) fn leaves_no_descriptor(mut open_and_close: impl FnMut() -> Checked) 
         second.saturating_sub(first)
     );
     Rule::Closing.demand(second <= first, evidence)
+}
+
+/// How many processes take part in each check of a component.
+pub(crate) fn processes(manifest: &Manifest) -> u32 {
+    match manifest.framework {
+        Framework::BTL | Framework::LAYER | Framework::MTL if manifest.reach != Reach::Process => 2,
+        _ => 1,
+    }
 }

@@ -8,26 +8,13 @@ use std::time::{Duration, Instant};
 
 use mica_registry::Manifest;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
-use rustix::process::{Signal, getpid, kill_process};
 
+use crate::outcome::MARK;
 use crate::{Check, Outcome, Rule};
-
-/// Marks the outcome among whatever else a process prints.
-const MARK: &str = "mica-conformance: ";
 
 /// A whole check may take this many times the patience. The processes watch themselves for hangs,
 /// so this limit is only for one that can no longer do that.
 const WAITS_IN_A_CHECK: u32 = 20;
-
-/// Tells the supervisor how this process's part ended; `None` leaves that to the other process.
-/// The process then dies at once, as a hung or half-open module must not get to run again.
-pub(crate) fn report(outcome: Option<Outcome>) -> ! {
-    let line = format!("\n{MARK}{}\n", serde_json::json!(outcome));
-    // A hung plugin may hold the lock of `io::stdout`.
-    let _ = rustix::io::write(io::stdout(), line.as_bytes());
-    let _ = kill_process(getpid(), Signal::KILL);
-    std::process::abort()
-}
 
 impl Check {
     /// Runs the check. `command` gives, for a rank, a command that calls [`perform`](Self::perform).
@@ -41,7 +28,7 @@ impl Check {
         let (kind, flags) = (SocketType::SEQPACKET, SocketFlags::CLOEXEC);
         let ends: [_; 2] = socketpair(AddressFamily::UNIX, kind, flags, None)?.into();
         let mut processes = Vec::new();
-        for (rank, end) in (0..crate::processes(manifest)).zip(ends) {
+        for (rank, end) in (0..crate::rig::processes(manifest)).zip(ends) {
             let output = tempfile::tempfile()?;
             let mut command = command(rank);
             command

@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-use crate::{Outcome, Rule, supervisor};
+use crate::outcome::{Checked, Outcome, Rule, report};
 
 /// The calls that are under way: who made each, its name, and when.
 static CALLS: Mutex<Vec<(ThreadId, &str, Instant)>> = Mutex::new(Vec::new());
@@ -28,8 +28,19 @@ pub(crate) fn start(patience: Duration) {
             thread::sleep(patience / 10);
             if let Some((_, name, _)) = calls().iter().find(|call| call.2.elapsed() > patience) {
                 let evidence = format!("`{name}` has not returned for {patience:?}");
-                supervisor::report(Some(Outcome::Broken(Rule::NoHang, evidence)));
+                report(Some(Outcome::Broken(Rule::NoHang, evidence)));
             }
         }
     });
+}
+
+impl Rule {
+    /// Calls the component's method `name`, which under this rule must succeed.
+    pub(crate) fn call<T>(
+        self,
+        name: &'static str,
+        call: impl FnOnce() -> mica_framework::Result<T>,
+    ) -> Checked<T> {
+        self.expect(name, watched(name, call))
+    }
 }

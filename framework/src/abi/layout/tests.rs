@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 use std::fmt::Write;
+use std::path::PathBuf;
 
 use abi_stable::std_types::RVec;
 
@@ -99,6 +100,33 @@ fn a_function_keeps_its_signature_and_an_enum_its_variants() {
         Full,
     }
     assert!(conflict::<Sent, crate::btl::Sent>().is_some());
+}
+
+/// `abi_stable` panics when a method that the other side lacks has no default.
+#[test]
+fn every_method_that_an_older_side_may_lack_has_a_default() {
+    let mut paths = vec![PathBuf::from(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/src/abi"
+    ))];
+    let mut traits = 0;
+    while let Some(path) = paths.pop() {
+        paths.extend(
+            path.read_dir()
+                .into_iter()
+                .flatten()
+                .map(|it| it.unwrap().path()),
+        );
+        let source = std::fs::read_to_string(&path).unwrap_or_default();
+        for rest in source.split("\n    #[sabi(last_prefix_field)]").skip(1) {
+            let body = rest.split("\n}\n").next().unwrap();
+            for method in body.split("\n    fn ").skip(2) {
+                assert!(method.contains('{'), "{}: {method}", path.display());
+            }
+            traits += 1;
+        }
+    }
+    assert!(traits >= 7);
 }
 
 /// All frameworks in one layout, whose first type has a member for each.

@@ -65,7 +65,12 @@ pub fn main(args: Args) -> Result<ExitCode> {
     if !has_passed {
         return Ok(UNAVAILABLE.into());
     }
-    println!("{framework} {name} passes.");
+    match args.only.is_empty() {
+        true => println!("{framework} {name} passes."),
+        false => {
+            println!("{framework} {name} broke no rule in these checks; the others were not run.")
+        }
+    }
     Ok(ExitCode::SUCCESS)
 }
 

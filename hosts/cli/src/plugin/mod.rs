@@ -36,4 +36,3 @@ pub fn main(args: Args) -> Result<ExitCode> {
         Action::Perform(part) => check::perform(part),
     }
 }
-

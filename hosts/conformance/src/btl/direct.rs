@@ -15,9 +15,17 @@ use crate::watchdog::watched;
 /// Registers `memory`, and returns the transfer between all of it and all of the other side's.
 fn register(end: &mut End, memory: Span) -> Checked<Transfer> {
     // SAFETY: both checks give memory that they have leaked.
-    let mine = Rule::Claims.call("register", || unsafe { end.module().register(memory, Access::ReadWrite) })?;
+    let mine = Rule::Claims.call("register", || unsafe {
+        end.module().register(memory, Access::ReadWrite)
+    })?;
     let (remote_address, remote_key) = end.meet((memory.address() as u64, mine.key))?;
-    Ok(Transfer { local: memory, handle: mine.handle, remote_address, remote_key, token: 0 })
+    Ok(Transfer {
+        local: memory,
+        handle: mine.handle,
+        remote_address,
+        remote_key,
+        token: 0,
+    })
 }
 
 /// The `index`th stretch of `len` bytes on both sides.
@@ -31,14 +39,21 @@ fn part(whole: &Transfer, index: usize, len: usize) -> Transfer {
 }
 
 /// Starts a transfer once there is room, and waits for its end.
-fn complete(end: &mut End, name: &'static str, token: u64, mut start: impl FnMut(&mut Module) -> Result<Started>) -> Checked {
+fn complete(
+    end: &mut End,
+    name: &'static str,
+    token: u64,
+    mut start: impl FnMut(&mut Module) -> Result<Started>,
+) -> Checked {
     let mut started = Ok(Started::Full);
     end.until(|end| {
         started = watched(name, || start(end.module()));
         !matches!(started, Ok(Started::Full))
     })?;
     // It may lack the call, or the kernel may forbid it here. An mtl then falls back on fragments.
-    if started.map_err(|cause| Stop::skipped(format_args!("`{name}` says: {cause}")))? == Started::Done {
+    if started.map_err(|cause| Stop::skipped(format_args!("`{name}` says: {cause}")))?
+        == Started::Done
+    {
         return Ok(());
     }
     end.until(|end| end.news.transfers.contains_key(&token))?;
@@ -84,10 +99,15 @@ pub(super) fn atomics(rig: &Rig) -> Checked {
     let words: &[AtomicU64; 2] = Box::leak(Box::default());
     // SAFETY: the words are leaked, and may be written through a shared reference.
     let whole = register(&mut end, unsafe { Span::new(words.as_ptr().cast(), 16) })?;
-    let transfer = Transfer { remote_address: whole.remote_address, ..part(&whole, 1, 8) };
+    let transfer = Transfer {
+        remote_address: whole.remote_address,
+        ..part(&whole, 1, 8)
+    };
     for (atomic, old) in pattern::atomics() {
         // SAFETY: both sides have registered words that are leaked.
-        complete(&mut end, "atomic", 1, |it| unsafe { it.atomic(rig.other(), atomic, &transfer) })?;
+        complete(&mut end, "atomic", 1, |it| unsafe {
+            it.atomic(rig.other(), atomic, &transfer)
+        })?;
         pattern::verify_atomic(atomic, old, words[1].load(SeqCst))?;
     }
     end.meet(())

@@ -7,10 +7,22 @@ use mica_framework::{Error, Job, PeerId, Result, WaitSet};
 use mica_registry::Framework;
 
 use crate::driver::Driver;
+use crate::mtl::packing;
 use crate::outcome::{Checked, Rule, Stop};
 use crate::pattern;
 use crate::rig::Rig;
 use crate::watchdog::watched;
+
+/// The suite sends no fragment larger than this, whatever a module claims.
+pub(super) const LARGEST: usize = 16 << 20;
+
+/// One of the calls that send a fragment.
+#[derive(Clone, Copy)]
+pub(super) enum Way {
+    Plain,
+    ZeroCopy,
+    Packed,
+}
 
 pub(super) struct End<'a> {
     rig: &'a Rig,
@@ -18,12 +30,18 @@ pub(super) struct End<'a> {
     modules: Vec<Module>,
     peer_addresses: Vec<Vec<u8>>,
     pub news: News,
+    /// Fragments take these in turn.
+    pub ways: &'static [Way],
+    /// The payloads of zero-copy sends, by number.
+    lent: HashMap<usize, Vec<u8>>,
+    rounds: u64,
 }
 
 #[derive(Default)]
 pub(super) struct News {
     pub arrived: Vec<(Header, Vec<u8>)>,
     pub lost: Option<Error>,
+    interruption: Option<Error>,
     pub transfers: HashMap<u64, Result<()>>,
     landings: HashMap<u64, Vec<u8>>,
     latest_sender: Option<PeerId>,
@@ -44,6 +62,9 @@ impl<'a> End<'a> {
             peer_addresses: rig.exchange(modules.iter().map(address).collect())?,
             modules,
             news: News::default(),
+            ways: &[Way::Plain],
+            lent: HashMap::new(),
+            rounds: 0,
         })
     }
 
@@ -81,10 +102,21 @@ impl<'a> End<'a> {
 
     /// Offers fragment number `index` once.
     pub fn offer(&mut self, index: usize, len: usize) -> bool {
-        let (to, payload) = (self.rig.other(), pattern::bytes(index, len));
-        watched("send", || {
-            self.module().send(to, pattern::header(index), &payload)
-        }) == Sent::Yes
+        let (to, header) = (self.rig.other(), pattern::header(index));
+        let (module, payload) = (&mut self.modules[0], pattern::bytes(index, len));
+        let sent = match self.ways[index % self.ways.len()] {
+            Way::Plain => None,
+            Way::ZeroCopy => {
+                let lent = self.lent.entry(index).or_insert_with(|| payload.clone());
+                Some(watched("lend", || module.lend(to, header, lent)))
+            }
+            Way::Packed => watched("send_packed", || {
+                packing(index, len, |payload| {
+                    module.send_packed(to, header, payload)
+                })
+            }),
+        };
+        sent.unwrap_or_else(|| watched("send", || module.send(to, header, &payload))) == Sent::Yes
     }
 
     /// Sends fragments of these lengths, numbered from 0.
@@ -127,9 +159,9 @@ impl<'a> End<'a> {
     }
 
     fn has_peer(&self) -> Checked {
-        match &self.news.lost {
+        match self.news.lost.as_ref().or(self.news.interruption.as_ref()) {
             Some(cause) => {
-                Err(Rule::Delivery.broken(format_args!("a live peer is reported lost: {cause}")))
+                Err(Rule::Delivery.broken(format_args!("a sound link is reported broken: {cause}")))
             }
             None => Ok(()),
         }
@@ -153,7 +185,15 @@ impl Driver for End<'_> {
         let before = self.news.arrived.len();
         let mut events = 0;
         for module in &mut self.modules {
-            events += Rule::Delivery.call("progress", || module.progress(&mut self.news))?;
+            events += match self.rounds % 2 {
+                0 => Rule::Delivery.call("progress", || module.progress(&mut self.news))?,
+                _ => Rule::Delivery.call("spin", || module.spin(&mut self.news))?,
+            };
+        }
+        self.rounds += 1;
+        if self.news.interruption.is_some() && self.news.lost.is_none() {
+            let evidence = "it reported `interrupted`, so set `Caps::interruptible`";
+            Rule::Claims.demand(self.caps().interruptible, evidence)?;
         }
         let is_told = events > 0 || self.news.arrived.len() == before;
         Rule::WakeUp.demand(is_told, "`progress` delivered a fragment and returned 0")?;
@@ -181,6 +221,10 @@ impl Receiver for News {
 
     fn lost(&mut self, _: PeerId, cause: Error) {
         self.lost = Some(cause);
+    }
+
+    fn interrupted(&mut self, _: PeerId, cause: Error) {
+        self.interruption = Some(cause);
     }
 
     /// Every other fragment has a landing, so that both ways are tried.

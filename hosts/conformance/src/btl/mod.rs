@@ -1,17 +1,16 @@
 //! The checks of a btl. Both processes run each function.
 
+mod direct;
 mod end;
 
 use std::thread;
 
-use mica_framework::Span;
-use mica_framework::btl::{Access, Module, Started, Transfer};
-use mica_framework::{PeerId, Result};
+use mica_framework::PeerId;
 use mica_registry::Reach;
 
-use self::end::End;
+use self::end::{End, LARGEST, Way};
 use crate::driver::{Driver, LULL};
-use crate::outcome::{Checked, Rule, Stop};
+use crate::outcome::{Checked, Rule, Stop, is_one_line};
 use crate::rig::{Rig, leaves_no_descriptor};
 use crate::watchdog::watched;
 use crate::{Check, pattern};
@@ -24,6 +23,11 @@ pub(crate) const SUITE: &[Check] = &[
     ),
     Check::new("sizes", "payloads from 0 bytes to the limit", sizes),
     Check::new("order", "mixed sizes, both ways at once", order),
+    Check::new(
+        "copies",
+        "zero-copy and packed sends, in order with plain ones",
+        copies,
+    ),
     Check::new("full", "a full queue recovers and loses nothing", full),
     Check::new(
         "wake",
@@ -36,18 +40,21 @@ pub(crate) const SUITE: &[Check] = &[
         "a fragment arrives with no further call by its sender",
         unattended,
     ),
-    Check::new("direct", "put and get", direct),
+    Check::new("direct", "put and get", direct::put_and_get),
+    Check::new(
+        "atomics",
+        "fetch and add, and compare and swap",
+        direct::atomics,
+    ),
     Check::new(
         "stranger",
         "a process without the job's secret gets nothing in",
         stranger,
     ),
-    Check::new("lost", "a peer is killed", lost),
+    Check::new("lost", "a peer is killed, and then forgotten", lost),
     Check::new("close", "a peer closes; no descriptor is left", close),
 ];
 
-/// The suite sends no fragment larger than this, whatever a module claims.
-const LARGEST: usize = 16 << 20;
 /// A queue that takes this much while nobody reads has no bound worth the name.
 const BOUNDLESS: usize = 256 << 20;
 
@@ -57,6 +64,7 @@ fn first(rig: &Rig) -> Checked {
         end.connect()?;
     }
     one_way(&mut end, rig, &[8])?;
+    is_one_line(&watched("describe", || end.module().describe()))?;
     let counters = watched("counters", || end.module().counters());
     let are_its_own = counters.iter().all(|one| one.peer == PeerId::ANY);
     Rule::Claims.demand(
@@ -87,6 +95,13 @@ fn order(rig: &Rig) -> Checked {
     end.send_all(&lengths)?;
     end.expect(&lengths)?;
     end.meet(())
+}
+
+fn copies(rig: &Rig) -> Checked {
+    let mut end = End::linked(rig)?;
+    end.ways = &[Way::ZeroCopy, Way::Plain, Way::Packed];
+    let lengths = pattern::mixed_lengths(600, end.caps().max_payload.min(256 << 10));
+    one_way(&mut end, rig, &lengths)
 }
 
 fn full(rig: &Rig) -> Checked {
@@ -178,63 +193,6 @@ fn unattended(rig: &Rig) -> Checked {
     rig.exchange(())
 }
 
-fn direct(rig: &Rig) -> Checked {
-    type Move = unsafe fn(&mut Module, PeerId, &Transfer) -> Result<Started>;
-    let mut end = End::linked(rig)?;
-    let len = match end.caps().direct_from {
-        0 => return Err(Stop::skipped("it claims neither")),
-        least => least.min(LARGEST) + (1 << 20) + 1,
-    };
-    // Rank 0 puts its first half and gets its second.
-    let contents = |rank: PeerId, half| pattern::bytes(2 * rank.0 as usize + half, len);
-    let memory = [contents(rig.me(), 0), contents(rig.me(), 1)]
-        .concat()
-        .leak()
-        .as_mut_ptr();
-    // SAFETY: the memory is leaked, so it outlives every transfer.
-    let span = unsafe { Span::new(memory, 2 * len) };
-    let mine = Rule::Claims.call("register", || {
-        // SAFETY: as above.
-        unsafe { end.module().register(span, Access::ReadWrite) }
-    })?;
-    let (remote_address, remote_key) = end.meet((span.address() as u64, mine.key))?;
-
-    let moves: [(&str, Move); 2] = [("put", Module::put), ("get", Module::get)];
-    for (half, (name, start)) in moves.into_iter().enumerate().filter(|_| rig.sends()) {
-        let transfer = Transfer {
-            local: span.part(half * len, len),
-            handle: mine.handle,
-            remote_address: remote_address + (half * len) as u64,
-            remote_key,
-            token: half as u64,
-        };
-        let mut started = Ok(Started::Full);
-        end.until(|end| {
-            // SAFETY: both sides have registered memory that is leaked.
-            started = watched(name, || unsafe {
-                start(end.module(), rig.other(), &transfer)
-            });
-            !matches!(started, Ok(Started::Full))
-        })?;
-        // The kernel may forbid it here, and an mtl then falls back on fragments.
-        let started =
-            started.map_err(|cause| Stop::skipped(format_args!("`{name}` says: {cause}")))?;
-        if started != Started::Done {
-            end.until(|end| end.news.transfers.contains_key(&transfer.token))?;
-            let outcome = end.news.transfers.remove(&transfer.token);
-            let never = || Rule::Claims.broken(format_args!("a {name} never ended"));
-            Rule::Claims.expect(name, outcome.ok_or_else(never)?)?;
-        }
-    }
-    end.meet(())?;
-    // SAFETY: the transfers have ended, so nothing writes the memory any more.
-    let (put, got) = unsafe { std::slice::from_raw_parts(memory, 2 * len) }.split_at(len);
-    pattern::verify(0, len, put)?;
-    pattern::verify(if rig.is_alone() { 1 } else { 3 }, len, got)?;
-    watched("deregister", || end.module().deregister(mine.handle));
-    end.meet(())
-}
-
 fn stranger(rig: &Rig) -> Checked {
     if rig.manifest.reach != Reach::Network {
         return Err(Stop::skipped("it does not claim to reach a network"));
@@ -265,7 +223,15 @@ fn lost(rig: &Rig) -> Checked {
         "{:?} after its peer was killed, it has not said so",
         rig.patience
     );
-    Rule::LostPeer.demand(end.notices_loss()?, evidence)
+    Rule::LostPeer.demand(end.notices_loss()?, evidence)?;
+    rig.job.forget_other();
+    watched("forget", || end.module().forget(rig.other()));
+    end.news.lost = None;
+    end.rests()?;
+    Rule::LostPeer.demand(
+        end.news.lost.is_none(),
+        "it named a peer that it was told to forget",
+    )
 }
 
 fn close(rig: &Rig) -> Checked {

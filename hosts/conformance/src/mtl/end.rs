@@ -3,6 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::sync::{Mutex, PoisonError};
 
+use mica_framework::btl::Packer;
 use mica_framework::mtl::{
     Buffer, Cursor, Envelope, Incoming, Module, Operation, Outgoing, SendMode, Status,
 };
@@ -81,9 +82,25 @@ impl Pending {
         )
     }
 
+    /// The first word of what a finished receive holds.
+    pub fn word(&self) -> u64 {
+        u64::from_ne_bytes(std::array::from_fn(|index| self.memory()[index]))
+    }
+
     fn memory(&self) -> std::sync::MutexGuard<'_, Vec<u8>> {
         self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Runs `work` with a packer of message number `index`, for the suites of btls and fifos.
+pub(crate) fn packing<T>(index: usize, len: usize, work: impl FnOnce(&Packer) -> T) -> T {
+    let to = Envelope {
+        context: 0,
+        peer: PeerId(0),
+        tag: 0,
+    };
+    let (_, send) = Pending::outgoing(to, index, len, Layout::Packed, SendMode::Standard);
+    work(&Packer::new(&send, 0, len))
 }
 
 impl Cursor for Pending {
@@ -100,6 +117,7 @@ pub(super) struct End<'a> {
     rig: &'a Rig,
     /// Only `close` drops it: the other process must not see a lost peer because this one stopped.
     pub module: ManuallyDrop<Module>,
+    rounds: u64,
 }
 
 impl<'a> End<'a> {
@@ -115,17 +133,27 @@ impl<'a> End<'a> {
         if watched("caps", || module.caps()).starts_together {
             rig.exchange(())?;
         }
-        Ok(Self { rig, module })
+        Ok(Self {
+            rig,
+            module,
+            rounds: 0,
+        })
     }
 
     /// Opens, and passes a message each way.
     pub fn linked(rig: &'a Rig) -> Checked<Self> {
         let mut end = Self::open(rig)?;
-        let (send, receive) = (end.send(end.other(0), 0, 8), end.receive(end.other(0), 8));
-        end.finish(send)?;
-        end.expect(receive, end.other(0), 0, 8)?;
-        end.meet(())?;
+        end.greet()?;
         Ok(end)
+    }
+
+    /// Passes a message each way.
+    pub fn greet(&mut self) -> Checked {
+        let other = self.other(0);
+        let (send, receive) = (self.send(other, 0, 8), self.receive(other, 8));
+        self.finish(send)?;
+        self.expect(receive, other, 0, 8)?;
+        self.meet(())
     }
 
     /// The envelope to or from the other process.
@@ -227,7 +255,11 @@ impl Driver for End<'_> {
     }
 
     fn progress(&mut self) -> Checked<usize> {
-        Rule::Delivery.call("progress", || self.module.progress())
+        self.rounds += 1;
+        match self.rounds % 2 {
+            0 => Rule::Delivery.call("progress", || self.module.progress()),
+            _ => Rule::Delivery.call("spin", || self.module.spin()),
+        }
     }
 
     fn before_sleep(&mut self, wait: &mut WaitSet) {

@@ -143,7 +143,7 @@ pub(super) fn probe(rig: &Rig) -> Checked {
     end.meet(())
 }
 
-fn await_message(end: &mut End, pattern: Envelope, claim: bool) -> Checked<Found> {
+pub(super) fn await_message(end: &mut End, pattern: Envelope, claim: bool) -> Checked<Found> {
     let mut answer = Ok(None);
     end.until(|end| {
         answer = watched("probe", || end.module.probe(&pattern, claim));

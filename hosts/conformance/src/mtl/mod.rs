@@ -2,10 +2,13 @@
 
 mod end;
 mod matching;
+mod peers;
+mod queues;
 
 use mica_framework::mtl::SendMode;
 use mica_framework::{ErrorKind, Span};
 
+pub(crate) use self::end::packing;
 use self::end::{End, Layout, Pending};
 use crate::driver::{Driver, LULL};
 use crate::outcome::{Checked, Rule, Stop};
@@ -41,6 +44,21 @@ pub(crate) const SUITE: &[Check] = &[
     ),
     Check::new("probe", "probing and claiming", matching::probe),
     Check::new("cancel", "cancelling a receive", matching::cancel),
+    Check::new(
+        "listing",
+        "what it says of its queues and its traffic",
+        queues::listing,
+    ),
+    Check::new(
+        "tracking",
+        "what a tracked receive has matched",
+        queues::tracking,
+    ),
+    Check::new(
+        "parked",
+        "sends to a peer whose address is on its way",
+        peers::parked,
+    ),
     Check::new("full", "sends pile up while the peer makes no call", full),
     Check::new(
         "wake",
@@ -49,6 +67,17 @@ pub(crate) const SUITE: &[Check] = &[
     ),
     Check::new("rest", "an idle module sleeps", rest),
     Check::new("direct", "put and get", direct),
+    Check::new("atomics", "fetch and add, and compare and swap", atomics),
+    Check::new(
+        "removal",
+        "a peer is removed, and added again",
+        peers::removal,
+    ),
+    Check::new(
+        "outsider",
+        "a peer of another job comes, is killed, and is forgotten",
+        peers::outsider,
+    ),
     Check::new("lost", "a peer is killed", lost),
     Check::new(
         "close",
@@ -123,25 +152,46 @@ fn rest(rig: &Rig) -> Checked {
     end.meet(())
 }
 
+fn unless_unsupported<T>(call: &str, outcome: mica_framework::Result<T>) -> Checked<T> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::Unsupported => Err(Stop::skipped(error)),
+        outcome => Rule::Claims.expect(call, outcome),
+    }
+}
+
+/// Registers `len` zero bytes, aligned to a word. Returns their key and the other side's.
+fn register(end: &mut End, len: usize) -> Checked<(Vec<u8>, Vec<u8>)> {
+    let memory = vec![0_u64; len.div_ceil(8)].leak().as_mut_ptr();
+    // SAFETY: the memory is leaked, and only the mtl touches it.
+    let key = watched("expose", || unsafe {
+        end.module.register(Span::new(memory.cast(), len))
+    });
+    let key = unless_unsupported("expose", key)?;
+    Ok((key.clone(), end.meet(key)?))
+}
+
+fn atomics(rig: &Rig) -> Checked {
+    let mut end = End::linked(rig)?;
+    let (_, key) = register(&mut end, 16)?;
+    for (atomic, old) in pattern::atomics() {
+        let (fetch, receive) = Pending::incoming(end.other(0), 8, Layout::Contiguous);
+        // SAFETY: the key is the other side's, which never deregisters it.
+        watched("atomic", || unsafe {
+            end.module.atomic(receive, &key, 8, atomic)
+        });
+        unless_unsupported("atomic", end.wait(fetch)?)?;
+        pattern::verify_atomic(atomic, old, fetch.word())?;
+    }
+    end.meet(())
+}
+
 fn direct(rig: &Rig) -> Checked {
     const LEN: usize = 100_001;
     let mut end = End::linked(rig)?;
-    let memory = vec![0_u8; LEN + 7].leak().as_mut_ptr();
-    // SAFETY: the memory is leaked, and only the mtl touches it.
-    let span = unsafe { Span::new(memory, LEN + 7) };
-    let unless_unsupported = |call, outcome: mica_framework::Result<()>| match outcome {
-        Err(error) if error.kind() == ErrorKind::Unsupported => Err(Stop::skipped(error)),
-        outcome => Rule::Claims.expect(call, outcome),
-    };
-    let mut my_key = Vec::new();
-    // SAFETY: as above.
-    let exposed = watched("expose", || unsafe { end.module.register(span) });
-    unless_unsupported("expose", exposed.map(|key| my_key = key))?;
-    let key = end.meet(my_key.clone())?;
-
+    let (my_key, key) = register(&mut end, LEN + 7)?;
     let (put, send) =
         Pending::outgoing(end.other(0), 0, LEN, Layout::Contiguous, SendMode::Standard);
-    // SAFETY: the key is the other side's, which conceals it after the last meeting.
+    // SAFETY: the key is the other side's, which deregisters it after the last meeting.
     watched("put", || unsafe { end.module.put(send, &key, 7) });
     unless_unsupported("put", end.wait(put)?.map(drop))?;
     let (get, receive) = Pending::incoming(end.other(0), LEN, Layout::Contiguous);

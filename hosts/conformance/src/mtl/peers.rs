@@ -17,11 +17,16 @@ pub(super) fn parked(rig: &Rig) -> Checked {
     rig.job.withhold_address(true);
     let envelope = end.other(0);
     let lengths = [8, 300_000, 0];
-    let sends: Vec<_> = (0..3).map(|index| end.send(envelope, index, lengths[index])).collect();
+    let sends: Vec<_> = (0..3)
+        .map(|index| end.send(envelope, index, lengths[index]))
+        .collect();
     end.pass(LULL)?;
     let is_flushed = watched("flush", || end.module.flush());
     let are_pending = sends.iter().all(|send| !send.is_done());
-    Rule::Closing.demand(are_pending || !is_flushed, "`flush` is true while sends are parked")?;
+    Rule::Closing.demand(
+        are_pending || !is_flushed,
+        "`flush` is true while sends are parked",
+    )?;
     end.meet(())?;
     rig.job.withhold_address(false);
     watched("resolved", || end.module.resolved(rig.other()));
@@ -43,7 +48,9 @@ pub(super) fn removal(rig: &Rig) -> Checked {
     end.pass(LULL)?;
     end.meet(())?;
     if !receive.is_done() {
-        return Err(Stop::skipped("it keeps a removed peer, so no endpoint can use it"));
+        return Err(Stop::skipped(
+            "it keeps a removed peer, so no endpoint can use it",
+        ));
     }
     Rule::LostPeer.expect_refusal("a receive from a removed peer", receive.operation.outcome())?;
     Rule::Opening.call("add_peer", || end.module.add_peer(rig.other()))?;
@@ -73,7 +80,10 @@ pub(super) fn outsider(rig: &Rig) -> Checked {
 
     rig.kill_receiver()?;
     let is_reported = end.until(|_| rig.job.loss_of(other).is_some())?;
-    Rule::LostPeer.demand(is_reported, "an added peer was killed, and `report_lost` was not called")?;
+    Rule::LostPeer.demand(
+        is_reported,
+        "an added peer was killed, and `report_lost` was not called",
+    )?;
     rig.job.forget_other();
     watched("forget", || end.module.forget(other));
     let receive = end.receive(end.other(0), 8);

@@ -5,7 +5,7 @@ use mica_framework::mtl::{ANY_TAG, Arrival};
 use super::end::End;
 use super::matching::await_message;
 use crate::driver::Driver;
-use crate::outcome::{Checked, Rule, Stop};
+use crate::outcome::{Checked, Rule, Stop, is_one_line};
 use crate::rig::Rig;
 use crate::watchdog::watched;
 
@@ -21,12 +21,18 @@ pub(super) fn listing(rig: &Rig) -> Checked {
     let found = watched("unmatched", || end.module.unmatched(10));
     let listed: Vec<_> = found.iter().map(|it| (it.envelope, it.len)).collect();
     let is_right = listed == [(unmatched, 8)] || (listed.is_empty() && !is_whole);
-    Rule::Claims.demand(is_right, format_args!("`unmatched` gave {found:?} for one message"))?;
+    Rule::Claims.demand(
+        is_right,
+        format_args!("`unmatched` gave {found:?} for one message"),
+    )?;
     let pending = watched("pending", || end.module.pending(10));
     let receives = pending.iter().filter(|it| !it.is_send);
     let listed: Vec<_> = receives.map(|it| (it.envelope, it.len)).collect();
     let is_right = listed == [(awaited, 24)] || (listed.is_empty() && !is_whole);
-    Rule::Claims.demand(is_right, format_args!("`pending` gave {pending:?} for one receive"))?;
+    Rule::Claims.demand(
+        is_right,
+        format_args!("`pending` gave {pending:?} for one receive"),
+    )?;
     let keeps_to_limit = end.module.unmatched(0).is_empty() && end.module.pending(0).is_empty();
     Rule::Claims.demand(keeps_to_limit, "it lists more than it was asked for")?;
 
@@ -40,7 +46,7 @@ pub(super) fn listing(rig: &Rig) -> Checked {
     let receive = end.receive(unmatched, 8);
     end.expect(receive, unmatched, 0, 8)?;
     end.finish(send)?;
-    crate::is_one_line(&watched("describe", || end.module.describe()))?;
+    is_one_line(&watched("describe", || end.module.describe()))?;
     let counters = watched("counters", || end.module.counters());
     let to_peer = counters.iter().filter(|it| it.peer == rig.other());
     let bytes: u64 = to_peer.map(|it| it.bytes).sum();
@@ -72,7 +78,10 @@ pub(super) fn tracking(rig: &Rig) -> Checked {
     let Some(Arrival { envelope, order }) = matched else {
         return Err(Stop::skipped("it does not track receives"));
     };
-    Rule::Matching.demand(envelope == first, format_args!("`match_of` gave {envelope:?}"))?;
+    Rule::Matching.demand(
+        envelope == first,
+        format_args!("`match_of` gave {envelope:?}"),
+    )?;
     let evidence = format_args!("a message of order {order} came before one of order {later:?}");
     Rule::Order.demand(later.is_some_and(|later| later > order), evidence)
 }

@@ -1,0 +1,8 @@
+//! The av interface across the ABI.
+
+mod component;
+mod module;
+
+pub(super) use component::Entry;
+pub use module::Module;
+pub(super) use module::RawOptions;
