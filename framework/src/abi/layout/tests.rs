@@ -213,7 +213,6 @@ fn from_text(text: &'static str) -> Layout {
 /// A member that has gone passes for an older version's lack of it, so the record must also be
 /// whole: `MICA_UPDATE=1` rewrites it, once the interfaces have only grown.
 #[test]
-#[ignore = "ABI 2 is not recorded yet"]
 fn the_interfaces_have_only_grown_since_they_were_recorded() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/abi.txt");
     let (present, recorded) = (present(), std::fs::read_to_string(path).unwrap_or_default());
