@@ -84,15 +84,11 @@ fn newer(framework: &str) -> Draft {
         )
         .replace("framework/src/host.rs", "hosts: 1,", "hosts: 1, novel: 77,")
         .append_to(
-            "framework/src/mtl.rs",
+            "framework/src/envelope.rs",
             "pub struct Envelope",
             "pub novel: u32,",
         )
-        .replace(
-            "framework/src/operation.rs",
-            "context: 0,",
-            "context: 0, novel: 77,",
-        )
+        .edit_all(spell_out_envelopes)
         .replace("framework/src/operation.rs", "Spare<4>", "Spare<0>")
         .replace(
             "framework/src/operation.rs",
@@ -139,24 +135,30 @@ fn newer(framework: &str) -> Draft {
         )
 }
 
+/// Adds the new field wherever an envelope is written or matched whole.
+fn spell_out_envelopes(code: &mut String) {
+    let mut parts = code.split("Envelope {");
+    let mut edited = parts.next().unwrap().to_owned();
+    for rest in parts {
+        edited += match (
+            rest.trim_start().starts_with("context"),
+            edited.ends_with("let "),
+        ) {
+            (true, true) => "Envelope { novel: _,",
+            (true, false) => "Envelope { novel: 0,",
+            (false, _) => "Envelope {",
+        };
+        edited += rest;
+    }
+    *code = edited;
+}
+
 static NEWER_BTL: LazyLock<PathBuf> = LazyLock::new(|| newer("btl").build());
 
 /// An mtl that says what it sees of the new methods and fields, and then carries the job.
 static NEWER_MTL: LazyLock<PathBuf> = LazyLock::new(|| {
     newer("mtl")
         .edit("src/lib.rs", |code| {
-            *code = code.replace(
-                "let Envelope { context, peer, tag } =",
-                "let Envelope { context, peer, tag, novel: 0 } =",
-            );
-            *code = code.replace(
-                "novel: 0 } = send.envelope();",
-                "novel: 0 } = send.envelope() else { panic!() };",
-            );
-            *code = code.replace(
-                "Envelope { context, peer, tag }",
-                "Envelope { context, peer, tag, novel: 0 }",
-            );
             *code = code.replace("host.open_btls()", "open_btls_and_tell(host)");
             code.push_str(include_str!("newer_mtl.rs"));
         })

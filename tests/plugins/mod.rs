@@ -225,9 +225,13 @@ fn the_other_suites_find_faults_too() {
             "wake-up",
         ),
     ] {
-        let plugin = Draft::new(framework, "faulty")
-            .replace("src/lib.rs", sound, broken)
-            .build();
+        let mut draft = Draft::new(framework, "faulty");
+        if framework == "mtl" {
+            // This one matches by itself, where today's template has the kit do it.
+            let code = include_str!("released/mtl.rs").replace("\"demo\"", "\"faulty\"");
+            draft = draft.edit("src/lib.rs", |text| *text = code);
+        }
+        let plugin = draft.replace("src/lib.rs", sound, broken).build();
         breaks(check(&plugin), only, rule);
     }
 }

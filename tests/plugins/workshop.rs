@@ -51,6 +51,11 @@ impl Draft {
         self
     }
 
+    pub fn edit_all(mut self, edit: impl FnMut(&mut String)) -> Self {
+        self.files.values_mut().for_each(edit);
+        self
+    }
+
     #[track_caller]
     pub fn replace(self, file: &str, old: &str, new: &str) -> Self {
         assert!(
@@ -82,6 +87,9 @@ impl Draft {
         self = self.edit("Cargo.toml", |text| {
             text.push_str("[profile.dev]\ndebug = false\n")
         });
+        if !self.copy.is_empty() {
+            self.remove_strays(&workshop.join(&self.copy), Path::new("framework"));
+        }
         for (path, text) in &self.files {
             let path = match path.starts_with("framework") {
                 true => workshop.join(&self.copy).join(path),
@@ -104,6 +112,17 @@ impl Draft {
             String::from_utf8_lossy(&cargo.stderr)
         );
         workshop.join("debug").join(self.library)
+    }
+
+    /// Removes the files that an earlier run's copy had, and this one has not.
+    fn remove_strays(&self, root: &Path, path: &Path) {
+        match fs::read_dir(root.join(path)) {
+            Ok(entries) => {
+                entries.for_each(|it| self.remove_strays(root, &path.join(it.unwrap().file_name())))
+            }
+            Err(_) if self.files.contains_key(path) => {}
+            Err(_) => drop(fs::remove_file(root.join(path))),
+        }
     }
 
     fn read(&mut self, folder: &Path, path: &Path) {
