@@ -160,3 +160,25 @@ fn every_av_carries_the_addresses_of_every_btl() {
         }
     }
 }
+
+#[test]
+fn the_log_tells_each_connection_route_and_protocol() {
+    let run = job(2).mca("btl", "sm").mca("btl_base_verbose", "100");
+    let run = run.mca("mtl_base_verbose", "100");
+    let outcome = run
+        .rust(|| in_a_job(|world| shift(world, 1, 1 << 20)))
+        .succeeds();
+    for event in [
+        "passed a fifo to peer 1",
+        "accepted a fifo from peer 0",
+        "is reached by sm",
+        "protocols for rank 1",
+        "rendezvous of 1048576 bytes from peer 0",
+    ] {
+        assert!(
+            outcome.stderr.contains(event),
+            "{event}: {}",
+            outcome.stderr
+        );
+    }
+}

@@ -38,6 +38,17 @@ impl Copier {
         }
     }
 
+    /// Whether a payload should be [packed in place](WriteRegion::pack), which uses ordinary stores.
+    /// If not, pack it elsewhere and [`write`](Self::write) it: that streams it, or makes a trial.
+    pub fn favours_packing(&mut self, len: usize) -> bool {
+        let is_trial = self.until_trial <= 1 && len >= SHORTEST_TRIAL;
+        let favours = len < LONG || !(self.is_streaming || is_trial);
+        if favours && len >= LONG {
+            self.until_trial = self.until_trial.saturating_sub(1);
+        }
+        favours
+    }
+
     #[inline(never)]
     fn write_long(&mut self, region: &mut WriteRegion, offset: usize, payload: &[u8]) {
         self.until_trial = self.until_trial.saturating_sub(1);
@@ -77,4 +88,15 @@ fn streaming_is_faster(region: &mut WriteRegion, offset: usize, payload: &[u8]) 
     region.stream(offset + first.len(), second);
     fence(SeqCst);
     middle.elapsed() * STREAMING_HANDICAP < middle - start
+}
+
+#[test]
+fn packing_in_place_gives_way_to_streaming_and_to_trials() {
+    let mut copier = Copier::default();
+    assert!(!copier.favours_packing(SHORTEST_TRIAL));
+    copier.vote(false);
+    let in_place = (0..1000).take_while(|_| copier.favours_packing(SHORTEST_TRIAL));
+    assert_eq!(in_place.count(), PAYLOADS_PER_TRIAL as usize - 1);
+    (0..VOTES).for_each(|_| copier.vote(true));
+    assert!(!copier.favours_packing(LONG) && copier.favours_packing(LONG - 1));
 }

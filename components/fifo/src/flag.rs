@@ -1,4 +1,4 @@
-//! The wait flags. Both ends of the ring use them alike.
+//! The wait flags. Both ends of a blocking fifo use them alike.
 //!
 //! A sleeper raises its flag, fences, and looks for work once more. The other side publishes work,
 //! fences, and looks at the flag. So one of the two sees the other, and no wake-up is lost.
@@ -8,23 +8,21 @@
 
 use mica_framework::fifo::Armed;
 
-use crate::layout::{CLOSED, WAIT_FLAG};
 use crate::memory::{Inbound, Outbound};
+use crate::ring::layout::WAIT_FLAG;
 
-/// One side's view of both flags. Without `WAKES` it does nothing.
+/// One side's view of both flags.
 #[derive(Default)]
-pub struct Flags<const WAKES: bool> {
+pub struct Flags {
     own: u64,
     answered: u64,
 }
 
-impl<const WAKES: bool> Flags<WAKES> {
+impl Flags {
     pub fn raise(&mut self, outbound: &mut impl Outbound) {
-        if WAKES {
-            self.own = (self.own + 1) | 1;
-            outbound.store(WAIT_FLAG, self.own);
-            outbound.fence();
-        }
+        self.own = (self.own + 1) | 1;
+        outbound.store(WAIT_FLAG, self.own);
+        outbound.fence();
     }
 
     pub fn lower(&mut self, outbound: &mut impl Outbound) {
@@ -37,27 +35,18 @@ impl<const WAKES: bool> Flags<WAKES> {
     /// Call it after publishing something.
     #[inline]
     pub fn peer_needs_waking(&mut self, outbound: &impl Outbound, inbound: &impl Inbound) -> bool {
-        if !WAKES {
-            return false;
-        }
         outbound.fence();
         let flag = inbound.load(WAIT_FLAG);
         flag & 1 == 1 && std::mem::replace(&mut self.answered, flag) != flag
     }
+}
 
-    /// Marks this side closed, and says whether the other needs waking.
-    pub fn close(&mut self, outbound: &mut impl Outbound, inbound: &impl Inbound) -> bool {
-        outbound.store(CLOSED, 1);
-        self.peer_needs_waking(outbound, inbound)
-    }
-
-    /// The answer to `arm`. `is_closed` must have been read before `has_work`.
-    pub fn verdict(is_closed: bool, has_work: bool) -> Armed {
-        match (has_work, is_closed) {
-            (true, _) => Armed::Ready,
-            (_, true) => Armed::Closed,
-            _ if WAKES => Armed::Doorbell,
-            _ => Armed::Polled,
-        }
+/// The answer to `arm`, which is `idle` if there is no news. `is_closed` must have been read before
+/// `has_work`.
+pub fn verdict(is_closed: bool, has_work: bool, idle: Armed) -> Armed {
+    match (has_work, is_closed) {
+        (true, _) => Armed::Ready,
+        (_, true) => Armed::Closed,
+        _ => idle,
     }
 }

@@ -13,6 +13,8 @@ mod outbound;
 mod params;
 mod single_copy;
 mod sockets;
+#[cfg(test)]
+mod tests;
 
 mica_framework::export_btl!(
     module::Sm,

@@ -22,18 +22,18 @@ pub struct Config {
     /// Memory for the fifo to one peer, at least 32 KiB. With 0 it is 512 KiB, or 2 MiB shared among
     /// the local peers if that is more. A pair that sends both ways may use half as much again.
     #[param(default = "0", range = 0..=0x4000_0000, level = 5)]
-    fifo_size: Size,
+    pub fifo_size: Size,
     /// Memory for all the fifos that one rank writes. With many local ranks each fifo shrinks to
     /// its share, but not below 32 KiB.
     #[param(default = "16MiB", level = 5)]
-    segment_size: Size,
+    pub segment_size: Size,
     /// How large messages may be copied straight between processes: by cross-memory attach where
     /// the kernel allows it, or not at all. xpmem and knem are read as cma.
     #[param(default = "cma", choices = ["cma", "none", "emulated", "xpmem", "knem"], level = 3)]
-    single_copy_mechanism: String,
+    pub single_copy_mechanism: String,
     /// Smallest message for which a single copy is tried.
     #[param(default = "32KiB", range = 1.., level = 5)]
-    single_copy_from: Size,
+    pub single_copy_from: Size,
 }
 
 impl Config {

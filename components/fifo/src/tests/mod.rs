@@ -10,12 +10,12 @@ use mica_framework::btl::Receiver;
 use mica_framework::fifo::CREDITS_SIZE;
 use mica_framework::fifo::prelude::*;
 
-use crate::layout::{CREDIT, Count};
-use crate::{Config, Ring};
+use crate::ring::layout::{CREDIT, Count};
+use crate::{Blocking, BlockingConfig};
 
 type Ends = (
-    <Ring<true> as Fifo>::Writer,
-    <Ring<true> as Fifo>::Reader,
+    <Blocking as Fifo>::Writer,
+    <Blocking as Fifo>::Reader,
     SharedMemory,
 );
 
@@ -32,29 +32,48 @@ impl Receiver for Collected {
     }
 }
 
-fn drain(reader: &mut impl Reader) -> (Drained, Vec<(Header, Vec<u8>)>) {
+fn drain(reader: &mut (impl Reader + ?Sized)) -> (Drained, Vec<(Header, Vec<u8>)>) {
     let mut collected = Collected::default();
-    (
-        Inbox::with(&mut collected, |inbox| reader.drain(PeerId(0), inbox)),
-        collected.0,
-    )
+    let drained = Inbox::with(&mut collected, |inbox| reader.drain(PeerId(0), inbox));
+    (drained, collected.0)
+}
+
+/// The next entries, if there are any, even where the reader holds off from them at first.
+fn next(reader: &mut impl Reader) -> Vec<(Header, Vec<u8>)> {
+    loop {
+        let entries = drain(reader).1;
+        let is_held_off = entries.is_empty() && reader.arm() == Armed::Ready;
+        reader.disarm();
+        if !is_held_off {
+            return entries;
+        }
+    }
+}
+
+fn config() -> BlockingConfig {
+    BlockingConfig {
+        entries: Capacity::round(16, 0).unwrap(),
+        ping_pong_limit: Size(32 << 10),
+        ping_pong_hold_off: true,
+    }
 }
 
 fn ends(size: usize) -> Result<Ends> {
-    let config = Config {
-        entries: Capacity::round(16, 0)?,
-    };
+    ends_with(config(), size)
+}
+
+fn ends_with(config: BlockingConfig, size: usize) -> Result<Ends> {
     let (memory, _) = SharedMemory::create("test", CREDITS_SIZE + size)?;
     let (entries, credits) = (
         memory.write_region(CREDITS_SIZE, size)?,
         memory.read_region(0, CREDITS_SIZE)?,
     );
-    let writer = Ring::writer(&config, entries, credits)?;
+    let writer = Blocking::writer(&config, entries, credits)?;
     let (entries, credits) = (
         memory.read_region(CREDITS_SIZE, size)?,
         memory.write_region(0, CREDITS_SIZE)?,
     );
-    Ok((writer, Ring::reader(&config, entries, credits)?, memory))
+    Ok((writer, Blocking::reader(&config, entries, credits)?, memory))
 }
 
 /// Pushes and drains at random. A push into an empty queue must never be refused.
@@ -110,10 +129,10 @@ fn counts_wrap_around() {
             bulk: u32::MAX - 5000,
         };
         (
-            writer.at.count,
-            writer.credit,
-            reader.at.count,
-            reader.credited,
+            writer.ring.at.count,
+            writer.ring.credit,
+            reader.ring.at.count,
+            reader.ring.credited,
         ) = (near_end, near_end, near_end, near_end);
         memory
             .write_region(0, CREDITS_SIZE)

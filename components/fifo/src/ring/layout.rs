@@ -23,10 +23,10 @@ const SMALLEST_REGION: usize = FIRST_CELL + 2 * FEWEST_CELLS * LINE;
 /// The bits of a stamp that hold the payload's length, which is at most a quarter of the bulk ring.
 const LEN_BITS: u32 = 28;
 const LARGEST_BULK: usize = 2 << LEN_BITS;
-/// The signatures of a stamp in a cell. Those in trays have the other two.
+/// The signatures of a stamp in a cell. Those in short ping-pong buffers have the other two.
 pub const IN_CELL: u32 = 0;
-/// The cell holds a pallet's number in place of the payload.
-pub const ON_PALLET: u32 = 3;
+/// The cell holds the number of a long ping-pong buffer in place of the payload.
+pub const INDIRECT: u32 = 3;
 
 /// The sizes of the two rings.
 #[derive(Clone, Copy, Debug)]
@@ -69,8 +69,15 @@ impl Count {
 pub struct Position {
     pub count: Count,
     bulk_offset: u32,
-    /// Entries that have gone in trays. Two bits of it order those among the cells.
-    pub trays: u32,
+    /// Entries that have bypassed the ring. Two bits of it order those among the cells.
+    pub bypassed: u32,
+}
+
+impl Position {
+    #[inline(always)]
+    pub fn bypass(&mut self) {
+        self.bypassed = self.bypassed.wrapping_add(1);
+    }
 }
 
 /// Where one entry lies.
@@ -151,7 +158,7 @@ impl Layout {
 /// of a lap before. `signature` has two bits.
 #[inline(always)]
 pub fn stamp(at: Position, signature: u32, len: usize) -> u64 {
-    let marks = (at.trays << 2 | signature) << LEN_BITS;
+    let marks = (at.bypassed << 2 | signature) << LEN_BITS;
     u64::from(at.count.cells.wrapping_add(1)) << 32 | u64::from(marks) | len as u64
 }
 

@@ -1,0 +1,124 @@
+//! The ring's writing end.
+
+use mica_framework::Copier;
+use mica_framework::fifo::prelude::*;
+
+use super::layout::{
+    self, CLOSED, CREDIT, Count, HEADER, IN_CELL, INDIRECT, Layout, Place, Position,
+};
+use crate::memory::{Inbound, Outbound, Payload};
+
+/// A line that is fetched much earlier is taken back by the reader's own prefetcher.
+const CELLS_PREPARED: u32 = 3;
+
+pub struct RingWriter<In, Out> {
+    layout: Layout,
+    pub entries: Out,
+    pub credits: In,
+    pub at: Position,
+    /// What the reader had consumed when last asked.
+    pub credit: Count,
+    /// The length of the payload that was last refused.
+    refused: usize,
+    copier: Copier,
+}
+
+impl<In: Inbound, Out: Outbound> RingWriter<In, Out> {
+    pub fn new(layout: Layout, entries: Out, credits: In) -> Self {
+        let (at, credit, refused, copier) = Default::default();
+        Self {
+            layout,
+            entries,
+            credits,
+            at,
+            credit,
+            refused,
+            copier,
+        }
+    }
+
+    pub fn max_payload(&self) -> usize {
+        self.layout.max_payload()
+    }
+
+    #[inline(always)]
+    pub fn check(&self, len: usize) {
+        assert!(
+            len <= self.max_payload(),
+            "the payload is longer than max_payload"
+        );
+    }
+
+    /// Writes an entry whose length has been [checked](Self::check). Never answers `WakePeer`.
+    #[inline(always)]
+    pub fn put(&mut self, header: Header, payload: impl Payload) -> Pushed {
+        let Some(place) = self.reserve(payload.size()) else {
+            self.refused = payload.size();
+            return match self.is_closed() {
+                true => Pushed::Closed,
+                false => Pushed::Full,
+            };
+        };
+        payload.copy_to(&mut self.entries, &mut self.copier, place.payload);
+        self.commit(&place, header, IN_CELL, payload.size());
+        // In a stream, each entry would otherwise wait for its line to come back from the reader.
+        self.entries
+            .prepare(self.layout.cell_ahead(self.at, CELLS_PREPARED));
+        Pushed::Yes
+    }
+
+    /// See [`Copier::favours_packing`].
+    pub fn favours_packing(&mut self, len: usize) -> bool {
+        self.copier.favours_packing(len)
+    }
+
+    /// Writes an entry whose `len` bytes lie elsewhere, if there is a cell for it. `fill` puts them
+    /// there, and returns the word that tells the reader where.
+    #[inline(always)]
+    pub fn put_indirect(&mut self, header: Header, len: usize, fill: impl FnOnce() -> u64) -> bool {
+        let Some(place) = self.reserve(0) else {
+            return false;
+        };
+        self.entries.write(place.payload, &fill().to_ne_bytes());
+        self.commit(&place, header, INDIRECT, len);
+        true
+    }
+
+    /// Whether the entry that was last refused fits now.
+    pub fn has_room(&mut self) -> bool {
+        self.reserve(self.refused).is_some()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.credits.load(CLOSED) != 0
+    }
+
+    pub fn close(&mut self) {
+        self.entries.store(CLOSED, 1);
+    }
+
+    #[inline(always)]
+    fn reserve(&mut self, len: usize) -> Option<Place> {
+        let place = self.layout.place(self.at, len);
+        if !self.has_room_until(place.next) {
+            self.credit = Count::from_word(self.credits.load(CREDIT));
+            return self.has_room_until(place.next).then_some(place);
+        }
+        Some(place)
+    }
+
+    #[inline]
+    fn has_room_until(&self, end: Position) -> bool {
+        let used = end.count.since(self.credit);
+        used.cells <= self.layout.cells && used.bulk <= self.layout.bulk
+    }
+
+    /// The reader polls the cell, so its words are written together, after the payload.
+    #[inline(always)]
+    fn commit(&mut self, place: &Place, header: Header, signature: u32, len: usize) {
+        self.entries.write(place.cell + HEADER, &header.to_bytes());
+        self.entries
+            .store(place.cell, layout::stamp(self.at, signature, len));
+        self.at = place.next;
+    }
+}
