@@ -105,5 +105,9 @@ fn neighbours_on_a_grid_with_rims_and_short_rings() {
             Ok(())
         })
     };
-    job(4).rust(check).succeeds();
+    job(4).mca("coll", "tuned").rust(check).succeeds();
+    for limit in ["1k", "0"] {
+        let run = super::common::from_the_start(job(4).mca("coll_sm_neighbor_limit", limit));
+        run.rust(check).succeeds();
+    }
 }

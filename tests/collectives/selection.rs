@@ -71,6 +71,7 @@ fn the_selection_and_a_forced_algorithm_decide_what_is_sent() {
         ("coll", "basic,libnbc,self", 2),
         ("coll_tuned_use_dynamic_rules", "1", 0),
         ("coll_tuned_bcast_algorithm_segmentsize", "8192", 0),
+        ("coll_sm_priority", "-1", 2),
         (FORCE, "0", 0),
         (FORCE, "4", 6),
         (FORCE, "6", 4),

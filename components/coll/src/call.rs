@@ -1,7 +1,7 @@
 //! The checked arguments of a collective, as the components see them.
 
 use mica_datatype::data::{Data, Parts};
-use mica_datatype::{Error, ErrorClass, Rank};
+use mica_datatype::{Error, ErrorClass, PROC_NULL, Rank};
 
 use crate::reduction::Reduction;
 
@@ -98,6 +98,19 @@ impl<'a> Call<'a> {
             | Self::Scan { reduction, .. } => Some(reduction),
             _ => None,
         }
+    }
+}
+
+impl Neighborhood<'_> {
+    /// The index and the rank of each source, in the order in which its block is received.
+    ///
+    /// On a short ring of a grid, one process is the neighbour on both sides. The block that it
+    /// sends downwards, which is its first, arrives from above.
+    #[inline]
+    pub(crate) fn receives(&self) -> impl Iterator<Item = (usize, usize)> {
+        let indices = (0..self.sources.len()).map(|index| index ^ usize::from(self.is_cartesian));
+        let real = indices.filter(|&index| self.sources[index] != PROC_NULL);
+        real.map(|index| (index, self.sources[index] as usize))
     }
 }
 

@@ -39,11 +39,18 @@ pub use reduction::Reduction;
 pub use selection::Selection;
 
 /// Runs a collective, and returns when it has ended at this rank.
-#[inline]
+#[inline(always)]
 pub fn run_blocking(comm: &Comm<'_>, call: &Call<'_>) -> Result<()> {
-    match comm.is_inter || call.is_aliased() {
-        true => comm.engine.block_on(Box::pin(run_indirectly(comm, call))),
-        false => dispatch::run_blocking(comm, call),
+    #[inline(never)]
+    fn in_full(comm: Comm<'_>, call: Call<'_>) -> Result<()> {
+        match comm.is_inter || call.is_aliased() {
+            true => comm.engine.block_on(Box::pin(run_indirectly(&comm, &call))),
+            false => dispatch::run_blocking(&comm, &call),
+        }
+    }
+    match !call.is_aliased() && sm::run_short(comm, call)? {
+        true => Ok(()),
+        false => in_full(*comm, *call),
     }
 }
 

@@ -199,14 +199,15 @@ pub struct Sm {
     /// Size of a buffer. A rank has four in each segment; three if the ranks are two, or oversubscribed.
     #[param(default = "512KiB", range = 4096..=0x400_0000, level = 6)]
     pub buffer_size: Size,
-    /// How often a blocking call looks at a flag before it also makes progress on messages.
+    /// How often a blocking call looks at a flag before it also makes progress on messages. Other
+    /// calls look a fifth as often, as they start.
     #[param(default = 100, level = 6)]
     pub spin_count: u32,
     /// Size of the pieces of a long broadcast or reduction. Oversubscribed ranks fill whole buffers.
     #[param(default = "128KiB", range = 1024..=0x400_0000, level = 5)]
     pub piece_size: Size,
     /// Most ranks of which each reads the flags of all, in a barrier or an allreduce. More go through
-    /// rank 0, unless they are oversubscribed.
+    /// rank 0, unless they are oversubscribed, and send the blocks of their neighbours as messages.
     #[param(default = 32, level = 5)]
     pub direct_ranks: usize,
     /// Longest broadcast between two ranks. A longer one goes by messages.
@@ -234,4 +235,7 @@ pub struct Sm {
     /// Most that a rank puts in the segment for an all-to-all. More goes by messages.
     #[param(default = "512KiB", level = 5)]
     pub alltoall_limit: Size,
+    /// Most that a rank puts in the segment for a neighbourhood collective. More goes by messages.
+    #[param(default = "512KiB", level = 6)]
+    pub neighbor_limit: Size,
 }

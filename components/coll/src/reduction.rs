@@ -194,6 +194,17 @@ impl PackedOp<'_> {
         if ranks == 2 && out.size() <= BLOCK_BYTES {
             return self.combine(operand(0), operand(1), out);
         }
+        self.fold_many(order, ranks, operand, out)
+    }
+
+    #[inline(never)]
+    fn fold_many<'d>(
+        self,
+        order: Order,
+        ranks: usize,
+        operand: impl Fn(usize) -> Data<'d>,
+        out: Data,
+    ) -> Result<()> {
         let fold = Fold {
             order,
             ranks,

@@ -84,6 +84,12 @@ pub(crate) fn translate(key: String, text: &str) -> (String, String) {
         (super::keys::SHOW_LOAD_ERRORS, "all") => (&*key, "true"),
         (super::keys::SHOW_LOAD_ERRORS, "none") => (&*key, "false"),
         ("smsc", list) if rules_out_cma(list) => ("btl_sm_single_copy_mechanism", "none"),
+        // There a negative priority turns a coll off, as the lowest does here.
+        ("coll_sm_priority" | "coll_han_priority" | "coll_tuned_priority", number)
+            if number.starts_with('-') =>
+        {
+            (&*key, "0")
+        }
         _ => (&*key, nearest_algorithm(&key, &lower).unwrap_or(text)),
     };
     (key.to_owned(), text.to_owned())
@@ -105,7 +111,7 @@ const ALGORITHMS: [(&str, &str); 10] = [
     (
         "reduce",
         "linear=linear chain=binomial pipeline=binomial binary=binomial binomial=binomial \
-         in-order_binary=binomial rabenseifner=binomial",
+         in-order_binary=binomial rabenseifner=binomial knomial=binomial",
     ),
     (
         "allreduce",
@@ -129,7 +135,7 @@ const ALGORITHMS: [(&str, &str); 10] = [
     (
         "allgather",
         "linear=direct bruck=bruck recursive_doubling=bruck ring=ring neighbor=ring \
-         two_proc=direct sparbit=bruck",
+         two_proc=direct sparbit=bruck direct-messaging=direct",
     ),
     (
         "alltoall",

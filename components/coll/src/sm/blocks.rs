@@ -20,11 +20,11 @@ const CACHE_LINE: usize = 64;
 
 /// Where a block goes that comes after `end`. Long ones are aligned, as they are copied faster so.
 #[inline(always)]
-fn place(end: usize, size: usize) -> usize {
+pub fn place(end: usize, size: usize) -> usize {
     if size < 4 * CACHE_LINE {
         end
     } else {
-        end.next_multiple_of(CACHE_LINE)
+        end.min(isize::MAX as usize).next_multiple_of(CACHE_LINE)
     }
 }
 
@@ -38,28 +38,26 @@ pub fn length(parts: Parts, readers: impl Iterator<Item = usize> + Clone) -> usi
         0
     };
     let sizes = readers.map(|rank| parts.get(rank).size());
-    sizes.fold(table, |end, size| {
-        place(end.min(isize::MAX as usize), size).saturating_add(size)
-    })
+    sizes.fold(table, |end, size| place(end, size).saturating_add(size))
 }
 
 /// One rank's part in the step. Other ranks are named by their distances.
-struct Exchange<'a> {
+pub struct Exchange<'a> {
     outgoing: Parts<'a>,
     readers: Range<usize>,
     incoming: Parts<'a>,
-    writers: Range<usize>,
+    pub writers: Range<usize>,
     /// Whether this rank has a block for itself.
     copies_own: bool,
-    /// Whether a sender has another block for each reader.
-    is_personalised: bool,
+    /// Whether a sender has other blocks for several readers.
+    has_table: bool,
     /// The longest payload.
     limit: usize,
 }
 
 impl<'a> Exchange<'a> {
     #[inline(always)]
-    fn of(comm: &Comm, channel: &Channel, call: &Call<'a>) -> Self {
+    pub fn of(comm: &Comm, channel: &Channel, call: &Call<'a>) -> Self {
         let params = &comm.selection.sm;
         let with_all = |outgoing, incoming, is_personalised, limit| Self {
             outgoing,
@@ -67,7 +65,7 @@ impl<'a> Exchange<'a> {
             incoming,
             writers: channel.others(),
             copies_own: true,
-            is_personalised,
+            has_table: is_personalised && comm.size > 2,
             limit,
         };
         // As in a gather: the own block, and the root's, and with whom this rank deals.
@@ -106,82 +104,118 @@ impl<'a> Exchange<'a> {
             _ => unreachable!("other calls have algorithms of their own"),
         }
     }
+
+    /// The length of this rank's payload, unless its blocks must go as messages.
+    #[inline(always)]
+    pub fn length(&self, channel: &Channel) -> Option<usize> {
+        let mut readers = self
+            .readers
+            .clone()
+            .map(|distance| channel.rank_at(distance));
+        let len = match self.has_table {
+            true => length(self.outgoing, readers),
+            false => readers
+                .next()
+                .map_or(0, |rank| self.outgoing.get(rank).size()),
+        };
+        (len <= self.limit.min(channel.layout.buffer_size)).then_some(len)
+    }
+
+    /// Posts a step, with the blocks if its label has room for them.
+    #[inline(always)]
+    pub fn post(&self, channel: &Channel, step: &Step) {
+        if (1..=channel.layout.buffer_size).contains(&step.label.len()) {
+            let first = self.outgoing.get(channel.rank_at(self.readers.start));
+            match self.has_table {
+                true => put_with_table(channel, step, self.outgoing, self.readers.clone()),
+                false => channel.put(step, 0, first, 0..first.size()),
+            }
+            channel.count(self.readers.clone(), |rank| self.outgoing.get(rank).size());
+        }
+        channel.post(step, !self.readers.is_empty());
+    }
+
+    #[inline(always)]
+    pub fn copy_own(&self, channel: &Channel) -> Result<()> {
+        match self.copies_own {
+            true => (self.outgoing.get(channel.rank)).copy_to(self.incoming.get(channel.rank)),
+            false => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    pub fn room_for(&self, channel: &Channel, distance: usize) -> Data<'a> {
+        self.incoming.get(channel.rank_at(distance))
+    }
+
+    /// About how long the payload is that has the block for `room`.
+    #[inline(always)]
+    pub fn expected(&self, channel: &Channel, room: Data) -> usize {
+        let each = room.size().saturating_add(size_of::<Entry>());
+        match self.has_table {
+            true => each.saturating_mul(channel.layout.ranks - 1),
+            false => room.size(),
+        }
+    }
+
+    /// This rank's block in the post of the rank at `distance`, unless it comes as a message.
+    #[inline(always)]
+    pub fn block_in<'c>(
+        &self,
+        channel: &'c Channel,
+        (label, offset): (Label, usize),
+        distance: usize,
+    ) -> Option<Data<'c>> {
+        let payload = (label.len() <= channel.layout.buffer_size)
+            .then(|| channel.bytes(offset, label.len()))?;
+        match self.has_table {
+            true => Some(find(payload, channel.layout.ranks - distance - 1)),
+            false => Some(payload),
+        }
+    }
 }
 
-#[inline(always)]
 pub async fn run(comm: &Comm<'_>, channel: &Channel, call: &Call<'_>) -> Result<()> {
-    let it = Exchange::of(comm, channel, call);
-    let has_table = it.is_personalised && comm.size > 2;
-    let readers = || it.readers.clone().map(|distance| channel.rank_at(distance));
-    let len = match has_table {
-        true => length(it.outgoing, readers()),
-        false => readers()
-            .next()
-            .map_or(0, |rank| it.outgoing.get(rank).size()),
-    };
-    let is_inline = len <= it.limit.min(channel.layout.buffer_size);
+    let exchange = Exchange::of(comm, channel, call);
+    let len = exchange.length(channel);
     let step = channel
-        .begin(Label::of(if is_inline { len } else { usize::MAX }), 0)
+        .begin(Label::of(len.unwrap_or(usize::MAX)), 0)
         .await?;
-    if is_inline && len > 0 {
-        put(channel, &step, &it, has_table);
-        channel.count(it.readers.clone(), |rank| it.outgoing.get(rank).size());
-    }
-    channel.post(&step);
+    exchange.post(channel, &step);
 
     let comm = comm.lenient();
     let mut batch = Batch::<2>::new(&comm);
-    for rank in readers().filter(|&rank| !is_inline && it.outgoing.get(rank).size() > 0) {
-        batch.send(it.outgoing.get(rank), rank);
+    let readers = exchange
+        .readers
+        .clone()
+        .map(|distance| channel.rank_at(distance));
+    for rank in readers.filter(|&rank| len.is_none() && exchange.outgoing.get(rank).size() > 0) {
+        batch.send(exchange.outgoing.get(rank), rank);
     }
-    let mut result = match it.copies_own {
-        true => it
-            .outgoing
-            .get(comm.rank)
-            .copy_to(it.incoming.get(comm.rank)),
-        false => Ok(()),
-    };
-    for distance in it.writers.clone().rev() {
-        let rank = channel.rank_at(distance);
-        let room = it.incoming.get(rank);
-        if room.size() == 0 {
-            continue;
+    let mut result = exchange.copy_own(channel);
+    for distance in exchange.writers.clone().rev() {
+        let (rank, room) = (
+            channel.rank_at(distance),
+            exchange.room_for(channel, distance),
+        );
+        if room.size() > 0 {
+            let post = channel
+                .wait(&step, rank, exchange.expected(channel, room))
+                .await?;
+            match exchange.block_in(channel, post, distance) {
+                Some(block) => result = result.and(block.copy_to(room)),
+                None => batch.receive(room, rank),
+            }
         }
-        let expected = match has_table {
-            true => room
-                .size()
-                .saturating_add(size_of::<Entry>())
-                .saturating_mul(comm.size - 1),
-            false => room.size(),
-        };
-        let (label, offset) = channel.wait(&step, rank, expected).await?;
-        if label.len() > channel.layout.buffer_size {
-            batch.receive(room, rank);
-            continue;
-        }
-        let mut block = channel.bytes(offset, label.len());
-        if has_table {
-            block = find(block, comm.size - distance - 1);
-        }
-        result = result.and(block.copy_to(room));
     }
     result.and(batch.finish().await)
 }
 
-#[inline(always)]
-fn put(channel: &Channel, step: &Step, exchange: &Exchange, has_table: bool) {
-    let block_for = |distance| exchange.outgoing.get(channel.rank_at(distance));
-    if !has_table {
-        return channel.put(
-            step,
-            0,
-            block_for(exchange.readers.start),
-            0..step.label.len(),
-        );
-    }
-    let mut end = exchange.readers.len() * size_of::<Entry>();
+fn put_with_table(channel: &Channel, step: &Step, blocks: Parts, readers: Range<usize>) {
+    let mut end = readers.len() * size_of::<Entry>();
     let table = channel.bytes(step.room, end);
-    for (index, block) in exchange.readers.clone().map(block_for).enumerate() {
+    for (index, distance) in readers.enumerate() {
+        let block = blocks.get(channel.rank_at(distance));
         let start = place(end, block.size());
         end = start + block.size();
         let entry: Entry = ((end as u64) << 32 | start as u64).to_le_bytes();

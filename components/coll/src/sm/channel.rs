@@ -49,8 +49,10 @@ impl Drop for Permit {
 /// The words of a segment that the engine has shared.
 pub struct Shared {
     pub segment: Segment,
-    /// How often to look at a word before leaving it to the engine, which sleeps in the end.
+    /// How often to look again at a word before leaving it to the engine, which sleeps in the end.
     pub spins: u32,
+    /// What is left of that, if it is for a whole call and not for each word.
+    pub spins_left: Option<Local>,
     /// What a message from each rank would look like, by which reports name it.
     pub sources: Vec<Envelope>,
 }
@@ -67,8 +69,8 @@ impl Words for Shared {
     const DEPTH: u64 = 8;
 
     #[inline(always)]
-    fn load(&self, offset: usize) -> u64 {
-        self.word(offset).load(Relaxed)
+    fn load(&self, offset: usize, order: Ordering) -> u64 {
+        self.word(offset).load(order)
     }
 
     #[inline(always)]
@@ -77,14 +79,26 @@ impl Words for Shared {
     }
 
     #[inline(always)]
+    fn spin(&self, offset: usize, least: u64) -> Option<u64> {
+        let word = self.word(offset);
+        let mut left = self
+            .spins_left
+            .as_ref()
+            .map_or(self.spins.into(), Local::get);
+        let found = loop {
+            match word.load(Acquire) {
+                value if value >= least => break Some(value),
+                _ if left == 0 => break None,
+                _ => left -= 1,
+            }
+            std::hint::spin_loop();
+        };
+        self.spins_left.iter().for_each(|it| it.set(left));
+        found
+    }
+
     async fn until(&self, writer: usize, offset: usize, least: u64) -> Result<u64> {
         let word = self.word(offset);
-        for _ in 0..self.spins {
-            match word.load(Acquire) {
-                value if value >= least => return Ok(value),
-                _ => std::hint::spin_loop(),
-            }
-        }
         let flag = self.segment.until(word, move |it| it >= least);
         Ok(flag.in_place_of(&self.sources[writer]).await?)
     }
@@ -212,6 +226,14 @@ impl Channel {
         {
             return self.put_long(step.room + at, &all[bytes]);
         }
+        // One word, as in most allreduces, is not worth a call to `memcpy`.
+        if let Some(Ok(word)) = data.as_slice().map(|all| all[bytes.clone()].try_into())
+            && at == 0
+        {
+            return self
+                .words
+                .store(step.room, u64::from_ne_bytes(word), Relaxed);
+        }
         data.pack_to(bytes.start, self.bytes(step.room + at, bytes.len()));
     }
 
@@ -233,16 +255,56 @@ impl Channel {
     }
 
     /// Waits for the posts of `writers`, whose payloads must be `len` bytes long.
-    #[inline(always)]
     pub async fn receive(&self, step: &Step, writers: Range<usize>, len: usize) -> Result<()> {
-        let is_everyone = writers == self.others();
-        for distance in writers {
-            let (label, _) = self.wait(step, self.rank_at(distance), len).await?;
-            if label.len() != len {
-                return Err(wrong_length(label.len(), len));
-            }
+        for distance in writers.clone() {
+            check_length(self.wait(step, self.rank_at(distance), len).await?.0, len)?;
         }
-        if is_everyone {
+        if writers == self.others() {
+            self.all_reached(step);
+        }
+        Ok(())
+    }
+
+    /// [`Ring::begin`], without a future unless it must wait.
+    #[inline(always)]
+    pub fn begin_blocking(&self, label: Label) -> Result<Step> {
+        #[inline(never)]
+        fn reach(channel: &Channel, number: u64) -> Result<()> {
+            channel.engine.block_on(channel.reach(number))
+        }
+        let (step, needed) = self.next(label, 0);
+        needed.map_or(Ok(()), |needed| reach(self, needed))?;
+        Ok(step)
+    }
+
+    /// [`Ring::wait`], likewise.
+    #[inline(always)]
+    pub fn wait_blocking(
+        &self,
+        step: &Step,
+        rank: usize,
+        expected: usize,
+    ) -> Result<(Label, usize)> {
+        #[inline(never)]
+        fn watch(channel: &Channel, step: Step, rank: usize) -> Result<(Label, usize)> {
+            channel.engine.block_on(channel.watch(&step, rank))
+        }
+        match self.spin(step, rank, expected) {
+            Some(post) => Ok(post),
+            None => watch(self, *step, rank),
+        }
+    }
+
+    /// [`receive`](Self::receive), likewise.
+    #[inline(always)]
+    pub fn receive_blocking(&self, step: &Step, writers: Range<usize>, len: usize) -> Result<()> {
+        for distance in writers.clone() {
+            check_length(
+                self.wait_blocking(step, self.rank_at(distance), len)?.0,
+                len,
+            )?;
+        }
+        if writers == self.others() {
             self.all_reached(step);
         }
         Ok(())
@@ -261,6 +323,14 @@ impl Channel {
         }
         self.all_reached(step);
         Ok(is_alike)
+    }
+}
+
+#[inline(always)]
+fn check_length(label: Label, len: usize) -> Result<()> {
+    match label.len() == len {
+        true => Ok(()),
+        false => Err(wrong_length(label.len(), len)),
     }
 }
 

@@ -7,9 +7,11 @@
 mod blocks;
 pub mod channel;
 mod direct;
+mod neighbor;
 pub mod queue;
 mod ring;
 mod shares;
+mod short;
 
 use mica_datatype::Result;
 use mica_datatype::data::{Data, Parts};
@@ -19,12 +21,17 @@ use mica_engine::Sharing;
 use crate::call::Call;
 use crate::comm::Comm;
 use crate::module::Claim;
+use crate::selection::Component;
 use crate::tuned;
 use channel::{Channel, LazyChannel, Permit, Shared};
-use ring::{Layout, Ring};
+use ring::{Layout, Local, Ring};
 
 /// A call counts towards `coll_sm_setup_after` once more for each so many bytes.
 const BYTES_PER_CALL: usize = 4 << 10;
+
+/// A call that is not blocking spins for this part of `coll_sm_spin_count`, and only as it starts.
+/// That is about what it costs to leave the flag to the engine.
+const STARTING_SPIN_DIVISOR: u32 = 5;
 
 /// The channel for this call, if `sm` would take it. All ranks give the same answer.
 #[inline(always)]
@@ -51,7 +58,8 @@ pub fn offer<'c>(comm: &Comm<'c>, call: &Call<'_>) -> Option<&'c LazyChannel> {
             let room = params.alltoall_limit.0.min(params.buffer_size.0);
             incoming.even_size().is_some() && blocks::length(*incoming, comm.others()) <= room
         }
-        Call::Neighbor(_) => false,
+        // A step ties every rank to all others, which only a few do not notice.
+        Call::Neighbor(_) => comm.size <= params.direct_ranks,
         _ => true,
     };
     let calls_program =
@@ -66,11 +74,24 @@ pub fn offer<'c>(comm: &Comm<'c>, call: &Call<'_>) -> Option<&'c LazyChannel> {
     }
 }
 
+/// Runs a blocking call if it is short, and `sm` is the first component and is set up.
+#[inline(always)]
+pub fn run_short(comm: &Comm<'_>, call: &Call<'_>) -> Result<bool> {
+    if comm.components.first() == Some(&Component::Sm)
+        && let Some(Some(channel)) = comm.module.blocking.channel.get()
+        && offer(comm, call).is_some()
+    {
+        return short::run(comm, channel, call);
+    }
+    Ok(false)
+}
+
 /// Runs a call that `sm` has [offered](offer) to take. It gives false at all ranks, with no output
 /// written, if another component must run it after all.
 pub async fn run(comm: &Comm<'_>, lazy: &LazyChannel, call: &Call<'_>) -> Result<bool> {
+    let mut is_starting = lazy.channel.get().is_some();
     if let Claim::Nonblocking(ticket) = &comm.instance.claim {
-        ticket.turn().await;
+        is_starting &= ticket.turn().await;
     }
     if lazy.channel.get().is_none() && is_due(comm, lazy, call) {
         let channel = Box::pin(set_up(comm)).await?;
@@ -80,30 +101,32 @@ pub async fn run(comm: &Comm<'_>, lazy: &LazyChannel, call: &Call<'_>) -> Result
         return Ok(false);
     };
     channel.check_in_step()?;
-    let params = &comm.selection.sm;
-    let is_direct = comm.size <= params.direct_ranks || channel.is_oversubscribed;
-    let others_bytes = |input: Data| input.size().saturating_mul(comm.size - 1);
-    let is_taken = match call {
-        Call::Barrier => direct::barrier(channel, is_direct).await.map(|()| true),
-        Call::Reduce(reduction, root)
-            if comm.size > 2
-                && !channel.is_oversubscribed
-                && others_bytes(reduction.input) > params.reduce_direct_limit.0 =>
-        {
-            shares::reduce(channel, reduction, Some(*root as usize)).await
+    if let Some(left) = &channel.words.spins_left {
+        left.set(if is_starting {
+            channel.words.spins.into()
+        } else {
+            0
+        });
+    }
+    // The larger futures are boxed, which keeps the task of a short reduction small.
+    let is_taken = match (call, direct::suits(comm, channel, call)) {
+        (Call::Barrier, is_direct) => direct::barrier(channel, is_direct).await.map(|()| true),
+        (Call::Reduce(it, root), false) => {
+            Box::pin(shares::reduce(channel, it, Some(*root as usize))).await
         }
-        Call::Allreduce(reduction)
-            if !is_direct || others_bytes(reduction.input) > params.allreduce_direct_limit.0 =>
-        {
-            shares::reduce(channel, reduction, None).await
-        }
-        Call::Bcast(..) | Call::Reduce(..) | Call::Allreduce(_) | Call::Scan { .. } => {
+        (Call::Allreduce(it), false) => Box::pin(shares::reduce(channel, it, None)).await,
+        (Call::Bcast(..) | Call::Reduce(..) | Call::Allreduce(_) | Call::Scan { .. }, _) => {
             direct::run(channel, call).await
         }
-        Call::ReduceScatter(reduction, counts) => {
-            shares::reduce_scatter(channel, reduction, *counts).await
+        (Call::ReduceScatter(it, counts), _) => {
+            Box::pin(shares::reduce_scatter(channel, it, *counts)).await
         }
-        _ => blocks::run(comm, channel, call).await.map(|()| true),
+        (Call::Neighbor(it), _) => Box::pin(neighbor::run(comm, channel, it))
+            .await
+            .map(|()| true),
+        _ => Box::pin(blocks::run(comm, channel, call))
+            .await
+            .map(|()| true),
     };
     comm.instance.leave_queue();
     is_taken
@@ -157,12 +180,20 @@ async fn set_up(comm: &Comm<'_>) -> Result<Option<Box<Channel>>> {
         bytes = layout.size(),
         "coll sm: set up a segment"
     );
-    let may_spin = matches!(claim, Claim::Blocking) && !engine.is_oversubscribed();
-    let spins = if may_spin { params.spin_count } else { 0 };
+    let spins = if engine.is_oversubscribed() {
+        0
+    } else {
+        params.spin_count
+    };
+    let (spins, spins_left) = match claim {
+        Claim::Blocking => (spins, None),
+        _ => (spins / STARTING_SPIN_DIVISOR, Some(Local::default())),
+    };
     let ring = Ring::new(
         Shared {
             segment,
             spins,
+            spins_left,
             sources,
         },
         layout,

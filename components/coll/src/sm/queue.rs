@@ -40,9 +40,10 @@ impl Queue {
 }
 
 impl Ticket {
-    /// Ends once all earlier tickets have left.
+    /// Ends once all earlier tickets have left, and says whether they had at first.
     #[inline]
-    pub fn turn(&self) -> impl Future<Output = ()> {
+    pub fn turn(&self) -> impl Future<Output = bool> {
+        let mut is_at_once = true;
         let is_first = || self.queue.head.load(Acquire) == self.number;
         poll_fn(move |context| {
             if !is_first() {
@@ -50,10 +51,11 @@ impl Ticket {
                 let mut behind = lock(&self.queue.behind);
                 if !is_first() {
                     behind.insert(self.number, waker);
+                    is_at_once = false;
                     return Poll::Pending;
                 }
             }
-            Poll::Ready(())
+            Poll::Ready(is_at_once)
         })
     }
 

@@ -5,16 +5,17 @@
 //! has finished reading all earlier steps, which is how a writer learns that its room is free again.
 //! Every word has one writer, so no step needs an atomic read-modify-write, or a fence.
 //!
-//! | A payload of | Lies in | And its reader waits on |
+//! | A payload of | Lies in | And its reader spins on |
 //! | --- | --- | --- |
-//! | Up to 8 bytes | The *header*, of which two ranks' share a cache line | The header |
-//! | Up to [`SLOT_PAYLOAD`] | The *slot*, behind a second copy of the step's number | The slot |
+//! | Up to 8 bytes | The *slot*, and again in the *header*, of which two ranks' share a cache line | The header |
+//! | Up to [`SLOT_PAYLOAD`] | The slot, behind the step's number | The slot |
 //! | More | A *buffer* | The header |
 //!
-//! Both numbers are always written, so a reader that expects the wrong length still finds the post.
+//! The header is only a short cut. Every post is in the slot, which is where a reader looks once it
+//! has stopped spinning, so one that expects the wrong length still finds the post.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{self, Relaxed, Release};
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
 use mica_datatype::Result;
 
@@ -35,8 +36,10 @@ pub trait Words {
     /// How many headers and slots each rank has. It is even.
     const DEPTH: u64;
 
-    fn load(&self, offset: usize) -> u64;
+    fn load(&self, offset: usize, order: Ordering) -> u64;
     fn store(&self, offset: usize, value: u64, order: Ordering);
+    /// Acquires a word, if it is at least `least` now or very soon.
+    fn spin(&self, offset: usize, least: u64) -> Option<u64>;
     /// Acquires a word that `writer` writes, once it is at least `least`.
     fn until(
         &self,
@@ -142,6 +145,12 @@ impl Local {
     }
 }
 
+/// Whether a payload of `len` bytes lies only in the slot.
+#[inline(always)]
+fn is_in_slot(len: usize) -> bool {
+    (WORD + 1..=SLOT_PAYLOAD).contains(&len)
+}
+
 /// One rank's end of the protocol.
 pub struct Ring<W> {
     pub words: W,
@@ -167,9 +176,10 @@ impl<W: Words> Ring<W> {
         }
     }
 
-    /// Begins the next step, once there is room for its payload. All ranks give the same `lane`.
+    /// Begins the next step. All ranks give the same `lane`. Its room may be written once all have
+    /// [reached](Self::reach) the step that comes with it, if one does.
     #[inline(always)]
-    pub async fn begin(&self, label: Label, lane: usize) -> Result<Step> {
+    pub fn next(&self, label: Label, lane: usize) -> (Step, Option<u64>) {
         let number = self.step.get() + 1;
         self.step.set(number);
         // Waiting for more than the oldest slot spares the next few steps a look at every rank.
@@ -184,68 +194,114 @@ impl<W: Words> Ring<W> {
             (needed, room) = (needed.max(free_at.get()), offset);
             free_at.set(number + 1);
         }
-        if needed > self.reached.get() {
-            for rank in (0..self.layout.ranks).filter(|&rank| rank != self.rank) {
-                let header = self.header(rank, needed);
-                self.words
-                    .until(rank, header, needed << LENGTH_BITS)
-                    .await?;
-            }
-            self.reached.set(needed);
-        }
-        Ok(Step {
+        let step = Step {
             number,
             lane,
             label,
             room,
-        })
+        };
+        (step, (needed > self.reached.get()).then_some(needed))
+    }
+
+    /// Waits until all ranks have posted an earlier step.
+    pub async fn reach(&self, number: u64) -> Result<()> {
+        for rank in (0..self.layout.ranks).filter(|&rank| rank != self.rank) {
+            let slot = self.slot(rank, number);
+            if self.words.spin(slot, number).is_none() {
+                self.words.until(rank, slot, number).await?;
+            }
+        }
+        self.reached.set(number);
+        Ok(())
+    }
+
+    /// Begins the [next](Self::next) step, once there is room for its payload.
+    pub async fn begin(&self, label: Label, lane: usize) -> Result<Step> {
+        let (step, needed) = self.next(label, lane);
+        if let Some(needed) = needed {
+            self.reach(needed).await?;
+        }
+        Ok(step)
     }
 
     /// Publishes the payload, and that this rank has done with all earlier steps.
     #[inline(always)]
-    pub fn post(&self, step: &Step) {
-        let Self { words, rank, .. } = self;
-        let (slot, header) = (
-            self.slot(*rank, step.number),
-            self.header(*rank, step.number),
-        );
-        let (length, second) = match step.label.len() {
-            ..=WORD => (step.label.len.into(), words.load(step.room)),
-            _ => (LONGER, step.label.to_word()),
-        };
+    pub fn post(&self, step: &Step, is_awaited: bool) {
+        let (words, slot) = (&self.words, self.slot(self.rank, step.number));
         words.store(slot + WORD, step.label.to_word(), Relaxed);
         words.store(slot, step.number, Release);
-        words.store(header + WORD, second, Relaxed);
-        words.store(header, step.number << LENGTH_BITS | length, Release);
+        if is_awaited && !is_in_slot(step.label.len()) {
+            let header = self.header(self.rank, step.number);
+            let (length, second) = match step.label.len() {
+                0 => (0, 0),
+                1..=WORD => (step.label.len.into(), words.load(step.room, Relaxed)),
+                _ => (LONGER, step.label.to_word()),
+            };
+            words.store(header + WORD, second, Relaxed);
+            words.store(header, step.number << LENGTH_BITS | length, Release);
+        }
         words.wake();
     }
 
-    /// Waits for another rank's post, and gives its label and where its payload lies. It is
-    /// quickest if that has about the `expected` length.
+    /// Another rank's label and where its payload lies, if it posts them now or very soon, with
+    /// about the `expected` length.
     #[inline(always)]
+    pub fn spin(&self, step: &Step, rank: usize, expected: usize) -> Option<(Label, usize)> {
+        if is_in_slot(expected) {
+            self.words.spin(self.slot(rank, step.number), step.number)?;
+            return Some(self.read_slot(step, rank));
+        }
+        let header = self.header(rank, step.number);
+        let length = self.words.spin(header, step.number << LENGTH_BITS)? & LONGER;
+        self.note_post(step);
+        if length <= WORD as u64 {
+            return Some((Label::of(length as usize), header + WORD));
+        }
+        let label = Label::from_word(self.words.load(header + WORD, Relaxed));
+        Some((label, self.beyond_header(step, rank, label.len())))
+    }
+
+    /// The same, however long that takes.
+    pub async fn watch(&self, step: &Step, rank: usize) -> Result<(Label, usize)> {
+        (self
+            .words
+            .until(rank, self.slot(rank, step.number), step.number))
+        .await?;
+        Ok(self.read_slot(step, rank))
+    }
+
+    /// [Spins](Self::spin), and then [watches](Self::watch).
     pub async fn wait(&self, step: &Step, rank: usize, expected: usize) -> Result<(Label, usize)> {
-        let in_slot = (WORD + 1..=SLOT_PAYLOAD).contains(&expected);
-        let (flag, least) = match in_slot {
-            true => (self.slot(rank, step.number), step.number),
-            false => (self.header(rank, step.number), step.number << LENGTH_BITS),
-        };
-        let length = self.words.until(rank, flag, least).await? & LONGER;
+        match self.spin(step, rank, expected) {
+            Some(post) => Ok(post),
+            None => self.watch(step, rank).await,
+        }
+    }
+
+    #[inline(always)]
+    fn read_slot(&self, step: &Step, rank: usize) -> (Label, usize) {
+        self.note_post(step);
+        let label = Label::from_word(
+            self.words
+                .load(self.slot(rank, step.number) + WORD, Relaxed),
+        );
+        (label, self.beyond_header(step, rank, label.len()))
+    }
+
+    #[inline(always)]
+    fn note_post(&self, step: &Step) {
         if self.layout.ranks == 2 {
             self.all_reached(step);
         }
-        if !in_slot && length <= WORD as u64 {
-            return Ok((Label::of(length as usize), flag + WORD));
-        }
-        let label = Label::from_word(self.words.load(flag + WORD));
-        Ok((label, self.beyond_header(step, rank, label.len())))
     }
 
     /// Where the payload lies of a rank whose post had the expected length, `len`.
     #[inline(always)]
     pub fn payload(&self, step: &Step, rank: usize, len: usize) -> usize {
-        match len {
-            ..=WORD => self.header(rank, step.number) + WORD,
-            _ => self.beyond_header(step, rank, len),
+        let header = self.header(rank, step.number);
+        match len <= WORD && self.words.load(header, Acquire) >> LENGTH_BITS == step.number {
+            true => header + WORD,
+            false => self.beyond_header(step, rank, len),
         }
     }
 

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use mica_datatype::Result;
-use mica_datatype::data::Scratch;
+use mica_datatype::data::{Parts, Scratch};
 
 use super::channel::{Channel, opening};
 use super::direct::{fold_into_output, packed};
@@ -98,7 +98,7 @@ pub async fn reduce(
     };
     let mut step = channel.begin(label, 0).await?;
     put_inputs(&step, 0);
-    channel.post(&step);
+    channel.post(&step, true);
     if is_cut && !channel.agree(&step).await? {
         return Ok(false);
     }
@@ -129,7 +129,7 @@ pub async fn reduce(
             }
         }
         put_inputs(&next, piece + 1);
-        channel.post(&next);
+        channel.post(&next, true);
         channel.count(channel.others(), |other| {
             cut.bytes(piece, other).len() + if gets_result(other) { own.len() } else { 0 }
         });
@@ -156,32 +156,114 @@ pub async fn reduce(
     Ok(true)
 }
 
-/// Each rank's share is its block, or a piece of that. A payload has those of the other ranks.
+/// This rank's part in a reduce-scatter. Each rank's share is its block, or a piece of that, and a
+/// payload has those of the other ranks.
+pub struct Scatter<'a> {
+    reduction: &'a Reduction<'a>,
+    inputs: Parts<'a>,
+    /// The bytes in the longest block, in a share, and in a payload.
+    longest: usize,
+    share: usize,
+    pub len: usize,
+    pub is_long: bool,
+}
+
+impl<'a> Scatter<'a> {
+    #[inline(always)]
+    pub fn new(
+        channel: &Channel,
+        reduction: &'a Reduction<'a>,
+        blocks: &'a Scattering,
+        counts: Option<&[usize]>,
+    ) -> Self {
+        let others = channel.layout.ranks - 1;
+        let longest = counts.map_or(Some(&reduction.output.count), |it| it.iter().max());
+        let longest = longest.unwrap_or(&0) * reduction.input.datatype.size();
+        let is_long = longest > channel.piece_size
+            || longest.saturating_mul(others) > channel.layout.buffer_size;
+        let share = match is_long.then(|| longest_share(channel, others)) {
+            Some(most) => most - most % reduction.packed().unit(),
+            None => longest,
+        };
+        Self {
+            reduction,
+            inputs: blocks.of(reduction.input),
+            longest,
+            share,
+            len: share * others,
+            is_long,
+        }
+    }
+
+    /// The bytes of a rank's block in the piece that begins at `start`.
+    #[inline(always)]
+    fn bytes_for(&self, rank: usize, start: usize) -> Range<usize> {
+        let size = self.inputs.get(rank).size();
+        start.min(size)..(start + self.share).min(size)
+    }
+
+    #[inline(always)]
+    pub fn post(&self, channel: &Channel, step: &Step, start: usize) {
+        for distance in channel.others().filter(|_| step.label.len > 0) {
+            let (other, at) = (channel.rank_at(distance), (distance - 1) * self.share);
+            channel.put(
+                step,
+                at,
+                self.inputs.get(other),
+                self.bytes_for(other, start),
+            );
+        }
+        channel.post(step, true);
+    }
+
+    #[inline(always)]
+    pub fn combine(&self, channel: &Channel, step: &Step, start: usize) -> Result<()> {
+        channel.count(channel.others(), |other| self.bytes_for(other, start).len());
+        let (ranks, block) = (channel.layout.ranks, self.inputs.get(channel.rank));
+        let (own, mut scratch) = (self.bytes_for(channel.rank, start), Scratch::new());
+        // In place, a result may cover part of the input that it is made from.
+        let input = match self.reduction.input.address == self.reduction.output.address {
+            false => packed(block, own.clone(), &mut scratch)?,
+            true => {
+                let copy = scratch.bytes(own.len())?;
+                block.pack_to(own.start, copy);
+                copy
+            }
+        };
+        fold_into_output(
+            self.reduction,
+            Order::Tree,
+            ranks,
+            #[inline(always)]
+            |other| match channel.only(other).start {
+                0 => input,
+                distance => {
+                    let place = (ranks - distance - 1) * self.share;
+                    channel.bytes(channel.payload(step, other, self.len) + place, input.size())
+                }
+            },
+            own,
+        )
+    }
+}
+
+/// A reduce-scatter, a piece in each step.
 pub async fn reduce_scatter(
     channel: &Channel,
     reduction: &Reduction<'_>,
     counts: Option<&[usize]>,
 ) -> Result<bool> {
-    let (rank, ranks) = (channel.rank, channel.layout.ranks);
     let blocks = Scattering::new(reduction, counts);
-    let inputs = blocks.of(reduction.input);
-    let longest = counts.map_or(Some(&reduction.output.count), |it| it.iter().max());
-    let longest = longest.unwrap_or(&0) * reduction.input.datatype.size();
-    let is_long = longest > channel.piece_size
-        || longest.saturating_mul(ranks - 1) > channel.layout.buffer_size;
-    let share = match is_long.then(|| longest_share(channel, ranks - 1)) {
-        Some(most) => most - most % reduction.packed().unit(),
-        None => longest,
-    };
-    let len = share * (ranks - 1);
-    // In place, a result may cover part of the input that it is made from.
-    let overlaps = reduction.input.address == reduction.output.address;
+    let scatter = Scatter::new(channel, reduction, &blocks, counts);
+    let Scatter {
+        longest,
+        share,
+        len,
+        is_long,
+        ..
+    } = scatter;
     let mut start = 0;
     while start < longest {
-        let bytes_for = |rank| {
-            let size = inputs.get(rank).size();
-            start.min(size)..(start + share).min(size)
-        };
         let is_opening = is_long && start == 0;
         let label = if is_opening {
             opening(len, longest)
@@ -189,16 +271,7 @@ pub async fn reduce_scatter(
             Label::of(len)
         };
         let step = channel.begin(label, 0).await?;
-        for distance in channel.others().filter(|_| label.len > 0) {
-            let other = channel.rank_at(distance);
-            channel.put(
-                &step,
-                (distance - 1) * share,
-                inputs.get(other),
-                bytes_for(other),
-            );
-        }
-        channel.post(&step);
+        scatter.post(channel, &step, start);
         if !is_opening {
             channel.receive(&step, channel.others(), len).await?;
         } else if channel.agree(&step).await? {
@@ -206,25 +279,7 @@ pub async fn reduce_scatter(
         } else {
             return Ok(false);
         }
-        channel.count(channel.others(), |other| bytes_for(other).len());
-
-        let (own, mut scratch) = (bytes_for(rank), Scratch::new());
-        let input = match overlaps {
-            false => packed(inputs.get(rank), own.clone(), &mut scratch)?,
-            true => {
-                let copy = scratch.bytes(own.len())?;
-                inputs.get(rank).pack_to(own.start, copy);
-                copy
-            }
-        };
-        let operand = |other| match channel.only(other).start {
-            0 => input,
-            distance => {
-                let place = (ranks - distance - 1) * share;
-                channel.bytes(channel.payload(&step, other, len) + place, input.size())
-            }
-        };
-        fold_into_output(reduction, Order::Tree, ranks, operand, own)?;
+        scatter.combine(channel, &step, start)?;
         if is_long {
             channel.note_progress();
         }

@@ -14,13 +14,8 @@ pub async fn run(comm: &Comm<'_>, call: &Neighborhood<'_>) -> Result<()> {
             batch.send(call.outgoing.get(index), to as usize);
         }
     }
-    // On a short ring of a grid, one process is the neighbour on both sides. The block that it
-    // sends downwards, which is its first, arrives from above.
-    let swap = usize::from(call.is_cartesian);
-    for index in (0..call.sources.len()).map(|index| index ^ swap) {
-        if call.sources[index] != PROC_NULL {
-            batch.receive(call.incoming.get(index), call.sources[index] as usize);
-        }
+    for (index, from) in call.receives() {
+        batch.receive(call.incoming.get(index), from);
     }
     batch.finish().await
 }

@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::{Communicator, Result};
 
 /// Everyone's `mine`, which all have one length, in the order of the ranks of `comm.peers()`. It
-/// counts as a blocking collective, and so must end before the next one begins.
+/// is a blocking collective, which runs to its end when the future is first polled.
 pub(crate) fn allgather_bytes(
     comm: &Communicator,
     mine: Vec<u8>,
@@ -26,11 +26,11 @@ pub(crate) fn start_allgather_bytes(
         let (each, mut records) = (mine.len(), vec![0; mine.len() * comm.peer_count() as usize]);
         let all = Data::of(&mut records);
         let call = Call::Allgather(Data::of(&mut mine), Parts::Even { all, each });
-        mica_coll::run(
-            &Comm::new(comm.for_coll(), &instance).without_plugins(),
-            &call,
-        )
-        .await?;
+        let comm = Comm::new(comm.for_coll(), &instance).without_plugins();
+        match form {
+            Form::Blocking => mica_coll::run_blocking(&comm, &call)?,
+            _ => Box::pin(mica_coll::run(&comm, &call)).await?,
+        }
         Ok(records)
     }
 }

@@ -26,8 +26,12 @@ struct Model(Arc<Memory>);
 impl Words for Model {
     const DEPTH: u64 = 2;
 
-    fn load(&self, offset: usize) -> u64 {
-        self.0.words[&offset].load(Relaxed)
+    fn load(&self, offset: usize, order: Ordering) -> u64 {
+        self.0.words[&offset].load(order)
+    }
+
+    fn spin(&self, offset: usize, least: u64) -> Option<u64> {
+        Some(self.load(offset, Acquire)).filter(|&value| value >= least)
     }
 
     fn store(&self, offset: usize, value: u64, order: Ordering) {
@@ -77,11 +81,11 @@ async fn run(ring: Ring<Model>, plans: &[Plan]) -> Result<()> {
             // SAFETY: loom checks it.
             _ => memory.payloads[&step.room].with_mut(|it| unsafe { *it = own }),
         }
-        ring.post(&step);
+        ring.post(&step, writes);
         for &writer in plan.writers.iter().filter(|&&it| it != ring.rank) {
             let (label, offset) = ring.wait(&step, writer, plan.expected).await?;
             let found = match label.len() {
-                ..=WORD => ring.words.load(offset),
+                ..=WORD => ring.words.load(offset, Relaxed),
                 // SAFETY: loom checks it.
                 _ => memory.payloads[&offset].with(|it| unsafe { *it }),
             };
