@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use mica::Settings;
+use mica::window::TypedWindow;
 
 use super::workshop::Draft;
 use super::{check, from_nothing_to_a_job, job_with};
+use crate::collectives::in_world;
 use crate::support::{Run, job, mica};
 
 static CHECKSUMS: LazyLock<PathBuf> = LazyLock::new(|| Draft::new("layer", "sums").build());
@@ -180,4 +182,45 @@ fn a_lost_peer_fails_the_calls_that_involve_it() {
     });
     run.fails()
         .complains("a fault that layer faults has injected");
+}
+
+/// The same guard as for btls. The line also shows that a plugin's spans reach the log.
+#[test]
+fn an_av_that_opens_an_av_is_refused() {
+    let plugin = Draft::new("av", "nested").edit("src/lib.rs", |code| {
+        *code = code.replacen("_: &Host", "host: &Host", 1);
+        let open = code.find("fn open(").unwrap();
+        let body = open + code[open..].find("{\n").unwrap() + 1;
+        let nested = "let _span = tracing::info_span!(\"opening\", depth = 1).entered();
+            tracing::info!(\"once more\");
+            host.open_av(options)?;";
+        code.insert_str(body, nested);
+    });
+    let run = job_with(&plugin.build(), 2)
+        .mca("av", "nested")
+        .mca("btl", "tcp");
+    (run.mca("av_base_verbose", "30").c("loaded").fails())
+        .complains("an av cannot open the selected av")
+        .complains("av nested: opening{depth=1}: once more");
+}
+
+#[test]
+fn a_window_holds_every_byte_though_puts_and_gets_fail() {
+    let check = || {
+        in_world(|world| {
+            let mut window = TypedWindow::<u64>::allocate(world, 20_000)?;
+            for round in 0..8_u64 {
+                let (other, data) = (1 - world.rank(), Vec::from_iter(round..round + 20_000));
+                let mut back = vec![0; data.len()];
+                window.fence(|epoch| epoch.put(&data, other, 0))?;
+                window.fence(|epoch| epoch.get(&mut back, other, 0))?;
+                assert!(back == data);
+            }
+            window.free()
+        })
+    };
+    for seed in 1..=3 {
+        let run = faulty(2, "sm", seed).mca("layer_faults_fail_rma", "3");
+        run.mca("osc", "rdma").rust(check).succeeds();
+    }
 }

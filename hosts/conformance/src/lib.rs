@@ -1,4 +1,4 @@
-//! The suites that every btl, mtl, av and fifo must pass, behind `mica plugin check`.
+//! The suites behind `mica plugin check`, one for each plugin interface.
 //!
 //! A suite is a list of [`Check`]s, which size and skip themselves by what the component claims.
 //! Each check runs in fresh processes, so that a crash or a hang is a finding like any other:
