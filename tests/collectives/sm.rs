@@ -48,6 +48,21 @@ fn long_data_in_buffers_of_the_default_size() {
 }
 
 #[test]
+fn a_seeded_series_of_calls_with_ranks_that_fall_behind() {
+    for (ranks, oversubscribed) in [(2, "no"), (3, "no"), (5, "yes")] {
+        job(ranks)
+            .mca("mpi_crowded", oversubscribed)
+            .mca("coll_sm_buffer_size", "16k")
+            .mca("coll_sm_piece_size", "4k")
+            .mca("coll_sm_allreduce_direct_limit", "8k")
+            .mca("coll_sm_reduce_direct_limit", "8k")
+            .c("mixed_collectives")
+            .args([&ranks.to_string(), "1000"])
+            .succeeds();
+    }
+}
+
+#[test]
 fn many_ranks_go_through_the_first() {
     from_the_start(on_one_host(7, "no", "1 100 200"))
         .mca("coll_sm_direct_ranks", "4")

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicU64;
+use loom::sync::{Condvar, Mutex};
 
 use super::*;
 
@@ -14,6 +15,8 @@ struct Memory {
     words: BTreeMap<usize, AtomicU64>,
     /// The payloads that are longer than a word, as plain memory.
     payloads: BTreeMap<usize, UnsafeCell<u64>>,
+    /// Where more than two ranks sleep. Loom would let two of them spin in turns for ever.
+    sleepers: Option<(Mutex<()>, Condvar)>,
 }
 
 // SAFETY: loom checks every access to a payload.
@@ -39,15 +42,25 @@ impl Words for Model {
     }
 
     async fn until(&self, _: usize, offset: usize, least: u64) -> Result<u64> {
+        let mut asleep =
+            (self.0.sleepers.as_ref()).map(|(lock, bell)| (lock.lock().unwrap(), bell));
         loop {
-            match self.0.words[&offset].load(Ordering::Acquire) {
-                value if value >= least => return Ok(value),
-                _ => loom::thread::yield_now(),
+            if let Some(value) = self.spin(offset, least) {
+                return Ok(value);
+            }
+            match asleep.take() {
+                Some((guard, bell)) => asleep = Some((bell.wait(guard).unwrap(), bell)),
+                None => loom::thread::yield_now(),
             }
         }
     }
 
-    fn wake(&self) {}
+    fn wake(&self) {
+        if let Some((lock, bell)) = &self.0.sleepers {
+            drop(lock.lock());
+            bell.notify_all();
+        }
+    }
 }
 
 /// One step: who writes, how many bytes, and how many its readers expect.
@@ -108,6 +121,7 @@ fn check(ranks: usize, preemptions: usize, plans: &'static [Plan]) {
         let memory = Model(Arc::new(Memory {
             words: words.map(|offset| (offset, AtomicU64::new(0))).collect(),
             payloads: payloads.map(|it| (it, UnsafeCell::new(0))).collect(),
+            sleepers: (ranks > 2).then(Default::default),
         }));
         let rank = |rank| {
             let ring = Ring::new(memory.clone(), layout, rank);
