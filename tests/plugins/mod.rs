@@ -105,8 +105,10 @@ fn every_standard_component_that_needs_no_fabric_passes_its_suite() {
     for component in report["components"].as_array().unwrap() {
         let names = ["framework", "name"].map(|key| component[key].as_str().unwrap());
         // The full suite checks these, on emulated fabrics.
-        // The built-in colls have no ABI, and whole jobs check them.
-        if !["verbs", "ofi", "portals"].contains(&names[1]) && names[0] != "coll" {
+        // The built-in colls, the oscs and the launchers have no ABI, and whole jobs check them.
+        if !["verbs", "ofi", "portals"].contains(&names[1])
+            && !["coll", "osc", "launch"].contains(&names[0])
+        {
             mica()
                 .args(["plugin", "check"])
                 .args(names)
@@ -114,6 +116,12 @@ fn every_standard_component_that_needs_no_fabric_passes_its_suite() {
                 .succeeds();
         }
     }
+}
+
+#[test]
+fn a_framework_without_a_suite_does_not_pass() {
+    let outcome = mica().args(["plugin", "check", "osc", "sm"]).fails();
+    outcome.complains("it has no checks");
 }
 
 /// A method that is added to an interface needs a check.

@@ -50,6 +50,10 @@ pub fn main(args: Args) -> Result<ExitCode> {
         version,
         ..
     } = &manifest;
+    if suite(*framework).is_empty() {
+        eprintln!("mica: {framework} takes no plugins, so it has no checks");
+        return Ok(UNAVAILABLE.into());
+    }
     let checks = match &args.only[..] {
         [] => suite(*framework).to_vec(),
         names => (names.iter().map(|name| find(*framework, name))).collect::<Result<_>>()?,
