@@ -7,13 +7,14 @@
 use std::ptr::{self, with_exposed_provenance_mut};
 
 use mica_datatype::data::Data;
-use mica_datatype::op::Builtin;
+use mica_datatype::op::{Builtin, Kernel};
 use mica_datatype::raw::Buffer;
 use mica_datatype::{Op, Result};
 
 use crate::accumulate::Lock;
 use crate::accumulate::element::{Update, is_word};
 use crate::accumulate::lock::AccumulateLock;
+use crate::copy::copy;
 use crate::operation::{Access, Action, Target, is_comparable};
 use crate::pt2pt::completion::Completion;
 use crate::window::{Member, Window};
@@ -205,25 +206,36 @@ impl Window {
         target: Buffer,
         operand: *const u8,
     ) -> bool {
-        // SAFETY: `reach` has found the target inside the window, and the operand is as long.
+        let Ok(guard) = self.lock_accumulates(&lock_of(member)) else {
+            return false;
+        };
+        let (start, length) = (target.address, target.count * target.datatype.size());
+        // Most long accumulates meet no atomic span, and are one call of a kernel.
+        if target.count > 1
+            && op != Builtin::Replace
+            && guard.span().is_empty()
+            && let Ok(kernel) = Kernel::new(op, target.datatype)
+        {
+            guard.note_long_accumulate();
+            // SAFETY: `reach` has found the target inside the window, and the operand is as long.
+            unsafe { kernel.run(start, operand, start, length) };
+            return true;
+        }
+        // SAFETY: as for the kernel.
         let (target, operand) = unsafe {
             (
                 Data::new(target),
-                std::slice::from_raw_parts(operand, target.size()),
+                std::slice::from_raw_parts(operand, length),
             )
         };
-        let apply = |guard| {
-            self.policy.apply(
-                &guard,
-                Action::Accumulate(op),
-                (target, 0),
-                operand,
-                &mut [],
-            )
-        };
-        self.lock_accumulates(&lock_of(member))
-            .and_then(apply)
-            .is_ok()
+        (self.policy.apply(
+            &guard,
+            Action::Accumulate(op),
+            (target, 0),
+            operand,
+            &mut [],
+        ))
+        .is_ok()
     }
 }
 
@@ -240,29 +252,4 @@ fn dense(buffer: Buffer) -> Option<*mut u8> {
         .datatype
         .is_contiguous()
         .then(|| buffer.contiguous())?
-}
-
-/// `memmove`, with a single word copied in line. That is volatile, as another process may be
-/// writing it: the compiler must read it only once.
-///
-/// # Safety
-/// Both sides are valid for `length` bytes.
-#[inline(always)]
-unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
-    #[derive(Clone, Copy)]
-    #[repr(C, packed)]
-    struct Unaligned<T: Copy>(T);
-
-    // SAFETY: each access lies within `length` bytes.
-    unsafe {
-        if length == 8 {
-            to.cast::<Unaligned<u64>>()
-                .write_volatile(from.cast::<Unaligned<u64>>().read_volatile());
-        } else if length == 4 {
-            to.cast::<Unaligned<u32>>()
-                .write_volatile(from.cast::<Unaligned<u32>>().read_volatile());
-        } else {
-            ptr::copy(from, to, length);
-        }
-    }
 }

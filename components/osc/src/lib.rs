@@ -16,6 +16,7 @@
 mod accumulate;
 mod builder;
 mod component;
+mod copy;
 mod create;
 mod direct;
 mod epoch;

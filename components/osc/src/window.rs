@@ -1,6 +1,7 @@
 //! A window at one process, and the route that each RMA operation takes.
 
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64, compiler_fence};
 use std::sync::{Arc, Mutex};
 
 use mica_datatype::{PROC_NULL, Rank, Result, error, lock};
@@ -252,7 +253,10 @@ impl Window {
     ) -> Result<()> {
         match (operation.action, operation.result) {
             (Action::Put, _) => operation.operand.copy_to(data),
-            (Action::Get, Some(result)) => data.copy_to(result),
+            // As in `copy`, the window must not be read again in place of the result.
+            (Action::Get, Some(result)) => {
+                data.copy_to(result).inspect(|()| compiler_fence(SeqCst))
+            }
             (action, _) => operation.for_each_piece(self.piece_size, |start, operand, result| {
                 let guard = self.lock_accumulates(&self.exposure.accumulate_lock(rank))?;
                 self.policy

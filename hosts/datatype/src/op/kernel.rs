@@ -329,10 +329,15 @@ unsafe fn vectors<R: Rule<T>, T: Copy>(
     bytes: usize,
 ) {
     let whole = bytes - bytes % size_of::<[T; BLOCK]>();
-    // SAFETY: the two calls share out `bytes`, and AVX2 is used only where the CPU has it.
+    // SAFETY: the two calls share out `bytes`, and AVX is used only where the CPU has it.
     unsafe {
         match whole {
             0 => {}
+            #[cfg(target_arch = "x86_64")]
+            // VBMI2 tells the CPUs whose clock does not drop for 64-byte vectors.
+            _ if is_x86_feature_detected!("avx512vbmi2") => {
+                blocks_avx512::<R, T>(left, right, out, whole)
+            }
             #[cfg(target_arch = "x86_64")]
             _ if is_x86_feature_detected!("avx2") => blocks_avx2::<R, T>(left, right, out, whole),
             _ => blocks::<R, T>(left, right, out, whole),
@@ -340,6 +345,18 @@ unsafe fn vectors<R: Rule<T>, T: Copy>(
         let (left, right, out) = (left.add(whole), right.add(whole), out.add(whole));
         singly::<R, T>(left, right, out, bytes - whole);
     }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512vbmi2")]
+unsafe fn blocks_avx512<R: Rule<T>, T: Copy>(
+    left: *const u8,
+    right: *const u8,
+    out: *mut u8,
+    bytes: usize,
+) {
+    // SAFETY: `blocks` asks the same, and is only compiled with other instructions here.
+    unsafe { blocks::<R, T>(left, right, out, bytes) }
 }
 
 #[cfg(target_arch = "x86_64")]
