@@ -220,6 +220,24 @@ impl Window {
         self.flush_one(rank, At::Origin)
     }
 
+    /// The short way of [`flush`](Self::flush), or unless `is_remote` of the local one, when that is
+    /// only a memory fence. After `false` nothing has happened.
+    #[inline(always)]
+    pub fn try_flush(&self, rank: usize, is_remote: bool) -> bool {
+        // With messages the countdown is always 0.
+        let Some(left) = self.countdown.load(Relaxed).checked_sub(1) else {
+            return false;
+        };
+        if rank >= self.members.len() || !self.epochs.is_locked(rank) {
+            return false;
+        }
+        self.countdown.store(left, Relaxed);
+        if is_remote {
+            fence(SeqCst);
+        }
+        true
+    }
+
     /// Completes all operations under locks, at their targets and here.
     #[inline]
     pub fn flush_all(&self) -> Result<()> {

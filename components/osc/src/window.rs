@@ -79,7 +79,7 @@ pub struct Window {
     /// All components but `sm` have it.
     pub(crate) messages: Option<Arc<Module>>,
     pub(crate) rdma: Option<Rdma>,
-    /// How many more flushes may return without progress.
+    /// How many more flushes may return without progress; none in a window with messages.
     pub(crate) countdown: AtomicU32,
     pub(crate) progress_interval: u32,
     /// The pieces in which an accumulate packs data that has gaps.

@@ -214,18 +214,19 @@ impl Server {
     }
 
     fn serve_stream(&self, state: &mut State, origin: Rank, mut arrived: &[u8]) -> Option<Work> {
-        let mut stream = std::mem::take(state.streams.entry(origin).or_default());
+        let mut streams = std::mem::take(&mut state.streams);
+        let stream = streams.entry(origin).or_default();
         let mut work = None;
         while !stream.is_working && stream.fences <= self.whole_fences(state) {
             if let Some((batch, served)) = stream.parked.pop_front() {
                 let mut rest = &batch[served..];
-                work = self.serve_one(state, &mut stream, origin, &mut rest);
+                work = self.serve_one(state, stream, origin, &mut rest);
                 if let left @ 1.. = rest.len() {
                     let served = batch.len() - left;
                     stream.parked.push_front((batch, served));
                 }
             } else if !arrived.is_empty() {
-                work = self.serve_one(state, &mut stream, origin, &mut arrived);
+                work = self.serve_one(state, stream, origin, &mut arrived);
             } else {
                 break;
             }
@@ -239,7 +240,7 @@ impl Server {
             stream.parked.push_back((arrived.to_vec(), 0));
         }
         state.counts.working += usize::from(work.is_some());
-        state.streams.insert(origin, stream);
+        state.streams = streams;
         work
     }
 

@@ -135,7 +135,25 @@ pub enum Signal {
 
 /// Appends `record` to `batch`.
 pub fn emit(record: &impl Serialize, batch: &mut Vec<u8>) {
-    postcard::to_io(record, batch).expect("every part of a record has a known length");
+    let emitted = postcard::serialize_with_flavor(record, Append(batch));
+    emitted.expect("every part of a record has a known length")
+}
+
+/// Adds byte by byte: a record's fields are so short that a call of `memcpy` would cost more.
+struct Append<'b>(&'b mut Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Append<'_> {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
 }
 
 /// Takes one record off the front of `batch`.

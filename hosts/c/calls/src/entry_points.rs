@@ -9,7 +9,7 @@
 use crate::arguments::{Address, Handle, HandlePtr, Int, IntPtr, StatusPtr, Width};
 use crate::calls::{self, Form};
 use crate::constants;
-use crate::exceptions::enter;
+use crate::exceptions::{abort_on_panic, enter};
 use crate::failure::NO_OWNER;
 use crate::handles::handle_from_c;
 use crate::objects::{Comm, Errhandler, File, Info, Message, Op, Request, Type as Datatype, Win};

@@ -53,7 +53,7 @@ pub fn enter(body: impl FnOnce() -> i32) -> i32 {
 /// Runs `body`, and aborts if it panics. A panic cannot leave an `extern "C"` function, even one
 /// that is inlined.
 #[inline(always)]
-extern "C" fn abort_on_panic<F: FnOnce() -> i32>(body: F) -> i32 {
+pub extern "C" fn abort_on_panic<R, F: FnOnce() -> R>(body: F) -> R {
     body()
 }
 

@@ -58,6 +58,8 @@ pub struct Function {
     pub collective: Option<Form>,
     /// Whether it is missing, and mpi4py calls it to find that out.
     pub(crate) probed: bool,
+    /// Whether it has a short way, which its entry point tries first.
+    pub(crate) fast: bool,
 }
 
 impl Function {
@@ -156,8 +158,8 @@ fn read(text: &'static str, prefix: &str) -> Vec<(Option<&'static str>, Function
         let (line, rust_name) = split(line, " = ");
         let (line, result) = split(line, " -> ");
         let mut words = line.split_whitespace().peekable();
-        let keyword =
-            words.next_if(|word| ["let", "callback", "collective", "probed"].contains(word));
+        let keyword = words
+            .next_if(|word| ["let", "callback", "collective", "probed", "fast"].contains(word));
         let name = words
             .next()
             .expect("functions.txt: a name follows a keyword");
@@ -191,6 +193,7 @@ fn read(text: &'static str, prefix: &str) -> Vec<(Option<&'static str>, Function
             implementation: module.map(|module| format!("{module}::{rust_name}")),
             collective: None,
             probed: keyword == Some("probed"),
+            fast: keyword == Some("fast"),
         };
         described.push((keyword, function));
     }

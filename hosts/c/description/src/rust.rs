@@ -56,11 +56,23 @@ fn entry_points(function: &Function) -> String {
     let handles = arguments.iter().filter(|it| raw(it.kind) == "usize");
     let handles =
         handles.map(|Argument { name, .. }| format!("let {name} = handle_from_c({name}); "));
-    let mut body = handles.collect::<String>() + &body(function, &arguments);
+    let handles = handles.collect::<String>();
+    let mut body = handles.clone() + &body(function, &arguments);
     // Only a call that has an error code runs callbacks, whose exceptions it passes on.
     let mut convention = "C";
     if function.result.is_none() {
         (convention, body) = ("C-unwind", format!("enter(move || {{ {body} }})"));
+    }
+    let implementation = function.implementation.as_ref().filter(|_| function.fast);
+    if let Some(short_way) = implementation.map(|path| path.replace("::", "::try_")) {
+        // The rest is out of line, so that the short way does not store arguments and names for it.
+        let values = Vec::from_iter(arguments.iter().map(value)).join(", ");
+        body = format!(
+            "#[inline(never)]\n\
+             unsafe extern {convention:?} fn general({parameters}) -> i32 {{ {body} }}\n\
+             let is_done = abort_on_panic(move || {{ {handles} calls::{short_way}({values}).is_some() }});\n\
+             if is_done {{ 0 }} else {{ unsafe {{ general({names}) }} }}"
+        );
     }
     let export = |name: &str, body: &str| {
         format!(

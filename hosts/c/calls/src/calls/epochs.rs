@@ -93,6 +93,13 @@ pub fn win_unlock_all(win: Handle<Win>) -> Result {
 }
 
 #[inline(always)]
+pub fn try_win_flush(rank: Int, win: Handle<Win>) -> Option<()> {
+    win.find()?
+        .osc()
+        .try_flush(rank.value as usize, true)
+        .then_some(())
+}
+
 pub fn win_flush(rank: Int, win: Handle<Win>) -> Result {
     Ok(win.window()?.flush(target_rank(rank, win)?)?)
 }
@@ -102,6 +109,13 @@ pub fn win_flush_all(win: Handle<Win>) -> Result {
 }
 
 #[inline(always)]
+pub fn try_win_flush_local(rank: Int, win: Handle<Win>) -> Option<()> {
+    win.find()?
+        .osc()
+        .try_flush(rank.value as usize, false)
+        .then_some(())
+}
+
 pub fn win_flush_local(rank: Int, win: Handle<Win>) -> Result {
     Ok(win.window()?.flush_local(target_rank(rank, win)?)?)
 }

@@ -1,7 +1,7 @@
 //! Access to a window's memory (MPI 5.0, section 12.3).
 //!
-//! Each call first tries osc's short way, which is inlined here and reports no error. Whatever that
-//! turns away goes the general way, out of line, with every check.
+//! An entry point first calls its `try_` function: osc's short way, which is inlined and reports no
+//! error. Whatever that turns away goes the general way, with every check.
 
 use mica::raw::Buffer;
 use mica::window::osc::{self, Access, Target};
@@ -85,17 +85,14 @@ impl Remote {
         }
     }
 
-    #[inline(never)]
     fn put(self, origin: Items, win: Handle<Win>, request: Option<HandlePtr<Request>>) -> Result {
         self.issue(Access::Put(origin.buffer()?), win, request)
     }
 
-    #[inline(never)]
     fn get(self, origin: Items, win: Handle<Win>, request: Option<HandlePtr<Request>>) -> Result {
         self.issue(Access::Get(origin.buffer()?), win, request)
     }
 
-    #[inline(never)]
     fn accumulate(
         self,
         (origin, result): (Items, Option<Items>),
@@ -112,7 +109,6 @@ impl Remote {
         self.issue(access, win, request)
     }
 
-    #[inline(never)]
     fn swap(self, addresses: [Address; 3], win: Handle<Win>) -> Result {
         let [origin, compare, result] = addresses.map(|it| Items(it, ONE, self.3).buffer());
         let (origin, compare, result) = (origin?, compare?, result?);
@@ -129,12 +125,14 @@ impl Remote {
 }
 
 #[inline(always)]
+pub fn try_put(origin: Items, target: Remote, win: Handle<Win>) -> Option<()> {
+    let it = Plain::new(origin, target, win)?;
+    // SAFETY: MPI requires that the buffer is valid for the call.
+    unsafe { it.window.try_put(it.buffer, it.rank, it.displacement) }.then_some(())
+}
+
 pub fn put(origin: Items, target: Remote, win: Handle<Win>) -> Result {
-    match Plain::new(origin, target, win) {
-        // SAFETY: MPI requires that the buffers stay valid until the access is complete.
-        Some(it) if unsafe { it.window.try_put(it.buffer, it.rank, it.displacement) } => Ok(()),
-        _ => target.put(origin, win, None),
-    }
+    target.put(origin, win, None)
 }
 
 pub fn rput(
@@ -147,12 +145,14 @@ pub fn rput(
 }
 
 #[inline(always)]
+pub fn try_get(origin: Items, target: Remote, win: Handle<Win>) -> Option<()> {
+    let it = Plain::new(origin, target, win)?;
+    // SAFETY: MPI requires that the buffer is valid for the call.
+    unsafe { it.window.try_get(it.buffer, it.rank, it.displacement) }.then_some(())
+}
+
 pub fn get(origin: Items, target: Remote, win: Handle<Win>) -> Result {
-    match Plain::new(origin, target, win) {
-        // SAFETY: MPI requires that the buffers stay valid until the access is complete.
-        Some(it) if unsafe { it.window.try_get(it.buffer, it.rank, it.displacement) } => Ok(()),
-        _ => target.get(origin, win, None),
-    }
+    target.get(origin, win, None)
 }
 
 pub fn rget(
@@ -166,7 +166,7 @@ pub fn rget(
 
 /// Tries the short way for an accumulate that fetches to `result`, if there is one.
 #[inline(always)]
-fn try_accumulate(
+fn combine(
     origin: Items,
     result: Option<Address>,
     target: Remote,
@@ -187,11 +187,17 @@ fn try_accumulate(
 }
 
 #[inline(always)]
+pub fn try_accumulate(
+    origin: Items,
+    target: Remote,
+    op: Handle<Op>,
+    win: Handle<Win>,
+) -> Option<()> {
+    combine(origin, None, target, op, win)
+}
+
 pub fn accumulate(origin: Items, target: Remote, op: Handle<Op>, win: Handle<Win>) -> Result {
-    match try_accumulate(origin, None, target, op, win) {
-        Some(()) => Ok(()),
-        None => target.accumulate((origin, None), op, win, None),
-    }
+    target.accumulate((origin, None), op, win, None)
 }
 
 pub fn raccumulate(
@@ -232,6 +238,19 @@ const ONE: Int = Int {
 };
 
 #[inline(always)]
+pub fn try_fetch_and_op(
+    origin: Address,
+    result: Address,
+    datatype: Handle<Type>,
+    rank: Int,
+    disp: Int,
+    op: Handle<Op>,
+    win: Handle<Win>,
+) -> Option<()> {
+    let target = Remote(rank, disp, ONE, datatype);
+    combine(Items(origin, ONE, datatype), Some(result), target, op, win)
+}
+
 pub fn fetch_and_op(
     origin: Address,
     result: Address,
@@ -241,17 +260,30 @@ pub fn fetch_and_op(
     op: Handle<Op>,
     win: Handle<Win>,
 ) -> Result {
-    let (origin, target) = (
+    let buffers = (
         Items(origin, ONE, datatype),
-        Remote(rank, disp, ONE, datatype),
+        Some(Items(result, ONE, datatype)),
     );
-    match try_accumulate(origin, Some(result), target, op, win) {
-        Some(()) => Ok(()),
-        None => target.accumulate((origin, Some(origin.at(result))), op, win, None),
-    }
+    Remote(rank, disp, ONE, datatype).accumulate(buffers, op, win, None)
 }
 
 #[inline(always)]
+pub fn try_compare_and_swap(
+    origin: Address,
+    compare: Address,
+    result: Address,
+    datatype: Handle<Type>,
+    rank: Int,
+    disp: Int,
+    win: Handle<Win>,
+) -> Option<()> {
+    let target = Remote(rank, disp, ONE, datatype);
+    let it = Plain::new(Items(origin, ONE, datatype), target, win)?;
+    let buffers = [it.buffer, it.beside(compare)?, it.beside(result)?];
+    // SAFETY: MPI requires that each address leads to one element.
+    unsafe { (it.window).try_compare_and_swap(buffers, it.rank, it.displacement) }.then_some(())
+}
+
 pub fn compare_and_swap(
     origin: Address,
     compare: Address,
@@ -261,13 +293,5 @@ pub fn compare_and_swap(
     disp: Int,
     win: Handle<Win>,
 ) -> Result {
-    let target = Remote(rank, disp, ONE, datatype);
-    if let Some(it) = Plain::new(Items(origin, ONE, datatype), target, win)
-        && let (Some(compare), Some(result)) = (it.beside(compare), it.beside(result))
-        // SAFETY: MPI requires that the buffers stay valid until the access is complete.
-        && unsafe { (it.window).try_compare_and_swap([it.buffer, compare, result], it.rank, it.displacement) }
-    {
-        return Ok(());
-    }
-    target.swap([origin, compare, result], win)
+    Remote(rank, disp, ONE, datatype).swap([origin, compare, result], win)
 }
