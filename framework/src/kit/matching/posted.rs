@@ -1,7 +1,8 @@
 //! Receives that wait for their message.
 //!
 //! Messages mostly come in the order of their receives, so the newest receives wait in a plain
-//! queue. Only when a message does not fit its head are they moved to the hash table.
+//! queue. Only when a message does not fit its head are they moved to the hash table. Those
+//! that stay there, such as the one that windows keep open, do not slow other contexts down.
 
 use std::collections::VecDeque;
 
@@ -37,6 +38,9 @@ const EVERY_RECEIVE: Envelope = Envelope {
     tag: 0,
 };
 
+/// Contexts that leave the same remainder by this share a count in [`Posted::by_context`].
+const CONTEXT_BUCKETS: usize = 64;
+
 struct Entry<R> {
     /// `None` in a vacant slot.
     receive: Option<R>,
@@ -56,6 +60,8 @@ pub struct Posted<R = Incoming> {
     by_age: Option<Index>,
     /// How many are hashed of each shape, so that shapes which are not in use cost no look-up.
     counts: [usize; SHAPES],
+    /// How many are hashed of each bucket of contexts.
+    by_context: [u32; CONTEXT_BUCKETS],
     hashed: u64,
 }
 
@@ -68,6 +74,7 @@ impl<R> Default for Posted<R> {
             by_pattern: Index::default(),
             by_age: None,
             counts: [0; SHAPES],
+            by_context: [0; CONTEXT_BUCKETS],
             hashed: 0,
         }
     }
@@ -104,7 +111,7 @@ impl<R: Receive> Posted<R> {
     /// Takes out the oldest receive that the message fits.
     #[inline(always)]
     pub fn take_match(&mut self, message: Envelope) -> Option<R> {
-        if self.is_empty() {
+        if self.queue.is_empty() && !self.may_have_hashed(message.context) {
             return None;
         }
         self.take_oldest_if_it_fits(message)
@@ -114,7 +121,8 @@ impl<R: Receive> Posted<R> {
     /// The part of [`take_match`](Self::take_match) that needs no hashing. `None` proves nothing.
     #[inline(always)]
     pub fn take_oldest_if_it_fits(&mut self, message: Envelope) -> Option<R> {
-        let fits = self.by_pattern.is_empty() && self.queue.front()?.pattern().matches(&message);
+        let fits = !self.may_have_hashed(message.context)
+            && self.queue.front()?.pattern().matches(&message);
         if fits { self.queue.pop_front() } else { None }
     }
 
@@ -165,6 +173,11 @@ impl<R: Receive> Posted<R> {
             .chain(&self.queue)
     }
 
+    #[inline(always)]
+    fn may_have_hashed(&self, context: u32) -> bool {
+        self.by_context[context as usize % CONTEXT_BUCKETS] > 0
+    }
+
     /// The slot of the oldest hashed receive.
     #[inline]
     fn oldest_slot(&mut self) -> Option<usize> {
@@ -206,6 +219,7 @@ impl<R: Receive> Posted<R> {
             let pattern = receive.pattern();
             self.hashed += 1;
             self.counts[shape_of(&pattern)] += 1;
+            self.by_context[pattern.context as usize % CONTEXT_BUCKETS] += 1;
             let entry = Entry {
                 receive: Some(receive),
                 pattern,
@@ -238,6 +252,7 @@ impl<R: Receive> Posted<R> {
             by_age.remove(slot, &EVERY_RECEIVE);
         }
         self.counts[shape_of(pattern)] -= 1;
+        self.by_context[pattern.context as usize % CONTEXT_BUCKETS] -= 1;
         self.vacant.push(slot as u32);
         Some(receive)
     }
