@@ -141,3 +141,33 @@ fn long_reductions_copy_no_whole_buffer() {
         job(3).mca("mpi_crowded", crowded).rust(check).succeeds();
     }
 }
+
+#[test]
+fn operations_on_a_window_in_shared_memory_allocate_nothing() {
+    use mica::window::{LockKind, TypedWindow};
+    let check = || {
+        in_world(|world| {
+            let (mut window, other) =
+                (TypedWindow::<u64>::allocate(world, 1000)?, 1 - world.rank());
+            let (data, mut got) = ([1u64; 400], [0u64; 400]);
+            let mut epoch = || {
+                window.lock(LockKind::Exclusive, other, |epoch| {
+                    epoch.put(&data, other, 0)?;
+                    epoch.get(&mut got, other, 0)?;
+                    epoch.accumulate(&data, other, 400, &Op::SUM)?;
+                    let old = epoch.fetch_and_op(1, other, 999, &Op::SUM)?;
+                    epoch.compare_and_swap(old + 1, 0, other, 999)?;
+                    epoch.flush()
+                })
+            };
+            epoch()?;
+            assert_eq!(largest_in(|| (0..100).try_for_each(|_| epoch()))?, 0);
+            window.free()
+        })
+    };
+    // Progress may allocate, as when it finds the other rank's next call.
+    job(2)
+        .mca("osc_sm_progress_interval", "1000000")
+        .rust(check)
+        .succeeds();
+}

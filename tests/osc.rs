@@ -177,7 +177,8 @@ fn operations_survive_a_faulty_transport() {
 fn every_limit_can_be_at_its_least() {
     let least = "--mca osc_pt2pt_inline_limit 64 --mca osc_pt2pt_batch_size 1 --mca osc_pt2pt_piece_size 64 \
                  --mca osc_pt2pt_max_outstanding 1 --mca osc_pt2pt_direct_fence_ranks 0 --mca osc_sm_atomic_span 0 \
-                 --mca osc_pt2pt_lazy_locks false --mca osc_rdma_max_attach 0 --mca osc_sm_progress_interval 1";
+                 --mca osc_pt2pt_lazy_locks false --mca osc_rdma_max_attach 0 --mca osc_rdma_direct_runs 0 \
+                 --mca osc_rdma_max_revoked 1 --mca osc_sm_progress_interval 1";
     for job in under_each_component(2) {
         passes(
             job.args(least.split_whitespace()),

@@ -67,7 +67,7 @@ static void stopped(long unused) {
         raise(SIGSTOP);
         MPI_Win_wait(win);
         int64_t *words = (int64_t *)memory;
-        EXPECT(words[0] == 9 && words[1] == 2 && words[3] == 4 && words[7] == 8 && words[8 + LONG / 8 - 1] == 2);
+        EXPECT(words[0] == 9 && words[1] == 2 && words[2] == 5000 && words[3] == 4 && words[7] == 8 && words[8 + LONG / 8 - 1] == 2);
         verify(memory + 64 + LONG, LONG, 7);
     } else {
         MPI_Datatype odd;
@@ -86,6 +86,7 @@ static void stopped(long unused) {
         MPI_Win_lock_all(0, win);
         for (int i = 0; i < LONG / 8; i++) ones[i] = 1;
         for (int i = 0; i < 2; i++) MPI_Accumulate(ones, LONG / 8, MPI_INT64_T, 1, at[1] + 64, LONG / 8, MPI_INT64_T, MPI_SUM, win);
+        for (int i = 0; i < 5000; i++) MPI_Accumulate(ones, 1, MPI_INT64_T, 1, at[1] + 16, 1, MPI_INT64_T, MPI_SUM, win);
         MPI_Fetch_and_op(&five, &old, MPI_INT64_T, 1, at[1], MPI_SUM, win), MPI_Win_flush(1, win);
         EXPECT(old == 0);
         MPI_Compare_and_swap(&nine, &five, &old, MPI_INT64_T, 1, at[1], win), MPI_Win_flush(1, win);

@@ -71,9 +71,17 @@ pub(crate) struct SmParams {
 #[derive(Params)]
 pub(crate) struct RdmaParams {
     /// Microseconds for which a flush waits for a target on this host to take short operations from
-    /// a message, before it does them by put and get. With 0 it sends no message.
+    /// a message, for each run of bytes in them, before it does them by put and get. With 0 it sends
+    /// no message.
     #[param(default = 3, range = 0..=1000000, level = 5)]
     pub target_wait: u32,
+    /// While such a target is outside Mica, or the host is oversubscribed, short operations go by put
+    /// and get at once, for up to this many runs of bytes between two flushes.
+    #[param(default = 8, level = 6)]
+    pub direct_runs: u32,
+    /// Once this many messages to such a target were taken back and it has not noticed, it gets no more.
+    #[param(default = 4, range = 1..=1024, level = 6)]
+    pub max_revoked: u32,
     /// Regions of a dynamic window that ranks on the same host reach by put and get. Further ones
     /// are reached by messages. Rank 0's value counts.
     #[param(default = 64, level = 5)]

@@ -69,8 +69,8 @@ pub struct Revocable {
     pub is_possible: bool,
     /// Something that cannot be taken back is under way, so nothing after it can be.
     pub is_pinned: bool,
-    /// The target has yet to notice the last batch that was taken back, so it is outside Mica.
-    pub is_away: bool,
+    /// How many batches were taken back that the target has yet to notice. With any, it is outside Mica.
+    pub unnoticed: u32,
     /// Of the last one.
     pub ticket: u64,
     /// The one that is unanswered; empty if there is none.
@@ -153,7 +153,9 @@ impl Link {
             match wire::parse(&mut batch)? {
                 Reply::Tried(is_granted) => self.grants[0] = Some(is_granted),
                 Reply::AtomicSpan(span) => self.atomic_span = span,
-                Reply::Skipped => self.revocable.is_away = false,
+                Reply::Skipped => {
+                    self.revocable.unnoticed = self.revocable.unnoticed.saturating_sub(1)
+                }
                 Reply::Confirmed { has_refused } => {
                     self.take_awaited()?;
                     self.note(has_refused.then(|| refusal(self.target)));

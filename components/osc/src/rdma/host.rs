@@ -3,8 +3,8 @@
 //! An origin can do any operation by itself: an accumulate is a get and a put under the target's
 //! accumulate lock, which lies in the control block. But each step is a system call, and costs more
 //! than a round trip to a target that is inside Mica. So short operations are first *offered* in a
-//! message. If the target has not claimed its ticket when a flush has waited a few microseconds, the
-//! origin claims it and does them. It then offers nothing until the target is back.
+//! message. If the target has not claimed its ticket when a flush has waited about as long as the
+//! system calls would take, the origin claims it and does them. So the wait at most doubles their cost.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use mica_engine::PeerId;
 
 use super::memory::RemoteMemory;
 use super::regions::Regions;
-use super::remote::Remote;
+use super::remote::{Calls, Remote};
 use crate::accumulate;
 use crate::component::RdmaParams;
 use crate::operation::{Action, Operation};
@@ -35,6 +35,8 @@ pub struct OneHost {
     pub regions: Option<Regions>,
     /// Zero if nothing is offered.
     target_wait: Duration,
+    direct_runs: u32,
+    max_revoked: u32,
 }
 
 impl OneHost {
@@ -55,16 +57,15 @@ impl OneHost {
             capacity,
             keys: Default::default(),
         });
-        // With more ranks than cores, a target is seldom running.
-        let waits = !channel.engine().is_oversubscribed();
-        let target_wait = Duration::from_micros(if waits { params.target_wait.into() } else { 0 });
         Self {
             messages,
             remotes,
             control,
             peers,
             regions,
-            target_wait,
+            target_wait: Duration::from_micros(params.target_wait.into()),
+            direct_runs: params.direct_runs,
+            max_revoked: params.max_revoked,
         }
     }
 
@@ -76,12 +77,20 @@ impl OneHost {
         issue: Issue,
     ) -> Result<Option<Completion>> {
         let (origin, remote) = (&self.messages.origin, &self.remotes[target as usize]);
-        let _turn = lock(&remote.turn);
+        let calls = &mut *lock(&remote.turn);
+        let is_short = operation.length() <= origin.inline_limit;
+        let runs = if is_short { runs_of(operation) } else { 0 };
+        let is_cheap = calls.offered == 0 && calls.made.saturating_add(runs) <= self.direct_runs;
         let offered = origin.link(target, |link| {
             if link.revocable.is_pinned && !link.is_busy() {
                 link.revocable.is_pinned = remote.is_refused();
             }
-            if !link.revocable.is_on() || link.revocable.is_away || self.target_wait.is_zero() {
+            // With more ranks than cores, a target is seldom running.
+            let is_away =
+                link.revocable.unnoticed > 0 || origin.channel.engine().is_oversubscribed();
+            let is_gone =
+                link.revocable.unnoticed >= self.max_revoked || self.target_wait.is_zero();
+            if !link.revocable.is_on() || is_gone || is_away && is_cheap {
                 return Ok(None);
             }
             origin.queue(
@@ -93,45 +102,57 @@ impl OneHost {
                 },
             )
         })?;
+        let count = if offered.is_some() {
+            &mut calls.offered
+        } else {
+            &mut calls.made
+        };
+        *count = count.saturating_add(runs);
         match offered {
             // Nothing would take the offer back for a request that is only waited for.
             Some(it) if it.is_full || issue.has_request && operation.result.is_some() => {
-                self.settle(target).and_then(|()| match issue.has_request {
-                    true => self.messages.flush(&[target], false),
-                    false => Ok(()),
-                })?;
+                self.settle(target, calls)
+                    .and_then(|()| match issue.has_request {
+                        true => self.messages.flush(&[target], false),
+                        false => Ok(()),
+                    })?;
                 Ok(None)
             }
             Some(_) => Ok(None),
             None => {
-                self.settle(target)?;
+                self.settle(target, calls)?;
                 self.execute_or_send(target, operation, issue)
             }
         }
     }
 
     pub fn flush(&self, target: Rank, is_remote: bool) -> Result<()> {
-        let turn = lock(&self.remotes[target as usize].turn);
-        let settled = self.settle(target);
-        let (is_busy, is_away) = self.messages.origin.link(target, |link| {
+        let mut calls = lock(&self.remotes[target as usize].turn);
+        let settled = self.settle(target, &mut calls);
+        let has_made_calls = std::mem::take(&mut calls.made) > 0;
+        let is_busy = self.messages.origin.link(target, |link| {
             // Whatever is left goes by messages, as does all that other threads add meanwhile.
             let is_busy = link.is_busy();
             link.revocable.is_pinned |= is_busy;
-            (is_busy, link.revocable.is_away)
+            is_busy
         });
         if is_busy {
             let flushed = self.messages.flush(&[target], is_remote);
             return settled.and(flushed);
         }
-        drop(turn);
-        if is_away || self.target_wait.is_zero() {
+        drop(calls);
+        // Nothing has been waited for, and the program may be polling.
+        if has_made_calls {
             self.messages.channel().engine().progress();
         }
         settled
     }
 
     /// Sees to it that every revocable operation to `target` is done, by one side or the other.
-    fn settle(&self, target: Rank) -> Result<()> {
+    fn settle(&self, target: Rank, calls: &mut Calls) -> Result<()> {
+        let limit = self
+            .target_wait
+            .saturating_mul(std::mem::take(&mut calls.offered));
         let (origin, channel) = (&self.messages.origin, self.messages.channel());
         let unanswered =
             |link: &mut Link| (!link.revocable.batch.is_empty()).then_some(link.revocable.ticket);
@@ -141,16 +162,13 @@ impl OneHost {
                 offer = origin.link(target, unanswered);
                 offer != Some(ticket)
             };
-            if channel
-                .engine()
-                .wait_at_most(self.target_wait, &mut is_answered)
-            {
+            if channel.engine().wait_at_most(limit, &mut is_answered) {
                 continue;
             }
             let revoked = origin.link(target, |link| {
                 let is_ours = unanswered(link) == Some(ticket)
                     && self.messages.claim(channel.rank, target, ticket);
-                link.revocable.is_away |= is_ours;
+                link.revocable.unnoticed += u32::from(is_ours);
                 is_ours.then(|| link.take_back())
             });
             match revoked {
@@ -265,4 +283,14 @@ impl OneHost {
         })?;
         Ok(true)
     }
+}
+
+/// How many runs of the target's bytes an operation reaches.
+fn runs_of(operation: &Operation) -> u32 {
+    let (datatype, mut runs) = (&operation.place.datatype, 0);
+    match datatype.is_contiguous() {
+        true => runs = 1,
+        false => datatype.walk(0..operation.length(), &mut |it| runs += it.count as u32),
+    }
+    runs
 }

@@ -16,7 +16,16 @@ pub struct Remote {
     /// Likewise, for atomics.
     lacks_atomics: AtomicBool,
     /// In a window on one host: held by the thread that is accessing or flushing it.
-    pub turn: Mutex<()>,
+    pub turn: Mutex<Calls>,
+}
+
+/// Counts of puts and gets, each of which is a system call.
+#[derive(Default)]
+pub struct Calls {
+    /// Those made for short operations since the last flush.
+    pub made: u32,
+    /// Those that it would take to do all that is on offer.
+    pub offered: u32,
 }
 
 impl Remote {
