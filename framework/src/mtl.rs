@@ -255,6 +255,6 @@ pub trait Mtl: Send + Sized + 'static {
     /// with what it held. It is atomic with the peer's processor too, and in no order with other calls.
     /// Fail it as unsupported only if nothing has changed: the host then uses messages.
     fn atomic(&mut self, old: Incoming, _key: &[u8], _offset: u64, _atomic: Atomic) {
-        old.fail(Error::unsupported("atomics"));
+        old.fail(Error::unsupported("an atomic operation"));
     }
 }

@@ -3,6 +3,7 @@
 //! The cores of a virtual machine move between a shared cache (near) and separate ones (far). So
 //! every round is short, a cache line is bounced before and after it to tell the placement, and the
 //! least time of each design, case and placement is printed. That also bears with a busy machine.
+//! A placement that did not occur shows as NaN.
 
 use std::hint::{black_box, spin_loop};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};

@@ -100,7 +100,7 @@ pub trait Btl: Send + Sized + 'static {
     /// 8 local bytes. It ends as a get does. Offer it only with put and get, and only if it is atomic
     /// with the peer's processor too. An error of the kind `Unsupported` must have changed nothing.
     fn atomic(&mut self, _to: PeerId, _atomic: Atomic, _transfer: &Transfer) -> Result<Started> {
-        Err(Error::unsupported("atomics"))
+        Err(Error::unsupported("an atomic operation"))
     }
 
     /// Counts of the module's own paths, with [`PeerId::ANY`]. The mtl counts the messages.

@@ -228,7 +228,7 @@ impl Btl for Verbs {
         let is_known = [AtomicOp::ADD, AtomicOp::COMPARE_SWAP].contains(&atomic.op);
         if !self.device.has_atomics || peer_lacks_them || !is_known {
             return Err(Error::unsupported(
-                "atomics on these devices (btl_verbs_atomics)",
+                "an atomic on these devices (btl_verbs_atomics)",
             ));
         }
         if transfer.local.len() != Atomic::SIZE {
