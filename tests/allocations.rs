@@ -137,8 +137,13 @@ fn long_reductions_copy_no_whole_buffer() {
             Ok(())
         })
     };
-    for crowded in ["no", "yes"] {
-        job(3).mca("mpi_crowded", crowded).rust(check).succeeds();
+    job(3).rust(check).succeeds();
+    for oversubscribed in ["no", "yes"] {
+        job(3)
+            .mca("coll", "tuned")
+            .mca("mpi_oversubscribed", oversubscribed)
+            .rust(check)
+            .succeeds();
     }
 }
 

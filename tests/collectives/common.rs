@@ -27,7 +27,7 @@ pub fn roots(comm: &Communicator) -> Vec<Rank> {
 
 pub fn on_one_host(ranks: usize, oversubscribed: &str, counts: &str) -> Run {
     job(ranks)
-        .mca("mpi_crowded", oversubscribed)
+        .mca("mpi_oversubscribed", oversubscribed)
         .env("COUNTS", counts)
 }
 

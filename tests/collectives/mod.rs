@@ -119,7 +119,7 @@ fn long_broadcasts_are_relayed_between_different_datatypes() {
         })
     };
     for coll in ["tuned", "sm"] {
-        let run = job(4).mca("mpi_crowded", "no").mca("coll", coll);
+        let run = job(4).mca("mpi_oversubscribed", "no").mca("coll", coll);
         run.rust(check).succeeds();
     }
 }
@@ -135,7 +135,7 @@ fn a_sum_has_the_same_bits_whichever_algorithm_runs() {
             ("yes", "sm"),
         ];
         let sums = ways.map(|(oversubscribed, coll)| {
-            let run = from_the_start(job(ranks).mca("mpi_crowded", oversubscribed));
+            let run = from_the_start(job(ranks).mca("mpi_oversubscribed", oversubscribed));
             let outcome = run.mca("coll", coll).rust(print_sum).succeeds();
             let lines = outcome.stdout.lines();
             Vec::from_iter(lines.filter_map(|line| Some(line.split_once("sums: ")?.1.to_owned())))

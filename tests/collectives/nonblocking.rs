@@ -33,7 +33,7 @@ fn no_rank_leaves_a_barrier_before_the_last_has_come() {
         })
     };
     for (oversubscribed, coll) in [("no", "tuned"), ("yes", "tuned"), ("no", "sm")] {
-        let run = from_the_start(job(5).mca("mpi_crowded", oversubscribed));
+        let run = from_the_start(job(5).mca("mpi_oversubscribed", oversubscribed));
         run.mca("coll", coll).rust(check).succeeds();
     }
 }

@@ -77,10 +77,20 @@ fn the_selection_and_a_forced_algorithm_decide_what_is_sent() {
         (FORCE, "6", 4),
         (FORCE, "nonoverlapping", 3),
     ] {
-        let run = job(4).mca("mpi_crowded", "no").mca(key, value);
+        let run = job(4).mca("mpi_oversubscribed", "no").mca(key, value);
         let outcome = run.rust(count_messages).succeeds();
         outcome.prints(&format!("sent {messages}."));
         assert_eq!(outcome.stderr, "", "{key} = {value}");
+    }
+}
+
+#[test]
+fn oversubscribed_ranks_take_fewer_steps() {
+    for key in ["mpi_oversubscribed", "mpi_crowded"] {
+        for (answer, sent) in [("no", "sent 2."), ("yes", "sent 3.")] {
+            let run = job(4).mca("coll", "tuned").mca(key, answer);
+            run.rust(count_messages).succeeds().prints(sent);
+        }
     }
 }
 

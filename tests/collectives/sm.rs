@@ -51,7 +51,7 @@ fn long_data_in_buffers_of_the_default_size() {
 fn a_seeded_series_of_calls_with_ranks_that_fall_behind() {
     for (ranks, oversubscribed) in [(2, "no"), (3, "no"), (5, "yes")] {
         job(ranks)
-            .mca("mpi_crowded", oversubscribed)
+            .mca("mpi_oversubscribed", oversubscribed)
             .mca("coll_sm_buffer_size", "16k")
             .mca("coll_sm_piece_size", "4k")
             .mca("coll_sm_allreduce_direct_limit", "8k")
@@ -179,7 +179,7 @@ fn short_data_may_have_any_layout() {
             return MPI_Finalize();
         }"#;
     job(3)
-        .mca("mpi_crowded", "yes")
+        .mca("mpi_oversubscribed", "yes")
         .arg(c_source(source))
         .succeeds();
 }

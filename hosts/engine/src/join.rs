@@ -20,9 +20,9 @@ use crate::{Engine, JoinError, PeerId, Result};
 #[derive(mica_framework::Params)]
 pub struct Parameters {
     /// Whether collectives use the algorithms for more ranks than cores. `auto` looks at rank 0's
-    /// host. Rank 0's value holds for the job.
+    /// host. Rank 0's value holds for the job. `mpi_crowded` is another name for it.
     #[param(default = "auto", choices = ["auto", "yes", "no"], level = 5)]
-    crowded: String,
+    oversubscribed: String,
     /// Seconds for which a job on several hosts waits for its ranks to join; 0 for ever. Before they
     /// have, a silent host cannot be told from a rank that is late.
     #[param(default = 600, range = 0..=86400, level = 3)]
@@ -101,7 +101,7 @@ impl Engine {
             selection.mtl.caps(),
         );
         let load = Load::observe(job.local_size);
-        let is_oversubscribed = match parameters.crowded.as_str() {
+        let is_oversubscribed = match parameters.oversubscribed.as_str() {
             "auto" => load.is_oversubscribed(),
             answer => answer == "yes",
         };

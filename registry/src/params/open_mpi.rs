@@ -78,6 +78,7 @@ pub(crate) fn translate(key: String, text: &str) -> (String, String) {
     let lower = text.to_ascii_lowercase().replace(' ', "");
     let (key, text) = match (key.as_str(), lower.as_str()) {
         ("mca_component_path", _) => (super::keys::COMPONENT_PATH, text),
+        ("mpi_crowded", _) => ("mpi_oversubscribed", text),
         ("mca_param_files", _) => (super::keys::PARAM_FILES, text),
         ("rmaps_default_mapping_policy", _) => ("rmaps_base_mapping_policy", text),
         ("hwloc_default_binding_policy", _) => ("hwloc_base_binding_policy", text),

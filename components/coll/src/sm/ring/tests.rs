@@ -22,12 +22,12 @@ struct Memory {
 // SAFETY: loom checks every access to a payload.
 unsafe impl Sync for Memory {}
 
-/// A rank's way to the memory. It has two headers, so that few steps go right round.
+/// A rank's way to the memory. With a `DEPTH` of 2, few steps go right round the slots.
 #[derive(Clone)]
-struct Model(Arc<Memory>);
+struct Model<const DEPTH: u64>(Arc<Memory>);
 
-impl Words for Model {
-    const DEPTH: u64 = 2;
+impl<const DEPTH: u64> Words for Model<DEPTH> {
+    const DEPTH: u64 = DEPTH;
 
     fn load(&self, offset: usize, order: Ordering) -> u64 {
         self.0.words[&offset].load(order)
@@ -79,7 +79,7 @@ const fn step(writers: &'static [usize], len: usize) -> Plan {
     }
 }
 
-async fn run(ring: Ring<Model>, plans: &[Plan]) -> Result<()> {
+async fn run<const DEPTH: u64>(ring: Ring<Model<DEPTH>>, plans: &[Plan]) -> Result<()> {
     let memory = &ring.words.0;
     let value = |step: &Step, rank: usize| step.number * 10 + rank as u64;
     for plan in plans {
@@ -108,17 +108,17 @@ async fn run(ring: Ring<Model>, plans: &[Plan]) -> Result<()> {
     Ok(())
 }
 
-fn check(ranks: usize, preemptions: usize, plans: &'static [Plan]) {
+fn check<const DEPTH: u64>(ranks: usize, preemptions: usize, plans: &'static [Plan]) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(preemptions);
     model.check(move || {
-        let layout = Layout::new::<Model>(ranks, PAGE, true);
-        let slots = || (0..2 * ranks).map(|slot| layout.slots + slot * SLOT);
-        let headers = (0..4 * ranks).map(|word| word * WORD);
+        let layout = Layout::new::<Model<DEPTH>>(ranks, PAGE, true);
+        let slots = || (0..DEPTH as usize * ranks).map(|slot| layout.slots + slot * SLOT);
+        let headers = (0..layout.slots).step_by(WORD);
         let words = headers.chain(slots().flat_map(|slot| [slot, slot + WORD, slot + 2 * WORD]));
         let buffers = (layout.buffers..layout.size()).step_by(PAGE);
         let payloads = slots().map(|slot| slot + 2 * WORD).chain(buffers);
-        let memory = Model(Arc::new(Memory {
+        let memory = Model::<DEPTH>(Arc::new(Memory {
             words: words.map(|offset| (offset, AtomicU64::new(0))).collect(),
             payloads: payloads.map(|it| (it, UnsafeCell::new(0))).collect(),
             sleepers: (ranks > 2).then(Default::default),
@@ -138,7 +138,7 @@ fn check(ranks: usize, preemptions: usize, plans: &'static [Plan]) {
 
 #[test]
 fn a_writer_that_runs_ahead_waits_for_its_slots() {
-    check(
+    check::<2>(
         2,
         3,
         &const { [step(&[0], 8), step(&[0], 64), step(&[0], 8), step(&[0], 64)] },
@@ -147,13 +147,14 @@ fn a_writer_that_runs_ahead_waits_for_its_slots() {
 
 #[test]
 fn a_writer_that_runs_ahead_waits_for_its_buffers() {
-    check(2, 3, &const { [step(&[0], 1000); 3] });
+    // With slots to spare, only the buffers hold the writer back.
+    check::<4>(2, 3, &const { [step(&[0], 1000); 3] });
 }
 
 #[test]
 fn two_ranks_swap_their_buffers() {
     const BOTH: Plan = step(&[0, 1], 1000);
-    check(
+    check::<2>(
         2,
         2,
         &const { [BOTH, BOTH, step(&[1], 1000), step(&[0], 1000)] },
@@ -168,7 +169,7 @@ fn a_reader_that_expects_another_length_finds_the_post() {
             ..step(&[0], len)
         }
     }
-    check(
+    check::<2>(
         2,
         2,
         &const { [surprise(8, 64), surprise(64, 8), surprise(1000, 64)] },
@@ -177,5 +178,5 @@ fn a_reader_that_expects_another_length_finds_the_post() {
 
 #[test]
 fn the_slowest_of_three_ranks_holds_a_slot() {
-    check(3, 1, &const { [step(&[0], 64); 3] });
+    check::<2>(3, 1, &const { [step(&[0], 64); 3] });
 }
