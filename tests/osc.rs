@@ -307,6 +307,36 @@ fn by_messages_a_short_epoch_is_one_message_each_way() {
 }
 
 #[test]
+fn a_window_that_is_made_again_is_zero_and_takes_no_page_faults() {
+    fn faults() -> i64 {
+        // SAFETY: the call fills the plain structure.
+        unsafe {
+            let mut usage = std::mem::zeroed();
+            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+            usage.ru_minflt
+        }
+    }
+    let rank = || {
+        in_world(|world| {
+            const SIZE: usize = 200 << 12;
+            let mut before = 0;
+            for round in 0..30 {
+                before = if round == 10 { faults() } else { before };
+                let window = Window::allocate(world, SIZE, 1)?;
+                // SAFETY: no access to the window is under way.
+                let memory = unsafe { std::slice::from_raw_parts_mut(window.base(), SIZE) };
+                assert!((memory.iter_mut().step_by(1000)).all(|it| std::mem::replace(it, 7) == 0));
+                window.free()?;
+            }
+            // Fresh pages would take 4,000.
+            assert!(faults() - before < 1000, "{} faults", faults() - before);
+            Ok(())
+        })
+    };
+    job(2).rust(rank).succeeds();
+}
+
+#[test]
 fn many_windows_take_few_descriptors_and_mappings() {
     // More than there are contexts. Fewer with two ranks, which wait for each other at every one.
     passes(job(1), &["many", "allocate", "30000"]);

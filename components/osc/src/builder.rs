@@ -178,6 +178,7 @@ impl<'a> Builder<'a> {
             self.all_or_none(ErrorClass::NoMem, trial.transpose())?;
         }
         let segment = self.share(total.max(page_size()))?;
+        segment.keep_pages(self.osc.selection.sm.cache_size.0);
         let first = segment.as_ptr().expose_provenance();
         if self.proposals.iter().any(|it| it.slack > 0) {
             // Each process maps the segment at an address of its own.

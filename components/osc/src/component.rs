@@ -63,6 +63,10 @@ pub(crate) struct SmParams {
     /// Each further overtaking waits this much longer.
     #[param(default = 20, range = 1..=60000, level = 6)]
     pub overtake_after: u32,
+    /// Memory of freed windows that their rank 0 keeps for the next, once it has made a second window
+    /// of about that size.
+    #[param(default = "8MiB", level = 5)]
+    pub cache_size: Size,
     /// Flushes that wait for nothing make progress on other communication once in this many calls.
     #[param(default = 1024, range = 1..=1000000, level = 6)]
     pub progress_interval: u32,

@@ -4,7 +4,7 @@
 //! no descriptor, mapping or system call. Blocks have sizes of powers of two, and what a segment
 //! leaves unused of its block is only address space.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -25,6 +25,8 @@ const FIRST_CHUNK: usize = 32 << 20;
 const LARGEST_BLOCK: usize = 16 << 20;
 /// A shorter segment is cleared with stores, and keeps its pages for the next.
 const SHORTEST_HOLE: usize = 64 << 10;
+/// In the count of a block's users: it is cleared with stores, however long it is.
+const KEEPS_PAGES: u64 = 1 << 63;
 /// More than an address space holds.
 pub const MOST_CHUNKS: u64 = 64;
 /// The chunk number of a segment that has a mapping of its own.
@@ -38,6 +40,8 @@ pub struct Block {
     pub offset: usize,
     pub len: usize,
     members: usize,
+    /// At the leader: an earlier segment has had it.
+    is_reused: bool,
 }
 
 fn extent(len: usize, members: usize) -> Option<usize> {
@@ -62,6 +66,7 @@ impl Block {
             offset,
             len,
             members,
+            is_reused: false,
         })
     }
 
@@ -88,7 +93,11 @@ impl Block {
 
     /// Ends one member's use. The last one clears the block, and gives its pages to the kernel.
     pub fn release(&self) {
-        if self.chunk == UNPOOLED || self.users().fetch_sub(1, AcqRel) != 2 {
+        if self.chunk == UNPOOLED {
+            return;
+        }
+        let users = self.users().fetch_sub(1, AcqRel);
+        if users & !KEEPS_PAGES != 2 {
             return;
         }
         let start = self.words().as_ptr().cast_mut().cast::<u8>();
@@ -96,8 +105,9 @@ impl Block {
         let hole = len / page_size() * page_size();
         // SAFETY: the range is this block's alone, and no member uses that any more.
         unsafe {
-            let is_punched =
-                hole >= SHORTEST_HOLE && madvise(start.cast(), hole, Advice::LinuxRemove).is_ok();
+            let is_punched = users & KEEPS_PAGES == 0
+                && hole >= SHORTEST_HOLE
+                && madvise(start.cast(), hole, Advice::LinuxRemove).is_ok();
             let clear = if is_punched { hole } else { 0 };
             start.add(clear).write_bytes(0, len - clear);
         }
@@ -122,6 +132,8 @@ pub struct Arena {
     used: usize,
     /// By size, the blocks that this rank has let go of. Other members may not have yet.
     retired: BTreeMap<usize, VecDeque<Block>>,
+    /// The places of the blocks that may keep their pages, and their total size.
+    kept: (BTreeSet<(u64, usize)>, usize),
 }
 
 impl Arena {
@@ -134,11 +146,24 @@ impl Arena {
             return Ok((block, file.into()));
         }
         let size = extent.next_power_of_two();
-        let place = self.reuse(size).map_or_else(|| self.cut(size), Ok)?;
+        let reused = self.reuse(size);
+        let place = reused.map_or_else(|| self.cut(size), Ok)?;
         let (memory, file) = self.chunks[place.0 as usize].clone();
-        let block = Block::checked(memory, place, len, members)?;
+        let mut block = Block::checked(memory, place, len, members)?;
+        block.is_reused = reused.is_some();
         block.users().store(members as u64 + 1, Release);
         Ok((block, file))
+    }
+
+    /// Lets a block that is in use for a second time keep its pages, while all such fit `budget`.
+    pub fn keep_pages(&mut self, block: &Block, budget: usize) {
+        let ((places, total), place) = (&mut self.kept, (block.chunk, block.offset));
+        if block.is_reused && *total + block.size() <= budget && places.insert(place) {
+            *total += block.size();
+        }
+        if places.contains(&place) {
+            block.users().fetch_or(KEEPS_PAGES, Relaxed);
+        }
     }
 
     pub fn retire(&mut self, block: Block) {
@@ -194,6 +219,25 @@ mod tests {
             assert_eq!(again.offset, first.offset);
             let mut words = again.words().iter().chain(again.flags().0);
             assert!(words.all(|it| it.load(Relaxed) == 0));
+        }
+    }
+
+    #[test]
+    fn only_a_reused_block_within_the_budget_keeps_its_pages_and_is_zero_too() {
+        let mut arena = Arena::default();
+        for (len, keeps) in [
+            (300_000, false),
+            (300_000, true),
+            (300_000, true),
+            (3 << 20, false),
+            (3 << 20, false),
+        ] {
+            let (block, _) = arena.allocate(len, 1).unwrap();
+            assert!(block.words().iter().all(|it| it.swap(!0, Relaxed) == 0));
+            arena.keep_pages(&block, 1 << 20);
+            assert_eq!(block.users().load(Relaxed) & KEEPS_PAGES != 0, keeps);
+            block.release();
+            arena.retire(block);
         }
     }
 

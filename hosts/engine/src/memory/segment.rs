@@ -45,6 +45,17 @@ impl Segment {
         self.membership.block.words()
     }
 
+    /// For memory that is likely to be used whole. If the first member makes such segments again and
+    /// again, up to `budget` bytes of them keep their pages for the next, which spares page faults.
+    pub fn keep_pages(&self, budget: usize) {
+        if let Some(arena) = &self.membership.arena {
+            let mut arena = arena
+                .lock()
+                .unwrap_or_else(std::sync::PoisonError::into_inner);
+            arena.keep_pages(&self.membership.block, budget);
+        }
+    }
+
     /// A part to read, from a multiple of 64. Its content means nothing once the segment is dropped.
     pub fn read_region(&self, offset: usize, len: usize) -> Result<ReadRegion> {
         (self.membership.block.memory).read_region(self.locate(offset, len)?, len)
