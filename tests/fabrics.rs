@@ -93,6 +93,14 @@ fn ofi_carries_everything_over_tcp() {
 }
 
 #[test]
+fn ofi_carries_device_memory() {
+    let Some(network) = libfabric() else { return };
+    let run = over_ofi(2, "tcp").within(&network);
+    let run = crate::accelerator::on_device(run, "messages:30 edges collectives:34");
+    run.succeeds().prints("ok");
+}
+
+#[test]
 fn ofi_sends_long_messages_in_pieces() {
     let Some(network) = libfabric() else { return };
     let run = |ranks| {

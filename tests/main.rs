@@ -3,6 +3,7 @@
 mod support;
 
 mod abandoned;
+mod accelerator;
 mod allocations;
 mod awaiting;
 mod bench;

@@ -1,12 +1,14 @@
 //! The caller's side of a message: contiguous memory, or a cursor that packs and unpacks.
 
+use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{ptr, slice};
 
 use abi_stable::StableAbi;
 
 use crate::abi::Spare;
-use crate::{MemoryKind, Span, memory};
+use crate::device_buffer::{Calls, DeviceCursor, IpcKey, IpcStep, WithCalls};
+use crate::{MemoryKind, Result, Span, memory};
 
 /// Data that is not contiguous, seen as a stream of bytes.
 ///
@@ -29,6 +31,8 @@ pub struct Buffer {
     mover: Option<Mover>,
     kind: MemoryKind,
     spare: Spare<4>,
+    /// What `start` points to if the kind is `DEVICE`.
+    calls: PhantomData<Calls>,
 }
 
 /// Packs or unpacks one piece; false if the cursor panicked.
@@ -54,6 +58,7 @@ impl Buffer {
             mover: None,
             kind: MemoryKind::HOST,
             spare: Spare::ZERO,
+            calls: PhantomData,
         }
     }
 
@@ -61,12 +66,43 @@ impl Buffer {
     pub fn packed<C: Cursor>(cursor: *const C, len: usize) -> Self {
         let mover = Some(Mover(move_piece::<C>));
         Self {
-            start: cursor.cast_mut().cast(),
-            len,
             mover,
-            kind: MemoryKind::HOST,
-            spare: Spare::ZERO,
+            ..Self::contiguous(cursor.cast(), len)
         }
+    }
+
+    /// `len` bytes of device memory behind `cursor`, which the operation frees as it ends.
+    ///
+    /// # Safety
+    /// The result starts one operation, and no more.
+    pub unsafe fn on_device<C: DeviceCursor>(cursor: C, len: usize) -> Self {
+        Self {
+            kind: MemoryKind::DEVICE,
+            ..Self::packed(WithCalls::leak(cursor), len)
+        }
+    }
+
+    /// Whether it was made by [`on_device`](Self::on_device).
+    #[inline(always)]
+    pub fn is_on_device(&self) -> bool {
+        self.kind == MemoryKind::DEVICE
+    }
+
+    /// # Safety
+    /// Its operation has not ended.
+    pub(crate) unsafe fn ipc(&self, is_send: bool, len: usize, theirs: Option<&IpcKey>) -> IpcStep {
+        if !self.is_on_device() || len > self.len {
+            return IpcStep::Refused;
+        }
+        // SAFETY: a buffer of this kind points to its calls until its operation ends.
+        unsafe { ((*self.start.cast::<Calls>()).ipc)(self.start, is_send, len, theirs.into()) }
+    }
+
+    /// # Safety
+    /// It is on a device, and its operation is ending.
+    pub(crate) unsafe fn finish(&self) -> Result<()> {
+        // SAFETY: as for `ipc`; this is the last use.
+        unsafe { ((*self.start.cast::<Calls>()).finish)(self.start).into() }
     }
 
     /// The number of bytes.
@@ -124,6 +160,20 @@ impl Buffer {
                     );
                 }
             }
+        }
+    }
+}
+
+impl<C: DeviceCursor> Cursor for WithCalls<C> {
+    fn pack(&self, offset: usize, into: &mut [u8]) {
+        if let Ok(mut cursor) = self.cursor.lock() {
+            cursor.pack(offset, into);
+        }
+    }
+
+    fn unpack(&self, offset: usize, from: &[u8]) {
+        if let Ok(mut cursor) = self.cursor.lock() {
+            cursor.unpack(offset, from);
         }
     }
 }

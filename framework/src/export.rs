@@ -76,6 +76,14 @@ macro_rules! export_av {
     };
 }
 
+/// Makes this crate an accelerator plugin: `export_accelerator!(Acme, name = "acme", priority = 10)`.
+#[macro_export]
+macro_rules! export_accelerator {
+    ($type:ty, name = $name:literal, priority = $($rest:tt)*) => {
+        $crate::__component!(plugin, accelerator, Accelerator, $type, $name, $($rest)*);
+    };
+}
+
 /// Makes this crate a fifo plugin: `export_fifo!(Acme, name = "acme", priority = 10)`.
 #[macro_export]
 macro_rules! export_fifo {

@@ -18,6 +18,7 @@ compile_error!("Mica runs on 64-bit little-endian Linux, on x86-64 and aarch64")
 extern crate self as mica_framework;
 
 pub mod abi;
+pub mod accelerator;
 mod atomic;
 pub mod av;
 pub mod btl;
@@ -26,6 +27,7 @@ pub mod coll;
 mod copier;
 mod counter;
 pub mod descriptors;
+mod device_buffer;
 mod envelope;
 mod error;
 mod export;

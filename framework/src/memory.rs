@@ -22,6 +22,8 @@ pub struct MemoryKind(u32);
 impl MemoryKind {
     /// Ordinary memory, which the CPU can read and write.
     pub const HOST: Self = Self(0);
+    /// An [accelerator](crate::accelerator)'s memory.
+    pub const DEVICE: Self = Self(1);
 }
 
 /// A stretch of the caller's memory, for a device or the kernel to read or write.

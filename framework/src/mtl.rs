@@ -24,6 +24,7 @@ use crate::abi::Growable;
 pub use crate::abi::mtl::Module;
 pub use crate::atomic::{Atomic, AtomicOp};
 pub use crate::buffer::{Buffer, Cursor};
+pub use crate::device_buffer::{DeviceCursor, IpcKey, IpcStep};
 pub use crate::envelope::{ANY_TAG, Envelope, Pending, SendMode, Status};
 pub use crate::operation::{Incoming, Operation, OperationId, Outgoing, Token};
 use crate::{Counter, Error, Host, Params, PeerId, Result, Span, WaitSet};

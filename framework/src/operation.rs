@@ -15,6 +15,7 @@ use abi_stable::std_types::ROption::{self, RNone, RSome};
 
 use crate::abi::{OpenEnd, Spare};
 use crate::buffer::{Buffer, Piece};
+use crate::device_buffer::{IpcKey, IpcStep};
 use crate::envelope::{Envelope, Pending, SendMode, Status};
 use crate::{Error, ErrorKind, PeerId, Result, Span, UninitSlice, abi};
 
@@ -232,10 +233,25 @@ impl Handle {
             if let Some(error) = error {
                 (*state).error = RSome(error);
             }
+            if (*state).buffer.is_on_device() {
+                Self::finish_on_device(&mut *state);
+            }
             match (*operation).token.load(Ordering::Relaxed).is_null() {
                 true => (*operation).done.store(true, Ordering::Release),
                 false => Self::publish_awaited(operation),
             }
+        }
+    }
+
+    /// Waits for the device's last copy, whose failure is the operation's.
+    ///
+    /// # Safety
+    /// As for `publish`, and the buffer is on a device.
+    #[cold]
+    unsafe fn finish_on_device(state: &mut State) {
+        // SAFETY: the operation is ending.
+        if let (Err(cause), RNone) = (unsafe { state.buffer.finish() }, &state.error) {
+            state.error = RSome(cause);
         }
     }
 
@@ -296,7 +312,7 @@ pub struct Outgoing(Handle);
 pub struct Incoming(Handle);
 
 macro_rules! common_methods {
-    () => {
+    (is_send = $is_send:literal) => {
         /// The identity by which it may be cancelled.
         #[inline]
         pub fn id(&self) -> OperationId {
@@ -323,6 +339,22 @@ macro_rules! common_methods {
             self.0.state().buffer.span()
         }
 
+        /// Whether the buffer is in device memory, where it is never contiguous.
+        #[inline]
+        pub fn is_on_device(&self) -> bool {
+            self.0.state().buffer.is_on_device()
+        }
+
+        /// Takes a step towards copying the first `len` bytes from device to device.
+        ///
+        /// # Safety
+        /// `theirs` comes from the other side of the same message, on this host, and that side
+        /// has not ended.
+        pub unsafe fn ipc(&mut self, len: usize, theirs: Option<&IpcKey>) -> IpcStep {
+            // SAFETY: the handle exists, so the operation has not ended.
+            unsafe { self.0.state().buffer.ipc($is_send, len, theirs) }
+        }
+
         /// Completes it with an error.
         pub fn fail(self, error: Error) {
             let status = self.0.nothing_moved();
@@ -341,7 +373,7 @@ macro_rules! common_methods {
 }
 
 impl Outgoing {
-    common_methods!();
+    common_methods!(is_send = true);
 
     /// What a hang report says of it.
     pub fn pending(&self) -> Pending {
@@ -385,7 +417,7 @@ impl Outgoing {
 }
 
 impl Incoming {
-    common_methods!();
+    common_methods!(is_send = false);
 
     /// What a hang report says of it.
     pub fn pending(&self) -> Pending {

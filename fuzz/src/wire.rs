@@ -75,7 +75,7 @@ pub fn parsers() -> Vec<Parser> {
 }
 
 fn soft_frame(bytes: &[u8]) -> bool {
-    use soft::{Cts, Data, Kind, Rts, Stamp};
+    use soft::{Cts, Data, Ipc, Kind, Rts, Stamp};
     let Some((&header, payload)) = bytes.split_first_chunk() else {
         return false;
     };
@@ -88,7 +88,10 @@ fn soft_frame(bytes: &[u8]) -> bool {
     assert_eq!(Data::parse(data.emit()), data);
     match kind {
         Kind::Rts => Rts::parse(payload)
-            .inspect(|it| assert_eq!(it.emit().bytes(), payload))
+            .inspect(|it| assert_eq!(Rts::parse(it.emit().bytes()).as_ref(), Some(it)))
+            .is_some(),
+        Kind::IpcCts | Kind::IpcRts => Ipc::parse(payload)
+            .inspect(|it| assert_eq!(Ipc::parse(it.emit().bytes()).as_ref(), Some(it)))
             .is_some(),
         Kind::Cts => Cts::parse(payload)
             .inspect(|it| assert_eq!(Cts::parse(it.emit().bytes()).as_ref(), Some(it)))

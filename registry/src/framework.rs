@@ -77,6 +77,12 @@ impl Framework {
         foreign: &[("ucx portals4 ubcl monitoring", &[])],
         ..Descriptor::new("osc", Rule::Each)
     });
+    /// GPUs and their like.
+    pub const ACCELERATOR: Self = Self(&Descriptor {
+        foreign: &[("rocm ze", &["null"])],
+        essential: Some("null"),
+        ..Descriptor::new("accelerator", Rule::Best)
+    });
     /// Clients of the launcher that started the process.
     pub const LAUNCH: Self = Self(&Descriptor::new("launch", Rule::Best));
 
@@ -90,6 +96,7 @@ impl Framework {
         Self::BTL,
         Self::AV,
         Self::FIFO,
+        Self::ACCELERATOR,
         Self::LAUNCH,
     ];
 

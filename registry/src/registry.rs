@@ -115,6 +115,15 @@ impl Registry {
         })
     }
 
+    /// The same components and values, for a framework that is ranked later.
+    pub fn share(&self) -> Self {
+        Self {
+            loader: self.loader.clone(),
+            host_parameters: shared_table(),
+            warnings_from_opening: OnceLock::new(),
+        }
+    }
+
     /// What a component of `job` gets: the way to the selected btls, av and fifo.
     pub fn host(&self, job: Arc<dyn Job>) -> Host {
         Host::new(job, self.loader.clone())

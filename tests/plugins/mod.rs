@@ -105,9 +105,9 @@ fn every_standard_component_that_needs_no_fabric_passes_its_suite() {
     for component in report["components"].as_array().unwrap() {
         let names = ["framework", "name"].map(|key| component[key].as_str().unwrap());
         // The full suite checks these, on emulated fabrics.
-        // The built-in colls, the oscs and the launchers have no ABI, and whole jobs check them.
+        // Whole jobs check the built-in colls, the oscs, the launchers and the accelerators.
         if !["verbs", "ofi", "portals"].contains(&names[1])
-            && !["coll", "osc", "launch"].contains(&names[0])
+            && !["coll", "osc", "launch", "accelerator"].contains(&names[0])
         {
             mica()
                 .args(["plugin", "check"])

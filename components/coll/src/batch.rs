@@ -20,12 +20,12 @@ struct Message<'a> {
 }
 
 impl Message<'_> {
+    /// # Safety
+    /// The result starts this message's operation.
     #[inline]
-    fn buffer(&self) -> mica_engine::Buffer {
-        match self.data.contiguous() {
-            Some(start) => mica_engine::Buffer::contiguous(start, self.data.size()),
-            None => mica_engine::Buffer::packed(&self.data, self.data.size()),
-        }
+    unsafe fn buffer(&self) -> mica_engine::Buffer {
+        // SAFETY: the data is its own cursor, and stays in place until the operation has ended.
+        unsafe { self.data.for_mtl(|_| &raw const self.data) }
     }
 
     #[inline(always)]

@@ -69,6 +69,8 @@ pub struct Comm<'c> {
     /// Whether it is a sub-communicator, which runs only some steps of the call.
     pub(crate) is_part: bool,
     pub(crate) allows_short_blocks: bool,
+    /// Whether all ranks have agreed to cut their data as suits device memory.
+    pub(crate) is_for_devices: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -115,6 +117,7 @@ impl<'c> Comm<'c> {
             is_inter: whole.local_group().is_some(),
             is_part: false,
             allows_short_blocks: false,
+            is_for_devices: false,
         }
     }
 
@@ -137,6 +140,14 @@ impl<'c> Comm<'c> {
         }
     }
 
+    /// The same, for a call in which some rank has device memory.
+    pub(crate) fn for_devices(&self) -> Self {
+        Self {
+            is_for_devices: true,
+            ..*self
+        }
+    }
+
     /// The own group of an intercommunicator.
     pub(crate) fn local(&self) -> Self {
         Self {
@@ -147,6 +158,15 @@ impl<'c> Comm<'c> {
                 self.whole.local_group().unwrap_or(self.whole),
                 self.instance,
             )
+        }
+    }
+
+    /// The bytes in a piece of a pipeline, which are `usual` for host memory.
+    #[inline(always)]
+    pub(crate) fn piece(&self, usual: usize) -> usize {
+        match self.is_for_devices {
+            true => self.tuned().device_piece_size.0,
+            false => usual,
         }
     }
 

@@ -30,6 +30,7 @@ mod sm;
 mod tuned;
 
 use mica_datatype::Result;
+use mica_datatype::accelerator::Failures;
 use mica_datatype::data::{Parts, Scratch};
 
 pub use call::{Call, Neighborhood, Rooted, starts_of};
@@ -48,18 +49,21 @@ pub fn run_blocking(comm: &Comm<'_>, call: &Call<'_>) -> Result<()> {
             false => dispatch::run_blocking(&comm, &call),
         }
     }
-    match !call.is_aliased() && sm::run_short(comm, call)? {
-        true => Ok(()),
-        false => in_full(*comm, *call),
+    let failures = Failures::so_far();
+    if call.is_aliased() || !sm::run_short(comm, call)? {
+        in_full(*comm, *call)?;
     }
+    Ok(failures.check()?)
 }
 
 /// Runs a collective as part of a task.
 pub async fn run(comm: &Comm<'_>, call: &Call<'_>) -> Result<()> {
+    let failures = Failures::so_far();
     match comm.is_inter || call.is_aliased() {
-        true => Box::pin(run_indirectly(comm, call)).await,
-        false => dispatch::run(comm, call).await,
+        true => Box::pin(run_indirectly(comm, call)).await?,
+        false => dispatch::run(comm, call).await?,
     }
+    Ok(failures.check()?)
 }
 
 /// Runs the calls that no component takes as they are.

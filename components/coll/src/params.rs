@@ -112,6 +112,9 @@ pub struct Tuned {
     /// Size of the pieces of a scan. With a piece for each rank, they go through a chain.
     #[param(default = "64KiB", range = 1024..=0x4000_0000, level = 5)]
     pub scan_piece_size: Size,
+    /// Bytes in one piece of a reduction that coll `sm` has passed on, as it does with device memory.
+    #[param(default = "64MiB", range = 64..=0x100_0000_0000, level = 5)]
+    pub device_piece_size: Size,
 
     #[param(flatten)]
     pub gather: Gather,

@@ -148,7 +148,7 @@ impl PackedOp<'_> {
     #[inline]
     pub fn unit(self) -> usize {
         match self.combiner {
-            Combiner::Builtin(kernel) => kernel.element,
+            Combiner::Builtin(kernel) => kernel.element(),
             Combiner::User(_) => self.datatype.size(),
         }
     }
@@ -246,7 +246,12 @@ impl Fold<'_, '_> {
         if self.ranks == 1 {
             return (self.operand)(0).copy_to(out);
         }
-        let block = block.min(out.count);
+        // A device has no cache to stay in, and each block would cost it a launch.
+        let block = if out.is_on_device() {
+            out.count
+        } else {
+            block.min(out.count)
+        };
         let mut scratch = Scratch::new();
         let depth = if self.ranks == 2 {
             0

@@ -5,6 +5,7 @@ use std::future::ready;
 use std::sync::{Arc, OnceLock};
 
 use memmap2::MmapMut;
+use mica_datatype::raw::Buffer;
 use mica_datatype::{Error, ErrorClass, Result, error};
 use mica_engine::{Engine, PeerId, Segment, Sharing};
 use rustix::param::page_size;
@@ -58,7 +59,8 @@ pub struct Proposal {
     /// The place of each component in its order, or [`u8::MAX`].
     pub places: [u8; Component::ALL.len()],
     pub is_noncontiguous: u8,
-    pub offers_shared_memory: u32,
+    pub offers_shared_memory: u16,
+    pub is_on_device: u16,
 }
 
 /// The framework in one process.
@@ -117,14 +119,24 @@ impl<'a> Builder<'a> {
             places: Component::ALL.map(|it| place(it).map_or(u8::MAX, |it| it as u8)),
             is_noncontiguous: memory.is_noncontiguous.into(),
             offers_shared_memory: osc.engine.offers_shared_memory().into(),
+            is_on_device: (memory.flavor == Flavor::Created
+                && Buffer::bytes(memory.base, size).require_host("").is_err())
+            .into(),
         };
+        let proposals = exchange(group, proposal)?;
+        if let Some(rank) = proposals.iter().position(|it| it.is_on_device != 0) {
+            return Err(error!(
+                Buffer,
+                "a window cannot be in device memory, as it is at rank {rank}; use host or managed memory"
+            ));
+        }
         Ok(Self {
             osc,
             group,
             memory,
             rank: group.rank(),
             peers: group.peers(),
-            proposals: exchange(group, proposal)?,
+            proposals,
         })
     }
 

@@ -49,6 +49,23 @@ pub enum Access<'a> {
     },
 }
 
+impl Access<'_> {
+    /// Fails if one of its buffers is in device memory.
+    pub(crate) fn require_host(&self) -> Result<()> {
+        let buffers = match *self {
+            Self::Put(it) | Self::Get(it) => [Some(it), None, None],
+            Self::Accumulate { origin, result, .. } => [origin, result, None],
+            Self::CompareAndSwap {
+                origin,
+                compare,
+                result,
+            } => [origin, compare, result].map(Some),
+        };
+        (buffers.iter().flatten())
+            .try_for_each(|it| it.require_host("the buffer of a one-sided call"))
+    }
+}
+
 /// Some of a process's memory in a window.
 #[derive(Clone, Copy, Debug)]
 pub struct Target<'a> {

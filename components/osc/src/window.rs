@@ -148,6 +148,7 @@ impl Window {
     /// # Safety
     /// They stay valid to read and write until they are detached or the window is freed.
     pub unsafe fn attach(&self, base: *mut u8, size: usize) -> Result<()> {
+        mica_datatype::raw::Buffer::bytes(base, size).require_host("a window")?;
         let start = base.expose_provenance();
         let bytes = start..start.saturating_add(size);
         lock(self.attached()?).attach(bytes.clone())?;
@@ -194,6 +195,7 @@ impl Window {
         if target.rank == PROC_NULL {
             return Ok(None);
         }
+        access.require_host()?;
         let (rank, mut pair) = (self.index("target_rank", target.rank)?, [0; _]);
         let member = &self.members[rank];
         // SAFETY: the buffers are valid until the operation is complete here.

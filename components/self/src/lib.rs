@@ -55,6 +55,7 @@ impl Btl for Loop {
             eager_limit: config.eager_limit.0,
             latency: 0,
             direct_from: DIRECT_FROM,
+            device_ipc: true,
             ..Caps::send_up_to(config.max_send_size.0)
         };
         Ok(vec![Self {

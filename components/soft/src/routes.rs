@@ -14,9 +14,11 @@ pub enum Protocol {
     Eager,
     Rendezvous,
     Direct,
+    /// From device to device.
+    Ipc,
 }
 
-const PROTOCOL_NAMES: [&str; 3] = ["eager", "rendezvous", "direct"];
+const PROTOCOL_NAMES: [&str; 4] = ["eager", "rendezvous", "direct", "ipc"];
 
 /// Whether a route leads to its peer. The peer is lost when none is up.
 #[derive(Clone, Copy, PartialEq)]

@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use mica_framework::PeerId;
 use mica_framework::btl::Header;
-use mica_framework::mtl::Envelope;
+use mica_framework::mtl::{Envelope, IpcKey};
 
 /// What a frame is. For the numbered ones: what its second word and payload hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,13 +55,17 @@ pub enum Kind {
     RtsInline,
     /// Answers a `Removal` of 1: the sender has given up every rendezvous with the receiver.
     RemovalAck,
+    /// Answers an RTS from device memory, in place of a CTS. The send's id; an [`Ipc`].
+    IpcCts,
+    /// Answers that, if the receiver is to copy. The receive's id; an [`Ipc`].
+    IpcRts,
 }
 
-const KINDS: [Kind; 19] = {
+const KINDS: [Kind; 21] = {
     use Kind::*;
     [
         Eager, Begin, Piece, Rts, Cts, Placed, Fin, Withdraw, Withdrawn, Removal, Credit, Query,
-        Confirm, Data, ZeroCopy, Borrow, Loan, RtsInline, RemovalAck,
+        Confirm, Data, ZeroCopy, Borrow, Loan, RtsInline, RemovalAck, IpcCts, IpcRts,
     ]
 };
 const KEPT: u64 = 0x80;
@@ -193,6 +197,8 @@ pub struct Rts {
     pub len: usize,
     pub send: u64,
     pub memory: Remote,
+    /// The message is in device memory, and the route allows a copy from device to device.
+    pub is_on_device: bool,
 }
 
 impl Rts {
@@ -202,15 +208,17 @@ impl Rts {
             self.send,
             self.memory.address,
             self.memory.key,
+            self.is_on_device.into(),
         ])
     }
 
     pub fn parse(payload: &[u8]) -> Option<Self> {
-        let [len, send, address, key] = words(payload)?;
+        let [len, send, address, key, is_on_device] = words(payload)?;
         Some(Self {
             len: len as usize,
             send,
             memory: Remote { address, key },
+            is_on_device: is_on_device != 0,
         })
     }
 }
@@ -251,6 +259,35 @@ impl Cts {
     }
 }
 
+/// One side's step towards a copy from device to device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ipc {
+    pub receive: u64,
+    /// The bytes that the receive has room for.
+    pub len: usize,
+    pub key: IpcKey,
+}
+
+impl Ipc {
+    pub const SIZE: usize = 18 * 8;
+
+    pub fn emit(&self) -> Words {
+        let words = [self.receive, self.len as u64]
+            .into_iter()
+            .chain(self.key.0);
+        Words(words.map(u64::to_le_bytes).collect())
+    }
+
+    pub fn parse(payload: &[u8]) -> Option<Self> {
+        let [receive, len, key @ ..] = words::<18>(payload)?;
+        Some(Self {
+            receive,
+            len: len as usize,
+            key: IpcKey(key),
+        })
+    }
+}
+
 /// What an `RtsInline` has in front of its message.
 pub const INLINE_PREFIX: usize = size_of::<u64>();
 
@@ -261,24 +298,18 @@ pub fn parse_inline(payload: &[u8]) -> Option<(u64, &[u8])> {
 }
 
 /// The payload of a control frame.
-#[derive(Clone, Copy, Default)]
-pub struct Words {
-    words: [[u8; 8]; 6],
-    len: u8,
-}
+#[derive(Clone, Default)]
+pub struct Words(smallvec::SmallVec<[[u8; 8]; 6]>);
 
 impl Words {
     pub fn new<const LEN: usize>(values: [u64; LEN]) -> Self {
-        let mut words = [[0; 8]; 6];
-        words[..LEN].copy_from_slice(&values.map(u64::to_le_bytes));
-        Self {
-            words,
-            len: LEN as u8,
-        }
+        Self(smallvec::SmallVec::from_slice(
+            &values.map(u64::to_le_bytes),
+        ))
     }
 
     pub fn bytes(&self) -> &[u8] {
-        self.words[..self.len.into()].as_flattened()
+        self.0.as_flattened()
     }
 }
 

@@ -92,6 +92,11 @@ impl<T> Edge<T> {
         caught(|| Ok(question(module))).ok()
     }
 
+    /// Asks the module something that can fail.
+    pub fn try_ask<R>(&self, question: impl FnOnce(&T) -> Result<R>) -> RResult<R, Error> {
+        caught(|| question(self.0.as_ref().map_err(Error::clone)?)).into()
+    }
+
     #[cold]
     fn cause(&self) -> Error {
         self.0.as_ref().err().cloned().unwrap_or_else(closing_cause)

@@ -15,6 +15,7 @@ use crate::{Error, Result};
 /// The frameworks that a plugin may belong to, each with the types that cross for it.
 pub(super) const INTERFACES: &[(&str, &TypeLayout)] = &[
     // One to a line.
+    interface::<super::accelerator::Entry>(),
     interface::<super::av::Entry>(),
     interface::<super::btl::Entry>(),
     interface::<super::coll::Entry>(),

@@ -168,6 +168,7 @@ extern "C" fn emit(level: u8, origin: RStr<'_>, text: RStr<'_>) {
         Some(("mtl", name)) => emit_as!("mca_mtl", name),
         Some(("layer", name)) => emit_as!("mca_layer", name),
         Some(("coll", name)) => emit_as!("mca_coll", name),
+        Some(("accelerator", name)) => emit_as!("mca_accelerator", name),
         Some(("av", name)) => emit_as!("mca_av", name),
         Some(("fifo", name)) => emit_as!("mca_fifo", name),
         _ => emit_as!("mca_btl", origin.as_str().trim_start_matches("btl_")),

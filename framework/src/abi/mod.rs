@@ -25,6 +25,7 @@
     clippy::undocumented_unsafe_blocks
 )]
 
+mod accelerator;
 pub(crate) mod av;
 pub(crate) mod btl;
 pub(crate) mod coll;
@@ -43,6 +44,7 @@ mod log;
 pub(crate) mod mtl;
 mod values;
 
+pub use accelerator::{AcceleratorModule, DeviceModule};
 pub use component::Component;
 pub(crate) use component::Interface;
 pub(crate) use edge::closing_cause;

@@ -51,6 +51,9 @@ pub struct Caps {
     pub direct_from: usize,
     /// Put and get use the caller's CPU, so fragments may be faster, and the mtl measures both.
     pub direct_uses_cpu: bool,
+    /// Its peers are on this host, and messages in device memory may bypass it, from device to
+    /// device. That needs a `max_payload` of 256.
+    pub device_ipc: bool,
 }
 
 impl Caps {
@@ -68,6 +71,7 @@ impl Caps {
             background: false,
             direct_from: 0,
             direct_uses_cpu: false,
+            device_ipc: false,
         }
     }
 }

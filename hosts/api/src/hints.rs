@@ -10,13 +10,21 @@ const MEMORY_KINDS: Hint = Hint("mpi_memory_alloc_kinds", Some(Info::MEMORY_KIND
     false
 });
 const ASSERTED_KINDS: Hint = Hint("mpi_assert_memory_alloc_kinds", None, |kinds| {
+    are_among(kinds, &Info::memory_kinds())
+});
+const ASSERTED_HOST_KINDS: Hint = Hint(ASSERTED_KINDS.0, None, |kinds| {
+    are_among(kinds, Info::MEMORY_KINDS)
+});
+
+/// A kind may carry restrictors, as `cuda:device` does.
+fn are_among(kinds: &str, known: &str) -> bool {
     let is_known = |kind: &str| {
-        Info::MEMORY_KINDS
+        known
             .split(',')
             .any(|it| Some(it) == kind.split(':').next())
     };
     kinds.split(',').all(is_known)
-});
+}
 
 /// A promise of the program's. Mica gains nothing from one, and works the same whether it is kept.
 const fn assertion(key: &'static str) -> Hint {
@@ -50,12 +58,21 @@ pub(crate) const WINDOW: &[Hint] = &[
     }),
     Hint("mpi_accumulate_granularity", Some("0"), |_| false),
     MEMORY_KINDS,
-    ASSERTED_KINDS,
+    ASSERTED_HOST_KINDS,
 ];
 
 impl Info {
-    /// The kinds of memory that calls take, as the hint `mpi_memory_alloc_kinds` names them.
+    /// The kinds of memory that every call takes, as the hint `mpi_memory_alloc_kinds` names them.
     pub const MEMORY_KINDS: &str = "mpi,system";
+
+    /// The kinds that communicators and files take: those, and `cuda` once the program has loaded
+    /// its driver.
+    pub fn memory_kinds() -> String {
+        let device = mica_datatype::accelerator::loaded();
+        device.map_or(Self::MEMORY_KINDS.into(), |it| {
+            format!("{},{it}", Self::MEMORY_KINDS)
+        })
+    }
 
     /// Sets those of `given` that are among `hints` and have a valid value.
     pub(crate) fn accept(&mut self, hints: &[Hint], given: &Self) {

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::ops::{Deref, Range};
 
 use arrayvec::ArrayVec;
+use mica_accelerator::{Layout, Place};
 
 use crate::Result;
 use crate::error;
@@ -58,7 +59,13 @@ impl<'a> Data<'a> {
         Some(Self(Buffer::bytes(self.contiguous()?, self.size())))
     }
 
-    /// The same, as a slice.
+    /// The same, in host or device memory.
+    #[inline]
+    pub fn as_dense(self) -> Option<Self> {
+        Some(Self(Buffer::bytes(self.dense()?, self.size())))
+    }
+
+    /// The packed bytes as a slice, if they lie in host memory as they are.
     #[inline(always)]
     pub fn as_slice(self) -> Option<&'a [u8]> {
         // SAFETY: the data is valid to read.
@@ -91,10 +98,10 @@ impl<'a> Data<'a> {
         unsafe { self.0.unpack(offset, packed) }
     }
 
-    /// Like [`read`](Self::read), into plain bytes that may be uninitialised or shared.
+    /// Like [`read`](Self::read), into plain bytes of host memory that may be uninitialised or shared.
     #[inline(always)]
     pub fn pack_to(self, offset: usize, bytes: Data<'_>) {
-        let start = bytes.contiguous().expect("packed bytes are contiguous");
+        let start = bytes.dense().expect("packed bytes are contiguous");
         // SAFETY: the bytes are valid to write, and packing does not read them.
         let packed = unsafe { std::slice::from_raw_parts_mut(start, bytes.size()) };
         self.read(offset, packed);
@@ -103,10 +110,11 @@ impl<'a> Data<'a> {
     /// The reverse of [`pack_to`](Self::pack_to).
     #[inline(always)]
     pub fn unpack_from(self, offset: usize, bytes: Data<'_>) {
-        self.write(
-            offset,
-            bytes.as_slice().expect("packed bytes are contiguous"),
-        );
+        let start = bytes.dense().expect("packed bytes are contiguous");
+        // SAFETY: the bytes are valid to read.
+        self.write(offset, unsafe {
+            std::slice::from_raw_parts(start, bytes.size())
+        });
     }
 }
 
@@ -217,6 +225,7 @@ thread_local! {
 pub struct Scratch {
     inline: MaybeUninit<[u128; INLINE_BYTES / size_of::<u128>()]>,
     heap: Vec<Line>,
+    device: Option<Box<mica_accelerator::Scratch>>,
 }
 
 /// Buffers of one shape in a [`Scratch`].
@@ -254,6 +263,7 @@ impl Scratch {
         Self {
             inline: MaybeUninit::uninit(),
             heap: Vec::new(),
+            device: None,
         }
     }
 
@@ -287,16 +297,50 @@ impl Scratch {
         Ok(self.slots(shape, 1)?.get(0))
     }
 
-    /// Room for `number` buffers with the count and layout of `shape`.
+    /// Room for `number` buffers with the count and layout of `shape`, on its device if it has one.
     #[inline(always)]
     pub fn slots<'a>(&'a mut self, shape: Buffer<'a>, number: usize) -> Result<Slots<'a>> {
+        self.slots_in(shape, number, shape.is_on_device())
+    }
+
+    /// Like [`slots`](Self::slots), in host memory.
+    pub fn host_slots<'a>(&'a mut self, shape: Buffer<'a>, number: usize) -> Result<Slots<'a>> {
+        self.slots_in(shape, number, false)
+    }
+
+    #[cold]
+    fn on_device(&mut self, shape: Buffer, length: usize) -> Option<*mut u8> {
+        let (Place::Device(allocation), 1..) = (shape.place(), length) else {
+            return None;
+        };
+        self.device = None;
+        let room = self
+            .device
+            .insert(mica_accelerator::Scratch::beside(&allocation, length)?.into());
+        Some(std::ptr::with_exposed_provenance_mut(room.address()))
+    }
+
+    #[inline(always)]
+    fn slots_in<'a>(
+        &'a mut self,
+        shape: Buffer<'a>,
+        number: usize,
+        is_on_device: bool,
+    ) -> Result<Slots<'a>> {
         let (start, length) = match shape.datatype.is_contiguous() {
             true => (0, shape.size()),
             false => reach(shape),
         };
         let stride = length.saturating_add(ALIGNMENT - 1) & !(ALIGNMENT - 1);
-        let room = self.bytes(stride.saturating_mul(number))?;
-        let address = room.address.wrapping_offset(start.wrapping_neg());
+        let length = stride.saturating_mul(number);
+        let room = match is_on_device
+            .then(|| self.on_device(shape, length))
+            .flatten()
+        {
+            Some(room) => room,
+            None => self.bytes(length)?.address,
+        };
+        let address = room.wrapping_offset(start.wrapping_neg());
         Ok(Slots {
             first: Buffer { address, ..shape },
             stride,

@@ -15,6 +15,7 @@ mod sync;
 pub use buffer::{Buffer, BufferMut, Equivalence, Items, View, derived_datatype, derived_field};
 pub use datatype::{Datatype, Predefined};
 pub use error::{Error, ErrorClass, Result};
+pub use mica_accelerator as accelerator;
 pub use mica_mpi_derive::Equivalence;
 pub use op::Op;
 pub use status::{ANY_SOURCE, ANY_TAG, PROC_NULL, ROOT, Rank, Status, Tag};

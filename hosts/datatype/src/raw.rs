@@ -1,5 +1,10 @@
 //! Memory described by an address, a count and a datatype.
 
+use std::ops::Range;
+
+use mica_accelerator::{Failures, Layout, Place, Runs};
+use mica_framework::mtl::{self, Cursor};
+
 use crate::error;
 use crate::{Datatype, Predefined, Result};
 
@@ -90,9 +95,61 @@ impl<'t> Buffer<'t> {
             && self.size() > 0
     }
 
-    /// Where the packed bytes are, if they lie in memory as they are. That is never null.
+    /// Whether some of it is in a device's memory, which the processor must not touch.
+    #[inline(always)]
+    pub fn is_on_device(&self) -> bool {
+        #[inline(never)]
+        fn ask(address: *mut u8, count: usize, datatype: &Datatype) -> bool {
+            !Buffer::new(address, count, datatype).place().is_host()
+        }
+        !mica_accelerator::is_absent() && ask(self.address, self.count, self.datatype)
+    }
+
+    /// Fails unless the processor can touch it, for a call that takes nothing else.
+    pub fn require_host(&self, what: &str) -> Result<()> {
+        match mica_accelerator::is_absent() || self.place().is_host_accessible() {
+            true => Ok(()),
+            false => Err(error!(
+                Buffer,
+                "{what} cannot be in device memory; use host or managed memory"
+            )),
+        }
+    }
+
+    /// Where the packed bytes are, if they lie in host memory as they are. That is never null.
     #[inline(always)]
     pub fn contiguous(&self) -> Option<*mut u8> {
+        self.dense().filter(|_| !self.is_on_device())
+    }
+
+    /// The buffer as the mtl takes it. `cursor` must pack and unpack it, and is made only for gaps.
+    ///
+    /// # Safety
+    /// The result starts one operation. The buffer, and the cursor if it is made, stay valid and in
+    /// place until that has ended.
+    #[inline(always)]
+    pub unsafe fn for_mtl<C: Cursor>(self, cursor: impl FnOnce(Self) -> *const C) -> mtl::Buffer {
+        #[cold]
+        unsafe fn on_device(address: *mut u8, count: usize, datatype: &Datatype) -> mtl::Buffer {
+            let buffer = Buffer::new(address, count, datatype);
+            // SAFETY: the region is the same memory, which the operation has until it ends.
+            unsafe {
+                mica_accelerator::message(Region::from(buffer), buffer.place(), buffer.size())
+            }
+        }
+        if self.is_on_device() {
+            // SAFETY: the result starts one operation.
+            return unsafe { on_device(self.address, self.count, self.datatype) };
+        }
+        match self.dense() {
+            Some(start) => mtl::Buffer::contiguous(start, self.size()),
+            None => mtl::Buffer::packed(cursor(self), self.size()),
+        }
+    }
+
+    /// Where the packed bytes are, if they lie in any memory as they are.
+    #[inline(always)]
+    pub(crate) fn dense(&self) -> Option<*mut u8> {
         let start = match self.datatype.is_contiguous() {
             true => self.address,
             false => self
@@ -145,7 +202,59 @@ impl<'t> Buffer<'t> {
     #[inline]
     unsafe fn copy<const UNPACK: bool>(&self, offset: usize, packed: *mut u8, length: usize) {
         debug_assert!(offset + length <= self.size());
-        if let Some(start) = self.contiguous() {
+        // SAFETY: either way copies the same bytes as this function.
+        unsafe {
+            match self.is_on_device() {
+                true => self.copy_on_device::<UNPACK>(offset, packed, length),
+                false => self.copy_on_host::<UNPACK>(offset, packed, length),
+            }
+        }
+    }
+
+    /// A failure is left to the call's [`Failures`].
+    ///
+    /// # Safety
+    /// As for [`copy`](Self::copy).
+    #[cold]
+    unsafe fn copy_on_device<const UNPACK: bool>(
+        self,
+        offset: usize,
+        packed: *mut u8,
+        length: usize,
+    ) {
+        use std::slice::{from_raw_parts, from_raw_parts_mut};
+        // SAFETY: `packed` has `length` bytes, and the range lies within the buffer's.
+        let copied = unsafe {
+            match UNPACK {
+                true => mica_accelerator::unpack(
+                    &self,
+                    self.place(),
+                    offset,
+                    from_raw_parts(packed, length),
+                ),
+                false => mica_accelerator::pack(
+                    &self,
+                    self.place(),
+                    offset,
+                    from_raw_parts_mut(packed, length),
+                ),
+            }
+        };
+        copied.unwrap_or_else(mica_accelerator::record_failure);
+    }
+
+    /// [`pack`](Self::pack) or [`unpack`](Self::unpack), for a buffer that is known to be the host's.
+    ///
+    /// # Safety
+    /// As for those, with `length` valid bytes at `packed`.
+    #[inline]
+    pub unsafe fn copy_on_host<const UNPACK: bool>(
+        &self,
+        offset: usize,
+        packed: *mut u8,
+        length: usize,
+    ) {
+        if let Some(start) = self.dense() {
             let spread = start.wrapping_add(offset);
             let (from, to) = if UNPACK {
                 (packed, spread)
@@ -166,11 +275,12 @@ impl<'t> Buffer<'t> {
     ///
     /// # Safety
     /// The buffer is valid to read.
-    pub unsafe fn to_packed(&self) -> Vec<u8> {
-        let mut packed = vec![0; self.size()];
+    pub unsafe fn to_packed(&self) -> Result<Vec<u8>> {
+        let (mut packed, failures) = (vec![0; self.size()], Failures::so_far());
         // SAFETY: `packed` is as long as the packed bytes.
         unsafe { self.pack(0, &mut packed) };
-        packed
+        failures.check()?;
+        Ok(packed)
     }
 
     /// Copies the packed bytes to the start of `target`'s, as a message to oneself would.
@@ -182,10 +292,12 @@ impl<'t> Buffer<'t> {
         check_room(size, target.size())?;
         // SAFETY: both buffers are valid, and have `size` packed bytes.
         unsafe {
-            if let Some(packed) = self.contiguous() {
-                target.copy::<true>(0, packed, size);
-            } else if let Some(packed) = target.contiguous() {
-                self.copy::<false>(0, packed, size);
+            if self.is_on_device() || target.is_on_device() {
+                return Ok(mica_accelerator::copy(self, &target, size)?);
+            } else if let Some(packed) = self.dense() {
+                target.copy_on_host::<true>(0, packed, size);
+            } else if let Some(packed) = target.dense() {
+                self.copy_on_host::<false>(0, packed, size);
             } else {
                 let mut piece = [0; 4096];
                 for offset in (0..size).step_by(piece.len()) {
@@ -203,9 +315,8 @@ impl<'t> Buffer<'t> {
     /// # Safety
     /// The buffer is valid to read.
     pub unsafe fn pack_all(&self, output: &mut [u8]) -> Result<usize> {
-        check_room(self.size(), output.len())?;
-        // SAFETY: the slice is as long as the packed bytes.
-        unsafe { self.pack(0, &mut output[..self.size()]) };
+        // SAFETY: a slice is valid to write.
+        unsafe { self.copy_to(Buffer::bytes(output.as_mut_ptr(), output.len())) }?;
         Ok(self.size())
     }
 
@@ -216,7 +327,7 @@ impl<'t> Buffer<'t> {
     pub unsafe fn unpack_all(&self, input: &[u8]) -> Result<usize> {
         check_room(self.size(), input.len())?;
         // SAFETY: the slice is as long as the packed bytes.
-        unsafe { self.unpack(0, &input[..self.size()]) };
+        unsafe { Buffer::bytes(input.as_ptr(), self.size()).copy_to(*self) }?;
         Ok(self.size())
     }
 
@@ -228,7 +339,8 @@ impl<'t> Buffer<'t> {
         let size = self.count.saturating_mul(self.datatype.external_size());
         check_room(size, output.len())?;
         // SAFETY: the buffer is valid to read, which is all that this asks.
-        let native = unsafe { self.to_packed() };
+        let native = unsafe { self.to_packed() }?;
+        Buffer::bytes(output.as_ptr(), size).require_host("external32 data")?;
         self.datatype
             .externalize(self.count, &native, &mut output[..size]);
         Ok(size)
@@ -241,12 +353,73 @@ impl<'t> Buffer<'t> {
     pub unsafe fn unpack_external(&self, input: &[u8]) -> Result<usize> {
         let size = self.count.saturating_mul(self.datatype.external_size());
         check_room(size, input.len())?;
+        Buffer::bytes(input.as_ptr(), size).require_host("external32 data")?;
         let mut native = vec![0; self.size()];
         self.datatype
             .internalize(self.count, &input[..size], &mut native);
         // SAFETY: `native` is as long as the packed bytes.
-        unsafe { self.unpack(0, &native) };
+        unsafe { self.unpack_all(&native) }?;
         Ok(size)
+    }
+}
+
+impl Layout for Buffer<'_> {
+    fn walk(&self, packed: Range<usize>, visit: &mut dyn FnMut(Runs)) {
+        let base = self.address.expose_provenance();
+        if let Some(start) = self.single_run() {
+            return visit(Runs {
+                address: start + packed.start,
+                len: packed.len(),
+                stride: 0,
+                count: 1,
+            });
+        }
+        self.datatype.walk(packed, &mut |runs| {
+            let address = base.wrapping_add_signed(runs.offset);
+            visit(Runs {
+                address,
+                len: runs.length,
+                stride: runs.stride,
+                count: runs.count,
+            });
+        });
+    }
+
+    fn single_run(&self) -> Option<usize> {
+        self.dense().map(<*mut u8>::expose_provenance)
+    }
+
+    fn place(&self) -> Place {
+        /// An item that spans more is taken to join allocations, as one from `MPI_BOTTOM` is.
+        const WIDEST_ITEM: isize = 1 << 30;
+        let Self {
+            address, datatype, ..
+        } = *self;
+        if self.size() == 0 {
+            Place::Host
+        } else if address.is_null() || datatype.true_extent() > WIDEST_ITEM {
+            Place::of_scattered(self, datatype.size())
+        } else {
+            Place::of(
+                address
+                    .addr()
+                    .wrapping_add_signed(datatype.true_lower_bound()),
+            )
+        }
+    }
+}
+
+impl Layout for Region {
+    fn walk(&self, packed: Range<usize>, visit: &mut dyn FnMut(Runs)) {
+        self.buffer().walk(packed, visit);
+    }
+
+    fn single_run(&self) -> Option<usize> {
+        self.buffer().single_run()
+    }
+
+    fn place(&self) -> Place {
+        self.buffer().place()
     }
 }
 

@@ -133,6 +133,7 @@ impl File {
             is_collective: access.is_collective,
             memory: access.buffer.into(),
             conversion: None,
+            failures: mica_datatype::accelerator::Failures::so_far(),
         };
         drop(state);
         let allowed = self

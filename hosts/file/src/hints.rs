@@ -151,7 +151,7 @@ impl Hints {
         set("cb_buffer_size", &self.buffer_size.to_string());
         set("cb_nodes", &self.aggregators.to_string());
         set("collective_buffering", &self.is_buffering().to_string());
-        set("mpi_memory_alloc_kinds", Info::MEMORY_KINDS);
+        set("mpi_memory_alloc_kinds", &Info::memory_kinds());
         for (key, switch) in self.switches() {
             set(key, switch.name());
         }

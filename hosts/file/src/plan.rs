@@ -24,6 +24,8 @@ pub(crate) struct Plan {
     pub memory: Region,
     /// If the representation differs: what `memory` points to, and the program's buffer.
     pub conversion: Option<(Vec<u8>, Region)>,
+    /// Device memory is staged as memory with gaps is, by copies that may fail.
+    pub failures: mica_datatype::accelerator::Failures,
 }
 
 impl Plan {
@@ -51,6 +53,7 @@ impl Plan {
             },
             _ => moved,
         };
+        self.failures.check()?;
         Ok(Status {
             bytes,
             ..Status::EMPTY

@@ -33,6 +33,7 @@ impl Btl for Sm {
             bandwidth: 100_000,
             direct_from: config.single_copy_from().unwrap_or(0),
             direct_uses_cpu: true,
+            device_ipc: true,
             ..Caps::send_up_to(config.max_send_size.0.min(fifo_limit))
         };
         tracing::debug!(

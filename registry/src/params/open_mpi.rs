@@ -64,7 +64,7 @@ pub(crate) fn key_of_variable(name: &str) -> Option<&str> {
 pub(crate) fn counterpart(framework: Framework, name: &str) -> Option<&'static str> {
     match (framework, name) {
         (Framework::BTL, "openib" | "uct") | (Framework::MTL, "mxm") => Some("btl verbs"),
-        (Framework::BTL, "smcuda") => Some("btl sm, for host memory only"),
+        (Framework::BTL, "smcuda") => Some("btl sm"),
         (Framework::BTL, "ofi" | "ugni" | "usnic") | (Framework::MTL, "psm" | "psm2") => {
             Some("mtl ofi")
         }

@@ -334,9 +334,11 @@ fn check_length(label: Label, len: usize) -> Result<()> {
     }
 }
 
-/// The label for the first step of a call on `total` bytes, in pieces of `len`.
-pub fn opening(len: usize, total: usize) -> Label {
+/// The label for the first step of a call on `total` bytes, in pieces of `len`. A rank whose
+/// `data` is on a device takes no part, as the segment would lead it through the host.
+pub fn opening(len: usize, total: usize, data: Data) -> Label {
     match len {
+        _ if data.is_on_device() => Label::default(),
         // A label this short has no room for the check.
         ..=8 => Label::default(),
         _ => Label {

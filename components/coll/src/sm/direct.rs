@@ -122,7 +122,7 @@ pub async fn run(channel: &Channel, call: &Call<'_>) -> Result<bool> {
         let bytes = start..total.min(start + piece);
         let (is_opening, len) = (is_long && index == 0, bytes.len());
         let label = if is_opening {
-            opening(len, total)
+            opening(len, total, flow.data)
         } else {
             flow.label(len)
         };

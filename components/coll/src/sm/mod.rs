@@ -87,7 +87,8 @@ pub fn run_short(comm: &Comm<'_>, call: &Call<'_>) -> Result<bool> {
 }
 
 /// Runs a call that `sm` has [offered](offer) to take. It gives false at all ranks, with no output
-/// written, if another component must run it after all.
+/// written, if there is no segment yet. A long call for which the ranks do not [agree](Channel::agree)
+/// goes by messages, which cross from device to device.
 pub async fn run(comm: &Comm<'_>, lazy: &LazyChannel, call: &Call<'_>) -> Result<bool> {
     let mut is_starting = lazy.channel.get().is_some();
     if let Claim::Nonblocking(ticket) = &comm.instance.claim {
@@ -129,7 +130,11 @@ pub async fn run(comm: &Comm<'_>, lazy: &LazyChannel, call: &Call<'_>) -> Result
             .map(|()| true),
     };
     comm.instance.leave_queue();
-    is_taken
+    if !is_taken? {
+        let comm = comm.for_devices();
+        Box::pin(tuned::run(&comm, call)).await?;
+    }
+    Ok(true)
 }
 
 /// Counts a call that finds no channel, and says whether it is time for one.

@@ -92,7 +92,7 @@ pub async fn reduce(
     };
 
     let label = if is_cut {
-        opening(len, cut.total)
+        opening(len, cut.total, reduction.input)
     } else {
         Label::of(len)
     };
@@ -266,7 +266,7 @@ pub async fn reduce_scatter(
     while start < longest {
         let is_opening = is_long && start == 0;
         let label = if is_opening {
-            opening(len, longest)
+            opening(len, longest, reduction.input)
         } else {
             Label::of(len)
         };

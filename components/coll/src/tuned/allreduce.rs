@@ -36,7 +36,7 @@ fn choose(comm: &Comm, reduction: &Reduction) -> Algorithm {
 }
 
 pub async fn run(comm: &Comm<'_>, reduction: &Reduction<'_>) -> Result<()> {
-    let piece = comm.tuned().allreduce_piece_size.0;
+    let piece = comm.piece(comm.tuned().allreduce_piece_size.0);
     if comm.size == 1 {
         reduction.input.copy_to(reduction.output)
     } else if reduction.input.size() > piece {

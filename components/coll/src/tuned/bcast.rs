@@ -19,6 +19,7 @@ fn choose(comm: &Comm, bytes: usize) -> Algorithm {
     match params.bcast {
         // A pipeline has no piece to carry a mere signal.
         Algorithm::BinaryTree | Algorithm::Chain if bytes == 0 => Algorithm::Binomial,
+        Algorithm::Auto if comm.is_for_devices => Algorithm::Binomial,
         Algorithm::Auto if comm.size <= 2 || comm.is_oversubscribed() => Algorithm::Linear,
         Algorithm::Auto if bytes <= params.bcast_knomial_limit.0 => Algorithm::Knomial,
         Algorithm::Auto if bytes <= params.bcast_binomial_limit.0 => Algorithm::Binomial,
@@ -91,7 +92,7 @@ async fn relay(
     fanout: usize,
 ) -> Result<()> {
     let place = comm.before(comm.rank, root);
-    let direct = data.as_bytes().map(|all| all.items(bytes.clone()));
+    let direct = data.as_dense().map(|all| all.items(bytes.clone()));
     let mut packed = vec![0; if direct.is_some() { 0 } else { bytes.len() }];
     if place == 0 {
         data.read(bytes.start, &mut packed);

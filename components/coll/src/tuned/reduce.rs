@@ -10,7 +10,7 @@ use crate::reduction::{Reduction, Tree};
 
 /// Only the root's output is touched.
 pub async fn run(comm: &Comm<'_>, reduction: &Reduction<'_>, root: usize) -> Result<()> {
-    let piece = comm.tuned().reduce_piece_size.0;
+    let piece = comm.piece(comm.tuned().reduce_piece_size.0);
     if reduction.input.size() <= piece {
         return whole(comm, reduction, root).await;
     }

@@ -71,7 +71,9 @@ async fn direct(comm: &Comm<'_>, reduction: Reduction<'_>, inputs: Parts<'_>) ->
         .max()
         .unwrap_or(0);
     let params = comm.tuned();
-    let bytes = (params.reduce_piece_size.0).min(params.reduce_scatter_piece_size.0 / comm.size);
+    let bytes = comm
+        .piece(params.reduce_piece_size.0)
+        .min(comm.piece(params.reduce_scatter_piece_size.0) / comm.size);
     let items = own.items_in(bytes);
     if longest <= items {
         piece(*comm, own, inputs, 0..longest).await?;

@@ -10,7 +10,7 @@ use crate::reduction::{Reduction, doublings};
 
 pub async fn run(comm: &Comm<'_>, scan: Reduction<'_>, exclusive: bool) -> Result<()> {
     let (params, count) = (comm.tuned(), scan.input.count);
-    let piece = params.scan_piece_size.0;
+    let piece = comm.piece(params.scan_piece_size.0);
     let is_whole = scan.input.size() <= piece;
     let is_chain = match params.scan {
         Algorithm::Auto => !is_whole && scan.input.size().div_ceil(piece) >= comm.size,

@@ -6,7 +6,7 @@ use mica_framework::btl::prelude::*;
 use super::Parts;
 use crate::matcher;
 use crate::params::LARGEST_SHARE;
-use crate::wire::{self, Cts, Data, Kind, Rts, Stamp};
+use crate::wire::{self, Cts, Data, Ipc, Kind, Rts, Stamp};
 
 impl Receiver for Parts {
     #[inline(always)]
@@ -144,6 +144,16 @@ impl Parts {
             }
             Kind::Cts => {
                 (self.rendezvous_out).on_cts(peers, transfers, from, word, Cts::parse(payload)?)?
+            }
+            Kind::IpcCts => (self.rendezvous_out).on_ipc_cts(
+                peers,
+                transfers,
+                from,
+                word,
+                Ipc::parse(payload)?,
+            )?,
+            Kind::IpcRts => {
+                (self.rendezvous_in).on_ipc_rts(peers, transfers, from, Ipc::parse(payload)?)?
             }
             Kind::Placed => {
                 (self.rendezvous_in).on_placed(peers, transfers, from, word, only_word()? as usize)

@@ -6,7 +6,7 @@ use mica_framework::mtl::prelude::*;
 
 use crate::budget::{Account, Credit};
 use crate::channel::{Channel, Wire};
-use crate::wire::{Kind, Words};
+use crate::wire::{Ipc, Kind, Words};
 
 /// A frame that carries no message.
 pub(super) struct Control {
@@ -75,6 +75,11 @@ impl PeerState {
     /// Whether put and get are worth trying for a message of this length.
     pub fn is_direct_for(&self, len: usize) -> bool {
         self.direct_from.is_some_and(|least| len >= least)
+    }
+
+    /// Whether messages in device memory may bypass its btl.
+    pub fn has_ipc(&mut self) -> bool {
+        self.channel.lane().caps.device_ipc && self.channel.max_payload() >= Ipc::SIZE
     }
 
     pub fn give_up_direct(&mut self) {

@@ -14,6 +14,10 @@
 //!
 //! A short synchronous message travels inside its RTS, on credit as an eager one does. Its FIN then
 //! follows the match, with no CTS.
+//!
+//! Between two device buffers on one host, the CTS is an `IpcCts` with the receiver's key. The sender
+//! copies and says `Placed`, or sends its own key in an `IpcRts` and the receiver copies. A FIN
+//! ends both, and a side that cannot copy falls back on fragments.
 
 mod id;
 mod receiver;

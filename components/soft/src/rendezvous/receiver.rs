@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use mica_framework::btl::{Access, Module};
+use mica_framework::mtl::IpcStep;
 use mica_framework::mtl::prelude::*;
 use slotmap::{DefaultKey, SlotMap};
 
@@ -11,7 +12,7 @@ use super::id::{id, key};
 use crate::method::{Chooser, Method, Trial};
 use crate::peers::Peers;
 use crate::transfers::{Purpose, Registered, Transfers};
-use crate::wire::{Cts, Data, Kind, Remote, Rts, Words};
+use crate::wire::{Cts, Data, Ipc, Kind, Remote, Rts, Words};
 
 struct Receiving {
     receive: Incoming,
@@ -118,6 +119,19 @@ impl Receiver {
         }
         // An outsider must never write here, as it may be removed meanwhile.
         let is_get_only = from == peers.me() || peers.is_outsider(from);
+        if rts.is_on_device
+            && (from == peers.me() || !is_get_only)
+            && peers.entry(from).has_ipc()
+            // SAFETY: the first step takes no key.
+            && let IpcStep::Key(key) = unsafe { receiving.receive.ipc(len, None) }
+        {
+            return peers.queue_control(
+                from,
+                Kind::IpcCts,
+                rts.send,
+                Ipc { receive, len, key }.emit(),
+            );
+        }
         let peer = peers.entry(from);
         let may_be_direct = rts.memory.is_some() && peer.is_direct_for(len);
         // SAFETY: the registration is released when the receive is, and all bytes have landed by then.
@@ -194,6 +208,32 @@ impl Receiver {
             None if has_worked => self.on_arrived(peers, transfers, receive, range.len()),
             None => self.send_cts(peers, receive, range, Remote::default()),
         }
+    }
+
+    /// The sender has left the copy from device to device to this side. If that fails, fragments
+    /// take over. `None` if the frame is uncalled for.
+    pub fn on_ipc_rts(
+        &mut self,
+        peers: &mut Peers,
+        transfers: &mut Transfers,
+        from: PeerId,
+        ipc: Ipc,
+    ) -> Option<()> {
+        peers.entry(from).has_ipc().then_some(())?;
+        let receiving = self.receives.get_mut(key(ipc.receive));
+        if let Some(receiving) = receiving.filter(|it| it.envelope.peer == from) {
+            let len = receiving.wanted();
+            // SAFETY: the key is the matched send's, which lasts until this side's FIN.
+            let step = unsafe { receiving.receive.ipc(len, Some(&ipc.key)) };
+            self.on_got(
+                peers,
+                transfers,
+                ipc.receive,
+                0..len,
+                step == IpcStep::Copied,
+            );
+        }
+        Some(())
     }
 
     /// The final place of a fragment.

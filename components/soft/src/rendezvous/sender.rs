@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use mica_framework::btl::{Access, Module, Packer};
+use mica_framework::mtl::IpcStep;
 use mica_framework::mtl::prelude::*;
 use slotmap::{DefaultKey, SlotMap};
 
@@ -11,7 +12,7 @@ use super::id::{id, key};
 use crate::peers::Peers;
 use crate::routes::{self, Protocol};
 use crate::transfers::{Purpose, Registered, Transfers};
-use crate::wire::{self, Cts, Data, INLINE_PREFIX, Kind, Remote, Rts, Words};
+use crate::wire::{self, Cts, Data, INLINE_PREFIX, Ipc, Kind, Remote, Rts, Words};
 
 /// A smaller stripe would cost more than it gains.
 const SMALLEST_STRIPE: usize = 16 << 10;
@@ -25,6 +26,8 @@ struct Sending {
     registered: Option<Registered>,
     /// What the receiver last asked for.
     cts: Option<Cts>,
+    /// The receiver has been left to end it, after a copy from device to device.
+    is_by_ipc: bool,
     attempt: u8,
     /// A fragment of this attempt has gone.
     has_begun: bool,
@@ -108,6 +111,7 @@ impl Sender {
             send,
             registered: None,
             cts: None,
+            is_by_ipc: false,
             attempt: 0,
             has_begun: false,
             streamed: 0,
@@ -135,6 +139,7 @@ impl Sender {
             len,
             send: id(key),
             memory: (sending.registered).map_or(Remote::default(), Registered::remote),
+            is_on_device: sending.send.is_on_device() && peer.has_ipc(),
         }
         .emit();
         let is_sent = peer.channel.send(wire, Kind::Rts, envelope, rts.bytes());
@@ -162,7 +167,7 @@ impl Sender {
         if range.is_empty() || range.end > sending.send.size() {
             return None;
         }
-        sending.cts = Some(cts);
+        (sending.cts, sending.is_by_ipc) = (Some(cts), false);
         match sending.registered.filter(|_| memory.is_some()) {
             Some(local) => {
                 let purpose = Purpose::Put {
@@ -173,6 +178,44 @@ impl Sender {
                 transfers.queue(from, local, memory, range, purpose);
             }
             None => self.stream(peers, send, receive, range),
+        }
+        Some(())
+    }
+
+    /// Copies from device to device, or asks the receiver to, or falls back on fragments. `None` if
+    /// the frame is uncalled for.
+    pub fn on_ipc_cts(
+        &mut self,
+        peers: &mut Peers,
+        transfers: &mut Transfers,
+        from: PeerId,
+        send: u64,
+        ipc: Ipc,
+    ) -> Option<()> {
+        let Ipc { receive, len, key } = ipc;
+        peers.entry(from).has_ipc().then_some(())?;
+        let step = self.sending(from, send).map(|sending| {
+            // SAFETY: the receiver has matched this send, and waits for the answer.
+            let step = unsafe { sending.send.ipc(len, Some(&key)) };
+            sending.is_by_ipc = step != IpcStep::Refused;
+            step
+        });
+        match step {
+            Some(IpcStep::Copied) => {
+                peers.queue_control(from, Kind::Placed, receive, Words::new([len as u64]))
+            }
+            Some(IpcStep::Key(key)) => {
+                peers.queue_control(from, Kind::IpcRts, receive, Ipc { key, ..ipc }.emit())
+            }
+            Some(IpcStep::Refused) | None => {
+                let cts = Cts {
+                    receive,
+                    range: 0..len,
+                    memory: Remote::default(),
+                    will_fin: true,
+                };
+                self.on_cts(peers, transfers, from, send, cts)?;
+            }
         }
         Some(())
     }
@@ -268,7 +311,9 @@ impl Sender {
         };
         let (route, streamed) = (peers.entry(from).channel.lane(), sending.streamed);
         let rest = sending.send.size().saturating_sub(streamed);
-        if sending.registered.is_some() && rest > 0 {
+        if sending.is_by_ipc {
+            route.count(Protocol::Ipc, 1, rest);
+        } else if sending.registered.is_some() && rest > 0 {
             route.count(Protocol::Direct, u64::from(streamed == 0), rest);
         } else if streamed == 0 {
             route.count(Protocol::Rendezvous, 1, 0);
@@ -318,7 +363,7 @@ impl Sender {
         let to_peer = (self.sends.iter()).filter(|(_, it)| it.send.envelope().peer == peer);
         let keys: Vec<_> = to_peer.map(|(key, _)| key).collect();
         for sending in keys.into_iter().filter_map(|key| self.sends.remove(key)) {
-            match sending.registered.is_some() || sending.cts.is_some() {
+            match sending.registered.is_some() || sending.cts.is_some() || sending.is_by_ipc {
                 true => self.withheld.push((sending, cause.clone())),
                 false => sending.send.fail(cause.clone()),
             }

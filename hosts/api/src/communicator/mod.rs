@@ -176,7 +176,9 @@ impl Communicator {
 
     /// The hints that are in force, defaults included.
     pub fn info(&self) -> Info {
-        lock(&self.0.info).with_defaults(hints::COMMUNICATOR)
+        let mut hints = lock(&self.0.info).with_defaults(hints::COMMUNICATOR);
+        hints.insert("mpi_memory_alloc_kinds", &Info::memory_kinds());
+        hints
     }
 
     /// Sets the hints that a communicator takes, and ignores others.

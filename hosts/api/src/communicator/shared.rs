@@ -22,6 +22,7 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub fn new(engine: Engine) -> Result<Arc<Self>> {
+        mica_datatype::accelerator::install(engine.registry()).map_err(crate::error::joining)?;
         let coll = mica_coll::Selection::new(engine.registry(), engine.host().as_ref());
         Ok(Arc::new(Self {
             coll: coll.map_err(crate::error::joining)?,

@@ -28,3 +28,6 @@ pub use request::{Generalized, Request};
 pub use send::{SendMode, send, try_send};
 #[doc(hidden)]
 pub use transfer::Transfer;
+
+#[doc(hidden)]
+pub use mica_datatype::accelerator;

@@ -100,7 +100,8 @@ unsafe fn send_receive_by_requests(
         receive.start_receive(comm, incoming, from.0, from.1)
     };
     let sent = send.wait(comm.engine());
-    if sent.is_err() {
+    // A send whose device has failed still reaches its peer, which therefore answers.
+    if sent.is_err() && !outgoing.is_on_device() {
         receive.cancel(comm.engine())?;
     }
     sent.and(posted).and(receive.wait(comm.engine()))
@@ -121,7 +122,7 @@ pub unsafe fn send_receive_replace(
         let copy = if to.0 == PROC_NULL {
             Vec::new()
         } else {
-            buffer.to_packed()
+            buffer.to_packed()?
         };
         send_receive(
             comm,

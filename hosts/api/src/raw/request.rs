@@ -180,7 +180,7 @@ impl Request {
         unsafe {
             let outgoing = outgoing.filter(|it| !it.is_alias_of(incoming));
             if outgoing.is_none() && to.is_some() {
-                exchange.copy = incoming.to_packed();
+                exchange.copy = incoming.to_packed()?;
             }
             self.activate(State::Exchange(exchange));
             if let (Some(to), State::Exchange(exchange)) = (to, self.state()) {

@@ -134,12 +134,10 @@ unsafe fn send_buffered(comm: &Communicator, to: mtl::Envelope, buffer: Buffer<'
         room.release(serial, size, None);
         return Ok(());
     }
-    // SAFETY: the caller vouches for the buffer, and the task keeps the copy until it is sent.
-    let (copy, transfer) = unsafe {
-        let copy = buffer.to_packed();
-        let transfer = Transfer::send(engine, to, Buffer::bytes(copy.as_ptr(), size));
-        (copy, transfer)
-    };
+    // SAFETY: the caller vouches for the buffer.
+    let copy = unsafe { buffer.to_packed() }.inspect_err(|_| room.release(serial, size, None))?;
+    // SAFETY: the task keeps the copy until it is sent.
+    let transfer = unsafe { Transfer::send(engine, to, Buffer::bytes(copy.as_ptr(), size)) };
     let task = async move {
         let failure = transfer.await.err();
         drop(copy);

@@ -34,18 +34,20 @@ impl Drop for Slot {
 // SAFETY: only `lend`, whose caller excludes other threads, writes the cursor.
 unsafe impl Sync for Slot {}
 
-/// A region that is valid whenever the engine uses it as a cursor.
+/// A region of host memory that is valid whenever the engine uses it as a cursor.
 struct Spread(Region);
 
 impl Cursor for Spread {
     fn pack(&self, offset: usize, into: &mut [u8]) {
         // SAFETY: the region is valid, and the framework keeps pieces within the size it was given.
-        unsafe { self.0.buffer().pack(offset, into) }
+        unsafe { (self.0.buffer()).copy_on_host::<false>(offset, into.as_mut_ptr(), into.len()) }
     }
 
     fn unpack(&self, offset: usize, from: &[u8]) {
         // SAFETY: as for `pack`.
-        unsafe { self.0.buffer().unpack(offset, from) }
+        unsafe {
+            (self.0.buffer()).copy_on_host::<true>(offset, from.as_ptr().cast_mut(), from.len())
+        }
     }
 }
 
@@ -65,25 +67,16 @@ impl Slot {
     /// buffer valid, for as long as the engine has the result.
     #[inline(always)]
     pub unsafe fn lend(&self, buffer: Buffer<'_>) -> mtl::Buffer {
-        match buffer.contiguous() {
-            Some(start) => mtl::Buffer::contiguous(start, buffer.size()),
-            // SAFETY: passed on from the caller.
-            None => unsafe { self.lend_spread(buffer.address, buffer.count, buffer.datatype) },
-        }
+        // SAFETY: the caller gives the result to one operation, which the slot outlasts.
+        unsafe { buffer.for_mtl(|it| self.spread(it.address, it.count, it.datatype)) }
     }
 
     /// The buffer comes in parts, so that the caller need not keep it in memory.
     #[inline(never)]
-    unsafe fn lend_spread(
-        &self,
-        address: *mut u8,
-        count: usize,
-        datatype: &Datatype,
-    ) -> mtl::Buffer {
-        let buffer = Buffer::new(address, count, datatype);
+    unsafe fn spread(&self, address: *mut u8, count: usize, datatype: &Datatype) -> *const Spread {
         // SAFETY: the operation is done, so nothing else refers to the cursor.
         let cursor = unsafe { &mut *self.cursor.get() };
-        mtl::Buffer::packed::<Spread>(cursor.insert(Spread(buffer.into())), buffer.size())
+        cursor.insert(Spread(Buffer::new(address, count, datatype).into()))
     }
 
     /// How a send ended.

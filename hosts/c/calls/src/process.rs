@@ -40,6 +40,14 @@ pub fn start(thread_level: i32) -> Result<&'static Universe> {
     Ok(&process.universe)
 }
 
+/// Lets the accelerators be asked about before `MPI_Init`, which is where bad settings are reported.
+pub fn watch_accelerators() {
+    if PROCESS.get().is_none() {
+        mica::raw::accelerator::install_alone(&Settings::default(), install_prefix().as_deref())
+            .ok();
+    }
+}
+
 /// Refuses all further communication.
 pub fn stop() {
     RUNNING.store(false, Release);

@@ -54,6 +54,7 @@ pub struct Skipped {
 pub fn whole_registry(settings: &Settings, prefix: &Path) -> Result<Registry> {
     let registry = Registry::new(settings, Some(prefix))?;
     registry.values_of::<mica_engine::Parameters>("mpi")?;
+    mica::raw::accelerator::install(&registry)?;
     Ok(registry)
 }
 

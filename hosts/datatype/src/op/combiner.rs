@@ -1,7 +1,7 @@
 //! An operation applied to buffers of any datatype.
 
 use super::definition::{Function, Kind};
-use super::{Kernel, Op, User};
+use super::{Kernel, Op, User, device};
 use crate::data::{Data, Scratch};
 use crate::error;
 use crate::raw::{Buffer, Region};
@@ -46,7 +46,15 @@ impl<'o> Combiner<'o> {
     #[inline(always)]
     pub fn combine(self, left: Data, right: Data, out: Data) -> Result<()> {
         assert!(left.count == out.count && right.count == out.count);
+        let is_on_device =
+            !mica_accelerator::is_absent() && [left, right, out].iter().any(|it| it.is_on_device());
         match self {
+            Self::Builtin(kernel) if is_on_device => {
+                return device::combine(kernel, left, right, out);
+            }
+            Self::User(user) if is_on_device => {
+                return call_on_copies(&*user.function, left, right, out);
+            }
             Self::Builtin(kernel) if out.datatype.is_contiguous() => {
                 // SAFETY: all three are valid, and the same number of packed elements.
                 unsafe { kernel.run(left.address, right.address, out.address, out.size()) };
@@ -94,17 +102,19 @@ pub fn check_same_count(input: usize, output: usize) -> Result<()> {
 
 /// Combines data that has gaps, a page of its packed bytes at a time.
 fn combine_packed(kernel: Kernel, left: Data, right: Data, out: Data) {
-    let (mut a, mut b) = ([0; 4096], [0; 4096]);
-    let step = a.len() - a.len() % kernel.element;
-    for offset in (0..out.size()).step_by(step) {
-        let length = step.min(out.size() - offset);
-        left.read(offset, &mut a[..length]);
-        right.read(offset, &mut b[..length]);
-        let result = b.as_mut_ptr();
-        // SAFETY: both pages hold `length` bytes of whole elements.
-        unsafe { kernel.run(a.as_ptr(), result, result, length) };
-        out.write(offset, &b[..length]);
-    }
+    kernel.run_packed(left, right, out, [&mut [0; 4096], &mut [0; 4096]]);
+}
+
+/// Calls a user's function on copies in host memory.
+#[cold]
+fn call_on_copies(function: &Function, left: Data, right: Data, out: Data) -> Result<()> {
+    let mut scratch = Scratch::new();
+    let copies = scratch.host_slots(*out, 2)?;
+    let (input, inout) = (copies.get(0), copies.get(1));
+    left.copy_to(input)?;
+    right.copy_to(inout)?;
+    call(function, input, inout, inout)?;
+    inout.copy_to(out)
 }
 
 /// Calls a user's function, which can only put its result in place of its right operand.

@@ -15,8 +15,9 @@ type Loop = unsafe fn(left: *const u8, right: *const u8, out: *mut u8, bytes: us
 #[derive(Clone, Copy)]
 pub struct Kernel {
     run: Loop,
-    /// The packed size of an element.
-    pub element: usize,
+    element: u32,
+    /// The indices of its operation and its predefined type.
+    of: [u8; 2],
 }
 
 impl Kernel {
@@ -26,10 +27,17 @@ impl Kernel {
         let kernel = datatype.element().and_then(|element| {
             Some(Self {
                 run: LOOPS[op as usize][element as usize]?,
-                element: element.datatype().size(),
+                element: element.datatype().size() as u32,
+                of: [op as u8, element as u8],
             })
         });
         kernel.ok_or_else(|| undefined(op, datatype))
+    }
+
+    /// The packed size of an element.
+    #[inline(always)]
+    pub fn element(self) -> usize {
+        self.element as usize
     }
 
     /// Stores `left[i] ∘ right[i]` in `out[i]`, for `bytes` of elements at any alignment.
@@ -40,6 +48,26 @@ impl Kernel {
     pub unsafe fn run(self, left: *const u8, right: *const u8, out: *mut u8, bytes: usize) {
         // SAFETY: every loop in `LOOPS` asks just what this function does.
         unsafe { (self.run)(left, right, out, bytes) }
+    }
+
+    /// Its operation, and the type of its elements.
+    pub(super) fn meaning(self) -> (Builtin, Predefined) {
+        let [op, element] = self.of.map(usize::from);
+        (Builtin::ALL[op], Predefined::ALL[element])
+    }
+
+    /// Combines data that cannot be touched where it lies, as much at a time as two `pieces` hold.
+    pub(super) fn run_packed(self, left: Data, right: Data, out: Data, [a, b]: [&mut [u8]; 2]) {
+        let step = a.len() - a.len() % self.element();
+        for offset in (0..out.size()).step_by(step.max(1)) {
+            let length = step.min(out.size() - offset);
+            left.read(offset, &mut a[..length]);
+            right.read(offset, &mut b[..length]);
+            let result = b.as_mut_ptr();
+            // SAFETY: both pieces hold `length` bytes of whole elements.
+            unsafe { self.run(a.as_ptr(), result, result, length) };
+            out.write(offset, &b[..length]);
+        }
     }
 
     /// Combines the packed `operand` into the packed bytes of `data` from `offset` on.
@@ -55,9 +83,9 @@ impl Kernel {
         }
         let has_gaps = |element: Predefined| !element.datatype().is_contiguous();
         if data.datatype.element().is_none_or(has_gaps) {
-            let mut packed = vec![0; self.element];
-            for (index, operand) in operand.chunks_exact(self.element).enumerate() {
-                let offset = offset + index * self.element;
+            let mut packed = vec![0; self.element()];
+            for (index, operand) in operand.chunks_exact(self.element()).enumerate() {
+                let offset = offset + index * self.element();
                 data.read(offset, &mut packed);
                 self.accumulate(operand, Data::of(&mut packed), 0);
                 data.write(offset, &packed);
@@ -389,6 +417,8 @@ unsafe fn blocks<R: Rule<T>, T: Copy>(
                 block[lane] = R::apply(block[lane], right[lane]);
             }
             out.cast::<[T; BLOCK]>().add(i).write_unaligned(block);
+            // Keeps the compiler from vectorising across blocks, by gathers, at a quarter of the speed.
+            std::arch::asm!("", options(nomem, nostack, preserves_flags));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod combiner;
 mod definition;
+mod device;
 mod kernel;
 mod number;
 #[cfg(test)]

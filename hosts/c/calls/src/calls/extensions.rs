@@ -17,13 +17,28 @@ use crate::handles::handle_to_c;
 use crate::objects::{Callback, Comm, Errhandler, Info, Op, Request, Tag};
 use crate::process::lock;
 
-/// Mica takes no buffer that is on a GPU.
-pub fn has_gpu_support() -> i32 {
-    0
+/// Whether this process could pass the memory of such a GPU. It may be asked before `MPI_Init`.
+fn supports(accelerator: &str) -> i32 {
+    crate::process::watch_accelerators();
+    (mica::raw::accelerator::probe() == Some(accelerator)).into()
 }
 
-pub fn gpu_query_support(_gpu_type: Int, is_supported: IntPtr) -> Result {
-    is_supported.set(has_gpu_support())
+pub fn query_cuda_support() -> i32 {
+    supports("cuda")
+}
+
+pub fn query_rocm_support() -> i32 {
+    supports("rocm")
+}
+
+pub fn query_ze_support() -> i32 {
+    supports("ze")
+}
+
+pub fn gpu_query_support(gpu_type: Int, is_supported: IntPtr) -> Result {
+    // In the order of MPICH's `MPIX_GPU_SUPPORT_*`.
+    let name = ["cuda", "ze", "rocm"].get(gpu_type.length()?);
+    is_supported.set(name.map_or(0, |name| supports(name)))
 }
 
 pub fn answer_no(comm: Handle<Comm>, flag: IntPtr) -> Result {

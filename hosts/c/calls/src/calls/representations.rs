@@ -55,6 +55,7 @@ impl Callbacks {
         elements: usize,
         stored: &mut [u8],
     ) -> mica::Result<()> {
+        buffer.require_host("the buffer of a conversion function")?;
         let count = elements as i64;
         if count > self.largest_count {
             return Err(failed(format!(

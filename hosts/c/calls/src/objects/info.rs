@@ -38,10 +38,7 @@ impl Info {
                 "host",
                 Some(system.nodename().to_string_lossy().into_owned()),
             ),
-            (
-                "mpi_memory_alloc_kinds",
-                Some(mica::Info::MEMORY_KINDS.to_owned()),
-            ),
+            ("mpi_memory_alloc_kinds", Some(mica::Info::memory_kinds())),
             ("arch", Some(env::consts::ARCH.to_owned())),
             (
                 "wdir",

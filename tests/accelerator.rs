@@ -1,0 +1,123 @@
+//! Device memory, on a mock accelerator whose memory faults when the host touches it. `gpu/run` runs
+//! the same program on a real GPU.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use crate::support::{Cluster, MICA, Namespace, Run, job, mica};
+
+/// The mock, an example of `mica-accelerator` that `cargo test --workspace` builds, alone in a folder.
+fn mock() -> &'static Path {
+    static COPY: OnceLock<PathBuf> = OnceLock::new();
+    COPY.get_or_init(|| {
+        let name = "libmca_accelerator_mock.so";
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))
+            .unwrap()
+            .keep();
+        let built = Path::new(MICA).with_file_name("examples").join(name);
+        std::fs::copy(built, folder.join(name))
+            .expect("run `cargo build --workspace --examples` first");
+        folder.join(name)
+    })
+}
+
+/// Appends the program, with its cases between spaces.
+pub fn on_device(job: Run, cases: &str) -> Run {
+    (job.env("MICA_MCA_mca_base_component_path", mock().parent().unwrap())
+        .limit(240))
+    .c("device")
+    .arg(mock())
+    .args(cases.split(' '))
+}
+
+#[track_caller]
+fn passes(job: Run, cases: &str) {
+    on_device(job, cases).succeeds().prints("ok");
+}
+
+#[test]
+fn messages_of_every_mode_and_layout_match_those_in_host_memory() {
+    passes(job(2), "messages:60 edges reuse:8");
+    passes(
+        job(3).mca("accelerator_mock_apart", "1"),
+        "messages:30:2 edges reuse:8",
+    );
+    passes(job(2).mca("btl", "tcp"), "messages:30:3 edges reuse:4");
+    passes(job(1), "messages:20:4 edges");
+}
+
+#[test]
+fn messages_arrive_whatever_the_limits_and_faults() {
+    for options in [
+        "--mca accelerator_mock_imports 0",
+        "--mca accelerator_base_scratch_size 0 --mca accelerator_base_ipc_cache_size 0",
+        "--mca accelerator_base_ipc 0 --mca accelerator_base_staging_size 5000",
+        "--mca accelerator_base_ipc 0 --mca accelerator_base_staging_buffers 1",
+        "--mca layer faults --mca layer_faults_interrupt 200",
+    ] {
+        passes(
+            job(2).args(options.split(' ')),
+            "messages:15:5 collectives:17",
+        );
+    }
+}
+
+#[test]
+fn collectives_match_those_in_host_memory() {
+    passes(job(2), "collectives:68");
+    passes(job(3), "collectives:68:2");
+    passes(job(4).mca("btl", "tcp"), "collectives:34:3");
+    passes(job(1), "collectives:17:4");
+}
+
+#[test]
+fn device_memory_crosses_hosts_and_datagrams() {
+    let (Some(cluster), Some(network)) = (Cluster::new(2), Namespace::new()) else {
+        return;
+    };
+    passes(cluster.job(2), "messages:15 collectives:34");
+    let by_datagrams = on_device(job(2).mca("btl", "rxd"), "messages:15 edges");
+    by_datagrams.within(&network).succeeds().prints("ok");
+}
+
+#[test]
+fn operations_give_the_hosts_bits_and_other_calls_stage_or_refuse() {
+    passes(job(1), "operations");
+    passes(job(3), "others");
+    passes(job(2).mca("btl", "tcp"), "others");
+}
+
+#[test]
+fn within_a_host_nothing_is_staged_and_on_one_gpu_one_process_copies() {
+    let costs = |job: Run| {
+        let output = on_device(job, "costs").succeeds().stdout;
+        let mut lines = Vec::from_iter(output.lines().filter(|&it| it != "ok").map(str::to_owned));
+        lines.sort();
+        lines
+    };
+    let direct = |maps| format!("maps {maps}, staged 0 MiB, reduced there");
+    assert_eq!(costs(job(2)), [direct(0), direct(1)]);
+    assert_eq!(
+        costs(job(2).mca("accelerator_mock_apart", "1")),
+        [direct(1), direct(1)]
+    );
+    // A selection binds all traffic.
+    let staged = "maps 0, staged 32 MiB, reduced there";
+    assert_eq!(costs(job(2).mca("btl", "tcp")), [staged; 2]);
+}
+
+#[test]
+fn a_device_that_fails_fails_its_calls_and_no_others() {
+    passes(job(2), "broken");
+    passes(job(2).mca("btl", "tcp"), "broken");
+}
+
+#[test]
+fn info_says_why_cuda_is_not_loaded() {
+    let info = mica().arg("info").succeeds();
+    info.prints("not needed until the program loads libcuda.so.1");
+    let off = mica()
+        .args(["info", "--mca", "accelerator", "null"])
+        .succeeds();
+    off.prints("ruled out by accelerator = null");
+}
