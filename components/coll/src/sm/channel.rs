@@ -11,7 +11,7 @@ use mica_datatype::{Error, Result, error, lock};
 use mica_engine::{Engine, Envelope, Segment};
 use mica_framework::{Copier, WriteRegion};
 
-use super::ring::{Label, Layout, Local, Ring, Step, Words};
+use super::ring::{LINE, Label, Layout, Local, Ring, Step, Words};
 use crate::call::wrong_length;
 
 /// From this many bytes a [`Copier`] is worth its lock.
@@ -62,6 +62,26 @@ impl Shared {
     fn word(&self, offset: usize) -> &AtomicU64 {
         &self.segment.words()[offset / 8]
     }
+
+    #[inline(always)]
+    fn spin_and(&self, offset: usize, least: u64, also: impl Fn()) -> Option<u64> {
+        let word = self.word(offset);
+        let mut left = self
+            .spins_left
+            .as_ref()
+            .map_or(self.spins.into(), Local::get);
+        let found = loop {
+            also();
+            match word.load(Acquire) {
+                value if value >= least => break Some(value),
+                _ if left == 0 => break None,
+                _ => left -= 1,
+            }
+            std::hint::spin_loop();
+        };
+        self.spins_left.iter().for_each(|it| it.set(left));
+        found
+    }
 }
 
 impl Words for Shared {
@@ -80,21 +100,15 @@ impl Words for Shared {
 
     #[inline(always)]
     fn spin(&self, offset: usize, least: u64) -> Option<u64> {
-        let word = self.word(offset);
-        let mut left = self
-            .spins_left
-            .as_ref()
-            .map_or(self.spins.into(), Local::get);
-        let found = loop {
-            match word.load(Acquire) {
-                value if value >= least => break Some(value),
-                _ if left == 0 => break None,
-                _ => left -= 1,
-            }
-            std::hint::spin_loop();
-        };
-        self.spins_left.iter().for_each(|it| it.set(left));
-        found
+        self.spin_and(offset, least, || ())
+    }
+
+    #[inline(always)]
+    fn spin_with_next_line(&self, offset: usize, least: u64) -> Option<u64> {
+        let next = self.word(offset + LINE);
+        self.spin_and(offset, least, || {
+            _ = std::hint::black_box(next.load(Relaxed))
+        })
     }
 
     async fn until(&self, writer: usize, offset: usize, least: u64) -> Result<u64> {

@@ -8,7 +8,7 @@
 //! | A payload of | Lies in | And its reader spins on |
 //! | --- | --- | --- |
 //! | Up to 8 bytes | The *slot*, and again in the *header*, of which two ranks' share a cache line | The header |
-//! | Up to [`SLOT_PAYLOAD`] | The slot, behind the step's number | The slot |
+//! | Up to [`SLOT_PAYLOAD`] | The slot: in the line of the step's number if it fits there, else in the lines behind | The slot |
 //! | More | A *buffer* | The header |
 //!
 //! The header is only a short cut. Every post is in the slot, which is where a reader looks once it
@@ -22,7 +22,8 @@ use mica_datatype::Result;
 const WORD: usize = 8;
 const HEADER: usize = 2 * WORD;
 const SLOT: usize = 512;
-const SLOT_PAYLOAD: usize = SLOT - 2 * WORD;
+pub const LINE: usize = 64;
+const SLOT_PAYLOAD: usize = SLOT - LINE;
 /// Two cache lines, as they are fetched in pairs.
 const LINE_PAIR: usize = 128;
 const PAGE: usize = 4096;
@@ -40,6 +41,10 @@ pub trait Words {
     fn store(&self, offset: usize, value: u64, order: Ordering);
     /// Acquires a word, if it is at least `least` now or very soon.
     fn spin(&self, offset: usize, least: u64) -> Option<u64>;
+    /// The same, while it fetches the line behind the word's, so that the two misses overlap.
+    fn spin_with_next_line(&self, offset: usize, least: u64) -> Option<u64> {
+        self.spin(offset, least)
+    }
     /// Acquires a word that `writer` writes, once it is at least `least`.
     fn until(
         &self,
@@ -151,6 +156,17 @@ fn is_in_slot(len: usize) -> bool {
     (WORD + 1..=SLOT_PAYLOAD).contains(&len)
 }
 
+/// Where a payload of `len` bytes starts in its slot. One that spanned the reader's line and the
+/// next would let the reader take its line back between the payload and the post.
+#[inline(always)]
+fn place_in_slot(len: usize) -> usize {
+    if len <= LINE - 2 * WORD {
+        2 * WORD
+    } else {
+        LINE
+    }
+}
+
 /// One rank's end of the protocol.
 pub struct Ring<W> {
     pub words: W,
@@ -187,7 +203,7 @@ impl<W: Words> Ring<W> {
             true => number - W::DEPTH / 2,
             false => 0,
         };
-        let mut room = self.slot(self.rank, number) + 2 * WORD;
+        let mut room = self.slot(self.rank, number) + place_in_slot(label.len());
         if (SLOT_PAYLOAD + 1..=self.layout.buffer_size).contains(&label.len()) {
             let (buffer, offset) = self.buffer(self.rank, number, lane);
             let free_at = &self.free_at[buffer % self.free_at.len()];
@@ -248,7 +264,11 @@ impl<W: Words> Ring<W> {
     #[inline(always)]
     pub fn spin(&self, step: &Step, rank: usize, expected: usize) -> Option<(Label, usize)> {
         if is_in_slot(expected) {
-            self.words.spin(self.slot(rank, step.number), step.number)?;
+            let slot = self.slot(rank, step.number);
+            match place_in_slot(expected) {
+                LINE => self.words.spin_with_next_line(slot, step.number),
+                _ => self.words.spin(slot, step.number),
+            }?;
             return Some(self.read_slot(step, rank));
         }
         let header = self.header(rank, step.number);
@@ -314,7 +334,7 @@ impl<W: Words> Ring<W> {
     #[inline(always)]
     fn beyond_header(&self, step: &Step, rank: usize, len: usize) -> usize {
         match len {
-            ..=SLOT_PAYLOAD => self.slot(rank, step.number) + 2 * WORD,
+            ..=SLOT_PAYLOAD => self.slot(rank, step.number) + place_in_slot(len),
             _ => self.buffer(rank, step.number, step.lane).1,
         }
     }
