@@ -5,8 +5,8 @@
 //! adding a chunk, which holds new slots and a new index of all slots; a reader that is still in
 //! the old index finds there all that was inserted before it began.
 
+mod beacon;
 mod memory;
-mod rendezvous;
 
 use std::os::fd::OwnedFd;
 
@@ -30,7 +30,7 @@ impl Shared {
         let capacity = first_capacity(options)?;
         let name = format!("mica-av-{key:032x}");
         if options.read_only {
-            let file = rendezvous::find(&name)
+            let file = beacon::find(&name)
                 .map_err(|error| error.within(format_args!("attaching to `{}`", options.name)))?;
             return Ok(Self {
                 memory: Memory::attach(file, options.address_len)?,
@@ -38,10 +38,10 @@ impl Shared {
                 _beacon: None,
             });
         }
-        let beacon = rendezvous::claim(&name)?;
+        let beacon = beacon::claim(&name)?;
         let label = if beacon.is_some() { &name } else { "mica-av" };
         let memory = Memory::create(label, options.address_len, capacity)?;
-        beacon.iter().try_for_each(rendezvous::announce)?;
+        beacon.iter().try_for_each(beacon::announce)?;
         Ok(Self {
             memory,
             filled: Some(0),
