@@ -67,7 +67,8 @@ fn swap<const N: usize>(
             let send = || [(); N].map(|()| data.immediate_send(scope, outgoing));
             let receive = || rooms.map(|room| data.immediate_receive_into(scope, room));
             let (first, met, second) = match is_expected {
-                true => (receive(), meet(), send()),
+                // The second signal is sure to find the receives posted, so the matcher hashes them.
+                true => (receive(), meet().and_then(|()| meet()), send()),
                 false => (send(), meet(), receive()),
             };
             first
@@ -89,6 +90,8 @@ fn messages_allocate_nothing_once_warm() {
                 // Pools grow to what is under way at once, so warm them with more than is measured.
                 let mut many = [(); 16].map(|()| vec![0; length]);
                 (0..3).try_for_each(|_| swap(world, &outgoing, &mut many))?;
+                // Over tcp, copies of the last messages are kept until an answer confirms them.
+                swap(world, &outgoing, &mut [])?;
                 let mut few = [(); 2].map(|()| vec![0; length]);
                 let rounds = || (0..20).try_for_each(|_| swap(world, &outgoing, &mut few));
                 assert_eq!(largest_in(rounds)?, 0, "with {length} items");
