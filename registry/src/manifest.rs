@@ -80,7 +80,8 @@ impl Manifest {
         let ours = mica_framework::abi::VERSION;
         if abi != ours {
             return Err(format!(
-                "it was built for plugin ABI {abi} and this Mica has ABI {ours}, so rebuild it"
+                "it was built for plugin ABI {abi} and this Mica has ABI {ours}, so rebuild it \
+                 against this Mica's mica-framework"
             ));
         }
         let manifest = Self::deserialize(toml::de::Deserializer::from(table)).map_err(damaged)?;

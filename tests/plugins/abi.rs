@@ -240,7 +240,8 @@ fn a_plugin_that_cannot_load_is_noticed_before_a_job_needs_it() {
         (
             "\nabi = 2\n",
             "\nabi = 1\n",
-            "it was built for plugin ABI 1 and this Mica has ABI 2, so rebuild it",
+            "it was built for plugin ABI 1 and this Mica has ABI 2, so rebuild it against this Mica's \
+             mica-framework",
         ),
         (
             "libgcc_s.so.1\0",

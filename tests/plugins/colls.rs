@@ -42,6 +42,7 @@ fn a_new_coll_passes_and_carries_a_c_program() {
         .prints("skipped bcast");
 
     let installed = mica().args(["plugin", "install"]).arg(&plugin).succeeds();
+    let installed = installed.prints("Every job now uses it, unless it has --mca coll ^demo");
     let run = job(3)
         .env("HOME", installed.path(""))
         .mca("coll_base_verbose", "max");

@@ -34,9 +34,14 @@ pub fn main(Args { file }: Args) -> Result<ExitCode> {
     // Running jobs have the old file mapped, so it must be replaced and not overwritten.
     draft.persist(&target).with_context(unwritable)?;
     println!(
-        "Installed {}; delete that file to remove it.\nA job uses it with --mca {framework} {name}",
+        "Installed {}; delete that file to remove it.",
         target.display()
     );
+    // Every coll that opens is offered calls, and naming one would rule the others out.
+    match *framework == mica_registry::Framework::COLL {
+        true => println!("Every job now uses it, unless it has --mca coll ^{name}"),
+        false => println!("A job uses it with --mca {framework} {name}"),
+    }
 
     // Parameters that are at fault are for `mica info` and jobs to complain of.
     if let Ok(registry) = Registry::new(&Settings::default(), Some(&crate::prefix::locate()?))
