@@ -9,6 +9,7 @@ use abi_stable::StableAbi;
 use abi_stable::std_types::RArc;
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 
 use crate::abi::Spare;
 use crate::descriptors::Need;
@@ -111,6 +112,13 @@ impl SharedMemory {
     /// Anonymous, zeroed memory, and the descriptor by which another process can
     /// [`attach`](Self::attach) to it. `name` shows only in `/proc`.
     pub fn create(name: &str, len: usize) -> Result<(Self, OwnedFd)> {
+        // It counts as a file, and the kernel ends a process that makes one too long with SIGXFSZ.
+        if let Some(limit) = (getrlimit(Resource::Fsize).current).filter(|&it| it < len as u64) {
+            return Err(Error::failed(format_args!(
+                "{len} bytes of shared memory exceed the limit of {limit} on a file's size; raise \
+                 `ulimit -f`"
+            )));
+        }
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let fd = fs::memfd_create(name, flags)
             .map_err(|cause| Need::NONE.explain("memfd_create", cause))?;

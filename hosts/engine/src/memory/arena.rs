@@ -140,14 +140,20 @@ impl Arena {
     /// A zeroed block for `members` users, and the descriptor by which they can map it.
     pub fn allocate(&mut self, len: usize, members: usize) -> Result<(Block, Arc<OwnedFd>)> {
         let extent = extent(len, members).ok_or_else(|| Error::invalid("that is too much"))?;
-        if extent > LARGEST_BLOCK {
+        let unpooled = || {
             let (memory, file) = SharedMemory::create(NAME, extent)?;
             let block = Block::checked(memory, (UNPOOLED, 0), len, members)?;
-            return Ok((block, file.into()));
+            Ok((block, file.into()))
+        };
+        if extent > LARGEST_BLOCK {
+            return unpooled();
         }
         let size = extent.next_power_of_two();
         let reused = self.reuse(size);
-        let place = reused.map_or_else(|| self.cut(size), Ok)?;
+        // The process's limits may leave no room for a chunk, and yet for the segment.
+        let Ok(place) = reused.map_or_else(|| self.cut(size), Ok) else {
+            return unpooled();
+        };
         let (memory, file) = self.chunks[place.0 as usize].clone();
         let mut block = Block::checked(memory, place, len, members)?;
         block.is_reused = reused.is_some();
