@@ -21,7 +21,7 @@ fn socket() -> io::Result<OwnedFd> {
 }
 
 fn name_of(address: u64) -> io::Result<SocketAddrUnix> {
-    SocketAddrUnix::new_abstract_name(&[*b"mica-rng", address.to_le_bytes()].concat())
+    SocketAddrUnix::new_abstract_name([*b"mica-rng", address.to_le_bytes()].as_flattened())
 }
 
 impl Doorbell {
