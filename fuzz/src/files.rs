@@ -16,6 +16,8 @@ mod host_list;
 
 const TOML: &str = "btl = ['self']\nfifo = '^polled'\n[mtl_base]\nverbose = 0x0 # none\n";
 const OPEN_MPI: &str = "# old\nbtl = self\n--mca pml ob1 -x 'A=a b'\nmtl_base_verbose = 'none' # x\nexport OMPI_MCA_av=map\n";
+const RECORD: &str =
+    "# ABI\nours all 0 0\n  0..1 btl A'1\nours A'1 16 8\n  0..8 next A'1 all\n  8..16\n";
 
 pub fn parsers() -> Vec<Parser> {
     let manifest = format!(
@@ -26,6 +28,7 @@ pub fn parsers() -> Vec<Parser> {
     vec![
         Parser::new("plugin file", plugin, library_with(manifest.as_bytes())),
         Parser::new("plugin manifest", |it| plugin(&library_with(it)), manifest),
+        Parser::new("ABI record", record, RECORD),
         Parser::new("TOML parameters", parameters, TOML),
         Parser::new("Open MPI parameters", parameters, OPEN_MPI),
         Parser::new("selection list", selection, "^tcp, sm"),
@@ -86,6 +89,10 @@ fn plugin(bytes: &[u8]) -> bool {
         assert!(!(parameter.show(&value) + &parameter.allowed()).is_empty());
     }
     true
+}
+
+fn record(bytes: &[u8]) -> bool {
+    str::from_utf8(bytes).is_ok_and(mica_framework::abi::is_record)
 }
 
 fn parameters(bytes: &[u8]) -> bool {

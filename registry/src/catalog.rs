@@ -47,11 +47,14 @@ impl Candidate {
         self.parameters.iter().map(value).collect()
     }
 
-    fn new(manifest: Manifest, location: Location, resolver: &Resolver) -> Result<Self> {
+    fn new(mut manifest: Manifest, location: Location, resolver: &Resolver) -> Result<Self> {
         let owner = Owner::new(manifest.framework.name(), &manifest.name);
-        let parameters = (manifest.parameters.iter())
-            .map(|declaration| resolver.member(&owner, declaration.clone()))
-            .collect::<Result<_>>()?;
+        // Every rank keeps both lists, so they get no spare capacity.
+        manifest.parameters.shrink_to_fit();
+        let mut parameters = Vec::with_capacity(manifest.parameters.len());
+        for declaration in &manifest.parameters {
+            parameters.push(resolver.member(&owner, declaration.clone())?);
+        }
         Ok(Self {
             rank: resolver.member(&owner, own::rank(&manifest))?,
             manifest,

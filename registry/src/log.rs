@@ -80,7 +80,7 @@ pub(crate) fn announce(framework: Framework, verbosity: i64, standings: &[Standi
 }
 
 /// Prints the values that `mpi_show_mca_params` asks for.
-pub(crate) fn show_parameters(catalog: &Catalog, parameters: &[Parameter]) {
+pub(crate) fn show_parameters(catalog: &Catalog, parameters: &[&Parameter]) {
     let Some(Value::List(kinds)) = catalog.own_value(keys::SHOW_PARAMS) else {
         return;
     };

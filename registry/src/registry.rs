@@ -77,7 +77,7 @@ impl Registry {
         let (opened, warnings) = log::during(self.verbosities(), || self.loader.open_mtl(&host));
         self.warnings_from_opening.get_or_init(|| warnings);
         if rank == 0 {
-            log::show_parameters(self.catalog(), &self.parameters());
+            self.with_parameters(|all| log::show_parameters(self.catalog(), all));
         }
         let (mtl, name) = opened?;
         self.loader.check_layers(name)?;
@@ -132,7 +132,7 @@ impl Registry {
     /// What the user should hear once for the job. Ask after [`values_of`](Self::values_of) and
     /// [`open_mtl`](Self::open_mtl): the first makes keys known, and the second may add to it.
     pub fn warnings(&self) -> Vec<String> {
-        let mut all = warnings::collect(&self.loader, &self.parameters());
+        let mut all = self.with_parameters(|all| warnings::collect(&self.loader, all));
         all.extend_from_slice(self.warnings_from_opening.get().map_or(&[], Vec::as_slice));
         all
     }
@@ -149,15 +149,7 @@ impl Registry {
 
     /// Every declared parameter: the registry's, the components', then the host's.
     pub fn parameters(&self) -> Vec<Parameter> {
-        let mut of_host: Vec<_> = self.host_parameters.iter().map(|one| one.clone()).collect();
-        let groups = self.catalog().declared.iter();
-        of_host.extend(groups.flat_map(|(_, parameters)| parameters).cloned());
-        of_host.sort_by(|a, b| a.name.cmp(&b.name));
-        self.catalog()
-            .parameters()
-            .cloned()
-            .chain(of_host)
-            .collect()
+        self.with_parameters(|all| all.iter().copied().cloned().collect())
     }
 
     /// A framework's components, the highest priority first.
@@ -205,6 +197,16 @@ impl Registry {
     /// The folders in which plugins are sought, in order.
     pub fn search_path(&self) -> &[PathBuf] {
         &self.catalog().search_path
+    }
+
+    /// Lends what [`parameters`](Self::parameters) copies. A copy would add to a rank's peak memory.
+    fn with_parameters<R>(&self, read: impl FnOnce(&[&Parameter]) -> R) -> R {
+        let late: Vec<_> = self.host_parameters.iter().map(|one| one.clone()).collect();
+        let groups = self.catalog().declared.iter();
+        let linked = groups.flat_map(|(_, parameters)| parameters);
+        let mut of_host: Vec<_> = late.iter().chain(linked).collect();
+        of_host.sort_by(|a, b| a.name.cmp(&b.name));
+        read(&Vec::from_iter(self.catalog().parameters().chain(of_host)))
     }
 
     fn verbosities(&self) -> Vec<(Framework, i64)> {

@@ -14,7 +14,7 @@ use crate::{Framework, Standing, Verdict};
 const MAX_UNKNOWN_KEYS: usize = 20;
 
 /// All warnings, given every parameter that is declared.
-pub(crate) fn collect(loader: &Loader, parameters: &[Parameter]) -> Vec<String> {
+pub(crate) fn collect(loader: &Loader, parameters: &[&Parameter]) -> Vec<String> {
     let catalog = &loader.catalog;
     let mut warnings = unknown_keys(catalog, parameters);
     warnings.extend(catalog.resolver.assignments.overridden());
@@ -39,7 +39,7 @@ pub(crate) fn collect(loader: &Loader, parameters: &[Parameter]) -> Vec<String> 
     warnings
 }
 
-fn unknown_keys(catalog: &Catalog, parameters: &[Parameter]) -> Vec<String> {
+fn unknown_keys(catalog: &Catalog, parameters: &[&Parameter]) -> Vec<String> {
     let names = || parameters.iter().map(|parameter| parameter.name.as_str());
     let is_of_broken_file = |key: &str| {
         (catalog.skipped.iter().filter(|file| file.error().is_some()))

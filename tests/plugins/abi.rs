@@ -272,3 +272,18 @@ fn a_plugin_with_another_layout_is_refused_in_one_sentence() {
     let cause = format!("its interfaces do not match those of Mica {version} at ");
     is_refused("alien", &std::fs::read(plugin).unwrap(), &cause);
 }
+
+/// The dynamic linker would write their pointers in every rank.
+#[test]
+fn only_a_plugin_that_is_built_elsewhere_links_the_descriptions_of_types() {
+    let links_them = |file: &Path| {
+        let (bytes, symbol) = (std::fs::read(file).unwrap(), b"get_type_layout");
+        bytes.windows(symbol.len()).any(|it| it == symbol)
+    };
+    assert!(links_them(&RELEASED_BTL));
+    let prefix = mica().args(["info", "--path", "prefix"]).succeeds().stdout;
+    for file in ["lib/libmpi.so.12", "lib/mica/libmca_btl_sm.so"] {
+        let path = Path::new(prefix.trim_end()).join(file);
+        assert!(!links_them(&path), "{file}");
+    }
+}

@@ -5,6 +5,7 @@ use abi_stable::std_types::RStr;
 use abi_stable::type_layout::TypeLayout;
 
 use super::growth::Spare;
+use super::layout::Description;
 use super::log::Forwarder;
 use crate::{Error, Result};
 
@@ -14,6 +15,8 @@ pub(crate) trait Interface: StableAbi + Sized + Sync + 'static {
     const FRAMEWORK: &str;
     /// Every type that crosses for this framework, starting from [`Exports`].
     const EXPORTS: &TypeLayout = Exports::<Self>::LAYOUT;
+    /// What this build says of them.
+    const DESCRIPTION: Description = Description::of(Self::EXPORTS);
 }
 
 /// What every component has, and then its framework's entry points.
@@ -33,7 +36,7 @@ pub(super) struct Exports<E> {
 #[derive(Clone, Copy)]
 pub struct Component {
     pub(super) framework: RStr<'static>,
-    pub(super) layout: &'static TypeLayout,
+    pub(super) layout: Description,
     /// The framework's `Exports`, as `layout` describes them.
     exports: *const Exports<()>,
 }
@@ -53,7 +56,7 @@ impl Component {
         };
         Self {
             framework: E::FRAMEWORK.into(),
-            layout: E::EXPORTS,
+            layout: E::DESCRIPTION,
             exports: Box::into_raw(Box::new(exports)).cast(),
         }
     }

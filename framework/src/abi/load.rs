@@ -3,17 +3,24 @@
 use std::mem::ManuallyDrop;
 use std::path::Path;
 
-use abi_stable::type_layout::TypeLayout;
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use tracing::level_filters::LevelFilter;
 
 use super::component::{Component, Interface};
-use super::layout::Layout;
+use super::layout::Description;
 use super::log::Forwarder;
 use crate::{Error, Result};
 
-/// The frameworks that a plugin may belong to, each with the types that cross for it.
-pub(super) const INTERFACES: &[(&str, &TypeLayout)] = &[
+/// A framework, and the types that cross for it.
+pub(super) struct Known {
+    pub framework: &'static str,
+    description: Description,
+    #[cfg(test)]
+    pub exports: &'static abi_stable::type_layout::TypeLayout,
+}
+
+/// The frameworks that a plugin may belong to.
+pub(super) const INTERFACES: &[Known] = &[
     // One to a line.
     interface::<super::accelerator::Entry>(),
     interface::<super::av::Entry>(),
@@ -24,8 +31,13 @@ pub(super) const INTERFACES: &[(&str, &TypeLayout)] = &[
     interface::<super::mtl::Entry>(),
 ];
 
-const fn interface<E: Interface>() -> (&'static str, &'static TypeLayout) {
-    (E::FRAMEWORK, E::EXPORTS)
+const fn interface<E: Interface>() -> Known {
+    Known {
+        framework: E::FRAMEWORK,
+        description: E::DESCRIPTION,
+        #[cfg(test)]
+        exports: E::EXPORTS,
+    }
 }
 
 /// Loads a plugin, for good, and forwards its events up to `verbosity` to this process's `tracing`.
@@ -44,9 +56,9 @@ pub unsafe fn load(path: &Path, verbosity: LevelFilter) -> Result<Component> {
         .map_err(|_| Error::failed("it exports no Mica component"))?();
 
     let framework = component.framework.as_str();
-    let (_, ours) = (INTERFACES.iter().find(|(name, _)| *name == framework))
+    let ours = (INTERFACES.iter().find(|it| it.framework == framework))
         .ok_or_else(|| Error::failed(format_args!("this Mica has no framework {framework}")))?;
-    if let Some(place) = Layout::of(ours).conflict_with(&Layout::of(component.layout)) {
+    if let Some(place) = ours.description.conflict_with(component.layout, framework) {
         return Err(Error::failed(format_args!(
             "its interfaces do not match those of Mica {} at {place}, so rebuild it against this \
              version",

@@ -50,6 +50,7 @@ pub(crate) use component::Interface;
 pub(crate) use edge::closing_cause;
 pub(crate) use growth::{Growable, OpenEnd, Padded, Spare};
 pub use identity::Identity;
+pub use layout::is_record;
 pub use load::load;
 pub use log::text_of;
 pub(crate) use mica_framework_derive::Growable;

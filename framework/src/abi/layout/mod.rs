@@ -5,6 +5,7 @@
 //! and a structure that has put a field in reserved bytes. This one is symmetric, and has one rule:
 //! each member of either side is the same on the other, or lies in room that the other has left.
 
+mod record;
 #[cfg(test)]
 mod tests;
 
@@ -15,16 +16,21 @@ use abi_stable::StableAbi;
 use abi_stable::std_types::UTypeId;
 use abi_stable::type_layout::{ReprAttr, TLData, TLField, TLFields, TypeLayout};
 
-/// Every type that can be reached from one, which comes first.
+pub(crate) use record::Description;
+pub use record::is_record;
+
+/// Every type that can be reached from one.
 #[derive(Default)]
-pub(super) struct Layout {
+struct Layout {
+    /// The index of that one.
+    root: usize,
     types: Vec<Type>,
     known: HashMap<(UTypeId, &'static str), usize>,
 }
 
 #[derive(Default)]
 struct Type {
-    name: &'static str,
+    name: String,
     /// Declared in this crate, where it may be renamed or moved.
     is_ours: bool,
     /// In bytes, or 0 with an open end. For a vtable, the methods that every version has.
@@ -45,20 +51,21 @@ struct Member {
 }
 
 impl Layout {
-    pub fn of(root: &'static TypeLayout) -> Self {
+    fn of(root: &'static TypeLayout) -> Self {
         let mut layout = Self::default();
         layout.add(root);
         layout
     }
 
     /// The first place, such as `Caps.latency`, at which the two cannot work together.
-    pub fn conflict_with(&self, other: &Self) -> Option<String> {
-        let (mut queue, mut seen) = (vec![(0, 0, String::new())], HashSet::new());
+    fn conflict_with(&self, other: &Self) -> Option<String> {
+        let mut queue = vec![(self.root, other.root, String::new())];
+        let mut seen = HashSet::new();
         while let Some((left, right, within)) = queue.pop() {
             let (left, right) = (&self.types[left], &other.types[right]);
             let place = |member: Option<&Member>| match member {
                 Some(member) if left.is_ours => format!("{}.{}", left.name, member.name),
-                None if left.is_ours => left.name.to_owned(),
+                None if left.is_ours => left.name.clone(),
                 _ => within.clone(),
             };
             if let Some(member) = left.misfit(right).or_else(|| right.misfit(left)) {
@@ -92,7 +99,7 @@ impl Layout {
 
     fn describe(&mut self, layout: &'static TypeLayout) -> Type {
         let mut described = Type {
-            name: layout.name(),
+            name: layout.name().to_owned(),
             is_ours: is_ours(layout),
             size: layout.size(),
             align: layout.alignment(),
@@ -136,7 +143,7 @@ impl Layout {
             ("Padded", TLData::Union { fields }) => {
                 let value = fields.get(0).map_or(<()>::LAYOUT, |field| field.layout());
                 if path.is_empty() {
-                    into.name = value.name();
+                    into.name = value.name().to_owned();
                 }
                 let taken = value
                     .get_fields()

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use abi_stable::std_types::RVec;
 
+use super::record::RECORD;
 use super::*;
 use crate::abi::load::INTERFACES;
-use crate::abi::{Growable, OpenEnd, Padded, Spare};
+use crate::abi::{Growable, Interface, OpenEnd, Padded, Spare};
 
 #[track_caller]
 fn conflict<A: StableAbi, B: StableAbi>() -> Option<String> {
@@ -133,18 +134,18 @@ fn every_method_that_an_older_side_may_lack_has_a_default() {
 fn present() -> Layout {
     let mut layout = Layout::default();
     layout.types.push(Type::default());
-    for &(framework, exports) in INTERFACES {
-        let types = vec![layout.add(exports)];
-        let (name, place) = (framework.to_owned(), 0..1);
+    for known in INTERFACES {
+        let types = vec![layout.add(known.exports)];
+        let (name, place) = (known.framework.to_owned(), 0..1);
         layout.types[0].members.push(Member { name, place, types });
     }
-    (layout.types[0].name, layout.types[0].is_ours) = ("frameworks", true);
+    (layout.types[0].name, layout.types[0].is_ours) = ("frameworks".to_owned(), true);
     layout
 }
 
 /// A type's name in the record. Primes count the types of the same name.
 fn label(layout: &Layout, index: usize) -> String {
-    let name = layout.types[index].name;
+    let name = layout.types[index].name.as_str();
     let earlier = layout.types[..index].iter().filter(|it| it.name == name);
     match earlier.count() {
         0 => name.to_owned(),
@@ -175,52 +176,17 @@ fn to_text(layout: &Layout) -> String {
     text
 }
 
-fn from_text(text: &'static str) -> Layout {
-    let lines = text
-        .lines()
-        .skip(1)
-        .map(|line| line.split_whitespace().collect());
-    let lines: Vec<Vec<_>> = lines.collect();
-    let heads = lines.iter().filter(|words| !words[0].contains(".."));
-    let labels: Vec<_> = heads.map(|words| words[1]).collect();
-    let number = |word: &str| word.parse::<usize>().unwrap();
-    let mut layout = Layout::default();
-    for words in &lines {
-        let Some((start, end)) = words[0].split_once("..") else {
-            layout.types.push(Type {
-                name: words[1].split('\'').next().unwrap(),
-                is_ours: words[0] == "ours",
-                size: number(words[2]),
-                align: number(words[3]),
-                ..Type::default()
-            });
-            continue;
-        };
-        let (last, place) = (layout.types.last_mut().unwrap(), number(start)..number(end));
-        let index = |label| labels.iter().position(|it| it == label).unwrap();
-        match &words[1..] {
-            [] => last.room.push(place),
-            [name, types @ ..] => last.members.push(Member {
-                name: (*name).to_owned(),
-                place,
-                types: types.iter().map(index).collect(),
-            }),
-        }
-    }
-    layout
-}
-
 /// A member that has gone passes for an older version's lack of it, so the record must also be
 /// whole: `MICA_UPDATE=1` rewrites it, once the interfaces have only grown.
 #[test]
 fn the_interfaces_have_only_grown_since_they_were_recorded() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/abi.txt");
     let (present, recorded) = (present(), std::fs::read_to_string(path).unwrap_or_default());
-    let (text, recorded) = (to_text(&present), &*recorded.leak());
+    let text = to_text(&present);
     if recorded.lines().next() == text.lines().next() {
-        let mut old = from_text(recorded);
+        let mut old = Layout::parse(&recorded).unwrap();
         // Without room on the new side, all that was recorded must still be there.
-        let mut new = from_text(text.clone().leak());
+        let mut new = Layout::parse(&text).unwrap();
         new.types.iter_mut().for_each(|one| one.room.clear());
         old.types[0].room.push(0..1);
         assert_eq!(old.conflict_with(&new), None, "this breaks every plugin");
@@ -232,4 +198,41 @@ fn the_interfaces_have_only_grown_since_they_were_recorded() {
         recorded == text,
         "run this test with MICA_UPDATE=1 to record what is new"
     );
+}
+
+#[test]
+fn a_record_stands_for_the_types_on_either_side() {
+    let recorded = Description::record(RECORD);
+    for known in INTERFACES {
+        let (framework, real) = (known.framework, Description::Types(known.exports));
+        assert_eq!(recorded.conflict_with(real, framework), None);
+        assert_eq!(real.conflict_with(recorded, framework), None);
+    }
+    let other = Description::Types(<crate::abi::av::Entry as Interface>::EXPORTS);
+    assert!(recorded.conflict_with(other, "btl").is_some());
+}
+
+#[test]
+fn records_that_differ_are_compared_by_the_rule() {
+    let conflict = |old: &str, new: &str| {
+        assert!(RECORD.contains(old));
+        let ours = Description::record(RECORD);
+        let theirs = Description::record(RECORD.replacen(old, new, 1).leak());
+        let place = ours.conflict_with(theirs, "btl");
+        assert_eq!(place, theirs.conflict_with(ours, "btl"));
+        place
+    };
+    assert_eq!(
+        conflict("  32..64\n", "  32..33 novel u8\n  33..64\n"),
+        None
+    );
+    let signed = conflict("job.name u64", "job.name i64");
+    assert_eq!(signed.unwrap(), "Host.job.name");
+    for (old, new) in [
+        (" btl Exports", " other Exports"),
+        ("name u64", "name absent"),
+        (RECORD, ""),
+    ] {
+        assert_eq!(conflict(old, new).unwrap(), "abi.txt");
+    }
 }
