@@ -44,7 +44,7 @@ pub fn parsers() -> Vec<Parser> {
         Parser::new(
             "soft frame",
             soft_frame,
-            [soft::Kind::Rts as u8; Header::SIZE + 32],
+            [soft::Kind::Rts as u8; Header::SIZE + 40],
         ),
         Parser::new("tcp prefix", tcp_prefix, prefix.emit()),
         Parser::new("rxd datagram", rxd_datagrams, datagram()),

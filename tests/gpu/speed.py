@@ -11,16 +11,18 @@ world = MPI.COMM_WORLD
 rank, stream = world.rank, cupy.cuda.Stream(non_blocking=True)
 
 
-def microseconds(work, rounds):
-    """The median of 9 batches, each as long as its slowest rank took."""
-    batches = []
-    for _ in range(11):
-        world.Barrier()
-        start = time.perf_counter()
-        for _ in range(rounds):
-            work()
-        batches.append(world.allreduce(time.perf_counter() - start, MPI.MAX) / rounds * 1e6)
-    return statistics.median(batches[2:])
+def microseconds(*works, rounds):
+    """For each, the median of 15 batches, which take turns and last as long as their slowest rank."""
+    batches = [[] for _ in works]
+    for _ in range(17):
+        for work, times in zip(works, batches, strict=True):
+            work()  # The GPU may have to turn to another process.
+            world.Barrier()
+            start = time.perf_counter()
+            for _ in range(rounds):
+                work()
+            times.append(world.allreduce(time.perf_counter() - start, MPI.MAX) / rounds * 1e6)
+    return [statistics.median(times[2:]) for times in batches]
 
 
 def measure(size):
@@ -48,11 +50,16 @@ def measure(size):
         into.set(host)
         cupy.cuda.get_current_stream().synchronize()
 
-    plain = microseconds(copy, 20)
-    up, down = (microseconds(lambda sender=sender: one_way(sender), 20) for sender in (0, 1))
-    ping_pong = microseconds(lambda: (one_way(0), one_way(1)), 10) / 2
-    arrays = microseconds(lambda: (one_way(0, out, into), one_way(1, out, into)), 10) / 2
-    allreduce, by_hand = microseconds(lambda: world.Allreduce(out, into), 3), microseconds(through_host, 3)
+    plain, up, down, ping_pong, arrays = microseconds(
+        copy,
+        lambda: one_way(0),
+        lambda: one_way(1),
+        lambda: (one_way(0), one_way(1)),
+        lambda: (one_way(0, out, into), one_way(1, out, into)),
+        rounds=10,
+    )
+    ping_pong, arrays = ping_pong / 2, arrays / 2
+    allreduce, by_hand = microseconds(lambda: world.Allreduce(out, into), through_host, rounds=2)
     if rank == 0:
         times = "".join(f"{it:11.1f}" for it in (plain, up, down, ping_pong, arrays, allreduce, by_hand))
         print(f"{size:9}{times}{max(up, down, ping_pong) / plain:9.2f}{allreduce / by_hand:7.2f}", flush=True)
