@@ -25,7 +25,8 @@ fn chosen(report: &Value) -> Vec<&str> {
     let components = report["components"].as_array().unwrap().iter();
     let chosen = components.filter(|one| {
         one["chosen"] == true
-            && !["coll", "launch", "osc"].contains(&one["framework"].as_str().unwrap())
+            && !["accelerator", "coll", "launch", "osc"]
+                .contains(&one["framework"].as_str().unwrap())
     });
     chosen.map(|one| one["name"].as_str().unwrap()).collect()
 }

@@ -51,7 +51,7 @@ pub struct Shortage(Cell<Option<(Instant, Instant)>>);
 
 impl Shortage {
     /// A limit that is too low for the job still ends it with an error, after this long.
-    const PATIENCE: Duration = Duration::from_secs(3);
+    const RETRY_TIME: Duration = Duration::from_secs(3);
 
     /// Whether `cause` is a lack of descriptors that has not lasted long yet.
     pub fn may_pass(&self, cause: impl Into<io::Error>) -> bool {
@@ -59,13 +59,13 @@ impl Shortage {
         let ongoing = self
             .0
             .get()
-            .filter(|&(_, last)| now - last < Self::PATIENCE);
+            .filter(|&(_, last)| now - last < Self::RETRY_TIME);
         let first = ongoing.map_or(now, |(first, _)| first);
         self.0.set(Some((first, now)));
         let is_lack = matches!(
             Errno::from_io_error(&cause.into()),
             Some(Errno::MFILE | Errno::NFILE)
         );
-        is_lack && now - first < Self::PATIENCE
+        is_lack && now - first < Self::RETRY_TIME
     }
 }

@@ -1,4 +1,4 @@
-//! A sender's name with its proof: what goes in front of anything that a stranger could send too.
+//! A sender's name with its proof: what goes in front of anything that an unauthenticated peer could send too.
 
 use crate::{Host, Mac, PeerId};
 

@@ -116,7 +116,10 @@ impl Universe {
     /// communicators fail from then on. While another `Universe` holds the job, this returns at once.
     pub fn finalize(mut self) -> Result<()> {
         self.finalize_on_drop = false;
+        let _span = tracing::info_span!("finalize").entered();
         let left = self.engine().finalize();
+        let left =
+            left.inspect_err(|cause| tracing::info!("the job did not end in good order: {cause}"));
         let mut predefined = PREDEFINED.lock().unwrap_or_else(PoisonError::into_inner);
         predefined.take_if(|[world, _]| !world.engine().is_counted());
         Ok(left?)
@@ -167,6 +170,7 @@ impl Communicator {
     /// Has the launcher end the whole job with the exit status `code`, and show `message`. Without a
     /// launcher the caller is left to exit.
     pub fn abort(&self, code: i32, message: &str) {
+        tracing::info!(code, "ending the job: {message}");
         self.engine().abort(code, message);
     }
 }

@@ -16,7 +16,7 @@ use crate::traffic::Traffic;
 
 /// Turns without traffic after which the module counts as idle, and then the turns between its
 /// system calls, so that a spinning rank's other modules are not held up.
-const PATIENCE: u32 = 4096;
+const SPIN_TURNS: u32 = 4096;
 const IDLE_PERIOD: u32 = 128;
 /// How long a closing module goes on repeating what its peers have not acknowledged.
 const LINGER: Duration = Duration::from_secs(2);
@@ -67,7 +67,7 @@ impl Btl for Rxd {
             packets: Packets::new(),
             network,
             caps,
-            quiet_turns: PATIENCE,
+            quiet_turns: SPIN_TURNS,
             tick: Timespec::default(),
             is_streaming: false,
             keep_alive_interval,
@@ -180,14 +180,14 @@ impl Rxd {
     #[inline]
     fn take_turn(&mut self) -> bool {
         self.quiet_turns += 1;
-        if self.quiet_turns < PATIENCE {
+        if self.quiet_turns < SPIN_TURNS {
             return true;
         }
         let tick = clock_gettime(ClockId::MonotonicCoarse);
-        if tick == self.tick && self.quiet_turns < PATIENCE + IDLE_PERIOD {
+        if tick == self.tick && self.quiet_turns < SPIN_TURNS + IDLE_PERIOD {
             return false;
         }
-        (self.tick, self.quiet_turns) = (tick, PATIENCE);
+        (self.tick, self.quiet_turns) = (tick, SPIN_TURNS);
         true
     }
 

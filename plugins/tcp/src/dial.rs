@@ -19,7 +19,7 @@ use crate::wire::{Callee, Hello};
 use crate::{socket, writer};
 
 /// Long enough for the kernel to repeat a lost SYN once. Later rounds wait longer.
-const FIRST_PATIENCE: Duration = Duration::from_millis(1500);
+const FIRST_TIMEOUT: Duration = Duration::from_millis(1500);
 /// The pause after the first round of failures. It doubles, up to 128 times this.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 
@@ -62,8 +62,8 @@ impl Tcp {
         let most = self.config.stall_limit();
         let dialer = &mut self.remote(peer).dialer;
         dialer.attempt = Some(socket);
-        let patience = (FIRST_PATIENCE * (1 << dialer.rounds())).min(most);
-        self.set_due(peer, patience);
+        let timeout = (FIRST_TIMEOUT * (1 << dialer.rounds())).min(most);
+        self.set_due(peer, timeout);
         // Over loopback the connection is up already.
         self.send_hello(peer)
     }

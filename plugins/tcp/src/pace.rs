@@ -11,7 +11,7 @@ const STREAK: u32 = 3;
 /// Arrivals in a row, with no sleep, after which it is worth taking out of the epoll set.
 const LONG_STREAK: u32 = 64;
 /// Turns without traffic after which the module counts as idle.
-const PATIENCE: u32 = 4096;
+const SPIN_TURNS: u32 = 4096;
 /// Turns between calls to epoll while one connection is busy, and while none is.
 const BUSY_PERIOD: u32 = 64;
 const IDLE_PERIOD: u32 = 128;
@@ -22,7 +22,7 @@ pub struct Pace {
     /// The connection of the last arrival, and how many in a row it has had.
     latest: Option<(usize, u32)>,
     /// Turns left until the module counts as idle.
-    patience: u32,
+    spins_left: u32,
     /// Turns left until epoll is due.
     countdown: u32,
     /// The kernel's tick at the last call to epoll, for programs that take turns rarely.
@@ -33,7 +33,7 @@ impl Pace {
     /// Starts a turn, and returns the connection to read without asking epoll.
     #[inline]
     pub fn begin_turn(&mut self) -> Option<usize> {
-        self.patience = self.patience.saturating_sub(1);
+        self.spins_left = self.spins_left.saturating_sub(1);
         self.countdown = self.countdown.saturating_sub(1);
         self.busy()
     }
@@ -42,7 +42,7 @@ impl Pace {
     /// busy connection has just brought.
     #[inline]
     pub fn take_poll(&mut self, is_urgent: bool, has_news: bool) -> bool {
-        let period = match (self.busy(), self.patience) {
+        let period = match (self.busy(), self.spins_left) {
             (Some(_), _) => BUSY_PERIOD,
             (None, 0) => IDLE_PERIOD,
             (None, _) => 0,
@@ -59,7 +59,7 @@ impl Pace {
     /// Something was sent or set up, so an answer is likely.
     #[inline]
     pub fn stir(&mut self) {
-        self.patience = PATIENCE;
+        self.spins_left = SPIN_TURNS;
     }
 
     /// Makes the next turn ask epoll.
@@ -98,6 +98,6 @@ impl Pace {
     #[inline]
     fn busy(&self) -> Option<usize> {
         let (key, streak) = self.latest?;
-        (streak >= STREAK && self.patience > 0).then_some(key)
+        (streak >= STREAK && self.spins_left > 0).then_some(key)
     }
 }

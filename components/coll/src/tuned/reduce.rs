@@ -77,16 +77,16 @@ async fn binomial(comm: &Comm<'_>, reduction: &Reduction<'_>, root: usize) -> Re
     );
     let mut partial = reduction.input;
     for sibling in Tree::new(comm.size).siblings_of(comm.rank) {
-        let keeper = if sibling.contains(&root) {
+        let holder = if sibling.contains(&root) {
             root
         } else {
             sibling.start
         };
-        if comm.rank != root && (keeper == root || keeper < comm.rank) {
-            return comm.send(partial, keeper).await;
+        if comm.rank != root && (holder == root || holder < comm.rank) {
+            return comm.send(partial, holder).await;
         }
-        comm.receive(arrival, keeper).await?;
-        step.merge(partial, arrival, comm.rank < keeper)?;
+        comm.receive(arrival, holder).await?;
+        step.merge(partial, arrival, comm.rank < holder)?;
         partial = output;
     }
     Ok(())

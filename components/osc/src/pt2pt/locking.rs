@@ -11,7 +11,7 @@ use super::wire::{Class, Request, Signal};
 use crate::operation::LockKind;
 
 /// The rank that keeps the global lock.
-const KEEPER: Rank = 0;
+const LOCK_HOME: Rank = 0;
 const LONGEST_BETWEEN_REMINDERS: Duration = Duration::from_secs(1);
 
 /// This process's hold on the global lock. It keeps that between epochs until it is recalled, so a
@@ -146,7 +146,7 @@ impl Locker {
             return Ok(());
         }
         drop(hold);
-        let acquired = self.acquire(KEEPER, Mode::Global(kind));
+        let acquired = self.acquire(LOCK_HOME, Mode::Global(kind));
         acquired
             .map(drop)
             .inspect_err(|_| *lock(&self.hold) = Hold::default())
@@ -174,26 +174,26 @@ impl Locker {
         self.return_if_due(&mut hold);
     }
 
-    pub fn on_granted(&self, keeper: Rank, mode: Mode, is_granted: bool) {
+    pub fn on_granted(&self, home: Rank, mode: Mode, is_granted: bool) {
         self.origin
-            .link(keeper, |link| link.grants[level(mode)] = Some(is_granted));
+            .link(home, |link| link.grants[level(mode)] = Some(is_granted));
     }
 
     fn return_if_due(&self, hold: &mut Hold) {
         if hold.epochs == 0 && std::mem::take(&mut hold.is_recalled) && hold.kind.take().is_some() {
-            self.origin.channel.signal(KEEPER, Signal::Return);
+            self.origin.channel.signal(LOCK_HOME, Signal::Return);
         }
     }
 
-    /// Waits for a lock that `keeper` keeps. After `false`, it has withdrawn.
-    fn acquire(&self, keeper: Rank, mode: Mode) -> Result<bool> {
+    /// Waits for a lock that `home` keeps. After `false`, it has withdrawn.
+    fn acquire(&self, home: Rank, mode: Mode) -> Result<bool> {
         let (channel, began, mut interval) = (&self.origin.channel, Instant::now(), self.period);
-        channel.signal(keeper, Signal::Lock(mode));
+        channel.signal(home, Signal::Lock(mode));
         loop {
             let mut answer = None;
             channel.engine().wait_at_most(interval, || {
                 answer =
-                    answer.or_else(|| self.origin.link(keeper, |it| it.grants[level(mode)].take()));
+                    answer.or_else(|| self.origin.link(home, |it| it.grants[level(mode)].take()));
                 answer.is_some()
             });
             if let Some(answer) = answer {
@@ -203,9 +203,9 @@ impl Locker {
             let waited = began.elapsed();
             if mode != Mode::Local(LockKind::Exclusive) {
                 let periods = waited.div_duration_f64(self.period) as u64;
-                channel.signal(keeper, Signal::Insist(mode, periods));
+                channel.signal(home, Signal::Insist(mode, periods));
             } else if lock(&self.hold).is_in_the_way() {
-                channel.signal(keeper, Signal::Withdraw);
+                channel.signal(home, Signal::Withdraw);
             }
             interval = waited.min(LONGEST_BETWEEN_REMINDERS);
         }

@@ -125,7 +125,7 @@ pub enum Signal {
     Return,
     /// To an origin: it has that lock, or with `false`, it has withdrawn.
     Granted(Mode, bool),
-    /// From the keeper of the global lock: give it back once no epoch needs it.
+    /// From the home of the global lock: give it back once no epoch needs it.
     Recall,
     /// The target has posted a PSCW exposure epoch.
     Post,

@@ -100,6 +100,12 @@ impl Communicator {
             shared: shared.clone(),
         }));
         shared.directory.add(Arc::<Inner>::downgrade(&comm.0));
+        tracing::debug!(
+            rank = comm.rank(),
+            size = comm.size(),
+            is_inter = comm.is_inter(),
+            "made a communicator"
+        );
         comm
     }
 

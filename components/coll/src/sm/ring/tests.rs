@@ -117,7 +117,9 @@ fn check<const DEPTH: u64>(ranks: usize, preemptions: usize, plans: &'static [Pl
         let headers = (0..layout.slots).step_by(WORD);
         let words = headers.chain(slots().flat_map(|slot| [slot, slot + WORD, slot + 2 * WORD]));
         let buffers = (layout.buffers..layout.size()).step_by(PAGE);
-        let payloads = slots().map(|slot| slot + 2 * WORD).chain(buffers);
+        let payloads = slots()
+            .flat_map(|slot| [slot + 2 * WORD, slot + LINE])
+            .chain(buffers);
         let memory = Model::<DEPTH>(Arc::new(Memory {
             words: words.map(|offset| (offset, AtomicU64::new(0))).collect(),
             payloads: payloads.map(|it| (it, UnsafeCell::new(0))).collect(),
