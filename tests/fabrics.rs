@@ -27,7 +27,7 @@ fn is_installed(library: impl AsRef<Path>) -> bool {
 }
 
 /// A private network, if libfabric is installed.
-fn libfabric() -> Option<Namespace> {
+pub fn libfabric() -> Option<Namespace> {
     if !is_installed("libfabric.so.1") {
         skip("libfabric is missing; Debian has it in libfabric-dev");
         return None;
@@ -140,7 +140,7 @@ fn ofi_parks_sends_while_the_launcher_is_slow() {
     }
 }
 
-fn across(cluster: &Cluster, ranks_per_host: usize) -> Run {
+pub fn across(cluster: &Cluster, ranks_per_host: usize) -> Run {
     cluster
         .job(ranks_per_host)
         .env("MICA_MCA_mtl", "ofi")

@@ -103,7 +103,7 @@ fn await_carrier(name: &str) -> String {
 }
 
 /// A script that applies a firewall rule to all that arrives.
-fn firewall(rule: &str) -> String {
+pub fn firewall(rule: &str) -> String {
     format!(
         "nft 'add table inet test; add chain inet test in {{ type filter hook input priority 0; }};
          add rule inet test in {rule}'"

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::networks::{BTLS, KEEP_ERRORS};
+use crate::fabrics::{across, libfabric};
+use crate::networks::{BTLS, KEEP_ERRORS, firewall};
 use crate::peers::launcher::{Request, meddle};
-use crate::support::{Cluster, Namespace, Outcome, Run, Running, c_source};
+use crate::support::{Cluster, Namespace, Outcome, Run, Running, c_source, need_program};
 
 /// Rank 1 computes for `argv[1]` seconds, and rank 0 waits for it as the words in `argv[2]` say.
 const WAITS_FOR_RANK_1: &str = r#"
@@ -113,6 +114,84 @@ fn a_receive_from_any_source_names_a_silent_host_that_it_has_heard_from() {
 fn a_silent_host_ends_a_job_that_waits_for_any_source_and_never_heard_from_it() {
     for btl in BTLS {
         a_silent_host_ends_the_job(btl, waiting("any, unheard"));
+    }
+}
+
+/// Ranks 1 and 2 talk with rank 0 alone, and receive from any source, for `argv[1]` seconds. Then
+/// rank 1 does with rank 2 what `argv[2]` says, and leaves it to Mica to end the job.
+const STAR: &str = r#"
+#include <unistd.h>
+#include "check.h"
+int main(int argc, char **argv) {
+    int word = 0;
+    start(&argc, &argv);
+    if (rank == 0) nap(atof(argv[1]));
+    for (int to = 1; rank == 0 && to < size; to++) MPI_Ssend(&word, 1, MPI_INT, to, 0, MPI_COMM_WORLD);
+    if (rank != 0) MPI_Recv(&word, 1, MPI_INT, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    if (rank == 1 && !strcmp(argv[2], "sends")) MPI_Send(&word, 1, MPI_INT, 2, 0, MPI_COMM_WORLD);
+    if (rank == 1 && !strcmp(argv[2], "receives")) MPI_Recv(&word, 1, MPI_INT, 2, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (strcmp(argv[2], "nothing")) nap(60);
+    alarm(20);
+    return MPI_Finalize();
+}"#;
+
+/// Three hosts, of which the last two have `obstacle` between them: a script in which `#` stands for
+/// the other's address.
+fn split_cluster(obstacle: &str) -> Option<Cluster> {
+    need_program("nft", "nftables")?;
+    let cluster = Cluster::new(3)?;
+    cluster.hosts[1].sh(&obstacle.replace('#', "10.77.0.3"));
+    cluster.hosts[2].sh(&obstacle.replace('#', "10.77.0.2"));
+    Some(cluster)
+}
+
+fn star(run: Run, seconds: &str, then: &str) -> Running {
+    run.arg(c_source(STAR)).args([seconds, then]).spawn()
+}
+
+#[test]
+fn hosts_that_never_talk_need_no_path_between_them() {
+    let obstacles = [
+        "ip route add unreachable #".to_owned(),
+        firewall("ip saddr # reject"),
+        firewall("ip saddr # drop"),
+    ];
+    let clusters = Vec::from_iter(obstacles.iter().filter_map(|it| split_cluster(it)));
+    let mut jobs = Vec::new();
+    for cluster in &clusters {
+        for btl in BTLS {
+            jobs.push(star(impatient(cluster.job(1), btl, "4"), "13", "nothing"));
+            // This one finalizes while it still tries to reach its neighbour.
+            jobs.push(star(impatient(cluster.job(1), btl, "600"), "0", "nothing"));
+        }
+        if libfabric().is_some() {
+            let run = across(cluster, 1).env("MICA_MCA_mtl_ofi_peer_timeout", "4");
+            jobs.push(star(run, "13", "nothing"));
+        }
+    }
+    for outcome in jobs.into_iter().map(Running::wait) {
+        assert!(outcome.status.success(), "{outcome}");
+    }
+}
+
+#[test]
+fn a_neighbour_that_never_answered_ends_the_job_once_a_rank_needs_it() {
+    let Some(cluster) = split_cluster(&firewall("ip saddr # drop")) else {
+        return;
+    };
+    let mut jobs = Vec::new();
+    for btl in BTLS {
+        // Before the neighbour is given up, and after.
+        for seconds in ["0", "7"] {
+            let run = || impatient(cluster.job(1), btl, "4").args(KEEP_ERRORS);
+            jobs.extend(["sends", "receives"].map(|then| star(run(), seconds, then)));
+        }
+    }
+    for outcome in jobs.into_iter().map(Running::wait) {
+        let errors = fs::read_to_string(outcome.path("errors")).unwrap();
+        assert!(!outcome.status.success(), "{outcome}");
+        assert!(errors.contains("lost rank 2 on node2"), "{errors}");
     }
 }
 

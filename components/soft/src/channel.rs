@@ -382,9 +382,20 @@ impl Channel {
     pub fn should_query(&mut self) -> bool {
         let is_new = ![self.next, self.next.next()].contains(&self.queried);
         if is_new {
-            self.queried = self.next.next();
+            self.note_query();
         }
         is_new
+    }
+
+    /// Notes that the next frame is a `Query`.
+    pub fn note_query(&mut self) {
+        self.queried = self.next.next();
+    }
+
+    /// Whether at most one frame has gone, and nothing at all has come.
+    pub fn is_unanswered_first_frame(&self) -> bool {
+        let zero = Number::default();
+        [zero, zero.next()].contains(&self.next) && [self.confirmed, self.expected] == [zero; 2]
     }
 
     /// Whether a frame that was sent could still be lost if this process ended now.

@@ -10,10 +10,10 @@ use mica_launch::{JOB_KEY, Launcher, NO_JOB, monitor};
 use mica_registry::{Registry, Settings};
 
 use crate::backoff::Load;
+use crate::host_monitor::LOST_STATUS;
 use crate::modex::{Modex, RECORD_KEY, Record, is_readable};
 use crate::peers::{Facts, Key, Peers};
 use crate::threads::lock;
-use crate::watchdog::{LOST_STATUS, Watchdog};
 use crate::{Engine, JoinError, PeerId, Result};
 
 /// The engine's own parameters, whose names start with `mpi_`.
@@ -130,7 +130,7 @@ impl Engine {
         }
         peers.facts.get_or_init(|| facts);
         let engine = Self::new(selection.mtl, job, peers, registry, load)?;
-        *lock(&engine.0.watchdog) = Watchdog::start(&engine.0.peers);
+        engine.monitor_hosts();
         // Peers may need an answer before the program's first call.
         engine.engage_service(&mut engine.0.core.lock());
         tracing::info!(

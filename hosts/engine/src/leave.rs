@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use mica_launch::monitor;
 
+use crate::host_monitor::{GRACE, HostMonitor, LOST_STATUS};
 use crate::threads::lock;
-use crate::watchdog::{GRACE, LOST_STATUS, Watchdog};
 use crate::{Engine, Error, ErrorKind, Result};
 
 /// How often a rank that waits for the others looks whether it has lost a peer.
@@ -74,10 +74,10 @@ impl Engine {
 
     fn leave_job(&self) -> Result<()> {
         let _span = tracing::info_span!("leave").entered();
-        lock(&self.0.watchdog)
+        lock(&self.0.host_monitor)
             .take()
             .into_iter()
-            .for_each(Watchdog::stop);
+            .for_each(HostMonitor::stop);
         let mut passed = self.barrier(|_| true);
         if self.0.job.spans_hosts() {
             passed =
@@ -116,7 +116,6 @@ impl Engine {
         while let Some(fd) = has_ended
             && !ends_within(fd, interval)?
         {
-            peers.watch_next_host();
             if let Some(cause) = peers.remote_loss(counts)
                 && !ends_within(fd, Some(GRACE))?
             {

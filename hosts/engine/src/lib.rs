@@ -2,7 +2,8 @@
 //!
 //! - `join` and `endpoint` make an [`Engine`], with and without a launcher; `leave` ends a job.
 //! - `peers` is the one peer table, and the `modex` has the peers' addresses. `membership` adds and
-//!   removes peers, `wireup` tells endpoints of each other, and the `watchdog` finds silent hosts.
+//!   removes peers, `wireup` tells endpoints of each other, and the `host_monitor` finds
+//!   silent hosts.
 //! - `messages` hands sends and receives to the mtl, under the one `lock`. `requeue` has the messages
 //!   of receives that were dropped, which come by `give_back`.
 //! - `wait` makes progress until a condition holds. It spins for as long as `backoff` says, then
@@ -19,6 +20,7 @@ mod endpoint;
 mod error;
 mod event;
 mod give_back;
+mod host_monitor;
 mod join;
 mod lanes;
 mod leave;
@@ -43,7 +45,6 @@ mod tests;
 mod threads;
 mod wait;
 mod wakeup;
-mod watchdog;
 mod wireup;
 
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -94,7 +95,7 @@ struct Shared {
     /// Tells the service thread to stop watching and serve.
     hurry: AtomicBool,
     peers: Arc<Peers>,
-    watchdog: Mutex<Option<watchdog::Watchdog>>,
+    host_monitor: Mutex<Option<host_monitor::HostMonitor>>,
     job: JobInfo,
     caps: Caps,
     /// See [`mtl::Mtl::lists_queues`].
@@ -193,7 +194,7 @@ impl Engine {
             hurry: false.into(),
             reporter: report::Reporter::new(!job.is_open),
             peers,
-            watchdog: Mutex::default(),
+            host_monitor: Mutex::default(),
             job,
             caps,
             lists_queues,

@@ -134,16 +134,7 @@ impl Engine {
     fn work_on(&self, work: Work) {
         let peers = &self.0.peers;
         match work {
-            Work::Resolved(peer) => {
-                let is_watched =
-                    matches!(peers.with_entry(peer, |entry| entry.is_watched), Ok(true));
-                self.with_mtl(|mtl| {
-                    mtl.resolved(peer);
-                    if is_watched && let Err(cause) = mtl.add_peer(peer) {
-                        tracing::info!("the next host cannot be watched: {cause}");
-                    }
-                });
-            }
+            Work::Resolved(peer) => _ = self.with_mtl(|mtl| mtl.resolved(peer)),
             Work::AwaitRecord(peer) => self.spawn(self.clone().receive_record(peer), Drive::Always),
             Work::Publish(event) => {
                 // Under the lock, so that no component finds the peer gone before it is told.

@@ -25,9 +25,18 @@ impl Ofi {
     #[inline]
     pub fn reach(&mut self, peer: PeerId) -> Result<()> {
         match self.peers.get(peer) {
-            Some(remote) => remote.loss.clone().map_or(Ok(()), Err),
+            Some(remote) => (remote.loss.clone()).map_or(Ok(()), |loss| self.refuse(peer, loss)),
             None => self.connect(peer),
         }
+    }
+
+    /// The program needs a peer that is lost. If that was only watched, the host hears of it now.
+    #[cold]
+    fn refuse(&mut self, peer: PeerId, loss: Error) -> Result<()> {
+        if (self.peers.get_mut(peer)).is_some_and(|it| std::mem::take(&mut it.is_only_watched)) {
+            self.host.report_lost(peer, loss.clone());
+        }
+        Err(loss)
     }
 
     /// Enters the peer in the provider's address vector, or parks it until its record is here.
@@ -130,6 +139,7 @@ impl Ofi {
 
     fn ping(&mut self, peer: PeerId) {
         if let Some(remote) = self.peers.get_mut(peer).filter(|remote| !remote.is_pinged) {
+            remote.is_only_watched &= !remote.is_unconfirmed;
             (remote.is_pinged, remote.is_unconfirmed) = (true, false);
             self.signal(peer, Signal::Ping, 0, None);
         }
@@ -154,9 +164,13 @@ impl Ofi {
     /// end at the ticks.
     #[cold]
     pub fn lose(&mut self, peer: PeerId, cause: Error) {
-        if self.peers.get(peer).is_some_and(|it| it.loss.is_none()) {
+        if let Some(remote) = self.peers.get_mut(peer).filter(|it| it.loss.is_none()) {
             let cause = cause.within(format_args!("rank {} is lost", peer.0));
-            self.host.report_lost(peer, cause.clone());
+            // A ping is all that has gone to it, or waits to.
+            remote.is_only_watched &= !remote.is_unconfirmed && remote.backlog.len() <= 1;
+            if !remote.is_only_watched {
+                self.host.report_lost(peer, cause.clone());
+            }
             self.fail_sends(peer, Error::peer_lost(cause));
         } else {
             self.fail_sends(peer, cause);

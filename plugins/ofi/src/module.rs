@@ -287,7 +287,14 @@ impl Mtl for Ofi {
     }
 
     fn add_peer(&mut self, peer: PeerId) -> Result<()> {
-        self.reach(peer).map(|()| self.watched.push(peer))
+        let job = self.host.job();
+        let is_new_rank = !job.is_open && peer.0 < job.size && self.peers.get(peer).is_none();
+        self.reach(peer)?;
+        self.watched.push(peer);
+        if let Some(remote) = self.peers.get_mut(peer) {
+            remote.is_only_watched = is_new_rank;
+        }
+        Ok(())
     }
 }
 

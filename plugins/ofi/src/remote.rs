@@ -21,6 +21,9 @@ pub struct Remote {
     /// Something has been sent since the last ping, and may still lie in the provider's buffers.
     pub is_unconfirmed: bool,
     pub is_pinged: bool,
+    /// A rank of the job that the host has added, and that has neither answered nor been needed.
+    /// Its loss is not reported, as hosts that never talk need no path between them.
+    pub is_only_watched: bool,
     /// Runs from when the provider last took a send, or the peer's host answered.
     pub suspicion: Suspicion,
     /// For a peer on another host that has an IP address. Devices report the others' loss.

@@ -29,7 +29,7 @@ impl Ofi {
         if completion.error != 0 {
             self.lose(peer, self.endpoint.explain(completion));
         } else if let (Signal::Ping, Some(remote)) = (signal, self.peers.get_mut(peer)) {
-            remote.is_pinged = false;
+            (remote.is_pinged, remote.is_only_watched) = (false, false);
         }
     }
 

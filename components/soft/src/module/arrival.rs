@@ -107,7 +107,7 @@ impl Parts {
 
     fn on_numbered(&mut self, from: PeerId, header: Header, payload: &[u8]) {
         if self.peers.entry(from).failure().is_some() {
-            return;
+            return self.peers.report_withheld_loss(from);
         }
         if !self.peers.admit(from, header) {
             self.peers.entry(from).channel.set_aside(header, payload);

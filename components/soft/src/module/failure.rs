@@ -43,11 +43,22 @@ impl Parts {
         let is_silent = matches!(cause.kind(), ErrorKind::Unreachable | ErrorKind::TimedOut);
         let name = self.peers.name_of(peer);
         let cause = Error::new(cause.kind(), format_args!("lost {name}: {cause}"));
+        // Hosts that never talk need no path between them.
+        if self.peers.entry(peer).is_watched_in_vain() && !self.is_needed(peer) {
+            self.fail_peer(peer, &Error::peer_lost(&cause));
+            return self.peers.withhold_loss(peer);
+        }
         // A launcher ends the job for a rank that has died, but waits for a silent host for ever.
         if is_silent && !self.peers.is_outsider(peer) {
             self.matcher.on_silence(&Error::peer_lost(&cause));
         }
         self.lose(peer, cause);
+    }
+
+    /// Whether a send is queued for the peer, or a receive names it.
+    fn is_needed(&self, peer: PeerId) -> bool {
+        let mut posted = self.matcher.posted().iter();
+        self.eager_out.has_sends(peer) || posted.any(|receive| receive.envelope().peer == peer)
     }
 
     /// Fails the peer, and tells the host.
@@ -116,7 +127,10 @@ impl Parts {
             Err(cause) if !is_on_its_way(&cause) => return Err(cause),
             _ => {}
         }
-        self.peers.set_removed(peer, false);
+        match self.peers.is_outsider(peer) || self.peers.is_removed(peer) {
+            true => self.peers.set_removed(peer, false),
+            false => self.peers.watch(peer),
+        }
         Ok(())
     }
 

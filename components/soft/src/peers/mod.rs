@@ -266,14 +266,36 @@ impl Peers {
         self.has_failures
     }
 
-    /// See [`PeerState::refusal`].
+    /// See [`PeerState::refusal`]. Whoever asks needs the peer, so a loss is withheld no longer.
     #[inline]
     pub fn refusal(&self, peer: PeerId) -> Option<Error> {
         self.has_failures.then(|| match self.get(peer) {
-            Some(state) => state.refusal(peer),
+            Some(state) => (state.refusal(peer)).inspect(|_| self.report_withheld_loss(peer)),
             None if self.has_forgotten => self.host.loss_of(peer).map(Error::peer_lost),
             None => None,
         })?
+    }
+
+    /// Asks a rank of the job for an answer, which also has the btl make its link.
+    pub fn watch(&mut self, peer: PeerId) {
+        let state = self.entry(peer);
+        state.is_watched = true;
+        state.channel.note_query();
+        self.queue_control(peer, Kind::Query, 0, Words::default());
+    }
+
+    pub fn withhold_loss(&mut self, peer: PeerId) {
+        self.entry(peer).is_loss_withheld.set(true);
+    }
+
+    #[cold]
+    pub fn report_withheld_loss(&self, peer: PeerId) {
+        if let Some(state) = self.get(peer)
+            && let Some(cause) = state.failure()
+            && state.is_loss_withheld.take()
+        {
+            self.host.report_lost(peer, cause.clone());
+        }
     }
 
     /// See [`PeerState::is_removed`].

@@ -1,5 +1,6 @@
 //! What is known of one peer.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 
 use mica_framework::mtl::prelude::*;
@@ -40,6 +41,10 @@ pub struct PeerState {
     pub(super) unacknowledged: u32,
     pub(super) failure: Option<Error>,
     is_reported: bool,
+    /// A rank of the job that the host has added, only to hear of its loss.
+    pub(super) is_watched: bool,
+    /// It has failed, and the host is told only once the program needs it.
+    pub(super) is_loss_withheld: Cell<bool>,
 }
 
 impl PeerState {
@@ -59,6 +64,8 @@ impl PeerState {
             unacknowledged: 0,
             failure: None,
             is_reported: false,
+            is_watched: false,
+            is_loss_withheld: Cell::new(false),
         }
     }
 
@@ -95,6 +102,11 @@ impl PeerState {
     /// True only once: the host is to hear of its loss now.
     pub fn should_report(&mut self) -> bool {
         !std::mem::replace(&mut self.is_reported, true)
+    }
+
+    /// Whether it has been sent nothing but the watch's `Query`, and has never answered.
+    pub fn is_watched_in_vain(&self) -> bool {
+        self.is_watched && self.channel.is_unanswered_first_frame()
     }
 
     /// Whether this side has removed it.

@@ -123,22 +123,6 @@ impl Peers {
         found.map(|(_, cause)| Error::peer_lost(cause))
     }
 
-    /// Has the mtl connect to the first rank of the next host. A transport notices the silence only
-    /// of a peer that it has a link to, and in this ring every host is such a peer.
-    pub fn watch_next_host(&self) {
-        let JobInfo { me, size, .. } = self.info;
-        let next = (self.info.host_index + 1) % self.info.hosts;
-        let mut ranks = (me.0..size).chain(0..me.0);
-        let watch = |entry: &mut Entry| !std::mem::replace(&mut entry.is_watched, true);
-        if self.info.local_rank == 0
-            && let Some(rank) = ranks.find(|&rank| self.nodes.node_of(rank) == next)
-            && matches!(self.with_entry(PeerId(rank), watch), Ok(true))
-        {
-            tracing::debug!("watching rank {rank}, for its host");
-            self.request(rank);
-        }
-    }
-
     /// The peer that `record` describes, which is added unless it is known. `key` is its job's, if
     /// that is not this process's own.
     pub fn add(&self, record: &[u8], key: Option<Key>) -> Result<PeerId> {

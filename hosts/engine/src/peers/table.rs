@@ -30,8 +30,6 @@ pub struct Entry {
     name: u64,
     /// Its record has been asked of the resolver.
     pub is_requested: bool,
-    /// The mtl is to connect to it once its record is here, so that its loss is noticed.
-    pub is_watched: bool,
     /// [`PeerEvent::Joined`](super::PeerEvent::Joined) has been sent for it.
     pub has_joined: bool,
     pub is_removed: bool,
