@@ -22,13 +22,14 @@ fn next(endpoint: &Endpoint, events: &PeerEvents) -> PeerEvent {
 
 /// As many as the lost peers that the engine remembers.
 const ROUND: usize = 64;
+const ROUNDS: usize = 5;
 
 fn serve() {
     let server = open();
     let events = server.engine().peer_events();
     post("address", server.address());
     let mut clients = 1..;
-    let [_, before, after] = [(); 3].map(|()| {
+    let used = [(); ROUNDS].map(|()| {
         for client in clients.by_ref().take(ROUND) {
             assert_eq!(
                 server
@@ -48,11 +49,15 @@ fn serve() {
         }
         (heap_bytes(), fs::read_dir("/proc/self/fd").unwrap().count())
     });
-    // Until they reach their bounds, a name and a slot in each table stay.
-    let grown = after.0.saturating_sub(before.0) / ROUND;
+    // Until they reach their bounds, a name and a slot in each table stay. A hash table may double
+    // once, in any round, whereas a leak shows in all.
+    let rounds = || used[1..].windows(2);
+    let grown = rounds()
+        .map(|it| it[1].0.saturating_sub(it[0].0) / ROUND)
+        .min();
     assert!(
-        grown < 160 && after.1 <= before.1 + 1,
-        "{before:?} {after:?}"
+        grown < Some(160) && rounds().all(|it| it[1].1 <= used[1].1 + 1),
+        "{used:?}"
     );
 
     // The first client is long forgotten, but its last message and its loss are not.
@@ -67,7 +72,7 @@ fn serve() {
 
 fn come_and_go() {
     let address = String::from_utf8(collect("address")).unwrap();
-    for number in 1..=3 * ROUND {
+    for number in 1..=ROUNDS * ROUND {
         let client = open();
         let server = client.peer(client.add_peer(&address).unwrap());
         if number == 1 {

@@ -307,6 +307,16 @@ impl Job for Peers {
         if lock(&self.table).lose(peer, &cause) {
             tracing::info!(peer = peer.0, "peer lost: {cause}");
             self.losses.fetch_add(1, Relaxed);
+            // Another thread may have answered it, and seen it leave, as soon as its record was here.
+            let join = |entry: &mut Entry| {
+                !entry.is_removed && !std::mem::replace(&mut entry.has_joined, true)
+            };
+            if peer.0 >= self.info.size
+                && self.look_up(peer).is_ok()
+                && matches!(self.with_entry(peer, join), Ok(true))
+            {
+                self.queue(Work::Publish(PeerEvent::Joined(peer)));
+            }
             self.queue(Work::Publish(PeerEvent::Lost(peer, cause)));
         }
     }
