@@ -21,6 +21,7 @@ mod error;
 mod event;
 mod give_back;
 mod host_monitor;
+mod host_ring;
 mod join;
 mod lanes;
 mod leave;
