@@ -120,6 +120,7 @@ fn within_a_host_a_stopped_target_holds_nothing_up() {
     for flavor in ["create", "dynamic"] {
         let patient = job(2).mca("osc_rdma_target_wait", "100000");
         passes(patient, &["stopped_after_claims", flavor]);
+        passes(job(2), &["stopped_midway", flavor, "60"]);
     }
 }
 

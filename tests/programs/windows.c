@@ -2,7 +2,9 @@
    allocate, shared, create or dynamic. */
 #define _GNU_SOURCE
 #include <dirent.h>
+#include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/prctl.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -108,7 +110,7 @@ static void stopped(long unused) {
     }
 }
 
-/* Rank 1 takes part in a get and a put, and then stops with its own messages to rank 0 backed up. */
+/* Rank 1 takes part in a get, sees a put, and then stops with its own messages to rank 0 backed up. */
 static void stopped_after_claims(long unused) {
     enum { LONG = 100000, SENDS = 60 };
     static unsigned char sent[LONG], got[LONG], backlog[SENDS][LONG];
@@ -136,6 +138,45 @@ static void stopped_after_claims(long unused) {
         kill(pids[1], SIGCONT);
         for (int i = 0; i < SENDS; i++) MPI_Recv(got, LONG, MPI_BYTE, 1, 0, WORLD, MPI_STATUS_IGNORE);
     }
+    MPI_Win_unlock_all(win);
+}
+
+static atomic_long operations;
+static atomic_int has_ended_stops;
+
+/* Stops rank 1 again and again, each time until rank 0 has got on by itself. */
+static void *stop_often(void *stops) {
+    for (long stop = 0; stop < *(long *)stops; stop++) {
+        nap(0.003);
+        kill(pids[1], SIGSTOP);
+        await_stop(1);
+        long before = operations;
+        for (int naps = 0; operations < before + 2; nap(0.001)) EXPECT(naps++ < 20000);
+        kill(pids[1], SIGCONT);
+    }
+    has_ended_stops = 1;
+    return NULL;
+}
+
+/* Rank 1 waits inside MPI, and is stopped at any point of rank 0's long puts and gets. */
+static void stopped_midway(long stops) {
+    enum { LONG = 300000 };
+    static unsigned char sent[LONG], got[LONG];
+    pthread_t stopper;
+    make(LONG);
+    if (!may_reach_rank_1()) return;
+    MPI_Win_lock_all(0, win);
+    if (rank == 0) {
+        pthread_create(&stopper, NULL, stop_often, &stops);
+        for (; !has_ended_stops; operations++) {
+            memset(sent, operations, LONG);
+            MPI_Put(sent, LONG, MPI_BYTE, 1, at[1], LONG, MPI_BYTE, win), MPI_Win_flush(1, win);
+            for (int i = 0; i < 8; i++) MPI_Get(got, LONG, MPI_BYTE, 1, at[1], LONG, MPI_BYTE, win), MPI_Win_flush(1, win);
+            EXPECT(!memcmp(got, sent, LONG));
+        }
+        pthread_join(stopper, NULL);
+    }
+    MPI_Barrier(WORLD);
     MPI_Win_unlock_all(win);
 }
 
@@ -410,7 +451,7 @@ int main(int argc, char **argv) {
     flavor = argv[2];
     MPI_Allgather(&(int){getpid()}, 1, MPI_INT, pids, 1, MPI_INT, WORLD);
     CASE(stopped) CASE(slow_origin) CASE(atomics) CASE(seeded) CASE(fences) CASE(unflushed) CASE(lock_order)
-    CASE(starved_writer) CASE(waiter) CASE(many) CASE(stopped_after_claims) CASE(contested)
+    CASE(starved_writer) CASE(waiter) CASE(many) CASE(stopped_after_claims) CASE(stopped_midway) CASE(contested)
     CHECK(0, "no such case");
     MPI_Win_free(&win);
     if (rank == 0) puts("ok");

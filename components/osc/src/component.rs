@@ -75,8 +75,8 @@ pub(crate) struct SmParams {
 #[derive(Params)]
 pub(crate) struct RdmaParams {
     /// Microseconds for which a flush waits for a target on this host to take short operations from
-    /// a message, for each run of bytes in them, before it does them by put and get. A put or get
-    /// through the bounce buffer waits as long. With 0 no message is sent.
+    /// a message, for each run of bytes in them, before it does them by put and get. A get through
+    /// the bounce buffer waits as long for its start. With 0 no message is sent.
     #[param(default = 3, range = 0..=1000000, level = 5)]
     pub target_wait: u32,
     /// While such a target is outside Mica, or the host is oversubscribed, short operations go by put

@@ -229,6 +229,7 @@ impl Builder<'_> {
             policy,
             control,
             private_lock: Default::default(),
+            reading: Mutex::default(),
             _owner: owner,
         })
     }

@@ -25,6 +25,8 @@ pub struct Exposure {
     pub control: Option<Arc<SharedControl>>,
     /// The accumulate lock, if there is no control block.
     pub private_lock: [AtomicU64; accumulate::lock::WORDS],
+    /// Held while a get is copied to a bounce buffer.
+    pub reading: Mutex<()>,
     /// Keeps memory that the window owns mapped.
     pub _owner: Box<dyn Any + Send + Sync>,
 }
@@ -39,6 +41,12 @@ impl Exposure {
         };
         // SAFETY: it lies in the window's memory, which is valid until the window is freed.
         is_inside.then(|| unsafe { place.at(self.base) })
+    }
+
+    /// Precedes the release of any memory: another thread may still be copying for a get that its
+    /// origin has completed without it.
+    pub fn wait_for_readers(&self) {
+        drop(lock(&self.reading));
     }
 
     /// The accumulate lock of `rank`. Without a control block that must be this process.

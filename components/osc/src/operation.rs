@@ -310,10 +310,10 @@ impl<'a> Operation<'a> {
         }
     }
 
-    /// Some of the bytes of a put or get, if both its sides are contiguous.
-    pub fn part(&self, bytes: Range<usize>) -> Option<Self> {
-        let is_plain = !self.action.is_atomic() && self.place.datatype.is_contiguous();
-        let start = self.result.unwrap_or(self.operand).contiguous();
+    /// Some of the bytes of a get, if both its sides are contiguous.
+    pub fn part_of_get(&self, bytes: Range<usize>) -> Option<Self> {
+        let is_plain = matches!(self.action, Action::Get) && self.place.datatype.is_contiguous();
+        let start = self.result?.contiguous();
         let start = start.filter(|_| is_plain && bytes.end <= self.length())?;
         let own = Buffer::bytes(start.wrapping_add(bytes.start), bytes.len());
         let place = Place {
@@ -321,9 +321,8 @@ impl<'a> Operation<'a> {
             count: bytes.len(),
             datatype: Cow::Borrowed(Predefined::Byte.datatype()),
         };
-        let operand = self.result.map_or(own, |_| *Data::nothing());
         // SAFETY: they are some of this operation's own bytes.
-        Some(unsafe { Self::again(self.action, place, operand, self.result.map(|_| own)) })
+        Some(unsafe { Self::again(Action::Get, place, *Data::nothing(), Some(own)) })
     }
 
     /// Calls `apply` for each piece, with its start in the packed bytes, its packed operand, and room

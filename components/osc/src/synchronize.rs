@@ -291,6 +291,7 @@ impl Window {
     fn close(&self) {
         self.messages.as_ref().inspect(|it| it.close());
         self.rdma.as_ref().inspect(|it| it.close());
+        self.exposure.wait_for_readers();
     }
 
     #[inline(always)]

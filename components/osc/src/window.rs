@@ -159,6 +159,7 @@ impl Window {
     /// Undoes the [`attach`](Self::attach) of the memory at `base`.
     pub fn detach(&self, base: *const u8) -> Result<()> {
         lock(self.attached()?).detach(base.addr())?;
+        self.exposure.wait_for_readers();
         (self.rdma.as_ref()).map_or(Ok(()), |rdma| rdma.detach(base.addr()))
     }
 

@@ -22,7 +22,7 @@ pub type Lock<'a> = AccumulateLock<'a, AtomicU64>;
 pub type Guard<'a> = lock::Guard<'a, AtomicU64>;
 
 /// How long a waiter sleeps between looks at a lock whose holder is not running.
-pub const NAP: Duration = Duration::from_micros(100);
+const NAP: Duration = Duration::from_micros(100);
 
 /// Waits for `lock`, as `rank` of `peers`. It fails if the holder has died.
 #[inline(always)]

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use mica_datatype::{Error, Rank, Result};
+use mica_datatype::{Error, Rank, Result, lock};
 use mica_engine::PeerId;
 
 use super::channel::Channel;
@@ -20,7 +20,7 @@ use super::wire::{self, Class, Header, Request, Signal};
 use crate::bounce::Bounce;
 use crate::component::Pt2ptParams;
 use crate::exposure::Exposure;
-use crate::operation::{LockKind, Operation};
+use crate::operation::{LockKind, Operation, Place};
 
 thread_local! {
     /// This thread's last lazy lock. It is settled before the next lock, on any window, so that
@@ -311,26 +311,27 @@ impl Module {
         Some(&self.exposure.control.as_ref()?.extra(target as usize)[origin as usize])
     }
 
+    /// Serves a get through the bounce buffer of `origin`, unless that has taken it back.
+    fn bounce(&self, origin: Rank, ticket: u64, place: &Place) {
+        let _reading = lock(&self.exposure.reading);
+        match &self.exposure.control {
+            Some(control) if self.claim(origin, self.channel().rank, ticket) => {
+                Bounce(control.bounce(origin as usize)).fill(&self.exposure, place);
+            }
+            _ => self.server.on_revoked(origin),
+        }
+    }
+
     fn dispatch(&self, source: Rank, class: Class, mut records: &[u8]) -> Result<()> {
         let channel = self.channel();
         match class {
-            Class::Revocable(ticket) | Class::Bounced(ticket)
-                if !self.claim(source, channel.rank, ticket) =>
-            {
-                self.server.on_revoked(source);
-            }
-            Class::Bounced(_) => {
-                if let Request::Access {
-                    action,
-                    place,
-                    operand,
-                    ..
-                } = wire::parse(&mut records)?
-                    && let Some(control) = &self.exposure.control
-                {
-                    let bounce = Bounce(control.bounce(source as usize));
-                    bounce.serve(&self.exposure, action, &place, operand);
+            Class::Bounced(ticket) => {
+                if let Request::Access { place, .. } = wire::parse(&mut records)? {
+                    self.bounce(source, ticket, &place);
                 }
+            }
+            Class::Revocable(ticket) if !self.claim(source, channel.rank, ticket) => {
+                self.server.on_revoked(source);
             }
             Class::Requests | Class::Revocable(_) => self.server.on_requests(source, records),
             Class::Replies => self.origin.link(source, |link| match link.loss {

@@ -190,7 +190,7 @@ impl Origin {
         Ok(completion)
     }
 
-    /// Offers an operation whose data goes through the bounce buffer, and gives its ticket.
+    /// Offers a get whose data goes through the bounce buffer, and gives its ticket.
     pub fn offer_bounced(&self, link: &mut Link, operation: &Operation) -> u64 {
         link.revocable.ticket += 1;
         let ticket = link.revocable.ticket;

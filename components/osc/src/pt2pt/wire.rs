@@ -63,7 +63,7 @@ pub enum Class {
     Replies,
     /// One [`Signal`].
     Signal,
-    /// One revocable [`Request::Access`], whose data goes through the origin's bounce buffer.
+    /// One revocable [`Request::Access`]: a get whose data goes through the origin's bounce buffer.
     Bounced(u64),
 }
 

@@ -5,7 +5,7 @@
 //! than a round trip to a target that is inside Mica. So short operations are first *offered* in a
 //! message. If the target has not claimed its ticket when a flush has waited about as long as the
 //! system calls would take, the origin claims it and does them. So the wait at most doubles their cost.
-//! Longer puts and gets are offered too, in [`long`](super::long).
+//! Longer gets are offered too, in [`long`](super::long).
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -126,9 +126,9 @@ impl OneHost {
             Some(_) => Ok(None),
             None => {
                 self.settle(target, calls)?;
-                match is_short {
-                    true => self.execute_or_send(target, operation, issue),
-                    false => self.access_long(target, operation, issue, &mut calls.absence),
+                match !is_short && matches!(operation.action, Action::Get) {
+                    true => self.get_long(target, operation, issue, &mut calls.absence),
+                    false => self.execute_or_send(target, operation, issue),
                 }
             }
         }
@@ -175,9 +175,7 @@ impl OneHost {
                 continue;
             }
             let revoked = origin.link(target, |link| {
-                let is_ours = unanswered(link) == Some(ticket)
-                    && self.messages.claim(channel.rank, target, ticket);
-                link.revocable.unnoticed += u32::from(is_ours);
+                let is_ours = unanswered(link) == Some(ticket) && self.revoke(link, ticket);
                 is_ours.then(|| link.take_back())
             });
             calls.absence.note(revoked.is_none());
@@ -187,6 +185,13 @@ impl OneHost {
             }
         }
         Ok(())
+    }
+
+    /// Takes an offer back, unless the target has claimed it.
+    pub fn revoke(&self, link: &mut Link, ticket: u64) -> bool {
+        let is_ours = (self.messages).claim(self.messages.channel().rank, link.target, ticket);
+        link.revocable.unnoticed += u32::from(is_ours);
+        is_ours
     }
 
     /// Does the requests that were taken back.
