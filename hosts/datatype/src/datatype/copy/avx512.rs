@@ -2,8 +2,8 @@
 //! its mask selects, so a short run takes no branch on its length, and several take one instruction.
 
 use std::arch::x86_64::{
-    _mm512_mask_storeu_epi8, _mm512_maskz_compress_epi8, _mm512_maskz_expand_epi8,
-    _mm512_maskz_loadu_epi8,
+    _MM_HINT_T0, _mm_prefetch, _mm512_mask_storeu_epi8, _mm512_maskz_compress_epi8,
+    _mm512_maskz_expand_epi8, _mm512_maskz_loadu_epi8,
 };
 
 use super::portable::{self, direction};
@@ -13,6 +13,24 @@ use crate::datatype::layout::{Edge, Runs, runs_of};
 const VECTOR: usize = 64;
 /// The fewest items that repay working out a [`Pattern`].
 const FEWEST_ITEMS: usize = 8;
+
+/// How far ahead the lines of the program's memory and of the packed bytes are fetched.
+const SPREAD_AHEAD: usize = 2 << 10;
+const PACKED_AHEAD: usize = 1 << 10;
+
+/// Fetches the lines that a loop will come to. With masked accesses the CPU does not do so by
+/// itself, and data from memory or from another core takes up to three times as long.
+#[inline]
+#[target_feature(enable = "sse")]
+fn prefetch<const UNPACK: bool>(from: *const u8, to: *mut u8) {
+    let fetch = |at: *const u8, ahead| _mm_prefetch::<_MM_HINT_T0>(at.wrapping_add(ahead).cast());
+    if UNPACK {
+        fetch(from, PACKED_AHEAD);
+        fetch(to, SPREAD_AHEAD);
+    } else {
+        fetch(from, SPREAD_AHEAD);
+    }
+}
 
 /// The mask of the first `bytes`, of which there are 1 to 64.
 #[inline(always)]
@@ -103,6 +121,7 @@ impl Avx512 {
             let dense = first_bytes(bytes);
             while count >= items {
                 let (from, to) = direction::<UNPACK>(first, packed);
+                prefetch::<UNPACK>(from, to);
                 // SAFETY: `spread` selects the bytes of the next items, and `dense` their packed bytes.
                 unsafe {
                     if UNPACK {
@@ -144,7 +163,7 @@ impl Avx512 {
         packed: *mut u8,
     ) {
         // SAFETY: `run` gets runs, which are not empty, and `self` shows that the CPU can execute it.
-        unsafe { portable::lists::<UNPACK>(edges, base, stride, count, packed, run) }
+        unsafe { portable::lists::<UNPACK>(edges, base, stride, count, packed, run::<UNPACK>) }
     }
 }
 
@@ -152,7 +171,8 @@ impl Avx512 {
 /// As for [`std::ptr::copy_nonoverlapping`], and `length` is not 0.
 #[inline]
 #[target_feature(enable = "avx512vbmi2,bmi2")]
-unsafe fn run(from: *const u8, to: *mut u8, length: usize) {
+unsafe fn run<const UNPACK: bool>(from: *const u8, to: *mut u8, length: usize) {
+    prefetch::<UNPACK>(from, to);
     // SAFETY: the mask selects the first `length` bytes.
     unsafe {
         if length > VECTOR {
