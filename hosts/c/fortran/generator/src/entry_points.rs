@@ -18,7 +18,7 @@ pub fn rust(abi: Abi, bindings: &[Binding]) -> String {
         if binding.prefix == "MPIX" && binding.c.result.is_some() {
             code += &entry.as_subroutine();
         } else if binding.has(Role::Buffer) {
-            code += &entry.by_descriptor();
+            code += &(entry.by_descriptor() + &entry.by_section());
         } else if binding.is_detach() {
             code += &entry.without_address();
         }
@@ -285,7 +285,23 @@ impl Entry<'_> {
         )
     }
 
+    /// Passes plain arrays on at once, with none of the guards that a section needs.
     fn by_descriptor(&self) -> String {
+        let buffers = Vec::from_iter(self.with_role(Role::Buffer).map(|it| &*it.keyword));
+        let tests = Vec::from_iter(buffers.iter().map(|it| format!("Array::is_plain({it})")));
+        let address = |name: &str| buffers.contains(&name).then(|| format!("{name}.get()"));
+        let passed = Vec::from_iter(self.passed().into_iter().map(|(name, _)| name));
+        let body = format!(
+            "if {} {{ {} }} else {{ {}_by_section({}); }}",
+            tests.join(" && "),
+            self.forward(address),
+            self.binding.name,
+            passed.join(", ")
+        );
+        self.function("_by_descriptor", &body)
+    }
+
+    fn by_section(&self) -> String {
         let binding = self.binding;
         let (name, parameters) = (binding.name.as_str(), &binding.parameters);
         let mut owners = parameters.iter().filter(|it| it.kind.depth == 0);
@@ -339,7 +355,7 @@ impl Entry<'_> {
             let found = replaced.iter().find(|(keyword, _)| *keyword == name);
             found.map(|(_, value)| value.clone())
         });
-        self.function("_by_descriptor", &body)
+        "#[inline(never)] ".to_owned() + &self.function("_by_section", &body)
     }
 }
 

@@ -62,6 +62,26 @@ impl Array {
         }
     }
 
+    /// Whether `descriptor` is of a scalar, or of one dimension with no gaps. Most are, and this
+    /// takes few steps to tell.
+    #[inline(always)]
+    pub fn is_plain(descriptor: Argument) -> bool {
+        // With a constant for the compiler, each field is at a fixed place.
+        let is_plain = |compiler| {
+            let array = Self {
+                descriptor,
+                compiler,
+            };
+            let mut dimensions = array.dimensions();
+            dimensions.len() <= 1 && dimensions.all(|it| it.stride == array.element_size())
+        };
+        match Self::new(descriptor).compiler {
+            Compiler::Gnu => is_plain(Compiler::Gnu),
+            Compiler::Cfi => is_plain(Compiler::Cfi),
+            Compiler::Intel => is_plain(Compiler::Intel),
+        }
+    }
+
     /// The address of the first element.
     #[inline]
     pub fn address(self) -> Argument {
@@ -82,7 +102,7 @@ impl Array {
     }
 
     #[inline]
-    pub(crate) fn dimensions(self) -> impl Iterator<Item = Dimension> {
+    pub(crate) fn dimensions(self) -> impl ExactSizeIterator<Item = Dimension> {
         let (rank_at, first) = match self.compiler {
             Compiler::Gnu => (28, 5),
             Compiler::Cfi => (20, 3),
@@ -139,7 +159,20 @@ mod tests {
             let found: Vec<_> = array.dimensions().map(|d| (d.extent, d.stride)).collect();
             assert_eq!(found, [(3, 16), (2, -40)], "{layout:?}");
             assert_eq!(array.element_size(), 8);
-            assert!(!array.is_contiguous());
+            assert!(!array.is_contiguous() && !Array::is_plain(array.descriptor));
+        }
+    }
+
+    /// `a(1:3)` and `a(1:5:2)` of `real(8) :: a(5)`.
+    #[test]
+    fn one_dimension_is_plain_unless_it_has_gaps() {
+        for step in [1, 2] {
+            let gnu = [64, -1, 8, 0x0301 << 32, 8, step, 1, 3, 0];
+            let flang = [64, 8, 0x1c01 << 32 | 20240719, 1, 3, 8 * step, 0, 0, 0];
+            let intel = [64, 8, 0, 3, 1, 0, 3, 8 * step, 1_i64];
+            for mut words in [gnu, flang, intel] {
+                assert_eq!(Array::is_plain(Argument::of(&mut words)), step == 1);
+            }
         }
     }
 }

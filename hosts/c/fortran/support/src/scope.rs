@@ -54,10 +54,16 @@ pub fn share(symbols: &[(&CStr, usize, usize)]) {
 /// A sentinel of a later piece as the first piece has it, and anything else as it is.
 #[inline]
 pub fn merged(argument: Argument) -> Argument {
-    let translate = |block: &Block| {
+    BLOCKS
+        .get()
+        .map_or(argument, |all| translate(all, argument))
+}
+
+#[cold]
+fn translate(all: &[Block], argument: Argument) -> Argument {
+    let found = all.iter().find_map(|block| {
         let offset = argument.0.addr().wrapping_sub(block.own);
         (offset < block.bytes).then(|| Argument::word((block.bound + offset) as i64))
-    };
-    let found = BLOCKS.get().and_then(|all| all.iter().find_map(translate));
+    });
     found.unwrap_or(argument)
 }

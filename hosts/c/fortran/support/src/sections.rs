@@ -40,7 +40,6 @@ pub struct Typed {
 
 impl Typed {
     /// Gives `None` if it has failed the call.
-    #[inline(always)]
     pub fn new(call: Call, descriptor: Argument, count: i64, datatype: Argument) -> Option<Self> {
         let (array, datatype) = (Array::new(descriptor), datatype.get());
         let made = match array.is_contiguous() || count <= 0 {
@@ -56,7 +55,6 @@ impl Typed {
     }
 
     /// The C handle of a new datatype for `count` items in the section.
-    #[inline(never)]
     fn with_gaps(call: Call, descriptor: Argument, count: i64, datatype: i32) -> Option<usize> {
         let dimensions = dimensions(Array::new(descriptor));
         let mut datatype = c::PMPI_Type_f2c(datatype);
