@@ -86,6 +86,15 @@ fn operations_outlive_the_objects_that_are_freed_under_them() {
 }
 
 #[test]
+fn buffers_that_are_allocated_for_each_message_keep_their_pages() {
+    let faults = |run: Run| -> usize { run.c("heap").succeeds().stdout.trim().parse().unwrap() };
+    let pages = (1 << 20) / rustix::param::page_size();
+    assert!(faults(job(1)) < pages / 4);
+    assert!(faults(job(1).mca("mpi_malloc_keep", "0")) > pages);
+    assert!(faults(job(1).env("MALLOC_TRIM_THRESHOLD_", "200000")) > pages);
+}
+
+#[test]
 fn a_c_program_may_link_and_call_the_fortran_library() {
     let source = "#include <mpi.h>\n#include <stdio.h>\n\
                   void mpi_finalize_(int *);\n\

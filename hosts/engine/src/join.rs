@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use mica_framework::JobInfo;
 use mica_framework::kit::{Detector, Observation, Suspicion};
+use mica_framework::prelude::Size;
 use mica_launch::{JOB_KEY, Launcher, failures, monitor};
 use mica_registry::{Registry, Settings};
 
@@ -31,6 +32,11 @@ pub struct Parameters {
     /// `shared`. After that it asks the launcher itself.
     #[param(default = 2, range = 1..=86400, level = 6)]
     modex_share_timeout: u32,
+    /// The most freed memory that glibc's `malloc` is made to keep once a program receives long messages
+    /// after matched probes, so that their buffers cost no page faults. With 0, or if the program has
+    /// tuned `malloc`, nothing changes.
+    #[param(default = "32MiB", range = 0..=0x3c0_0000, level = 4)]
+    malloc_keep: Size,
 }
 
 /// The engine of the job that a launcher started this process in, and how often it is joined.
@@ -151,6 +157,7 @@ impl Engine {
         peers.facts.get_or_init(|| facts);
         let engine = Self::new(selection.mtl, job, peers, registry, load)?;
         engine.monitor_hosts();
+        crate::heap::set_limit(parameters.malloc_keep.0);
         // Peers may need an answer before the program's first call.
         engine.engage_service(&mut engine.0.core.lock());
         tracing::info!(

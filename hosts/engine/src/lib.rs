@@ -28,6 +28,7 @@ mod event;
 mod executor;
 mod failures;
 mod give_back;
+mod heap;
 mod home_core;
 mod host_monitor;
 mod host_ring;
