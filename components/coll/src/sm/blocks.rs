@@ -135,6 +135,14 @@ impl<'a> Exchange<'a> {
         channel.post(step, !self.readers.is_empty());
     }
 
+    /// Sends the blocks as messages.
+    fn send(&self, channel: &Channel, batch: &mut Batch<'a, 2>) {
+        let readers = self.readers.clone().map(|it| channel.rank_at(it));
+        for rank in readers.filter(|&rank| self.outgoing.get(rank).size() > 0) {
+            batch.send(self.outgoing.get(rank), rank);
+        }
+    }
+
     #[inline(always)]
     pub fn copy_own(&self, channel: &Channel) -> Result<()> {
         match self.copies_own {
@@ -185,12 +193,11 @@ pub async fn run(comm: &Comm<'_>, channel: &Channel, call: &Call<'_>) -> Result<
 
     let comm = comm.lenient();
     let mut batch = Batch::<2>::new(&comm);
-    let readers = exchange
-        .readers
-        .clone()
-        .map(|distance| channel.rank_at(distance));
-    for rank in readers.filter(|&rank| len.is_none() && exchange.outgoing.get(rank).size() > 0) {
-        batch.send(exchange.outgoing.get(rank), rank);
+    // Blocks that came while a rank still waits for others' posts would be unexpected, and copied
+    // aside. So in an all-to-all, a rank sends only once it has seen them all.
+    let sends_last = exchange.has_table && !exchange.writers.is_empty();
+    if len.is_none() && !sends_last {
+        exchange.send(channel, &mut batch);
     }
     let mut result = exchange.copy_own(channel);
     for distance in exchange.writers.clone().rev() {
@@ -207,6 +214,9 @@ pub async fn run(comm: &Comm<'_>, channel: &Channel, call: &Call<'_>) -> Result<
                 None => batch.receive(room, rank),
             }
         }
+    }
+    if len.is_none() && sends_last {
+        exchange.send(channel, &mut batch);
     }
     result.and(batch.finish().await)
 }
