@@ -2,20 +2,24 @@
 //!
 //! A matched probe is how a program learns what to allocate, as mpi4py does for every object. Once it
 //! has freed a few such buffers, glibc returns their pages to the kernel. Faulting them in again takes
-//! twenty times as long as the message.
+//! twenty times as long as the message. A program that has no such faults is left alone.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The freed memory that serves a message, in multiples of its length: a serialiser's growing
-/// buffer, the received bytes and the object that is made from them, with room to spare.
+/// The trim threshold, in multiples of a message's length: a serialiser's growing buffer, the
+/// received bytes and the object that is made from them, with room to spare.
 const LENGTHS_KEPT: usize = 8;
-/// glibc keeps as much by itself.
+/// glibc's own trim threshold is at least this.
 const ALWAYS_KEPT: usize = 128 << 10;
+/// Counting the page faults takes a system call.
+const MESSAGES_PER_SAMPLE: usize = 8;
 
 /// `mpi_malloc_keep`, or 0 in a process that has joined no job.
 static LIMIT: AtomicUsize = AtomicUsize::new(0);
-static KEPT: AtomicUsize = AtomicUsize::new(0);
+static MESSAGES: AtomicUsize = AtomicUsize::new(0);
+/// The process's page faults at the last sample; 0 before the first.
+static FAULTS: AtomicUsize = AtomicUsize::new(0);
 
 pub fn set_limit(bytes: usize) {
     LIMIT.store(bytes, Relaxed);
@@ -24,18 +28,26 @@ pub fn set_limit(bytes: usize) {
 /// Notes that the program receives a message of `len` bytes after a matched probe.
 #[inline(always)]
 pub fn note_buffer(len: usize) {
-    if len > ALWAYS_KEPT / LENGTHS_KEPT {
-        keep(len.saturating_mul(LENGTHS_KEPT).min(LIMIT.load(Relaxed)));
+    if len > ALWAYS_KEPT / LENGTHS_KEPT
+        && (MESSAGES.fetch_add(1, Relaxed)).is_multiple_of(MESSAGES_PER_SAMPLE)
+    {
+        sample(len);
+    }
+}
+
+/// Raises the thresholds if about every second message has had fresh pages.
+#[inline(never)]
+fn sample(len: usize) {
+    let now = crate::threads::usage(libc::RUSAGE_SELF).ru_minflt as usize;
+    let (before, pages) = (FAULTS.swap(now, Relaxed), len / rustix::param::page_size());
+    if before > 0 && now.saturating_sub(before) >= pages * MESSAGES_PER_SAMPLE / 2 {
+        raise_thresholds(len.saturating_mul(LENGTHS_KEPT).min(LIMIT.load(Relaxed)));
     }
 }
 
 /// Freeing a mapped block raises the mmap threshold to its size, and the trim threshold to twice
 /// that; see mallopt(3). `mallopt` itself would override the program's settings, and end that adjustment.
-#[inline(never)]
-fn keep(bytes: usize) {
-    if bytes > KEPT.load(Relaxed) {
-        KEPT.store(bytes, Relaxed);
-        // SAFETY: the block is freed once and never used.
-        unsafe { libc::free(std::hint::black_box(libc::malloc(bytes / 2))) }
-    }
+fn raise_thresholds(trim: usize) {
+    // SAFETY: the block is freed once and never used.
+    unsafe { libc::free(std::hint::black_box(libc::malloc(trim / 2))) }
 }
