@@ -49,8 +49,8 @@ impl Bounce<'_> {
         self.0[0].load(Acquire) & IS_LENT != 0
     }
 
-    /// Precedes each offer, and ends one that the origin has taken back.
-    pub fn set_lent(self, is_lent: bool) {
+    /// Clears the count: with `true` before an offer, and with `false` once that is taken back or declined.
+    pub fn reset(self, is_lent: bool) {
         self.0[0].store(if is_lent { IS_LENT } else { 0 }, Relaxed);
     }
 
@@ -79,7 +79,7 @@ impl Bounce<'_> {
         // The service thread declines, as it shares its cores with a program that computes.
         let is_welcome = (1..=self.capacity()).contains(&length) && !is_service_thread();
         let Some(data) = exposure.locate(place).filter(|_| is_welcome) else {
-            return self.set_lent(false);
+            return self.reset(false);
         };
         for step in steps(length) {
             // SAFETY: the origin reads these bytes only after the store below.

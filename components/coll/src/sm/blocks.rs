@@ -51,6 +51,10 @@ pub struct Exchange<'a> {
     copies_own: bool,
     /// Whether a sender has other blocks for several readers.
     has_table: bool,
+    /// Whether messages leave only once the writers have posted. In an all-to-all of several ranks they
+    /// would otherwise come while their receiver awaits other posts, and be copied aside as unexpected.
+    /// If a wait fails they never leave, but a member's failure ends the collective at every rank.
+    sends_last: bool,
     /// The longest payload.
     limit: usize,
 }
@@ -66,6 +70,7 @@ impl<'a> Exchange<'a> {
             writers: channel.others(),
             copies_own: true,
             has_table: is_personalised && comm.size > 2,
+            sends_last: matches!(call, Call::Alltoall { .. }) && comm.size > 2,
             limit,
         };
         // As in a gather: the own block, and the root's, and with whom this rank deals.
@@ -193,10 +198,7 @@ pub async fn run(comm: &Comm<'_>, channel: &Channel, call: &Call<'_>) -> Result<
 
     let comm = comm.lenient();
     let mut batch = Batch::<2>::new(&comm);
-    // Blocks that came while a rank still waits for others' posts would be unexpected, and copied
-    // aside. So in an all-to-all, a rank sends only once it has seen them all.
-    let sends_last = exchange.has_table && !exchange.writers.is_empty();
-    if len.is_none() && !sends_last {
+    if len.is_none() && !exchange.sends_last {
         exchange.send(channel, &mut batch);
     }
     let mut result = exchange.copy_own(channel);
@@ -215,7 +217,7 @@ pub async fn run(comm: &Comm<'_>, channel: &Channel, call: &Call<'_>) -> Result<
             }
         }
     }
-    if len.is_none() && sends_last {
+    if len.is_none() && exchange.sends_last {
         exchange.send(channel, &mut batch);
     }
     result.and(batch.finish().await)

@@ -65,7 +65,7 @@ impl OneHost {
             let is_present = link.revocable.unnoticed == 0 && link.loss.is_none();
             let is_free = !link.is_busy() && !bounce.is_lent();
             (link.revocable.is_on() && is_present && is_free).then(|| {
-                bounce.set_lent(true);
+                bounce.reset(true);
                 origin.offer_bounced(link, get)
             })
         };
@@ -77,7 +77,7 @@ impl OneHost {
         if !engine.wait_at_most(self.target_wait, is_claimed)
             && origin.link(target, |link| self.revoke(link, ticket))
         {
-            bounce.set_lent(false);
+            bounce.reset(false);
         }
         let wait = |holds: &dyn Fn() -> bool| engine.wait_at_most(STEP_WAIT, holds);
         let is_done = bounce.drain(result, get.length(), wait);
