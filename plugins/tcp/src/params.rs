@@ -19,7 +19,7 @@ pub struct Config {
     #[param(default = 1, range = 1..=16, level = 4)]
     pub links: u8,
     /// Largest message that is sent before its receive is posted.
-    #[param(default = "512KiB", level = 4)]
+    #[param(default = "256KiB", level = 4)]
     pub eager_limit: Size,
     /// Largest fragment.
     #[param(default = "1MiB", range = 64..=0x100_0000, level = 4)]
