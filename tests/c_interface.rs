@@ -86,12 +86,21 @@ fn operations_outlive_the_objects_that_are_freed_under_them() {
 }
 
 #[test]
-fn buffers_that_are_allocated_for_each_message_keep_their_pages() {
-    let faults = |run: Run| -> usize { run.c("heap").succeeds().stdout.trim().parse().unwrap() };
-    let pages = (1 << 20) / rustix::param::page_size();
-    assert!(faults(job(1)) < pages / 4);
-    assert!(faults(job(1).mca("mpi_malloc_keep", "0")) > pages);
-    assert!(faults(job(1).env("MALLOC_TRIM_THRESHOLD_", "200000")) > pages);
+fn malloc_keeps_more_only_where_receive_buffers_lose_their_pages() {
+    for (run, buffers, source) in [
+        (job(1), "discarded", "the heap"),
+        (job(1), "unmapped", "the heap"),
+        (job(1), "one", "a mapping"),
+        (job(1), "kept", "a mapping"),
+        (job(1).mca("mpi_malloc_keep", "0"), "unmapped", "a mapping"),
+        (
+            job(1).env("MALLOC_TRIM_THRESHOLD_", "200000"),
+            "unmapped",
+            "a mapping",
+        ),
+    ] {
+        run.c("heap").arg(buffers).succeeds().prints(source);
+    }
 }
 
 #[test]

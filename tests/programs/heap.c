@@ -1,18 +1,13 @@
-/* Prints how many pages fault in, in the end, for each message that gets new buffers, as mpi4py's objects do. */
+/* Receives into one kind of buffer after matched probes, and prints whether malloc has changed. */
 #include <malloc.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
+#include <sys/mman.h>
 
 #include "check.h"
 
 enum { LONG = 1 << 20, ROUNDS = 40 };
 
-static long faults(void) {
-    struct rusage usage;
-    return getrusage(RUSAGE_SELF, &usage), usage.ru_minflt;
-}
-
-static void pass(unsigned char *sent, unsigned char *got, int round) {
+static void pass(unsigned char *got, int round) {
+    static unsigned char sent[LONG];
     MPI_Request request;
     MPI_Message message;
     fill(sent, LONG, round);
@@ -20,29 +15,23 @@ static void pass(unsigned char *sent, unsigned char *got, int round) {
     MPI_Mprobe(0, 0, MPI_COMM_SELF, &message, MPI_STATUS_IGNORE);
     MPI_Mrecv(got, LONG, MPI_BYTE, &message, MPI_STATUS_IGNORE);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
+    verify(got, LONG, round);
 }
 
-/* Buffers that stay leave malloc as it is: a larger block still gets a mapping of its own. */
-static void with_lasting_buffers(void) {
-    static unsigned char sent[LONG], got[LONG], *volatile larger;
-    for (int round = 0; round < ROUNDS; round++) pass(sent, got, round);
-    size_t mappings = mallinfo2().hblks;
-    larger = malloc(3 * LONG);
-    EXPECT(larger && mallinfo2().hblks == mappings + 1);
-}
-
+/* The buffers do not come from malloc, as whether it trims depends on what else lies in the heap. */
 int main(int argc, char **argv) {
-    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     start(&argc, &argv);
-    with_lasting_buffers();
-    long before = 0;
-    for (int round = -ROUNDS; round < ROUNDS; round++) {
-        if (round == 0) before = faults();
-        unsigned char *sent = malloc(LONG), *got = malloc(LONG), *object = malloc(LONG);
-        pass(sent, got, round);
-        verify(memcpy(object, got, LONG), LONG, round);
-        free(sent), free(got), free(object);
+    unsigned char *all = mmap(NULL, ROUNDS * LONG, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise(all, ROUNDS * LONG, MADV_NOHUGEPAGE);
+    for (int round = 0; round < ROUNDS; round++) {
+        unsigned char *fresh = all + round * LONG;
+        pass(strcmp(argv[1], "one") ? fresh : all, round);
+        if (!strcmp(argv[1], "one")) memset(fresh, 1, LONG);
+        if (!strcmp(argv[1], "discarded")) EXPECT(!madvise(fresh, LONG, MADV_DONTNEED));
+        if (!strcmp(argv[1], "unmapped")) EXPECT(!munmap(fresh, LONG));
     }
-    printf("%ld\n", (faults() - before) / ROUNDS);
+    size_t mappings = mallinfo2().hblks;
+    unsigned char *volatile larger = malloc(3 * LONG);
+    puts(larger && mallinfo2().hblks > mappings ? "a mapping" : "the heap");
     return MPI_Finalize();
 }

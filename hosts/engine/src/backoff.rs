@@ -191,7 +191,12 @@ impl Load {
 
 /// How often this thread has been taken off its core while it could still run.
 fn forced_switches() -> i64 {
-    crate::threads::usage(libc::RUSAGE_THREAD).ru_nivcsw
+    // SAFETY: `rusage` is plain integers, and the call only fills it.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage);
+        usage.ru_nivcsw
+    }
 }
 
 /// One wait's progress from spinning through yielding to sleeping.

@@ -34,13 +34,3 @@ pub fn without_signals<R>(start_thread: impl FnOnce() -> R) -> R {
         result
     }
 }
-
-/// What the kernel has counted for `who`: this thread, or all of them.
-pub fn usage(who: libc::c_int) -> libc::rusage {
-    // SAFETY: `rusage` is plain integers, and the call only fills it.
-    unsafe {
-        let mut usage = std::mem::zeroed();
-        libc::getrusage(who, &raw mut usage);
-        usage
-    }
-}
