@@ -289,7 +289,8 @@ impl Entry<'_> {
     fn by_descriptor(&self) -> String {
         let buffers = Vec::from_iter(self.with_role(Role::Buffer).map(|it| &*it.keyword));
         let tests = Vec::from_iter(buffers.iter().map(|it| format!("Array::is_plain({it})")));
-        let address = |name: &str| buffers.contains(&name).then(|| format!("{name}.get()"));
+        let address =
+            |name: &str| (buffers.contains(&name)).then(|| format!("Array::new({name}).address()"));
         let passed = Vec::from_iter(self.passed().into_iter().map(|(name, _)| name));
         let body = format!(
             "if {} {{ {} }} else {{ {}_by_section({}); }}",
@@ -301,6 +302,7 @@ impl Entry<'_> {
         self.function("_by_descriptor", &body)
     }
 
+    /// Takes any arrays: one with gaps becomes a datatype or a packed copy.
     fn by_section(&self) -> String {
         let binding = self.binding;
         let (name, parameters) = (binding.name.as_str(), &binding.parameters);

@@ -59,6 +59,7 @@ pub fn merged(argument: Argument) -> Argument {
         .map_or(argument, |all| translate(all, argument))
 }
 
+/// Few programs have a later piece, so the search stays out of every entry point.
 #[cold]
 fn translate(all: &[Block], argument: Argument) -> Argument {
     let found = all.iter().find_map(|block| {
