@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use crate::support::{Cluster, MICA, Namespace, Run, job, mica};
+use crate::support::{Cluster, MICA, Namespace, Run, c_source, job, mica};
 
 /// The mock, an example of `mica-accelerator` that `cargo test --workspace` builds, alone in a folder.
 pub fn mock() -> &'static Path {
@@ -110,6 +110,47 @@ fn within_a_host_nothing_is_staged_and_on_one_gpu_one_process_copies() {
 fn a_device_that_fails_fails_its_calls_and_no_others() {
     passes(job(2), "broken");
     passes(job(2).mca("btl", "tcp"), "broken");
+}
+
+/// Loads a Python extension and another library, and counts what its sends ask the dynamic linker.
+const LOADS_LIBRARIES: &str = r#"
+#define _GNU_SOURCE
+#include "check.h"
+#include <dlfcn.h>
+#include <link.h>
+static _Atomic int questions;
+int dl_iterate_phdr(int (*visit)(struct dl_phdr_info *, size_t, void *), void *data) {
+    return questions++, ((typeof(dl_iterate_phdr) *)dlsym(RTLD_NEXT, "dl_iterate_phdr"))(visit, data);
+}
+static int questions_of_sends(void *buffer) {
+    int before = questions;
+    for (int i = 0; i < 100; i++) MPI_Sendrecv_replace(buffer, 1, MPI_INT, 0, 0, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    return questions - before;
+}
+int main(int argc, char **argv) {
+    start(&argc, &argv);
+    void *plain = dlopen("./plain.so", RTLD_NOW);
+    EXPECT(plain && questions_of_sends(&size) >= 100);
+    EXPECT(!dlclose(plain) && !dlopen("./plain.so", RTLD_NOW | RTLD_NOLOAD));
+    EXPECT(dlopen("./module.cpython-311.so", RTLD_NOW) && questions_of_sends(&size) < 20);
+
+    void *driver = dlopen(argv[1], RTLD_NOW);
+    EXPECT(driver && dlopen("./later.cpython-311.so", RTLD_NOW));
+    questions_of_sends(((void *(*)(size_t, void *, int))dlsym(driver, "mock_allocate"))(4, NULL, 1));
+    puts("ok");
+    return MPI_Finalize();
+}"#;
+
+#[test]
+fn a_python_extension_costs_buffers_nothing_and_hides_no_driver() {
+    let script = "for name in plain {module,later}.cpython-311; do cc -shared -xc /dev/null -o $name.so; done";
+    let built = Run::new("bash").args(["-ec", script]).succeeds();
+    let run = job(1).arg("--wdir").arg(built.path("."));
+    (run.env("MICA_MCA_mca_base_component_path", mock().parent().unwrap()))
+        .arg(c_source(LOADS_LIBRARIES))
+        .arg(mock())
+        .succeeds()
+        .prints("ok");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Notices that the program has loaded a driver's library, which it may do at any time.
 //!
 //! The dynamic linker appends each library to a list. So nothing has been loaded for as long as
-//! the entry that was last at start-up has no successor, which one load tells.
+//! the entry that was last at the latest look has no successor, which one load tells.
 
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr;
@@ -37,26 +37,14 @@ pub fn raise() {
 /// Watches for libraries that are loaded from now on. It keeps the last one so far loaded, which
 /// as a rule is a plugin of Mica's.
 pub fn arm() {
-    let mut last = CString::default();
-    visit(|library| {
-        last = name_of(library).into();
-        false
-    });
-    let mut entry: *mut LinkMap = ptr::null_mut();
-    // SAFETY: `RTLD_NOLOAD` runs no code, and the request stores a pointer to the library's entry.
-    // That stays valid, as the handle is never closed.
-    unsafe {
-        let handle = libc::dlopen(last.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        if handle.is_null()
-            || libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut entry).cast()) != 0
-        {
-            return raise();
-        }
-        ALARM.store(&raw mut (*entry).next, Relaxed);
+    match pin_last(|_| true) {
+        Some(successor) => ALARM.store(successor, Relaxed),
+        None => raise(),
     }
 }
 
-/// Calls `look` if a library has been loaded since it last returned.
+/// Calls `look` if a library has been loaded since it last returned. `look` opens the accelerator
+/// and [raises](raise) the alarm if it finds a driver.
 pub fn if_changed(look: impl FnOnce()) {
     let mut loads = 0;
     visit(|library| {
@@ -64,19 +52,55 @@ pub fn if_changed(look: impl FnOnce()) {
         true
     });
     if SEEN.load(Acquire) != loads {
-        look();
+        look_and_rearm(look);
         SEEN.store(loads, Release);
+    }
+}
+
+/// mpi4py loads `pickle` after `MPI_Init`, and asking the linker about each buffer would add a tenth
+/// to its latency. So the watch moves on to a Python extension, which is never unloaded anyway.
+/// Keeping any other library could defeat the program's `dlclose`.
+#[cold]
+fn look_and_rearm(look: impl FnOnce()) {
+    let alarm = ALARM.load(Relaxed);
+    // Pinned first, so that a driver is either found by `look` or comes after it in the list.
+    let successor = pin_last(|path| file_of(path).contains(".cpython-"));
+    look();
+    if let Some(successor) = successor.filter(|_| !ptr::eq(alarm, &ALWAYS)) {
+        _ = ALARM.compare_exchange(alarm, successor, Relaxed, Relaxed);
+    }
+}
+
+/// Keeps the last library loaded for good, if its path is `suitable`. Gives its link to a successor.
+fn pin_last(suitable: impl FnOnce(&str) -> bool) -> Option<*mut AtomicUsize> {
+    let mut last = CString::default();
+    visit(|library| {
+        last = name_of(library).into();
+        false
+    });
+    if !suitable(&last.to_string_lossy()) {
+        return None;
+    }
+    let mut entry: *mut LinkMap = ptr::null_mut();
+    // SAFETY: `RTLD_NOLOAD` runs no code, and the request stores a pointer to the library's entry.
+    // That stays valid, as the handle is never closed.
+    unsafe {
+        let handle = libc::dlopen(last.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        let is_found = !handle.is_null()
+            && libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut entry).cast()) == 0;
+        is_found.then(|| &raw mut (*entry).next)
     }
 }
 
 /// Whether the process has this library, in any folder and under any of its version numbers.
 pub fn is_loaded(library: &str) -> bool {
-    let stem = |path: &str| {
-        let file = path.rsplit('/').next().unwrap_or(path);
-        file.split(".so").next().unwrap_or(file).to_owned()
-    };
+    let stem = |path: &str| file_of(path).split(".so").next().map(str::to_owned);
     let wanted = stem(library);
     visit(|it| stem(&name_of(it).to_string_lossy()) == wanted)
+}
+
+fn file_of(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn name_of(library: &libc::dl_phdr_info) -> &CStr {
