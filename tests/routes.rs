@@ -90,6 +90,26 @@ fn large_messages_are_striped_over_links() {
 }
 
 #[test]
+fn tcps_default_eager_limit_leaves_room_for_striping() {
+    let rank = || {
+        in_a_job(|world| {
+            (0..4).try_for_each(|_| shift(world, 1, 512 << 10))?;
+            let by_protocol = totals(world, |counter| counter.protocol().to_owned());
+            println!("{:?}", by_protocol.keys());
+            Ok(())
+        })
+    };
+    let run = |links| job(2).mca("btl", "tcp").mca("btl_tcp_links", links);
+    for (run, protocol) in [
+        (run("1"), "eager"),
+        (run("2"), "rendezvous"),
+        (run("2").mca("btl_tcp_eager_limit", "1MiB"), "eager"),
+    ] {
+        run.rust(rank).succeeds().prints(&format!("[{protocol:?}]"));
+    }
+}
+
+#[test]
 fn tcp_carries_everything_when_the_kernel_takes_the_pages() {
     let run = job(2).mca("btl", "tcp").mca("btl_tcp_zero_copy", "true");
     run.c("exchange").succeeds().prints("exchange ok");

@@ -104,7 +104,7 @@ impl Btl for Tcp {
             given => given,
         };
         Caps {
-            eager_limit: self.config.eager_limit.0,
+            eager_limit: self.config.eager_limit_with(self.network.interfaces.len()),
             latency: self.config.latency,
             bandwidth: speed.div_ceil(self.config.links.into()),
             interruptible: true,

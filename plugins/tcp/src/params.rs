@@ -7,6 +7,9 @@ use mica_framework::{Params, Size, pool};
 
 use crate::splice;
 
+const DEFAULT_EAGER_LIMIT: usize = 768 << 10;
+const STRIPED_EAGER_LIMIT: usize = 256 << 10;
+
 #[derive(Clone, Params)]
 pub struct Config {
     #[param(flatten)]
@@ -18,8 +21,9 @@ pub struct Config {
     /// port.
     #[param(default = 1, range = 1..=16, level = 4)]
     pub links: u8,
-    /// Largest message that is sent before its receive is posted.
-    #[param(default = "256KiB", level = 4)]
+    /// Largest message that is sent before its receive is posted. With several interfaces or links,
+    /// the default stands for 256 KiB, as eager messages are not striped.
+    #[param(default = "768KiB", level = 4)]
     pub eager_limit: Size,
     /// Largest fragment.
     #[param(default = "1MiB", range = 64..=0x100_0000, level = 4)]
@@ -48,6 +52,14 @@ pub struct Config {
 }
 
 impl Config {
+    /// A rendezvous costs a round trip, which below the default only striping wins back.
+    pub fn eager_limit_with(&self, interfaces: usize) -> usize {
+        match self.eager_limit.0 {
+            DEFAULT_EAGER_LIMIT if interfaces > 1 || self.links > 1 => STRIPED_EAGER_LIMIT,
+            limit => limit,
+        }
+    }
+
     pub fn largest_fragment(&self) -> usize {
         match self.zero_copy {
             true => self.max_send_size.0.min(splice::LARGEST_FRAGMENT),
