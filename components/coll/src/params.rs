@@ -200,7 +200,7 @@ pub struct Sm {
     #[param(default = 512, level = 6)]
     pub max_ranks: usize,
     /// Size of a buffer. A rank has four in each segment; three if the ranks are two, or oversubscribed.
-    #[param(default = "512KiB", range = 4096..=0x400_0000, level = 6)]
+    #[param(default = "1MiB", range = 4096..=0x400_0000, level = 6)]
     pub buffer_size: Size,
     /// How often a blocking call looks at a flag before it also makes progress on messages. Other
     /// calls look a fifth as often, as they start.
@@ -227,18 +227,18 @@ pub struct Sm {
     #[param(default = "32KiB", range = 0..=65536, level = 5)]
     pub scan_direct_limit: Size,
     /// Most that a rank puts in the segment for a gather. More goes by messages.
-    #[param(default = "512KiB", level = 5)]
+    #[param(default = "1MiB", level = 5)]
     pub gather_limit: Size,
     /// Most that the root puts in the segment for a scatter. More goes by messages.
-    #[param(default = "512KiB", level = 5)]
+    #[param(default = "1MiB", level = 5)]
     pub scatter_limit: Size,
     /// Most that a rank puts in the segment for an allgather. More goes by messages.
-    #[param(default = "512KiB", level = 5)]
+    #[param(default = "1MiB", level = 5)]
     pub allgather_limit: Size,
     /// Most that a rank puts in the segment for an all-to-all. More goes by messages.
-    #[param(default = "512KiB", level = 5)]
+    #[param(default = "1MiB", level = 5)]
     pub alltoall_limit: Size,
     /// Most that a rank puts in the segment for a neighbourhood collective. More goes by messages.
-    #[param(default = "512KiB", level = 6)]
+    #[param(default = "1MiB", level = 6)]
     pub neighbor_limit: Size,
 }

@@ -15,11 +15,14 @@ use crate::reduction::{Order, Reduction};
 
 /// A shorter share is not worth the flags that its rank must read.
 const SHORTEST_SHARE: usize = 1 << 10;
+/// All the shares of one step. More would leave the cache between the combining and the fetching.
+const LONGEST_STEP: usize = 512 << 10;
 const CACHE_LINE: usize = 64;
 
-/// The longest share of which a buffer holds `shares`.
+/// The longest share of which a step holds `shares`.
 fn longest_share(channel: &Channel, shares: usize) -> usize {
-    (channel.layout.buffer_size / shares).min(channel.piece_size) / CACHE_LINE * CACHE_LINE
+    let step = (LONGEST_STEP.max(shares * SHORTEST_SHARE)).min(channel.layout.buffer_size);
+    (step / shares).min(channel.piece_size) / CACHE_LINE * CACHE_LINE
 }
 
 /// How the packed bytes of a reduce or an allreduce are cut: into pieces, with a share for each rank.
