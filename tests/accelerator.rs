@@ -112,27 +112,40 @@ fn a_device_that_fails_fails_its_calls_and_no_others() {
     passes(job(2).mca("btl", "tcp"), "broken");
 }
 
-/// Loads a Python extension and another library, and counts what its sends ask the dynamic linker.
+/// Loads Python extensions and another library, and counts what its sends ask the dynamic linker.
+/// One extension's constructor waits for a thread that sends.
 const LOADS_LIBRARIES: &str = r#"
 #define _GNU_SOURCE
 #include "check.h"
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 static _Atomic int questions;
 int dl_iterate_phdr(int (*visit)(struct dl_phdr_info *, size_t, void *), void *data) {
-    return questions++, ((typeof(dl_iterate_phdr) *)dlsym(RTLD_NEXT, "dl_iterate_phdr"))(visit, data);
+    static typeof(dl_iterate_phdr) *next;
+    if (!next) next = dlsym(RTLD_NEXT, "dl_iterate_phdr");
+    return questions++, next(visit, data);
 }
 static int questions_of_sends(void *buffer) {
     int before = questions;
     for (int i = 0; i < 100; i++) MPI_Sendrecv_replace(buffer, 1, MPI_INT, 0, 0, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
     return questions - before;
 }
+static void *send_some(void *unused) { return questions_of_sends(&size), unused; }
+void while_loading(void) {
+    pthread_t thread;
+    EXPECT(!pthread_create(&thread, NULL, send_some, NULL) && !pthread_join(thread, NULL));
+}
 int main(int argc, char **argv) {
-    start(&argc, &argv);
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &size);
     void *plain = dlopen("./plain.so", RTLD_NOW);
     EXPECT(plain && questions_of_sends(&size) >= 100);
     EXPECT(!dlclose(plain) && !dlopen("./plain.so", RTLD_NOW | RTLD_NOLOAD));
     EXPECT(dlopen("./module.cpython-311.so", RTLD_NOW) && questions_of_sends(&size) < 20);
+
+    char address[32];
+    sprintf(address, "%p", while_loading);
+    EXPECT(!setenv("WHILE_LOADING", address, 1) && dlopen("./waits.cpython-311.so", RTLD_NOW));
 
     void *driver = dlopen(argv[1], RTLD_NOW);
     EXPECT(driver && dlopen("./later.cpython-311.so", RTLD_NOW));
@@ -143,8 +156,12 @@ int main(int argc, char **argv) {
 
 #[test]
 fn a_python_extension_costs_buffers_nothing_and_hides_no_driver() {
-    let script = "for name in plain {module,later}.cpython-311; do cc -shared -xc /dev/null -o $name.so; done";
-    let built = Run::new("bash").args(["-ec", script]).succeeds();
+    let script = "for name in plain {module,later}.cpython-311; do cc -shared -xc /dev/null -o $name.so; done
+                  cc -shared -fPIC waits.c -o waits.cpython-311.so";
+    let waits = r#"#include <stdlib.h>
+        __attribute__((constructor)) void load(void) { ((void (*)(void))strtoul(getenv("WHILE_LOADING"), 0, 16))(); }"#;
+    let build = Run::new("bash").file("waits.c", waits);
+    let built = build.args(["-ec", script]).succeeds();
     let run = job(1).arg("--wdir").arg(built.path("."));
     (run.env("MICA_MCA_mca_base_component_path", mock().parent().unwrap()))
         .arg(c_source(LOADS_LIBRARIES))

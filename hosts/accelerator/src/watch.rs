@@ -63,8 +63,11 @@ pub fn if_changed(look: impl FnOnce()) {
 #[cold]
 fn look_and_rearm(look: impl FnOnce()) {
     let alarm = ALARM.load(Relaxed);
+    // Pinning waits for a `dlopen` under way, whose constructor may wait for a thread that it started.
+    // SAFETY: neither call takes anything, and neither can fail.
+    let is_main_thread = unsafe { libc::gettid() == libc::getpid() };
     // Pinned first, so that a driver is either found by `look` or comes after it in the list.
-    let successor = pin_last(|path| file_of(path).contains(".cpython-"));
+    let successor = pin_last(|path| is_main_thread && file_of(path).contains(".cpython-"));
     look();
     if let Some(successor) = successor.filter(|_| !ptr::eq(alarm, &ALWAYS)) {
         _ = ALARM.compare_exchange(alarm, successor, Relaxed, Relaxed);
