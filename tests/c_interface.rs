@@ -86,7 +86,7 @@ fn operations_outlive_the_objects_that_are_freed_under_them() {
 }
 
 #[test]
-fn malloc_keeps_more_only_where_receive_buffers_lose_their_pages() {
+fn malloc_keeps_more_only_where_pages_fault_in_and_are_given_back() {
     for (run, buffers, source) in [
         (job(1), "discarded", "the heap"),
         (job(1), "unmapped", "the heap"),

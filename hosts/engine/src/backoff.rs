@@ -191,12 +191,7 @@ impl Load {
 
 /// How often this thread has been taken off its core while it could still run.
 fn forced_switches() -> i64 {
-    // SAFETY: `rusage` is plain integers, and the call only fills it.
-    unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage);
-        usage.ru_nivcsw
-    }
+    crate::usage::of(libc::RUSAGE_THREAD).ru_nivcsw
 }
 
 /// One wait's progress from spinning through yielding to sleeping.

@@ -32,9 +32,9 @@ pub struct Parameters {
     /// `shared`. After that it asks the launcher itself.
     #[param(default = 2, range = 1..=86400, level = 6)]
     modex_share_timeout: u32,
-    /// How far glibc's `malloc` has its trim threshold raised, and its mmap threshold half as far, if the
-    /// buffers of messages that follow matched probes keep faulting in. With 0, or if the program has
-    /// tuned `malloc`, nothing changes.
+    /// How far glibc's `malloc` has its trim threshold raised, and its mmap threshold half as far, if a
+    /// process keeps faulting in pages between long matched receives without growing. With 0, or if the
+    /// program has tuned `malloc`, nothing changes.
     #[param(default = "32MiB", range = 0..=0x3c0_0000, level = 4)]
     malloc_keep: Size,
 }

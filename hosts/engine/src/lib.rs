@@ -56,6 +56,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod usage;
 mod wait;
 mod wakeup;
 mod wireup;

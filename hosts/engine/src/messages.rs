@@ -56,7 +56,7 @@ impl Engine {
         message: Probed,
         buffer: Buffer,
     ) {
-        crate::heap::note_buffer(&buffer, message.found.len);
+        crate::heap::note_buffer(message.found.len);
         // SAFETY: passed on to the caller.
         let receive = unsafe { operation.start_receive(message.found.envelope, buffer) };
         self.with_queues(|mtl, requeued| requeued.deliver(mtl, message, receive));
