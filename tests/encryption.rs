@@ -15,10 +15,10 @@ use crate::networks::firewall;
 use crate::rust_api::in_world;
 use crate::support::{Cluster, Namespace, Run, job, mica, need_program};
 
-const SHORT: [&str; 4] = ["--max", "600000", "--rounds", "3"];
+const SHORT: [&str; 4] = ["--max", "1200000", "--rounds", "3"];
 const MARK: &[u8; 16] = b"attack at dawn. ";
 /// In marks: an eager message, one that ends by a zero-copy send, and a rendezvous.
-const SIZES: [usize; 3] = [1, 5000, 20_000];
+const SIZES: [usize; 3] = [1, 5000, 60_000];
 
 fn encrypted(ranks: usize, btl: &str) -> Run {
     job(ranks).mca("btl", btl).mca("btl_base_encrypt", "on")

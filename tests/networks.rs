@@ -119,7 +119,9 @@ fn packets_counted(host: &Namespace) -> u64 {
 
 #[track_caller]
 fn exchanges(job: Run) -> Outcome {
-    let run = job.c("exchange").args(["--rounds", "4", "--max", "524288"]);
+    let run = job
+        .c("exchange")
+        .args(["--rounds", "4", "--max", "1048576"]);
     let outcome = run.succeeds();
     outcome.prints("exchange ok");
     outcome

@@ -39,10 +39,10 @@ fn every_collective_at_every_length() {
 
 #[test]
 fn long_data_in_buffers_of_the_default_size() {
-    from_the_start(on_one_host(2, "no", "4097 66000"))
+    from_the_start(on_one_host(2, "no", "4097 66000 132000"))
         .rust(check_all)
         .succeeds();
-    from_the_start(on_one_host(3, "yes", "21000"))
+    from_the_start(on_one_host(3, "yes", "21000 44000"))
         .rust(check_all)
         .succeeds();
 }
