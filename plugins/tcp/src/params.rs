@@ -7,6 +7,7 @@ use mica_framework::{Params, Size, pool};
 
 use crate::splice;
 
+/// Also marks the parameter as not set. 0 cannot, as it means that every message waits for its receive.
 const DEFAULT_EAGER_LIMIT: usize = 768 << 10;
 const STRIPED_EAGER_LIMIT: usize = 256 << 10;
 
