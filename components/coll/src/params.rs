@@ -206,7 +206,8 @@ pub struct Sm {
     /// calls look a fifth as often, as they start.
     #[param(default = 100, level = 6)]
     pub spin_count: u32,
-    /// Size of the pieces of a long broadcast or reduction. Oversubscribed ranks fill whole buffers.
+    /// Size of the pieces of a long broadcast or reduction. Oversubscribed ranks take 512 KiB,
+    /// or a whole buffer if that is less.
     #[param(default = "128KiB", range = 1024..=0x400_0000, level = 5)]
     pub piece_size: Size,
     /// Most ranks of which each reads the flags of all, in a barrier or an allreduce. More go through

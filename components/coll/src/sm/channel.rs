@@ -131,6 +131,8 @@ pub struct Channel {
     ring: Ring<Shared>,
     /// The most that one step of a long broadcast or reduction carries.
     pub piece_size: usize,
+    /// The most that a reduction's shares fill of a buffer, and an oversubscribed rank's piece.
+    pub step_size: usize,
     pub is_oversubscribed: bool,
     /// The last step of the last call that had several.
     last_step: Local,
@@ -157,16 +159,22 @@ impl Channel {
         is_oversubscribed: bool,
         engine: &Engine,
     ) -> Result<Self> {
-        let Layout { buffer_size, .. } = ring.layout;
+        /// More would leave the cache before it is combined. Very many ranks still get a share each.
+        const LONGEST_STEP: usize = 512 << 10;
+        let Layout {
+            buffer_size, ranks, ..
+        } = ring.layout;
+        let step_size = LONGEST_STEP.max(ranks << 10).min(buffer_size);
         let region = ring.words.segment.write_region(0, ring.layout.size())?;
         Ok(Self {
             ring,
             // Each piece would cost a round of context switches.
             piece_size: if is_oversubscribed {
-                buffer_size
+                step_size
             } else {
                 piece_size.min(buffer_size)
             },
+            step_size,
             is_oversubscribed,
             last_step: Local::default(),
             writer: Mutex::new((region, Copier::default())),

@@ -15,14 +15,11 @@ use crate::reduction::{Order, Reduction};
 
 /// A shorter share is not worth the flags that its rank must read.
 const SHORTEST_SHARE: usize = 1 << 10;
-/// All the shares of one step. More would leave the cache between the combining and the fetching.
-const LONGEST_STEP: usize = 512 << 10;
 const CACHE_LINE: usize = 64;
 
 /// The longest share of which a step holds `shares`.
 fn longest_share(channel: &Channel, shares: usize) -> usize {
-    let step = (LONGEST_STEP.max(shares * SHORTEST_SHARE)).min(channel.layout.buffer_size);
-    (step / shares).min(channel.piece_size) / CACHE_LINE * CACHE_LINE
+    (channel.step_size / shares).min(channel.piece_size) / CACHE_LINE * CACHE_LINE
 }
 
 /// How the packed bytes of a reduce or an allreduce are cut: into pieces, with a share for each rank.
@@ -182,8 +179,8 @@ impl<'a> Scatter<'a> {
         let others = channel.layout.ranks - 1;
         let longest = counts.map_or(Some(&reduction.output.count), |it| it.iter().max());
         let longest = longest.unwrap_or(&0) * reduction.input.datatype.size();
-        let is_long = longest > channel.piece_size
-            || longest.saturating_mul(others) > channel.layout.buffer_size;
+        let is_long =
+            longest > channel.piece_size || longest.saturating_mul(others) > channel.step_size;
         let share = match is_long.then(|| longest_share(channel, others)) {
             Some(most) => most - most % reduction.packed().unit(),
             None => longest,
